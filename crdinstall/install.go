@@ -1,0 +1,192 @@
+package crdinstall
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+
+	"github.com/steadyenv/steadyenv/internal/crdstate"
+	"github.com/steadyenv/steadyenv/internal/kube"
+	"github.com/steadyenv/steadyenv/internal/poll"
+)
+
+// Install creates or updates the CRDs, one at a time and in the order given.
+// Each is Established, in discovery and answering in every served version
+// before the next begins. Objects can be created as soon as it returns.
+//
+// Dropped connections, time-outs, 429 and server errors are retried. An invalid
+// schema, a name clash, 403 and a CRD too large for etcd fail at once. The
+// CRDs before a failed one stay installed.
+func Install(ctx context.Context, cfg *rest.Config, crds []CRD, opts Options) error {
+	tasks, clients, err := newTasks("installing", cfg, crds, opts)
+	if err != nil {
+		return err
+	}
+	defer clients.Close()
+	if err := inTurn(ctx, tasks, opts.Pause, (*task).install); err != nil {
+		return err
+	}
+	// Newest first: meanwhile the older ones come of age at no cost.
+	for _, t := range slices.Backward(tasks) {
+		if err := t.run(ctx, (*task).endCreateDelay); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *task) install(ctx context.Context) error {
+	created, err := t.write(ctx)
+	if err != nil {
+		return err
+	}
+	if err := t.awaitEstablished(ctx); err != nil {
+		if created && errors.Is(err, errRejected) {
+			// Left in place, it would take the names when its rival goes.
+			err = errors.Join(err, t.delete(ctx))
+		}
+		return err
+	}
+	err = crdstate.Await(ctx, &t.retrier, "watch its objects", func(ctx context.Context) error {
+		return crdstate.Answers(ctx, t.clients, t.stored)
+	})
+	if err != nil {
+		return err
+	}
+	return crdstate.Await(ctx, &t.retrier, "discovery", func(ctx context.Context) error {
+		return crdstate.Listed(ctx, t.clients, t.stored)
+	})
+}
+
+// write stores the CRD. A write whose reply was lost shows up as AlreadyExists
+// or Conflict on its retry, and the next round then finds nothing to do.
+func (t *task) write(ctx context.Context) (created bool, err error) {
+	shallow := *t.Object
+	shallow.ObjectMeta = *t.Object.ObjectMeta.DeepCopy()
+	want := clean(&shallow)
+	for {
+		switch err = t.fetch(ctx); {
+		case apierrors.IsNotFound(err):
+			err = t.send(ctx, "create", func() *rest.Request { return t.request("POST").Body(want) })
+			if !apierrors.IsAlreadyExists(err) {
+				return true, err
+			}
+		case err != nil:
+			return false, err
+		case t.stored.DeletionTimestamp != nil:
+			if err := t.awaitRemoved(ctx); err != nil {
+				return false, fmt.Errorf("an earlier CRD of this name is being deleted: %w", err)
+			}
+		default:
+			if err = t.update(ctx, want); !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+				return false, err
+			}
+		}
+	}
+}
+
+func (t *task) update(ctx context.Context, want *crdstate.CRD) error {
+	old := t.stored
+	next := want.DeepCopy()
+	next.Finalizers = old.Finalizers
+	if same(next, clean(old.DeepCopy())) {
+		return nil
+	}
+	next.ResourceVersion, next.OwnerReferences = old.ResourceVersion, old.OwnerReferences
+	handler := crdstate.CurrentHandler(ctx, t.clients, old)
+	defer handler.Close()
+	err := t.send(ctx, "update", func() *rest.Request { return t.request("PUT").Name(next.Name).Body(next) })
+	if apierrors.IsConflict(err) {
+		if err := t.fetch(ctx); err != nil {
+			return err
+		}
+	}
+	if t.stored.Generation != old.Generation {
+		handler.AwaitReplaced()
+	}
+	return err
+}
+
+var errRejected = errors.New("the server will not establish it")
+
+// verdict returns nil for an established CRD and errRejected for one that
+// never will be.
+func verdict(crd *crdstate.CRD) error {
+	for _, c := range crd.Status.Conditions {
+		if c.Status == apiextensionsv1.ConditionFalse && c.Type == apiextensionsv1.NamesAccepted {
+			return fmt.Errorf("%w: its names clash with another CRD's: %s", errRejected, c.Message)
+		}
+		if c.Status == apiextensionsv1.ConditionFalse && c.Reason == "InvalidCABundle" {
+			return fmt.Errorf("%w: %s", errRejected, c.Message)
+		}
+	}
+	if !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) || !equality.Semantic.DeepEqual(crd.Spec.Names, crd.Status.AcceptedNames) {
+		return errors.New("it is not Established yet")
+	}
+	return nil
+}
+
+// awaitEstablished watches: polling a large CRD costs the server more than
+// establishing it does.
+func (t *task) awaitEstablished(ctx context.Context) error {
+	if errors.Is(verdict(t.stored), errRejected) && t.stored.Generation > 1 {
+		// The conditions may be about the spec before our update.
+		stale, cancel := context.WithTimeout(ctx, 2*time.Second)
+		_ = t.watchUntil(stale, func() bool { return verdict(t.stored) == nil })
+		cancel()
+	}
+	decided := func() bool {
+		err := verdict(t.stored)
+		return err == nil || errors.Is(err, errRejected)
+	}
+	err := poll.Until(ctx, func(ctx context.Context) error {
+		if decided() {
+			return nil
+		}
+		err := t.retrier.Do(ctx, "watch", func(ctx context.Context) error { return t.watchUntil(ctx, decided) })
+		if err == nil && !decided() {
+			err = t.fetch(ctx)
+		}
+		if err != nil && ctx.Err() == nil {
+			return poll.Final(err)
+		}
+		if decided() {
+			return nil
+		}
+		return errors.Join(verdict(t.stored), err)
+	})
+	if err != nil {
+		return err
+	}
+	return verdict(t.stored)
+}
+
+// watchUntil follows the stored CRD until done, or until the watch ends.
+func (t *task) watchUntil(ctx context.Context, done func() bool) error {
+	opts := kube.NamedWatch(t.Object.Name, t.stored.ResourceVersion)
+	w, err := t.request("GET").VersionedParams(&opts, metav1.ParameterCodec).Watch(ctx)
+	if err != nil {
+		return err
+	}
+	defer w.Stop()
+	for event := range w.ResultChan() {
+		crd, ok := event.Object.(*crdstate.CRD)
+		if !ok || event.Type == watch.Deleted {
+			break
+		}
+		if t.stored = crd; done() {
+			break
+		}
+	}
+	return nil
+}

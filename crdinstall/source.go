@@ -1,0 +1,172 @@
+package crdinstall
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"runtime"
+	"slices"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+
+	"github.com/steadyenv/steadyenv/internal/failure"
+	"github.com/steadyenv/steadyenv/internal/logs"
+	"github.com/steadyenv/steadyenv/internal/manifest"
+)
+
+// Source is a place that CRDs are read from. It is read anew by each [Load].
+type Source interface {
+	load(ctx context.Context, optional bool) ([]CRD, error)
+}
+
+type sourceFunc func(ctx context.Context, optional bool) ([]CRD, error)
+
+func (f sourceFunc) load(ctx context.Context, optional bool) ([]CRD, error) { return f(ctx, optional) }
+
+// Paths reads files, or the .yaml, .yml and .json files directly in
+// directories. A path that is missing or has no CRD is an error.
+func Paths(paths ...string) Source { return places(paths, manifest.InPath) }
+
+// FS reads the files and directories of fsys that match the patterns of
+// [fs.Glob]; with no pattern, its root. A pattern that yields no CRD is an error.
+func FS(fsys fs.FS, patterns ...string) Source {
+	if len(patterns) == 0 {
+		patterns = []string{"."}
+	}
+	return places(patterns, func(pattern string) ([]manifest.File, error) {
+		if fsys == nil {
+			return nil, errors.New("the file system is nil")
+		}
+		pattern = path.Clean(pattern)
+		matches, err := fs.Glob(fsys, pattern)
+		if err != nil {
+			return nil, err
+		}
+		if len(matches) == 0 {
+			return nil, fs.ErrNotExist
+		}
+		var files []manifest.File
+		for _, match := range matches {
+			found, err := manifest.InFS(fsys, match)
+			if err != nil {
+				return nil, err
+			}
+			// A wildcard also catches the README beside the CRDs.
+			files = append(files, slices.DeleteFunc(found, func(f manifest.File) bool {
+				return f.Name != pattern && !manifest.IsManifestName(path.Base(f.Name))
+			})...)
+		}
+		return files, nil
+	})
+}
+
+// Objects takes CRDs built in Go. They are copied, never changed.
+func Objects(crds ...*apiextensionsv1.CustomResourceDefinition) Source {
+	return sourceFunc(func(context.Context, bool) ([]CRD, error) {
+		var out []CRD
+		for i, crd := range crds {
+			origin := fmt.Sprintf("Go object %d", i+1)
+			if crd == nil {
+				return nil, fmt.Errorf("%s: the CRD is nil", origin)
+			}
+			crd = clean(crd.DeepCopy())
+			if err := checkComplete(crd); err != nil {
+				return nil, fmt.Errorf("%s: %w", origin, err)
+			}
+			out = append(out, CRD{Object: crd, Origin: origin})
+		}
+		return out, nil
+	})
+}
+
+// Without leaves the named CRDs ("rayjobs.ray.io") out of a source. A name
+// that the source does not have is an error.
+func Without(source Source, names ...string) Source {
+	return sourceFunc(func(ctx context.Context, optional bool) ([]CRD, error) {
+		crds, err := loadSource(ctx, source, optional)
+		if err != nil {
+			return nil, err
+		}
+		var have []string
+		for _, crd := range crds {
+			have = append(have, crd.Object.Name)
+		}
+		for _, name := range names {
+			if !slices.Contains(have, name) {
+				return nil, fmt.Errorf("cannot leave out %q: the source has only %q", name, have)
+			}
+		}
+		return slices.DeleteFunc(crds, func(crd CRD) bool { return slices.Contains(names, crd.Object.Name) }), nil
+	})
+}
+
+// Optional makes a source's missing or empty paths warnings instead of errors.
+func Optional(source Source) Source {
+	return sourceFunc(func(ctx context.Context, _ bool) ([]CRD, error) { return loadSource(ctx, source, true) })
+}
+
+func loadSource(ctx context.Context, source Source, optional bool) ([]CRD, error) {
+	if source == nil {
+		return nil, errors.New("a CRD source is nil")
+	}
+	return source.load(ctx, optional)
+}
+
+var errNoCRD = errors.New("no CRD found (subdirectories are not read)")
+
+// places is a source that expects CRDs in each of the named places.
+func places(names []string, list func(string) ([]manifest.File, error)) Source {
+	return sourceFunc(func(ctx context.Context, optional bool) ([]CRD, error) {
+		var all []CRD
+		for _, name := range names {
+			files, err := list(name)
+			if err == nil {
+				var crds []CRD
+				if crds, err = readFiles(ctx, files); err != nil {
+					return nil, err
+				}
+				if all = append(all, crds...); len(crds) > 0 {
+					continue
+				}
+				err = errNoCRD
+			}
+			if !optional || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errNoCRD) {
+				return nil, fmt.Errorf("CRD path %s: %w", name, err)
+			}
+			logs.Warn(ctx, "CRD path %s: %v", name, err)
+		}
+		return all, nil
+	})
+}
+
+func readFiles(ctx context.Context, files []manifest.File) ([]CRD, error) {
+	type result struct {
+		file manifest.File
+		crds []CRD
+		err  error
+	}
+	results := make([]*result, len(files))
+	for i, file := range files {
+		results[i] = &result{file: file}
+	}
+	// Errors wait in the results, so that the one reported is always the first file's.
+	err := failure.Each(ctx, runtime.GOMAXPROCS(0), results, func(ctx context.Context, r *result) error {
+		if ctx.Err() == nil {
+			r.crds, r.err = readFile(ctx, r.file)
+		}
+		return context.Cause(ctx)
+	})
+	if err != nil {
+		return nil, err
+	}
+	var crds []CRD
+	for _, r := range results {
+		if r.err != nil {
+			return nil, r.err
+		}
+		crds = append(crds, r.crds...)
+	}
+	return crds, nil
+}

@@ -1,0 +1,211 @@
+// Package child runs processes that cannot outlive this one.
+package child
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+const (
+	tailLines = 20
+	tailBytes = 16 << 10
+	lineBytes = 600
+)
+
+// Spec describes a process.
+type Spec struct {
+	Name     string // for messages
+	Path     string
+	Args     []string
+	Env      []string // added to this process's
+	Dir      string
+	Log      string    // the file that output is appended to
+	Out, Err io.Writer // optional copies of the output
+}
+
+// Process is a running or ended child.
+type Process struct {
+	name     string
+	cmd      *exec.Cmd
+	log      string
+	logStart int64
+	group    *group
+	done     chan struct{}
+	stopping atomic.Bool
+}
+
+// Start runs spec with its output in a file.
+func Start(spec Spec) (*Process, error) {
+	log, err := os.OpenFile(spec.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	offset, err := log.Seek(0, io.SeekEnd)
+	if err != nil {
+		return nil, errors.Join(err, log.Close())
+	}
+	cmd := exec.Command(spec.Path, spec.Args...)
+	cmd.Dir = spec.Dir
+	cmd.Env = append(cmd.Environ(), spec.Env...)
+	var copying sync.Mutex // Out and Err may be one writer
+	output := func(extra io.Writer) io.Writer {
+		if extra == nil {
+			return log
+		}
+		return tee{&copying, log, extra}
+	}
+	cmd.Stdout, cmd.Stderr = output(spec.Out), output(spec.Err)
+	p := &Process{name: spec.Name, cmd: cmd, log: spec.Log, logStart: offset}
+	if err := p.start(func() { _ = log.Close() }); err != nil {
+		return nil, errors.Join(err, log.Close())
+	}
+	return p, nil
+}
+
+// StartCmd runs a prepared command.
+func StartCmd(cmd *exec.Cmd) (*Process, error) {
+	p := &Process{name: cmd.Path, cmd: cmd}
+	if err := p.start(func() {}); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Process) start(ended func()) (err error) {
+	// A grandchild that keeps an output pipe open must not hide the exit.
+	p.cmd.WaitDelay = time.Second
+	if p.group, err = startInGroup(p.cmd); err != nil {
+		return fmt.Errorf("starting %s: %w", p.name, err)
+	}
+	p.done = make(chan struct{})
+	go func() {
+		_ = p.cmd.Wait() // ProcessState has the outcome
+		p.group.end()
+		ended()
+		close(p.done)
+	}()
+	return nil
+}
+
+// PID returns the process's id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Done is closed when the process and all that it started have ended.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// State returns how the process ended, once it has.
+func (p *Process) State() *os.ProcessState {
+	<-p.done
+	return p.cmd.ProcessState
+}
+
+// Signal sends sig to the process alone.
+func (p *Process) Signal(sig os.Signal) error { return p.cmd.Process.Signal(sig) }
+
+// Wait returns when the process has ended: nil if we ended it, and otherwise
+// an error with its exit status and last output.
+func (p *Process) Wait() error {
+	<-p.done
+	if p.stopping.Load() {
+		return nil
+	}
+	return fmt.Errorf("%s exited (%w); %s", p.name, &exec.ExitError{ProcessState: p.cmd.ProcessState}, p.LastOutput())
+}
+
+// Bound returns a context that also ends when the process does, with the
+// error of Wait as its cause.
+func (p *Process) Bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		select {
+		case <-p.done:
+			cancel(p.Wait())
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+// Kill ends the process and all that it started, and waits for that.
+func (p *Process) Kill() { p.Stop(context.Background(), 0) }
+
+// Stop asks the process to end, and kills it after grace or when ctx ends.
+func (p *Process) Stop(ctx context.Context, grace time.Duration) {
+	select {
+	case <-p.done:
+		return
+	default:
+	}
+	p.stopping.Store(true)
+	if grace > 0 && p.Signal(syscall.SIGTERM) == nil {
+		select {
+		case <-p.done:
+		case <-ctx.Done():
+		case <-time.After(grace):
+		}
+	}
+	_ = p.cmd.Process.Kill() // fails only if it has ended
+	<-p.done
+}
+
+// LastOutput returns the end of the process's output, worded for an error.
+func (p *Process) LastOutput() string {
+	data, err := ReadTail(p.log, p.logStart, tailBytes)
+	if err != nil {
+		return fmt.Sprintf("its output is unreadable: %v", err)
+	}
+	if data = bytes.TrimSpace(data); len(data) == 0 {
+		return "it wrote no output"
+	}
+	lines := strings.Split(string(data), "\n")
+	from := max(0, len(lines)-tailLines)
+	// A Go crash ends with a long trace, and begins with the reason.
+	for i, line := range lines[:from] {
+		if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") {
+			lines, from = lines[:i+tailLines], i
+			break
+		}
+	}
+	var out strings.Builder
+	for _, line := range lines[from:] {
+		fmt.Fprintf(&out, "\n    %.*s", lineBytes, line)
+	}
+	return "last output:" + out.String()
+}
+
+// ReadTail returns at most the last limit bytes of a file, from offset on.
+func ReadTail(path string, offset, limit int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	size, err := f.Seek(0, io.SeekEnd)
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(io.NewSectionReader(f, max(offset, size-limit), limit))
+}
+
+// tee copies to a user's writer, whose errors must not stop the log.
+type tee struct {
+	mu         *sync.Mutex
+	log, extra io.Writer
+}
+
+func (t tee) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, _ = t.extra.Write(p)
+	return t.log.Write(p)
+}

@@ -1,0 +1,82 @@
+// Package poll repeats cheap checks until they pass.
+package poll
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+type finalError struct{ error }
+
+// Final marks an error that waiting cannot cure. Final(nil) is nil.
+func Final(err error) error {
+	if err == nil {
+		return nil
+	}
+	return finalError{err}
+}
+
+// Until calls check until it returns nil or a [Final] error, or ctx ends. The
+// pause is a tenth of the time waited so far, from 1 to 50 ms, so that a short
+// wait ends promptly and a long one is cheap. When ctx ends, the error wraps
+// both its cause and the last thing that check reported.
+func Until(ctx context.Context, check func(context.Context) error) error {
+	start := time.Now()
+	var last error
+	for {
+		err := check(ctx)
+		if err == nil {
+			return nil
+		}
+		var final finalError
+		if errors.As(err, &final) {
+			return final.error
+		}
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		pause := min(max(time.Since(start)/10, time.Millisecond), 50*time.Millisecond)
+		if err := Pause(ctx, pause); err != nil {
+			if errors.Is(last, err) {
+				return last
+			}
+			return fmt.Errorf("%w: %w", err, last)
+		}
+	}
+}
+
+// Pause waits for d, or returns the cause of ctx's end.
+func Pause(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+	case <-timer.C:
+	}
+	return context.Cause(ctx)
+}
+
+// Receive waits until done is closed, or returns the cause of ctx's end.
+func Receive(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Within is [context.WithTimeout] with a cause that names the limit.
+func Within(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, d, fmt.Errorf("not done after %s: %w", d, context.DeadlineExceeded))
+}
+
+// ByDefault limits ctx to d unless it has a deadline of its own.
+func ByDefault(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return context.WithCancel(ctx)
+	}
+	return Within(ctx, d)
+}

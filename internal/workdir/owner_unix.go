@@ -1,0 +1,16 @@
+//go:build unix
+
+package workdir
+
+import (
+	"io/fs"
+	"os"
+	"syscall"
+)
+
+func sharedBases() []string { return []string{"/tmp", os.TempDir()} }
+
+func mine(info fs.FileInfo) bool {
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	return ok && int(stat.Uid) == os.Getuid()
+}
