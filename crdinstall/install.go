@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -130,7 +129,7 @@ func verdict(crd *crdstate.CRD) error {
 			return fmt.Errorf("%w: %s", errRejected, c.Message)
 		}
 	}
-	if !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) || !equality.Semantic.DeepEqual(crd.Spec.Names, crd.Status.AcceptedNames) {
+	if !crdstate.Established(crd) || !equality.Semantic.DeepEqual(crd.Spec.Names, crd.Status.AcceptedNames) {
 		return errors.New("it is not Established yet")
 	}
 	return nil

@@ -122,6 +122,16 @@ func (p *Process) Wait() error {
 	return fmt.Errorf("%s exited (%w); %s", p.name, &exec.ExitError{ProcessState: p.cmd.ProcessState}, p.LastOutput())
 }
 
+// Died is Wait without the waiting: nil while the process runs.
+func (p *Process) Died() error {
+	select {
+	case <-p.done:
+		return p.Wait()
+	default:
+		return nil
+	}
+}
+
 // Bound returns a context that also ends when the process does, with the
 // error of Wait as its cause.
 func (p *Process) Bound(ctx context.Context) (context.Context, context.CancelFunc) {

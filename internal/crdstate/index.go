@@ -14,6 +14,13 @@ import (
 // GVR is the resource of CRDs themselves.
 var GVR = apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions")
 
+// In etcd, below the cluster's prefix, these begin the keys of CRDs and of the
+// APIServices that the server registers for them.
+const (
+	Keys           = "apiextensions.k8s.io/customresourcedefinitions/"
+	APIServiceKeys = "apiregistration.k8s.io/apiservices/"
+)
+
 // Index lists a cluster's CRDs without their schemas, and fetches each only
 // when it has changed.
 type Index struct {

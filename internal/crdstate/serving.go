@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -110,6 +111,14 @@ func AwaitServed(ctx context.Context, c *kube.Clients, crds []*CRD) error {
 	return Await(ctx, &retry.Retrier{}, "discovery", func(ctx context.Context) error { return Listed(ctx, c, crds...) })
 }
 
+// AwaitUnlisted waits until deleted CRDs have left discovery.
+func AwaitUnlisted(ctx context.Context, c *kube.Clients, crds []*CRD) error {
+	if len(crds) == 0 {
+		return nil
+	}
+	return Await(ctx, &retry.Retrier{}, "discovery", func(ctx context.Context) error { return Unlisted(ctx, c, crds...) })
+}
+
 // Handler stands for the code that serves a CRD's objects at one moment.
 type Handler struct{ watch io.ReadCloser }
 
@@ -149,4 +158,9 @@ func (h Handler) Close() {
 	if h.watch != nil {
 		_ = h.watch.Close()
 	}
+}
+
+// Established reports whether the server has accepted the CRD.
+func Established(crd *CRD) bool {
+	return apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established)
 }

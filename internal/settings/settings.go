@@ -84,10 +84,6 @@ func AssetOverride(binary string) (name, value string) {
 	return name, get(name)
 }
 
-// TunesGC reports whether the user has set the Go garbage collector's
-// variables, which child processes inherit.
-func TunesGC() bool { return get("GOGC") != "" || get("GOMEMLIMIT") != "" }
-
 func get(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
 func cacheDir() string {

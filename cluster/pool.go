@@ -1,0 +1,175 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/steadyenv/steadyenv/internal/logs"
+	"github.com/steadyenv/steadyenv/internal/poll"
+)
+
+// Pool lends clean clusters, each to one user at a time.
+type Pool struct {
+	config func() Config
+	loans  chan struct{} // one token for each cluster that is lent or starting
+	life   context.Context
+	end    context.CancelCauseFunc
+
+	mu       sync.Mutex
+	idle     []*Cluster
+	lent     []*Cluster
+	starting sync.WaitGroup
+	started  int
+}
+
+var errPoolStopped = errors.New("the pool has been stopped")
+
+// NewPool returns a pool of at most size clusters, which start as they are
+// needed. config is called once for each, and must return a new Env if any.
+func NewPool(size int, config func() Config) *Pool {
+	p := &Pool{config: config, loans: make(chan struct{}, max(size, 0))}
+	p.life, p.end = context.WithCancelCause(context.Background())
+	if size < 1 {
+		p.end(fmt.Errorf("a pool's size must be at least 1, not %d", size))
+	}
+	if config == nil {
+		p.config = func() Config { return Config{} }
+	}
+	return p
+}
+
+// Take returns a cluster in its state after Start, waiting for one if all are
+// lent. Give it back with [Pool.Release].
+func (p *Pool) Take(ctx context.Context) (c *Cluster, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(p.life, func() { cancel(context.Cause(p.life)) })()
+	queue, leave := poll.ByDefault(ctx, 30*time.Minute)
+	defer leave()
+	select {
+	case p.loans <- struct{}{}:
+	case <-queue.Done():
+		return nil, fmt.Errorf("waiting for one of the pool's %d clusters: %w", cap(p.loans), context.Cause(queue))
+	}
+	defer func() {
+		if c == nil {
+			<-p.loans
+		}
+	}()
+	for {
+		idle, cfg, err := p.next()
+		if err != nil {
+			return nil, err
+		}
+		if idle == nil {
+			return p.start(ctx, cfg)
+		}
+		died := idle.Err()
+		if died == nil {
+			return idle, nil
+		}
+		p.recall(idle)
+		if err := p.discard(ctx, idle, died); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// next lends an idle cluster, or else returns the configuration of a new one.
+func (p *Pool) next() (*Cluster, Config, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := context.Cause(p.life); err != nil {
+		return nil, Config{}, err
+	}
+	if last := len(p.idle) - 1; last >= 0 {
+		c := p.idle[last]
+		p.idle, p.lent = p.idle[:last], append(p.lent, c)
+		return c, Config{}, nil
+	}
+	cfg := p.config()
+	p.started++
+	cfg.Name = fmt.Sprintf("%s-%d", cmp.Or(cfg.Name, "pool"), p.started)
+	p.starting.Add(1)
+	return nil, cfg, nil
+}
+
+func (p *Pool) start(ctx context.Context, cfg Config) (*Cluster, error) {
+	defer p.starting.Done()
+	c, err := Start(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if c.rewinder == nil {
+		return nil, errors.Join(errors.New("a pool cannot clean an attached cluster, or one on another etcd"), c.Stop(ctx))
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lent = append(p.lent, c)
+	return c, nil
+}
+
+// recall takes c off the list of lent clusters, and reports whether it was there.
+func (p *Pool) recall(c *Cluster) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	before := len(p.lent)
+	p.lent = slices.DeleteFunc(p.lent, func(other *Cluster) bool { return other == c })
+	return len(p.lent) < before
+}
+
+// Release stops the operators left on a cluster from [Pool.Take], resets it,
+// and lends it again. One that cannot be cleaned is stopped, and will be replaced.
+func (p *Pool) Release(ctx context.Context, c *Cluster) error {
+	if !p.recall(c) {
+		if p.life.Err() != nil {
+			return nil // Stop has dealt with it
+		}
+		return errors.New("the cluster is not on loan from this pool")
+	}
+	defer func() { <-p.loans }()
+	var errs []error
+	for _, tenant := range slices.Backward(c.site.Tenants()) {
+		errs = append(errs, tenant.Stop(ctx))
+	}
+	if unclean := cmp.Or(errors.Join(errs...), c.Err()); unclean != nil {
+		return errors.Join(append(errs, p.discard(ctx, c, unclean))...)
+	}
+	if err := c.resetToStart(ctx); err != nil {
+		return p.discard(ctx, c, err)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.life.Err() != nil {
+		return c.Stop(ctx)
+	}
+	p.idle = append(p.idle, c)
+	return nil
+}
+
+func (p *Pool) discard(ctx context.Context, c *Cluster, why error) error {
+	logs.Warn(ctx, "replacing cluster %q, which cannot be cleaned: %v", c.Name(), why)
+	return c.Stop(ctx)
+}
+
+// Stop stops all of the pool's clusters, lent ones too.
+func (p *Pool) Stop(ctx context.Context) error {
+	p.mu.Lock()
+	p.end(errPoolStopped)
+	p.mu.Unlock()
+	p.starting.Wait()
+	p.mu.Lock()
+	clusters := slices.Concat(p.idle, p.lent)
+	p.idle, p.lent = nil, nil
+	p.mu.Unlock()
+	var errs []error
+	for _, c := range clusters {
+		errs = append(errs, c.Stop(ctx))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,65 @@
+package crdinstall
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"reflect"
+	"strings"
+	"sync"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+
+	"github.com/steadyenv/steadyenv/internal/cache"
+	"github.com/steadyenv/steadyenv/internal/settings"
+)
+
+// Below this size, parsing YAML takes no longer than the cache does.
+const cacheFrom = 64 << 10
+
+// decodeCached keeps what large files decode to in the cache, as protobuf.
+// The cache only saves time, so none of its errors is one of ours.
+func decodeCached(data []byte) ([]apiextensionsv1.CustomResourceDefinition, error) {
+	s, _ := settings.Read()
+	store := cache.Open(s)
+	if store == nil || len(data) < cacheFrom {
+		return decode(data)
+	}
+	key := cache.Key(knownFields(), fmt.Sprintf("%x", sha256.Sum256(data)))
+	var list apiextensionsv1.CustomResourceDefinitionList
+	if body, err := store.Get(cache.ParsedCRDs, key); err == nil && list.Unmarshal(body) == nil {
+		return list.Items, nil
+	}
+	var err error
+	if list.Items, err = decode(data); err != nil || len(list.Items) == 0 {
+		return nil, err
+	}
+	if body, err := list.Marshal(); err == nil {
+		_ = store.Put(cache.Head{Kind: cache.ParsedCRDs, Key: key, Summary: list.Items[0].Name}, body)
+	}
+	return list.Items, nil
+}
+
+// knownFields describes this build's CRD type. A program with an older
+// Kubernetes library drops fields that a newer one must not lose.
+var knownFields = sync.OnceValue(func() string {
+	var fields strings.Builder
+	seen := map[reflect.Type]bool{}
+	var walk func(reflect.Type)
+	walk = func(t reflect.Type) {
+		if seen[t] {
+			return
+		}
+		seen[t] = true
+		switch t.Kind() {
+		case reflect.Pointer, reflect.Slice, reflect.Map:
+			walk(t.Elem())
+		case reflect.Struct:
+			for i := range t.NumField() {
+				fields.WriteString(string(t.Field(i).Tag))
+				walk(t.Field(i).Type)
+			}
+		}
+	}
+	walk(reflect.TypeFor[apiextensionsv1.CustomResourceDefinitionSpec]())
+	return fields.String()
+})

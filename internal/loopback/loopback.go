@@ -1,0 +1,75 @@
+// Package loopback runs HTTPS servers that stop at once.
+package loopback
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"time"
+)
+
+// Silent swallows net/http's complaints about connections that were cut on purpose.
+var Silent = log.New(io.Discard, "", 0)
+
+// Server is a running HTTPS server.
+type Server struct {
+	http   *http.Server
+	cancel context.CancelFunc
+	done   chan struct{}
+}
+
+// Serve answers on listener, over HTTP/2 and HTTP/1.1.
+func Serve(listener net.Listener, certs []tls.Certificate, handler http.Handler) *Server {
+	ctx, cancel := context.WithCancel(context.Background())
+	s := &Server{cancel: cancel, done: make(chan struct{}), http: &http.Server{
+		Handler:           handler,
+		TLSConfig:         &tls.Config{Certificates: certs, MinVersion: tls.VersionTLS12},
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ReadHeaderTimeout: time.Minute,
+		ErrorLog:          Silent,
+	}}
+	go func() {
+		defer close(s.done)
+		defer listener.Close()
+		_ = s.http.ServeTLS(listener, "", "") // returns when closed
+	}()
+	return s
+}
+
+// Close cuts every connection and frees the port. A graceful shutdown would
+// spend a second on each idle HTTP/2 connection.
+func (s *Server) Close() {
+	_ = s.http.Close()
+	s.cancel() // ends upgraded connections too
+	<-s.done
+}
+
+// Certificate returns a self-signed certificate for loopback, and its PEM form.
+func Certificate() (tls.Certificate, []byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return tls.Certificate{}, nil, err
+	}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: "steadyenv"},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0),
+		IsCA: true, BasicConstraintsValid: true,
+		KeyUsage:    x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		DNSNames:    []string{"localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return tls.Certificate{}, nil, err
+	}
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), nil
+}
