@@ -183,12 +183,17 @@ type Expectation struct {
 	met  chan struct{}
 }
 
-// Expect keeps matching panics out of the log until [Expectation.Remove].
+// Expect keeps matching panics out of the log until [Expectation.Remove], and
+// takes out those that are not yet reported.
 func (l *Log) Expect(text string) *Expectation {
 	ledger.Lock()
 	defer ledger.Unlock()
 	x := &Expectation{log: l, text: text, met: make(chan struct{})}
 	l.expected = append(l.expected, x)
+	ledger.entries = slices.DeleteFunc(ledger.entries, func(e *entry) bool {
+		var p *Panic
+		return e.log == l && e.reported == 0 && errors.As(e.err, &p) && l.absorb(fmt.Sprint(p.Value))
+	})
 	return x
 }
 

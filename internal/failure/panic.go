@@ -67,7 +67,7 @@ func location() string {
 }
 
 func isFramework(function string) bool {
-	for _, prefix := range []string{"runtime.", "internal/", "testing.", "github.com/onsi/"} {
+	for _, prefix := range []string{"runtime.", "internal/", "testing.", "github.com/onsi/", "k8s.io/apimachinery/pkg/util/runtime."} {
 		if strings.HasPrefix(function, prefix) {
 			return true
 		}

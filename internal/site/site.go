@@ -30,6 +30,10 @@ type Site struct {
 	Router      *webhooks.Router
 	// ConversionServed is called when an operator has begun to serve webhooks.
 	ConversionServed func(context.Context) error
+	// Died returns the error of a server that has exited, or nil.
+	Died func() error
+	// StartVersion is the resource version when the cluster became ready.
+	StartVersion string
 	// Users guards Env.AddUser, whose CA counts serial numbers unlocked.
 	Users sync.Mutex
 

@@ -3,80 +3,16 @@ package webhooks
 import (
 	"context"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/steadyenv/steadyenv/internal/crdstate"
 	"github.com/steadyenv/steadyenv/internal/failure"
 	"github.com/steadyenv/steadyenv/internal/kube"
 	"github.com/steadyenv/steadyenv/internal/poll"
 	"github.com/steadyenv/steadyenv/internal/settle"
 )
-
-// Hook is a configured webhook that points at the router.
-type Hook struct {
-	What     string // for messages
-	Path     string
-	mutating bool
-	config   admissionv1.WebhookClientConfig
-}
-
-// Configured returns the webhooks and conversions that point at the router now.
-func (r *Router) Configured(ctx context.Context, c *kube.Clients, index *crdstate.Index) ([]Hook, error) {
-	var mutating, validating, converting []Hook
-	add := func(to *[]Hook, what string, config admissionv1.WebhookClientConfig) {
-		if config.URL == nil || strings.Contains(what, settle.Prefix) {
-			return
-		}
-		if u, err := url.Parse(*config.URL); err == nil && u.Host == r.Public {
-			*to = append(*to, Hook{What: what, Path: CleanPath(u.Path), mutating: to == &mutating, config: config})
-		}
-	}
-	api := c.AdmissionregistrationV1()
-	err := failure.Parallel(ctx, func(ctx context.Context) error {
-		list, err := api.MutatingWebhookConfigurations().List(ctx, metav1.ListOptions{})
-		for i := 0; err == nil && i < len(list.Items); i++ {
-			for _, hook := range list.Items[i].Webhooks {
-				add(&mutating, fmt.Sprintf("mutating webhook %s (in %s)", hook.Name, list.Items[i].Name), hook.ClientConfig)
-			}
-		}
-		return ignoreForbidden(err)
-	}, func(ctx context.Context) error {
-		list, err := api.ValidatingWebhookConfigurations().List(ctx, metav1.ListOptions{})
-		for i := 0; err == nil && i < len(list.Items); i++ {
-			for _, hook := range list.Items[i].Webhooks {
-				add(&validating, fmt.Sprintf("validating webhook %s (in %s)", hook.Name, list.Items[i].Name), hook.ClientConfig)
-			}
-		}
-		return ignoreForbidden(err)
-	}, func(ctx context.Context) error {
-		crds, err := index.List(ctx)
-		for _, crd := range crds {
-			if crdstate.Converts(crd) {
-				config := crd.Spec.Conversion.Webhook.ClientConfig
-				add(&converting, "the conversion webhook of CRD "+crd.Name, admissionv1.WebhookClientConfig{URL: config.URL, CABundle: config.CABundle})
-			}
-		}
-		return ignoreForbidden(err)
-	})
-	if err != nil {
-		return nil, fmt.Errorf("reading the webhook configurations: %w", err)
-	}
-	return slices.Concat(mutating, validating, converting), nil
-}
-
-// A user who may not read configurations has pointed none at us.
-func ignoreForbidden(err error) error {
-	if apierrors.IsForbidden(err) {
-		return nil
-	}
-	return err
-}
 
 // Prove returns when the API server enforces the hooks' configurations and has
 // reached the router with each one's own URL and CA. A sentinel makes the
@@ -105,7 +41,7 @@ func (r *Router) reach(ctx context.Context, c *kube.Clients, hooks []Hook) error
 	}()
 	var targets []admissionv1.WebhookClientConfig
 	for _, hook := range hooks {
-		targets = append(targets, hook.config)
+		targets = append(targets, hook.Config)
 	}
 	// A wildcard webhook of the user's also brings the probe here. So that it
 	// cannot pass for the sentinel, one more path belongs to the sentinel alone.

@@ -1,0 +1,54 @@
+package fault
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadyenv/steadyenv/internal/relay"
+)
+
+// Fail answers matching requests with an error Status. They do not reach the server.
+type Fail struct {
+	Match Match
+	Code  int // from 400 to 599; 500 by default
+	Times int // 0 means until removed
+	// Message replaces the Status's text.
+	Message string
+	// RetryAfterSeconds makes client-go repeat a 429 or 5xx on its own.
+	RetryAfterSeconds int
+}
+
+func (f Fail) behaviour(i *Injection) (behaviour, error) {
+	code := cmp.Or(f.Code, http.StatusInternalServerError)
+	if code < 400 || code > 599 {
+		return behaviour{}, fmt.Errorf("%d is not an error's status code", code)
+	}
+	if f.RetryAfterSeconds < 0 {
+		return behaviour{}, errors.New("the time to retry after is negative")
+	}
+	return behaviour{onRequest: func(x *exchange, next send) (*http.Response, error) {
+		if !f.Match.matches(x) || !i.claim(x, f.Times) {
+			return next()
+		}
+		status := apierrors.NewGenericServerResponse(code, x.http.Method, schema.ParseGroupResource(x.Resource), x.Name, "", f.RetryAfterSeconds, false).Status()
+		status.APIVersion, status.Kind = "v1", "Status"
+		status.Message = cmp.Or(f.Message, fmt.Sprintf("injected fault: %s %s: %s", x.Verb, x.Path, http.StatusText(code)))
+		text, err := json.Marshal(status)
+		if err != nil {
+			return nil, err
+		}
+		resp := relay.Respond(x.http, code, runtime.ContentTypeJSON, text)
+		if f.RetryAfterSeconds > 0 {
+			resp.Header.Set("Retry-After", strconv.Itoa(f.RetryAfterSeconds))
+		}
+		return resp, nil
+	}}, errors.Join(f.Match.check(allVerbs...), checkTimes(f.Times))
+}

@@ -1,0 +1,52 @@
+package logs
+
+import (
+	"slices"
+
+	"github.com/go-logr/logr"
+)
+
+// FanOut returns a sink that writes to whichever loggers targets yields at the time.
+func FanOut(targets func(write func(logr.Logger))) logr.LogSink { return fanOut{targets: targets} }
+
+type fanOut struct {
+	targets func(write func(logr.Logger))
+	names   []string
+	values  []any
+}
+
+func (fanOut) Init(logr.RuntimeInfo) {}
+
+func (f fanOut) Enabled(level int) (enabled bool) {
+	f.targets(func(l logr.Logger) { enabled = enabled || l.V(level).Enabled() })
+	return enabled
+}
+
+func (f fanOut) Info(level int, msg string, keysAndValues ...any) {
+	f.targets(func(l logr.Logger) {
+		if l = l.V(level); l.Enabled() {
+			f.dress(l).Info(msg, keysAndValues...)
+		}
+	})
+}
+
+func (f fanOut) Error(err error, msg string, keysAndValues ...any) {
+	f.targets(func(l logr.Logger) { f.dress(l).Error(err, msg, keysAndValues...) })
+}
+
+func (f fanOut) dress(l logr.Logger) logr.Logger {
+	for _, name := range f.names {
+		l = l.WithName(name)
+	}
+	return l.WithValues(f.values...)
+}
+
+func (f fanOut) WithName(name string) logr.LogSink {
+	f.names = append(slices.Clip(f.names), name)
+	return f
+}
+
+func (f fanOut) WithValues(keysAndValues ...any) logr.LogSink {
+	f.values = append(slices.Clip(f.values), keysAndValues...)
+	return f
+}
