@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -99,15 +100,24 @@ func (p *plan) start(ctx context.Context) (*Cluster, error) {
 	st := &site.Site{Name: p.Name, Env: p.Env, Attached: p.existing != nil, Failures: failure.NewLog(nil)}
 	c := &Cluster{siteHolder: site.Hold(st), site: st, plan: p}
 	c.life, c.end = context.WithCancelCause(context.Background())
+	st.Died = func() error { return context.Cause(c.life) }
 	s := &starter{Cluster: c, began: time.Now(), phase: "preparing"}
 	err := failure.Call("the start of a cluster", func() error {
 		if err := s.prepare(ctx); err != nil {
 			return err
 		}
+		bringUp := s.launch
 		if st.Attached {
-			return s.attach(ctx)
+			bringUp = s.attach
 		}
-		return s.launch(ctx)
+		if err := bringUp(ctx); err != nil {
+			return err
+		}
+		// Diagnostics tell a test's objects by this. They manage without, for a user who may not list.
+		if list, err := st.Clients.CoreV1().Namespaces().List(ctx, metav1.ListOptions{Limit: 1}); err == nil {
+			st.StartVersion = list.ResourceVersion
+		}
+		return nil
 	})
 	if err != nil {
 		if cause := context.Cause(ctx); cause != nil && !errors.Is(err, cause) {
