@@ -89,7 +89,13 @@ func (p *plan) complete(ctx context.Context) (phase string, err error) {
 	if p.existing != nil {
 		return "", nil
 	}
-	return "finding binaries", p.findBinaries(ctx)
+	if err := p.findBinaries(ctx); err != nil {
+		return "finding binaries", err
+	}
+	if len(p.Controllers) > 0 {
+		p.controllers, err = controllers.Resolve(ctx, p.controllerManager, p.Controllers)
+	}
+	return configuring, err
 }
 
 func (p *plan) adoptEnv() (err error) {
@@ -142,10 +148,6 @@ func (p *plan) findBinaries(ctx context.Context) error {
 		return err
 	}
 	manager, err := finder.FindControllerManager(ctx, p.binaries.APIServer)
-	if err != nil {
-		return err
-	}
 	p.controllerManager = manager.Path
-	p.controllers, err = controllers.Resolve(ctx, manager.Path, p.Controllers)
 	return err
 }

@@ -151,6 +151,7 @@ func (s *starter) prepare(ctx context.Context) (err error) {
 	}
 	s.site.Router = webhooks.NewRouter(address)
 	s.site.ConversionServed = func(ctx context.Context) error { return s.controllers.After(ctx, func() error { return nil }) }
+	s.site.AwaitNamespace = func(ctx context.Context, name string) error { return s.controllers.AwaitNamespace(ctx, name) }
 	s.rewriteConversion(ctx, s.plan.crds)
 	env.CRDs = objects(s.plan.crds)
 	env.CRDInstallOptions.CRDs, env.CRDInstallOptions.WebhookOptions = env.CRDs, env.WebhookInstallOptions

@@ -33,8 +33,6 @@ import (
 
 const downloadLimit = 15 * time.Minute
 
-var errOffline = errors.New("not tried, because STEADYENV_OFFLINE is set")
-
 func (f *Finder) downloadDir() string {
 	if f.env.DownloadBinaryAssets && f.env.BinaryAssetsDirectory != "" {
 		return f.env.BinaryAssetsDirectory
@@ -51,8 +49,8 @@ func (f *Finder) downloadDir() string {
 
 // DownloadEnvtest fetches the newest fitting envtest release, and returns its directory.
 func (f *Finder) DownloadEnvtest(ctx context.Context) (string, error) {
-	if f.settings.Offline {
-		return "", errOffline
+	if f.NoDownload != nil {
+		return "", f.NoDownload
 	}
 	ctx, cancel := poll.ByDefault(ctx, downloadLimit)
 	defer cancel()
@@ -104,8 +102,8 @@ func (f *Finder) DownloadControllerManager(ctx context.Context, v *version.Versi
 		return "", fmt.Errorf("the Kubernetes project publishes no %s for %s; build it in a checkout of "+
 			"github.com/kubernetes/kubernetes at v%s with `go build ./cmd/%[1]s`", ControllerManager, goos, v)
 	}
-	if f.settings.Offline {
-		return "", errOffline
+	if f.NoDownload != nil {
+		return "", f.NoDownload
 	}
 	ctx, cancel := poll.ByDefault(ctx, downloadLimit)
 	defer cancel()

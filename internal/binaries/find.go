@@ -36,6 +36,9 @@ type Set struct{ APIServer, Etcd, Kubectl Binary }
 
 // Finder looks for binaries on behalf of one environment.
 type Finder struct {
+	// NoDownload, if set, is why nothing is downloaded.
+	NoDownload error
+
 	env      *envtest.Environment
 	settings settings.Settings
 	want     *version.Version // nil for any
@@ -45,6 +48,9 @@ type Finder struct {
 // chosen, env or the settings.
 func NewFinder(env *envtest.Environment, s settings.Settings, chosen string) (*Finder, error) {
 	f := &Finder{env: env, settings: s}
+	if s.Offline {
+		f.NoDownload = errors.New("not tried, because STEADYENV_OFFLINE is set")
+	}
 	if text := cmp.Or(chosen, env.DownloadBinaryAssetsVersion, s.KubernetesVersion); text != "" {
 		var err error
 		if f.want, err = version.ParseGeneric(text); err != nil {
@@ -180,7 +186,7 @@ func search(ctx context.Context, name, explicit string, places []place, want *ve
 }
 
 func (f *Finder) places() []place {
-	if f.env.DownloadBinaryAssets && !f.settings.Offline {
+	if f.env.DownloadBinaryAssets && f.NoDownload == nil {
 		return store(f.downloadDir(), "downloads")
 	}
 	places := []place{{dir: f.settings.Assets, from: "KUBEBUILDER_ASSETS"}}

@@ -47,7 +47,7 @@ func Resolve(ctx context.Context, binary string, given []string) (Names, error) 
 	for _, name := range given {
 		name = strings.TrimSpace(name)
 		if name == "" || strings.Contains(name, ",") {
-			return nil, unknown(ctx, binary, fmt.Sprintf("%q", name))
+			return nil, unknown(ctx, binary, name)
 		}
 		bare, off := strings.CutPrefix(name, "-")
 		full, isShort := shortNames[bare]
@@ -74,18 +74,18 @@ func Resolve(ctx context.Context, binary string, given []string) (Names, error) 
 }
 
 var (
-	unknownName = regexp.MustCompile(`("[^"]*")\\? is not in the list of known controllers`)
+	unknownName = regexp.MustCompile(`"([^"\\]*)\\?" is not in the list of known controllers`)
 	allNames    = regexp.MustCompile(`(?s)All controllers:(.*?)Disabled-by-default`)
 )
 
-func unknown(ctx context.Context, binary, quoted string) error {
+func unknown(ctx context.Context, binary, name string) error {
 	help, err := run(ctx, binary, "--help")
 	valid := "those in the output of " + binary + " --help"
 	if match := allNames.FindStringSubmatch(help); match != nil {
 		valid = strings.Join(strings.Fields(match[1]), " ")
 	}
-	return errors.Join(fmt.Errorf("unknown controller %s; valid names are %q (garbagecollector, namespace, resourcequota, serviceaccount) and %s",
-		quoted, Common, valid), err)
+	return errors.Join(fmt.Errorf("unknown controller %q; valid names are %q (garbagecollector, namespace, resourcequota, serviceaccount) and %s",
+		name, Common, valid), err)
 }
 
 // run returns a command's output, whatever its exit status.

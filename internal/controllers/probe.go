@@ -94,11 +94,18 @@ func countable(hard corev1.ResourceList) corev1.ResourceList {
 }
 
 func (r *Runner) probeServiceAccounts(ctx context.Context, _ *view) error {
+	builtIn := []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}
+	return failure.Each(ctx, -1, builtIn, r.AwaitNamespace)
+}
+
+// AwaitNamespace waits for a namespace's default service account, if that controller runs.
+func (r *Runner) AwaitNamespace(ctx context.Context, name string) error {
+	if r == nil || !r.Names.Has(serviceAccount) {
+		return nil
+	}
 	return poll.Until(ctx, func(ctx context.Context) error {
-		for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease} {
-			if _, err := r.Clients.CoreV1().ServiceAccounts(name).Get(ctx, "default", metav1.GetOptions{}); err != nil {
-				return fmt.Errorf("namespace %s: %w", name, err)
-			}
+		if _, err := r.Clients.CoreV1().ServiceAccounts(name).Get(ctx, "default", metav1.GetOptions{}); err != nil {
+			return fmt.Errorf("namespace %s: %w", name, err)
 		}
 		return nil
 	})

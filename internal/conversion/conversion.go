@@ -3,6 +3,7 @@ package conversion
 
 import (
 	"context"
+	"maps"
 	"reflect"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -70,9 +71,23 @@ func versionsDiffer(crd *crdstate.CRD) bool {
 		case !v.Served && !v.Storage:
 		case first == nil:
 			first = &crd.Spec.Versions[i]
-		case !reflect.DeepEqual(first.Schema, v.Schema):
+		case first.Schema != nil && v.Schema != nil && !sameShape(first.Schema.OpenAPIV3Schema, v.Schema.OpenAPIV3Schema):
 			return true
 		}
 	}
 	return false
+}
+
+// sameShape compares schemas apart from their fields' descriptions.
+func sameShape(a, b *apiextensionsv1.JSONSchemaProps) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	x, y := *a, *b
+	if x.Items != nil && y.Items != nil && sameShape(x.Items.Schema, y.Items.Schema) {
+		x.Items, y.Items = nil, nil
+	}
+	x.Description, x.Properties, y.Description, y.Properties = "", nil, "", nil
+	return reflect.DeepEqual(x, y) &&
+		maps.EqualFunc(a.Properties, b.Properties, func(p, q apiextensionsv1.JSONSchemaProps) bool { return sameShape(&p, &q) })
 }

@@ -101,6 +101,11 @@ func (l *Log) Err() error {
 	})
 }
 
+// Pending reports whether a failure of the log is still to be reported.
+func (l *Log) Pending() bool {
+	return collect(func(e *entry) bool { return e.log == l && e.reported == 0 }) != nil
+}
+
 // Unnoticed returns the failures that nobody has seen and no test will report.
 func (l *Log) Unnoticed() error {
 	return take(func(e *entry) bool { return e.log == l && !l.owned && !e.seen && e.reported == 0 })
@@ -120,8 +125,7 @@ func (l *Log) Take() error {
 func (l *Log) TakeFor(test string, since Time) error {
 	return take(func(e *entry) bool {
 		related := !e.log.owned || strings.HasPrefix(test, e.log.owner+"/")
-		return (e.reported == 0 || e.reported > since && (e.log != l || l.owner != test)) &&
-			(e.log == l || e.log.parent == l && related)
+		return (e.reported == 0 || e.reported > since) && (e.log == l || e.log.parent == l && related)
 	})
 }
 

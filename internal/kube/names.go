@@ -43,3 +43,13 @@ func Enumerate(items []string) string {
 	}
 	return fmt.Sprintf("%s; and %d more", strings.Join(items[:most], "; "), len(items)-most)
 }
+
+var plainWord = regexp.MustCompile(`^[\w./:@%+=,-]+$`)
+
+// ShellQuote makes text one word of a command that a person will paste.
+func ShellQuote(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

@@ -30,6 +30,8 @@ type Site struct {
 	Router      *webhooks.Router
 	// ConversionServed is called when an operator has begun to serve webhooks.
 	ConversionServed func(context.Context) error
+	// AwaitNamespace waits for what the controllers put into a new namespace.
+	AwaitNamespace func(ctx context.Context, name string) error
 	// Died returns the error of a server that has exited, or nil.
 	Died func() error
 	// StartVersion is the resource version when the cluster became ready.

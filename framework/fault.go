@@ -1,0 +1,96 @@
+package framework
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadyenv/steadyenv/fault"
+	"github.com/steadyenv/steadyenv/internal/diagnose"
+	"github.com/steadyenv/steadyenv/internal/failure"
+)
+
+// Proxy starts a fault proxy that closes when t ends. If t fails, the
+// diagnostics have its request log.
+func Proxy(t TB, upstream *rest.Config) *fault.Proxy {
+	t.Helper()
+	s := scopeOf(t)
+	var forget func()
+	return acquire(s, func(context.Context) (*fault.Proxy, error) {
+		p, err := fault.NewProxy(upstream)
+		if err != nil {
+			return nil, err
+		}
+		s.own(failure.Of(p))
+		forget = s.witness(diagnose.Witness{
+			Lines: func() []string {
+				affected := slices.DeleteFunc(p.Requests(), func(r fault.Request) bool { return r.Fault == "" })
+				return requestLines("proxy: ", affected[max(0, len(affected)-3):])
+			},
+			File: "proxy-requests.log",
+			Text: func() string { return strings.Join(requestLines("", p.Requests()), "\n") + "\n" },
+		})
+		return p, nil
+	}, func(_ context.Context, p *fault.Proxy) error {
+		forget()
+		return errors.Join(p.Close(), failure.Of(p).Take())
+	})
+}
+
+func requestLines(prefix string, requests []fault.Request) (lines []string) {
+	for _, r := range requests {
+		lines = append(lines, prefix+r.String())
+	}
+	return lines
+}
+
+// Inject puts a fault into effect until t ends, or until the injection is
+// removed. If it was never hit, t fails: a mistyped resource must not pass.
+func Inject(t TB, p *fault.Proxy, f fault.Fault) *fault.Injection {
+	t.Helper()
+	s := scopeOf(t)
+	var forget func()
+	return acquire(s, func(context.Context) (*fault.Injection, error) {
+		i, err := p.Inject(f)
+		if err != nil {
+			return nil, err
+		}
+		forget = s.witness(diagnose.Witness{Lines: func() []string {
+			return []string{fmt.Sprintf("injected: %s, hit %d times", i, i.Hits())}
+		}})
+		return i, nil
+	}, func(ctx context.Context, i *fault.Injection) error {
+		defer forget()
+		err := errors.Join(i.Remove(ctx), failure.Of(p).Take())
+		if i.Hits() == 0 && !t.Failed() && !skipped(t) {
+			err = errors.Join(err, fmt.Errorf("%s was never hit; the proxy saw requests for %q", i, resources(p.Requests())))
+		}
+		return err
+	})
+}
+
+func skipped(t TB) bool {
+	skipper, ok := t.(interface{ Skipped() bool })
+	return ok && skipper.Skipped()
+}
+
+func resources(requests []fault.Request) (names []string) {
+	for _, r := range requests {
+		if r.Resource != "" {
+			names = append(names, r.Resource)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (s *scope) witness(w diagnose.Witness) (forget func()) {
+	if !s.ginkgo { // specs run one at a time, so all that exists concerns each
+		w.Owner = s.Test
+	}
+	return diagnose.Add(&w)
+}

@@ -1,0 +1,83 @@
+package framework
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/failure"
+	"github.com/steadyenv/steadyenv/internal/poll"
+	"github.com/steadyenv/steadyenv/internal/site"
+	"github.com/steadyenv/steadyenv/operator"
+)
+
+// StartOperator runs an operator until t ends, with its log in t's output. Its
+// panics, exits and denied requests fail t. See [operator.Start].
+func StartOperator(t TB, c *cluster.Cluster, cfg operator.Config) *operator.Operator {
+	t.Helper()
+	return runOperator(t, c, func(ctx context.Context) (*operator.Operator, error) { return operator.Start(ctx, c, cfg) })
+}
+
+// ExecOperator runs an operator binary until t ends. Its exits and denied
+// requests fail t. See [operator.Exec].
+func ExecOperator(t TB, c *cluster.Cluster, cmd operator.Command) *operator.Process {
+	t.Helper()
+	return runOperator(t, c, func(ctx context.Context) (*operator.Process, error) { return operator.Exec(ctx, c, cmd) })
+}
+
+type runningOperator interface {
+	failure.Source
+	Stop(context.Context) error
+}
+
+func runOperator[T runningOperator](t TB, c *cluster.Cluster, start func(context.Context) (T, error)) T {
+	t.Helper()
+	s := scopeOf(t)
+	if c != nil {
+		s.Involve(site.Of(c))
+	}
+	return acquire(s, func(ctx context.Context) (T, error) {
+		op, err := start(ctx)
+		if err == nil {
+			s.own(failure.Of(op))
+		}
+		return op, err
+	}, func(ctx context.Context, op T) error {
+		// Fixtures that are older than the operator may need it for their finalizers too.
+		return errors.Join(s.removeFixtures(ctx, 0), op.Stop(ctx), failure.Of(op).Take())
+	})
+}
+
+// panicPatience is how long a finished test waits for a panic that it expects.
+const panicPatience = 5 * time.Second
+
+// ExpectPanic declares that op will panic, with a value that contains text,
+// before t ends. Such panics then fail nothing, and t fails if none comes.
+func ExpectPanic(t TB, op *operator.Operator, text string) {
+	t.Helper()
+	expectation := failure.Of(op).Expect(text)
+	scopeOf(t).cleanup(func(ctx context.Context) error {
+		defer expectation.Remove()
+		ctx, cancel := context.WithTimeout(ctx, panicPatience)
+		defer cancel()
+		if poll.Receive(ctx, expectation.Met()) != nil {
+			return fmt.Errorf("expected a panic with %q in %s, and none came", text, op.Name())
+		}
+		return nil
+	})
+}
+
+// Bind applies a project's RBAC manifests, and returns the config of the
+// identity that they are for. See [operator.Bind].
+func Bind(t TB, c *cluster.Cluster, rbac operator.RBAC) (cfg *rest.Config) {
+	t.Helper()
+	scopeOf(t).must(func(ctx context.Context) (err error) {
+		cfg, err = operator.Bind(ctx, c, rbac)
+		return err
+	})
+	return cfg
+}
