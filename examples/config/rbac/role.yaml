@@ -1,0 +1,30 @@
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: widget-operator
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - create
+  - get
+  - list
+  - update
+  - watch
+- apiGroups:
+  - examples.steadyenv.io
+  resources:
+  - widgets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - examples.steadyenv.io
+  resources:
+  - widgets/status
+  verbs:
+  - update
