@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/term"
+
 	"github.com/steadyenv/steadyenv/internal/kube"
 	"github.com/steadyenv/steadyenv/internal/poll"
 	"github.com/steadyenv/steadyenv/internal/settings"
@@ -23,7 +25,9 @@ func hold(test string, sites []*site.Site, limit time.Duration) {
 	out := io.Writer(os.Stderr)
 	if terminal, err := os.OpenFile("/dev/tty", os.O_WRONLY, 0); err == nil {
 		defer terminal.Close()
-		out = terminal
+		if !term.IsTerminal(int(os.Stderr.Fd())) {
+			out = io.MultiWriter(terminal, out)
+		}
 	}
 	until := "until Ctrl-C"
 	if limit != settings.Forever {

@@ -40,4 +40,6 @@ func SetupDispatcher(mgr ctrl.Manager, workers ...*rest.Config) error {
 
 type objectFunc func(context.Context, *v2.Widget) (ctrl.Result, error)
 
-func (f objectFunc) Reconcile(ctx context.Context, w *v2.Widget) (ctrl.Result, error) { return f(ctx, w) }
+func (f objectFunc) Reconcile(ctx context.Context, w *v2.Widget) (ctrl.Result, error) {
+	return f(ctx, w)
+}

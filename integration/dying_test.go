@@ -1,0 +1,81 @@
+package integration
+
+import (
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/testkit"
+)
+
+func TestNoServerOutlivesItsProcess(t *testing.T) {
+	t.Parallel()
+	for name, way := range map[string]struct {
+		env    string
+		signal os.Signal
+		trace  string
+	}{
+		"panic":   {trace: "panic: bare goroutine"},
+		"timeout": {env: "WITH_TIMEOUT=1", trace: "test timed out"},
+		"SIGINT":  {signal: os.Interrupt},
+		"SIGKILL": {env: "WITH_CONTROLLERS=1", signal: syscall.SIGKILL},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g, holder := NewWithT(t), play(t, "holder", way.env)
+			g.Eventually(holder.output.text).Should(ContainSubstring("holding"))
+			g.Expect(len(must(testkit.Processes(holder.tmp + "/")))).To(BeNumerically(">=", 2))
+			if way.signal != nil {
+				g.Expect(holder.Process.Signal(way.signal)).To(Succeed())
+			} else {
+				g.Expect(holder.cue()).To(Succeed())
+			}
+			g.Expect(holder.Wait()).NotTo(Succeed())
+			g.Expect(holder.output.text()).To(ContainSubstring(way.trace))
+			g.Expect(testkit.AwaitNoProcess(holder.tmp)).To(Succeed())
+
+			abandoned := must(filepath.Glob(holder.tmp + "/steadyenv-run-*"))
+			g.Expect(abandoned).To(HaveLen(1))
+			next := play(t, "holder", "TMPDIR="+holder.tmp, "TEST_ASSET_ETCD="+script(t, "exit 1"))
+			g.Expect(next.Wait()).NotTo(Succeed())
+			g.Expect(testkit.Leftovers(holder.tmp)).To(Succeed(), "the next start sweeps")
+		})
+	}
+}
+
+func TestSlotsSpanProcesses(t *testing.T) {
+	g := NewWithT(t)
+	limit := []string{"STEADYENV_MAX_STARTS=1", "STEADYENV_CACHE=off"}
+	stuck := play(t, "holder", append(limit, "TEST_ASSET_ETCD="+script(t, "tail -f /dev/null"))...)
+	g.Eventually(stuck.output.text).Should(ContainSubstring("starting etcd"))
+	queued := play(t, "holder", limit...)
+	g.Eventually(queued.output.text).Should(ContainSubstring("waiting for a start slot"))
+	g.Expect(queued.output.text()).NotTo(ContainSubstring("starting etcd"))
+	g.Expect(stuck.Process.Kill()).To(Succeed())
+	g.Eventually(queued.output.text).Should(ContainSubstring("holding"))
+}
+
+func TestDeadServerIsReportedOnce(t *testing.T) {
+	t.Parallel()
+	for _, binary := range []string{"etcd", "kube-apiserver", "kube-controller-manager"} {
+		g, owner := NewWithT(t), newFakeT(t, "owner")
+		c := start(owner, cluster.Config{Name: "hub", Controllers: []string{"serviceaccount"}})
+		during, alongside := newFakeT(t, "during"), newFakeT(t, "alongside")
+		framework.Use(during, c)
+		framework.Use(alongside, c)
+		kill(g, c, binary)
+		g.Eventually(c.Err).Should(failWith(binary+" exited", "signal: killed", "last output"))
+		g.Expect(during.end()).To(ConsistOf(ContainSubstring(binary + " exited")))
+		g.Expect(alongside.end()).To(ConsistOf(ContainSubstring(binary + " exited")))
+		g.Expect(during.log.text()).To(containAll("steadyenv diagnostics", "hub: ", binary+" exited"))
+
+		later := newFakeT(t, "later")
+		framework.Use(later, c)
+		g.Expect(later.end()).To(BeEmpty())
+		g.Expect(owner.end()).To(BeEmpty())
+	}
+}
