@@ -1,0 +1,94 @@
+//go:build unix
+
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
+	"github.com/onsi/gomega/gexec"
+
+	"github.com/steadyenv/steadyenv/internal/testkit"
+)
+
+func TestMain(m *testing.M) {
+	if os.Getenv("BE_THE_COMMAND") != "" {
+		main()
+		return
+	}
+	SetDefaultEventuallyTimeout(2 * time.Minute)
+	os.Exit(m.Run())
+}
+
+// cli returns a function that runs the command, with one cache for the test.
+func cli(t *testing.T, env ...string) (*WithT, func(args ...string) *gexec.Session) {
+	g, dir := NewWithT(t), t.TempDir()
+	t.Cleanup(func() { g.Expect(testkit.Leftovers(dir)).To(Succeed()) })
+	return g, func(args ...string) *gexec.Session {
+		self, _ := os.Executable()
+		cmd := exec.Command(self, args...)
+		cmd.Env = append(append(os.Environ(), "BE_THE_COMMAND=1", "STEADYENV_OFFLINE=1", "TMPDIR="+dir, "STEADYENV_CACHE="+filepath.Join(dir, "cache")), env...)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // away from the terminal
+		session, err := gexec.Start(cmd, nil, nil)
+		g.Expect(err).NotTo(HaveOccurred())
+		t.Cleanup(func() { session.Kill().Wait() })
+		return session
+	}
+}
+
+func TestRunAndCache(t *testing.T) {
+	g, run := cli(t)
+	doctor := run("doctor").Wait()
+	g.Expect(doctor).To(gexec.Exit(0))
+	g.Expect(doctor.Out).To(gbytes.Say(`(?s)kube-apiserver +1\.\d+.*\(from .*etcd +3\..*start slots.*all is in place`))
+	kubectl := regexp.MustCompile(`kubectl +(\S+)`).FindStringSubmatch(string(doctor.Out.Contents()))[1]
+
+	s := run("run", "--crds", "../../examples/config/crd/bases", "--clusters", "2", "--", "sh", "-c",
+		`"$0" config get-contexts -o name; "$0" --cache-dir "$TMPDIR/kubectl" --context cluster-2 get crd -o name; exit 7`, kubectl).Wait()
+	g.Expect(s).To(gexec.Exit(7))
+	g.Expect(strings.Fields(string(s.Out.Contents()))).To(ConsistOf("cluster-1", "cluster-2", HaveSuffix("widgets.examples.steadyenv.io")))
+	g.Expect(s.Err).To(gbytes.Say("installing CRD 1 of 1"))
+
+	g.Expect(run("cache").Wait().Out).To(gbytes.Say(`snapshot .* 1 CRDs`))
+	g.Expect(run("cache", "clear").Wait()).To(gexec.Exit(0))
+	g.Expect(run("cache", "list").Wait().Out).To(gbytes.Say("^0 entries"))
+}
+
+func TestSignals(t *testing.T) {
+	g, run := cli(t)
+	s := run("run", "--", "sh", "-c", `trap 'exit 9' TERM; echo waiting; tail -f /dev/null & wait`)
+	g.Eventually(s.Out).Should(gbytes.Say("waiting"))
+	g.Eventually(s.Signal(syscall.SIGTERM)).Should(gexec.Exit(9))
+
+	s = run("run", "--", "sh", "-c", "kill -KILL $$")
+	g.Eventually(s).Should(gexec.Exit(137))
+
+	s = run("up")
+	g.Eventually(s.Out).Should(gbytes.Say("export KUBECONFIG="))
+	g.Eventually(s.Interrupt()).Should(gexec.Exit(0))
+
+	s = run("up", "--clusters", "3")
+	g.Eventually(s.Err).Should(gbytes.Say("starting etcd"))
+	g.Eventually(s.Interrupt()).Should(gexec.Exit(130))
+}
+
+func TestBadUse(t *testing.T) {
+	g, run := cli(t, "TEST_ASSET_ETCD=/no/etcd")
+	for args, want := range map[string]string{
+		"run": "no command given", "run -- no-such-command": "no-such-command", "up --clusters 0": "at least 1",
+		"up --crds no/such": "no/such", "up --nope": "unknown flag", "doctor": "PROBLEM.*TEST_ASSET_ETCD",
+	} {
+		s := run(strings.Fields(args)...).Wait()
+		g.Expect(s.ExitCode()).NotTo(BeZero())
+		g.Expect(string(s.Out.Contents()) + string(s.Err.Contents())).To(MatchRegexp(want))
+	}
+	g.Expect(run("version").Wait().Out).To(gbytes.Say("^steadyenv "))
+}

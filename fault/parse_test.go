@@ -1,0 +1,88 @@
+package fault
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	. "github.com/onsi/gomega"
+)
+
+var requests = map[string]string{
+	"GET /version":                                             "get   ",
+	"GET /apis/batch/v1":                                       "get   ",
+	"GET /openapi/v3/apis/batch/v1":                            "get   ",
+	"GET /api/v1/pods?watch=false":                             "list pods  ",
+	"GET /api/v1/namespaces/a":                                 "get namespaces  a",
+	"PUT /api/v1/namespaces/a/finalize":                        "update namespaces/finalize  a",
+	"GET /api/v1/watch/namespaces/a/pods":                      "watch pods a ",
+	"GET /api/v1/pods?watch=1&fieldSelector=metadata.name%3Db": "watch pods  b",
+	"PATCH /apis/batch/v1/namespaces/a/jobs/b/status":          "patch jobs.batch/status a b",
+	"DELETE /k8s/clusters/c/apis/batch/v1/namespaces/a/jobs":   "deletecollection jobs.batch a ",
+}
+
+func TestParseRequest(t *testing.T) {
+	for line, want := range requests {
+		method, target, _ := strings.Cut(line, " ")
+		u, _ := url.Parse(target)
+		r := parseRequest(method, u)
+		NewWithT(t).Expect(fmt.Sprintf("%s %s %s %s", r.Verb, r.Resource, r.Namespace, r.Name)).To(Equal(want), line)
+	}
+}
+
+func TestMatchResource(t *testing.T) {
+	for pair, want := range map[[2]string]bool{
+		{"jobs", "jobs.batch"}: true, {"jobs.batch", "jobs.batch"}: true, {"jobs/status", "jobs.batch/status"}: true, {"", "pods/log"}: true,
+		{"jobs.batch", "jobs.batch/status"}: false, {"jobs.batch", "jobs.batch.example.com"}: false, {"job", "jobs.batch"}: false,
+	} {
+		NewWithT(t).Expect(Match{Resource: pair[0]}.Matches(Request{Resource: pair[1]})).To(Equal(want), "%q", pair)
+	}
+}
+
+func TestSeedRepeatsEachResourcesDelays(t *testing.T) {
+	g, a, b := NewWithT(t), Skew{Seed: 1, Max: time.Hour}.delays(), Skew{Seed: 1, Max: time.Hour}.delays()
+	for range 10 {
+		b("jobs.batch")
+		g.Expect(a("pods")).To(And(Equal(b("pods")), BeNumerically("<", time.Hour)))
+	}
+	g.Expect(Skew{Seed: 1}.delays()("pods")).NotTo(Equal(Skew{Seed: 2}.delays()("pods")))
+}
+
+func FuzzParseRequest(f *testing.F) {
+	for line := range requests {
+		_, target, _ := strings.Cut(line, " ")
+		path, query, _ := strings.Cut(target, "?")
+		f.Add(path, query)
+	}
+	f.Fuzz(func(t *testing.T, path, query string) {
+		r := parseRequest("GET", &url.URL{Path: path, RawQuery: query})
+		if r.IsWrite() || !strings.Contains(path, r.Namespace) || !(Match{r.Verb, r.Resource, r.Namespace, r.Name}).Matches(*r) {
+			t.Errorf("%q?%q gave %+v", path, query, r)
+		}
+	})
+}
+
+// However a body arrives, its frames are a prefix of it, and all of it if it ends cleanly.
+func FuzzFrames(f *testing.F) {
+	f.Add([]byte(`{"type":"ADDED","object":{}}` + "\n{"))
+	f.Add([]byte("\x00\x00\x00\x02\x0a\x00\x00\x00\x00\x09"))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		for _, framing := range []framing{opaque, lines, prefixed} {
+			next, joined := framing.splitter(iotest.OneByteReader(bytes.NewReader(body))), []byte{}
+			frame, err := next()
+			for ; err == nil; frame, err = next() {
+				joined = append(joined, frame...)
+				_, _ = framing.object(frame)
+			}
+			if !bytes.HasPrefix(body, joined) || errors.Is(err, io.EOF) && len(joined) != len(body) {
+				t.Errorf("framing %d made %q of %q: %v", framing, joined, body, err)
+			}
+		}
+	})
+}

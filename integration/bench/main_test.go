@@ -1,0 +1,110 @@
+// Package bench measures steadyenv against stock envtest in the same run, and
+// fails where a target is missed. Run it with `make bench`.
+package bench
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	logf "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/binaries"
+	"github.com/steadyenv/steadyenv/internal/settings"
+	"github.com/steadyenv/steadyenv/internal/testkit"
+)
+
+// pairs is how many measurements each median is of.
+const pairs = 5
+
+var (
+	ctx     = logr.NewContext(context.Background(), logr.Discard())
+	sandbox string
+	results []string
+)
+
+func TestMain(m *testing.M) {
+	logf.SetLogger(logr.Discard())
+	sandbox = must(testkit.Sandbox())
+	code := m.Run()
+	for _, line := range results {
+		fmt.Println(line)
+	}
+	check(os.RemoveAll(sandbox))
+	os.Exit(code)
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func timed(fn func()) float64 {
+	began := time.Now()
+	fn()
+	return time.Since(began).Seconds()
+}
+
+// series are the measurements of one thing.
+type series []float64
+
+func (s *series) add(value float64) { *s = append(*s, value) }
+
+func (s series) median() float64 { return slices.Sorted(slices.Values(s))[len(s)/2] }
+
+// faster records that baseline takes at least target times as long as ours.
+func faster(b *testing.B, what string, baseline, ours, target float64) {
+	record(b, what, fmt.Sprintf("%.4g s vs %.4g s", ours, baseline), fmt.Sprintf("%.2f x faster (target %g)", baseline/ours, target), baseline/ours >= target)
+}
+
+// atMost records that ours is at most target times the baseline.
+func atMost(b *testing.B, what, unit string, baseline, ours, target float64) {
+	record(b, what, fmt.Sprintf("%.4g %s vs %.4g %[2]s", ours, unit, baseline), fmt.Sprintf("%.2f x (target %g)", ours/baseline, target), ours/baseline <= target)
+}
+
+func record(b *testing.B, what, values, ratio string, met bool) {
+	verdict := "met"
+	if !met {
+		verdict = "MISSED"
+		b.Errorf("%s: %s", what, ratio)
+	}
+	results = append(results, fmt.Sprintf("%-52s %-28s %-30s %s", what, values, ratio, verdict))
+}
+
+func assets() string {
+	finder := must(binaries.NewFinder(&envtest.Environment{}, must(settings.Read()), ""))
+	return filepath.Dir(must(finder.Find(ctx)).APIServer.Path)
+}
+
+func stock(paths ...string) *envtest.Environment {
+	return &envtest.Environment{BinaryAssetsDirectory: assets(), CRDDirectoryPaths: paths, ErrorIfCRDPathMissing: true}
+}
+
+// started returns a cluster that stops with the benchmark.
+func started(b *testing.B, cfg cluster.Config) *cluster.Cluster {
+	c := must(cluster.Start(ctx, cfg))
+	b.Cleanup(func() { check(c.Stop(ctx)) })
+	return c
+}
+
+// memory returns the resident megabytes of the running servers, once they are idle.
+func memory(binary string) (mb float64) {
+	time.Sleep(2 * time.Second)
+	for _, p := range must(testkit.Processes(sandbox+"/", binary)) {
+		mb += float64(p.RSS) / 1e6
+	}
+	return mb
+}

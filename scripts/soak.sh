@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Repeats the integration scenarios in random order, with every core kept busy,
+# until the counts below are reached. Each round fails if a process, socket,
+# directory or goroutine is left.
+set -euo pipefail
+cd "$(dirname "$0")/../integration"
+
+work=$(mktemp -d)
+hogs=()
+trap 'kill "${hogs[@]}" 2>/dev/null; rm -rf "$work"' EXIT
+go test -c -o "$work/integration.test" .
+for _ in $(seq "$(getconf _NPROCESSORS_ONLN)"); do
+	(while kill -0 $$ 2>/dev/null; do :; done) &
+	hogs+=($!)
+done
+
+rounds=0 clusters=0 operators=0 resets=0
+while ((clusters < ${CLUSTERS:-200} || operators < ${OPERATORS:-500} || resets < ${RESETS:-1000})); do
+	SOAK=1 "$work/integration.test" -test.shuffle=on -test.timeout=1h | tee "$work/log"
+	read -r _ c _ o _ r _ < <(grep '^tally:' "$work/log")
+	rounds=$((rounds + 1)) clusters=$((clusters + c)) operators=$((operators + o)) resets=$((resets + r))
+done
+echo "soak passed: $rounds rounds, $clusters cluster starts, $operators operator starts, $resets Resets"
