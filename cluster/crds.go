@@ -66,6 +66,16 @@ func (c *Cluster) rewriteConversion(ctx context.Context, crds []crdinstall.CRD) 
 	}
 }
 
+// conversionServed lets all catch up that has been waiting for conversion.
+func (c *Cluster) conversionServed(ctx context.Context) error {
+	if c.rewinder != nil {
+		if err := c.rewinder.CatchUp(ctx); err != nil {
+			return err
+		}
+	}
+	return c.controllers.After(ctx, func() error { return nil })
+}
+
 func objects(crds []crdinstall.CRD) []*crdstate.CRD {
 	var out []*crdstate.CRD
 	for _, crd := range crds {

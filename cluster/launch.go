@@ -137,6 +137,7 @@ func (s *starter) furnish(ctx context.Context, snap *snapshot.Plan, version stri
 	s.phase = "taking the first checkpoint"
 	s.rewinder = rewind.New(rewind.Cluster{
 		Etcd: s.plane.Etcd, Prefix: s.plane.Prefix(), Config: s.site.Config, Clients: s.site.Clients, CRDs: s.site.CRDs,
+		Converting: s.site.Router.Converting,
 	})
 	s.initial, err = s.rewinder.Capture(ctx)
 	s.checkpoint = s.initial

@@ -150,7 +150,7 @@ func (s *starter) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	s.site.Router = webhooks.NewRouter(address)
-	s.site.ConversionServed = func(ctx context.Context) error { return s.controllers.After(ctx, func() error { return nil }) }
+	s.site.ConversionServed = s.conversionServed
 	s.site.AwaitNamespace = func(ctx context.Context, name string) error { return s.controllers.AwaitNamespace(ctx, name) }
 	s.rewriteConversion(ctx, s.plan.crds)
 	env.CRDs = objects(s.plan.crds)

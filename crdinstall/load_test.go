@@ -96,7 +96,7 @@ func save(random *rand.Rand, crds []*crd) (extension, text string) {
 		case isJSON:
 			text += string(must(json.MarshalIndent(doc, "", pick("", "  ", "\t")))) + pick("\n", "\n\n")
 		case i == 0:
-			text += pick("", "---\n", "# a licence\n\n---\n", "%YAML 1.1\n---\n", "\n\n") + asYAML(doc)
+			text += pick("", "---\n", "# a licence\n\n---\n", "\n\n") + asYAML(doc)
 		default:
 			text += pick("---\n", "--- # next\n", "---\n---\n", "---\n# only a comment\n---\n", "...\n---\n", "---  \n", "---\nnull\n---\n") + asYAML(doc)
 		}

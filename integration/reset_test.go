@@ -22,6 +22,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/crdinstall"
+	v1 "github.com/steadyenv/steadyenv/examples/api/v1"
 	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
@@ -192,6 +193,27 @@ func TestResetAndOperators(t *testing.T) {
 	var list corev1.ConfigMapList
 	g.Expect(c.Client().List(ctx, &list, client.InNamespace("default"))).To(Succeed())
 	g.Expect(list.Items).To(BeEmpty())
+}
+
+// The server's cache of v1 cannot take a deletion while nobody converts it.
+func TestResetWhileConversionIsDown(t *testing.T) {
+	g, _, c := borrow(t, widgetPool)
+	var stale atomic.Int32
+	var resetting atomic.Bool
+	startOperator(t, c, operator.Config{Setup: all(widgetWebhooks(nil), func(ctx context.Context, mgr manager.Manager) error {
+		afterReset := resetting.Load()
+		return reconciling(&v1.Widget{}, func(context.Context, client.Client, string) {
+			if afterReset {
+				stale.Add(1)
+			}
+		})(ctx, mgr)
+	})})
+	expectWidgetWebhooks(t, c)
+	resetting.Store(true)
+	framework.Reset(t, c)
+	g.Expect(stale.Load()).To(BeZero())
+	cached := must(clientset(t, c.RESTConfig()).RESTClient().Get().AbsPath("/apis/examples.steadyenv.io/v1/widgets").Param("resourceVersion", "0").DoRaw(t.Context()))
+	g.Expect(string(cached)).To(ContainSubstring(`"items":[]`))
 }
 
 func TestManyResets(t *testing.T) {

@@ -163,13 +163,7 @@ func (b *base) prove(ctx context.Context, hooks []webhooks.Hook, serves func(pat
 	if len(missing) > 0 {
 		return fmt.Errorf("%s\nset PartialWebhooks if this operator serves only some webhooks", strings.Join(missing, "\n"))
 	}
-	if err := b.site.Router.Prove(ctx, b.site.Clients, served); err != nil {
-		return err
-	}
-	if slices.ContainsFunc(served, func(h webhooks.Hook) bool { return h.Path == webhooks.ConversionPath }) {
-		return b.site.ConversionServed(ctx)
-	}
-	return nil
+	return b.site.Router.Prove(ctx, b.site.Clients, served)
 }
 
 // tenant is an operator as its cluster sees it.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/failure"
 	"github.com/steadyenv/steadyenv/internal/poll"
+	"github.com/steadyenv/steadyenv/internal/webhooks"
 )
 
 // startingKey marks the context with which a controller starts its sources.
@@ -47,6 +48,23 @@ func (r *replica) guardCache(opts *manager.Options) {
 type promptCache struct {
 	cache.Cache
 	replica *replica
+}
+
+// Start comes after the replica's own conversion webhook, as the manager
+// intends but does not ensure. Informers would back off without it, or read what
+// a Reset has deleted from a cache that could not convert the deletion.
+func (c promptCache) Start(ctx context.Context) error {
+	if r := c.replica; r.server.Serves(webhooks.ConversionPath) {
+		checker := r.server.StartedChecker()
+		err := poll.Until(r.life, func(context.Context) error { return checker(nil) })
+		if err == nil {
+			err = r.operator.base.site.ConversionServed(r.life)
+		}
+		if err != nil && r.life.Err() == nil {
+			return err
+		}
+	}
+	return c.Cache.Start(ctx)
 }
 
 func (c promptCache) WaitForCacheSync(ctx context.Context) bool {

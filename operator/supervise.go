@@ -176,6 +176,9 @@ func (s *supervisor) awaitStable(ctx context.Context) error {
 			if err = s.backend.Check(ctx, s.hooks); err == nil {
 				err = poll.Final(s.base.prove(ctx, s.hooks, s.backend.Serves))
 			}
+			if err == nil && s.backend.Serves(webhooks.ConversionPath) {
+				err = poll.Final(s.base.site.ConversionServed(ctx))
+			}
 			since = began
 		}
 		if err != nil {

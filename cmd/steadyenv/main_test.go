@@ -30,6 +30,7 @@ func TestMain(m *testing.M) {
 
 // cli returns a function that runs the command, with one cache for the test.
 func cli(t *testing.T, env ...string) (*WithT, func(args ...string) *gexec.Session) {
+	RegisterTestingT(t) // for gexec
 	g, dir := NewWithT(t), t.TempDir()
 	t.Cleanup(func() { g.Expect(testkit.Leftovers(dir)).To(Succeed()) })
 	return g, func(args ...string) *gexec.Session {

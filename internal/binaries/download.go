@@ -108,7 +108,7 @@ func (f *Finder) DownloadControllerManager(ctx context.Context, v *version.Versi
 	ctx, cancel := poll.ByDefault(ctx, downloadLimit)
 	defer cancel()
 	target := executable(f.versionDir(v), ControllerManager)
-	return target, install(ctx, target, func(staging string) error {
+	err := install(ctx, target, func(staging string) error {
 		link := fmt.Sprintf("%s/v%s/bin/%s/%s/%s", strings.TrimSuffix(f.settings.ReleaseURL, "/"), v, goos, runtime.GOARCH, ControllerManager)
 		var sum bytes.Buffer
 		if err := get(ctx, link+".sha256", &sum); err != nil {
@@ -117,6 +117,10 @@ func (f *Finder) DownloadControllerManager(ctx context.Context, v *version.Versi
 		digest, _, _ := strings.Cut(strings.TrimSpace(sum.String()), " ")
 		return getChecked(ctx, link, executable(staging, ControllerManager), sha256.New(), digest)
 	})
+	if err != nil {
+		return "", err
+	}
+	return target, nil
 }
 
 func (f *Finder) versionDir(v *version.Version) string {

@@ -29,7 +29,7 @@ func (o Object) Into(target any) error { return kjson.Unmarshal(o.JSON, target) 
 // ErrTemplate is the cause for a file that Helm has not rendered.
 var ErrTemplate = errors.New("this is an unrendered Helm template; render it with `helm template` first")
 
-var templateAction = regexp.MustCompile(`(?m)^\s*\{\{|[:-] \{\{|` + helmExpression.String())
+var templateAction = regexp.MustCompile(`(?m)^\s*\{\{|[:-] \{\{`)
 
 var helmExpression = regexp.MustCompile(`\{\{[^}]*(\.(Values|Release|Chart)\b|\b(include|template) )`)
 

@@ -31,6 +31,8 @@ type Cluster struct {
 	Config  *rest.Config
 	Clients *kube.Clients
 	CRDs    *crdstate.Index
+	// Converting reports whether the conversion webhook is being served.
+	Converting func(context.Context) bool
 }
 
 // Rewinder rewinds one cluster. Its methods must not be called concurrently.
@@ -38,7 +40,8 @@ type Rewinder struct {
 	Cluster
 	followers map[string]int64 // revisions of the keys for which followsCRDs holds
 	mapper    meta.RESTMapper
-	written   int64 // the last revision of the last rewind
+	behind    sync.Map // of cacheMark, by resource
+	written   int64    // the last revision of the last rewind
 }
 
 // New returns a rewinder.

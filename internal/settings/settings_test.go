@@ -24,7 +24,8 @@ var parsed = []string{"STEADYENV_OFFLINE", "STEADYENV_MAX_STARTS", "STEADYENV_HO
 func TestBadValuesAreNamed(t *testing.T) {
 	for _, name := range parsed {
 		t.Setenv(name, "lots")
-		NewWithT(t).Expect(Read()).Error().To(MatchError(ContainSubstring(name + `="lots"`)))
+		_, err := Read()
+		NewWithT(t).Expect(err).To(MatchError(ContainSubstring(name + `="lots"`)))
 	}
 }
 

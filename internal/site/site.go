@@ -28,7 +28,7 @@ type Site struct {
 	CRDs        *crdstate.Index
 	Failures    *failure.Log
 	Router      *webhooks.Router
-	// ConversionServed is called when an operator has begun to serve webhooks.
+	// ConversionServed is called when an operator has begun to serve conversion.
 	ConversionServed func(context.Context) error
 	// AwaitNamespace waits for what the controllers put into a new namespace.
 	AwaitNamespace func(ctx context.Context, name string) error

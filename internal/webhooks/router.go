@@ -130,6 +130,19 @@ func (r *Router) ServedBy(path string) Owner {
 	return nil
 }
 
+// Converting reports whether anyone serves conversion: an operator of ours, or
+// a manager that the suite has started on the address itself.
+func (r *Router) Converting(ctx context.Context) bool {
+	r.mu.Lock()
+	ours := r.server != nil
+	r.mu.Unlock()
+	if ours {
+		return r.ServedBy(ConversionPath) != nil
+	}
+	conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", r.Listen)
+	return err == nil && conn.Close() == nil
+}
+
 func (r *Router) pick(path string) *route {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -2,61 +2,14 @@ package rewind
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/steadyenv/steadyenv/internal/failure"
 	"github.com/steadyenv/steadyenv/internal/kube"
-	"github.com/steadyenv/steadyenv/internal/poll"
 	"github.com/steadyenv/steadyenv/internal/settle"
 )
-
-// revisions has the last revision written for each kind.
-type revisions map[schema.GroupKind]int64
-
-// awaitCaches uses that a get with a resource version waits for the watch
-// cache to reach it. Each version of a custom kind has a cache of its own.
-func (r *Rewinder) awaitCaches(ctx context.Context, latest revisions) (err error) {
-	if r.mapper == nil {
-		if r.mapper, err = apiutil.NewDynamicRESTMapper(r.Config, r.Clients.HTTP); err != nil {
-			return err
-		}
-	}
-	var mappings []*meta.RESTMapping
-	for kind := range latest {
-		if kind.Kind == "" || kind.Kind == "RangeAllocation" {
-			continue // not served
-		}
-		found, err := r.mapper.RESTMappings(kind)
-		if err != nil && !meta.IsNoMatchError(err) {
-			return err
-		}
-		mappings = append(mappings, found...)
-	}
-	return failure.Each(ctx, writers, mappings, func(ctx context.Context, m *meta.RESTMapping) error {
-		namespace := ""
-		if m.Scope.Name() == meta.RESTScopeNameNamespace {
-			namespace = settle.Namespace
-		}
-		opts := metav1.GetOptions{ResourceVersion: strconv.FormatInt(latest[m.GroupVersionKind.GroupKind()], 10)}
-		return poll.Until(ctx, func(ctx context.Context) error {
-			_, err := r.Clients.Metadata.Resource(m.Resource).Namespace(namespace).Get(ctx, settle.Prefix+"none", opts)
-			if err == nil || apierrors.IsNotFound(err) {
-				return nil
-			}
-			return fmt.Errorf("the API server's cache of %s is behind: %w", m.Resource.GroupResource(), err)
-		})
-	})
-}
 
 // admission has the proof for each kind that admission or authorisation reads,
 // by the prefixes of its keys.
