@@ -1,0 +1,66 @@
+package docs
+
+import (
+	"context"
+	"embed"
+	"testing"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/steadyenv/steadyenv/await"
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/crdinstall"
+	"github.com/steadyenv/steadyenv/fault"
+	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/operator"
+)
+
+// These are the manual's snippets that no example has. They are compiled, not run.
+
+func _(testEnv *envtest.Environment, setup func(ctrl.Manager) error) (k8sClient client.Client) {
+	c := framework.Start(GinkgoT(), cluster.Config{Env: testEnv})
+	k8sClient = c.Client()
+	framework.StartOperator(GinkgoT(), c, operator.Config{
+		Setup: func(_ context.Context, mgr ctrl.Manager) error { return setup(mgr) },
+	})
+	return k8sClient
+}
+
+func _(embedded embed.FS) cluster.Config {
+	cfg := cluster.Config{CRDs: []crdinstall.Source{
+		crdinstall.Paths("../config/crd/bases"),
+		crdinstall.FS(embedded, "crds/*.yaml"),
+		crdinstall.Without(crdinstall.Module("github.com/ray-project/kuberay/ray-operator", "config/crd/bases"), "rayservices.ray.io"),
+	}}
+	return cfg
+}
+
+func _(ctx context.Context, t *testing.T, c *cluster.Cluster, proxy *fault.Proxy, workload, job client.Object) {
+	hold := framework.Inject(t, proxy, fault.HoldEvents{Match: fault.Match{Resource: "workloads.kueue.x-k8s.io"}})
+	framework.Create(t, c, workload)
+	Expect(hold.WaitHit(ctx)).To(Succeed())
+	framework.Create(t, c, job) // the operator sees this first
+	Expect(hold.Remove(ctx)).To(Succeed())
+
+	converged := time.Now()
+	Consistently(proxy.Requests).ShouldNot(ContainElement(Satisfy(func(r fault.Request) bool {
+		return r.IsWrite() && r.Time.After(converged)
+	})))
+}
+
+func _(ctx context.Context, t *testing.T, c *cluster.Cluster, quota *corev1.ResourceQuota) {
+	framework.Create(t, c, quota)
+	used := corev1.ResourceList{"pods": resource.MustParse("0")}
+	Expect(await.Quota(ctx, c.RESTConfig(), client.ObjectKeyFromObject(quota), used)).To(Succeed())
+}
+
+func _(c *cluster.Cluster) {
+	BeforeEach(func() { framework.Reset(GinkgoT(), c) })
+}
