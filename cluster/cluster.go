@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -33,16 +35,16 @@ type siteHolder = site.Holder
 // Cluster is a running control plane, or an attached one. It is safe for concurrent use.
 type Cluster struct {
 	siteHolder
-	site        *site.Site
-	plan        *plan
-	dir         *workdir.Dir
-	ports       ports.Set
-	client      client.WithWatch
-	closeClient func()
-	kubeconfig  []byte
-	life        context.Context // ends when the cluster stops or a server dies
-	end         context.CancelCauseFunc
-	stopping    sync.Once
+	site       *site.Site
+	plan       *plan
+	dir        *workdir.Dir
+	ports      ports.Set
+	client     client.WithWatch
+	http       *http.Client
+	kubeconfig []byte
+	life       context.Context // ends when the cluster stops or a server dies
+	end        context.CancelCauseFunc
+	stopping   sync.Once
 
 	plane       *plane.Plane        // nil if attached
 	controllers *controllers.Runner // nil without controllers
@@ -106,8 +108,8 @@ func (c *Cluster) teardown(ctx context.Context) error {
 	} else if c.site.Clients != nil {
 		errs = append(errs, c.detach(ctx))
 	}
-	if c.closeClient != nil {
-		c.closeClient()
+	if c.http != nil {
+		utilnet.CloseIdleConnectionsFor(c.http.Transport)
 	}
 	c.ports.Release()
 	if c.dir != nil {

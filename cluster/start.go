@@ -169,12 +169,12 @@ func (s *starter) connect(rc *rest.Config, clients *kube.Clients) (err error) {
 	if len(env.KubeConfig) == 0 {
 		env.KubeConfig = s.Kubeconfig()
 	}
-	own, closeAll := kube.OwnConnections(rc)
-	s.closeClient = closeAll
-	if own.QPS == 0 {
-		own.QPS = -1
+	unthrottled := rest.CopyConfig(rc)
+	unthrottled.QPS = cmp.Or(rc.QPS, -1)
+	if s.http, err = rest.HTTPClientFor(unthrottled); err != nil {
+		return err
 	}
-	s.client, err = client.NewWithWatch(own, client.Options{Scheme: s.plan.Scheme})
+	s.client, err = client.NewWithWatch(unthrottled, client.Options{Scheme: s.plan.Scheme, HTTPClient: s.http})
 	return err
 }
 

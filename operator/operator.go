@@ -21,6 +21,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/kube"
 	"github.com/steadyenv/steadyenv/internal/poll"
 	"github.com/steadyenv/steadyenv/internal/rewind"
+	"github.com/steadyenv/steadyenv/internal/webhooks"
 )
 
 // Config describes an operator that runs in this process.
@@ -233,10 +234,11 @@ func (o *Operator) start(ctx context.Context, indexes []int) (err error) {
 			return err
 		}
 	}
-	if err := o.awaitRunning(ctx); err != nil {
+	var hooks []webhooks.Hook
+	err = failure.Parallel(ctx, o.awaitRunning, func(ctx context.Context) (err error) {
+		hooks, err = o.base.configured(ctx)
 		return err
-	}
-	hooks, err := o.base.configured(ctx)
+	})
 	if err != nil {
 		return err
 	}

@@ -9,10 +9,10 @@ import (
 	"sync"
 
 	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/steadyenv/steadyenv/internal/failure"
-	"github.com/steadyenv/steadyenv/internal/kube"
 	"github.com/steadyenv/steadyenv/internal/poll"
 )
 
@@ -66,8 +66,9 @@ func (r *replica) launch(ctx context.Context) error {
 
 func (r *replica) run(setUp chan<- struct{}) {
 	o := r.operator
-	config, closeConnections := kube.OwnConnections(o.base.config)
-	defer closeConnections()
+	// Managers share client-go's connection to the server. One each would stay
+	// in memory, even closed, until its idle timer fires 90 s later.
+	config := rest.CopyConfig(o.base.config)
 	var mgr manager.Manager
 	err := failure.Call("the Setup of "+r.name, func() (err error) {
 		opts := r.options()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
+	"time"
 
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -72,11 +73,17 @@ func (g *guarded) NeedLeaderElection() bool {
 }
 
 func (g *guarded) Start(ctx context.Context) error {
+	defer g.started() // after call has noted an error
 	return g.call(func() error {
 		if err := g.syncSources(ctx); err != nil {
 			return err
 		}
-		g.started()
+		if g.warmup != nil {
+			g.started()
+		} else {
+			// Other runnables give no sign. One that fails straight away should fail the start.
+			defer time.AfterFunc(50*time.Millisecond, g.started).Stop()
+		}
 		return g.inner.Start(ctx)
 	})
 }
@@ -86,10 +93,7 @@ func (g *guarded) call(fn func() error) (err error) {
 	if g.replica.startFailure() != nil {
 		return nil
 	}
-	failure.Catch(g.what+" of "+g.replica.name, func() { err = fn() }, func(p *failure.Panic) {
-		g.replica.report(p)
-		g.started()
-	})
+	failure.Catch(g.what+" of "+g.replica.name, func() { err = fn() }, g.replica.report)
 	if err != nil {
 		g.replica.failStart(fmt.Errorf("%s: %w", g.what, err))
 	}

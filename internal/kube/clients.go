@@ -74,8 +74,6 @@ func (c *Clients) Get(path ...string) *rest.Request {
 }
 
 // OwnConnections returns a copy of cfg whose connections closeAll closes.
-// With a dialer of its own, the copy also stays out of client-go's transport
-// cache, which is never emptied.
 func OwnConnections(cfg *rest.Config) (_ *rest.Config, closeAll func()) {
 	cfg = rest.CopyConfig(cfg)
 	dial := cfg.Dial
@@ -84,6 +82,13 @@ func OwnConnections(cfg *rest.Config) (_ *rest.Config, closeAll func()) {
 	}
 	dialer := connrotation.NewDialer(dial)
 	cfg.Dial = dialer.DialContext
+	// client-go would keep a transport for each dialer for ever. It caches none
+	// that has a proxy function, so name its default one.
+	if cfg.Proxy == nil {
+		cfg.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
+	}
+	// Nor does it ever stop watching certificate files. An error here comes again on first use.
+	_ = rest.LoadTLSFiles(cfg)
 	return cfg, dialer.CloseAll
 }
 

@@ -75,6 +75,11 @@ func (p *Plan) Save(ctx context.Context, etcd *clientv3.Client, clients *kube.Cl
 // portableCRD returns a CRD without this run's conversion address. The server
 // stores CRDs as JSON, but reads protobuf too, several times faster.
 func (p *Plan) portableCRD(ctx context.Context, clients *kube.Clients, name string) ([]byte, error) {
+	if p.Has(name) {
+		if i := slices.IndexFunc(p.content.Records, func(r record) bool { return r.Key == crdstate.Keys+name }); i >= 0 {
+			return p.content.Records[i].Value, nil
+		}
+	}
 	crd, err := clients.CRDs.CustomResourceDefinitions().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err

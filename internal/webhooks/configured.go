@@ -22,8 +22,11 @@ type Hook struct {
 	What     string // for messages
 	Config   admissionv1.WebhookClientConfig
 	Path     string // at the router, if it points there
+	version  string // of the object that configures it
 	mutating bool
 }
+
+func (h Hook) identity() string { return h.What + " " + h.version }
 
 // All returns the cluster's webhooks and conversions, as far as the user may read them.
 func All(ctx context.Context, c *kube.Clients, index *crdstate.Index) ([]Hook, error) {
@@ -33,7 +36,7 @@ func All(ctx context.Context, c *kube.Clients, index *crdstate.Index) ([]Hook, e
 		list, err := api.MutatingWebhookConfigurations().List(ctx, metav1.ListOptions{})
 		for i := 0; err == nil && i < len(list.Items); i++ {
 			for _, h := range list.Items[i].Webhooks {
-				mutating = append(mutating, Hook{What: describe("mutating", h.Name, &list.Items[i]), Config: h.ClientConfig, mutating: true})
+				mutating = append(mutating, Hook{What: describe("mutating", h.Name, &list.Items[i]), Config: h.ClientConfig, version: list.Items[i].ResourceVersion, mutating: true})
 			}
 		}
 		return ignoreForbidden(err)
@@ -41,7 +44,7 @@ func All(ctx context.Context, c *kube.Clients, index *crdstate.Index) ([]Hook, e
 		list, err := api.ValidatingWebhookConfigurations().List(ctx, metav1.ListOptions{})
 		for i := 0; err == nil && i < len(list.Items); i++ {
 			for _, h := range list.Items[i].Webhooks {
-				validating = append(validating, Hook{What: describe("validating", h.Name, &list.Items[i]), Config: h.ClientConfig})
+				validating = append(validating, Hook{What: describe("validating", h.Name, &list.Items[i]), Config: h.ClientConfig, version: list.Items[i].ResourceVersion})
 			}
 		}
 		return ignoreForbidden(err)
@@ -69,6 +72,7 @@ func describe(kind, name string, configuration metav1.Object) string {
 func conversionHook(crd *crdstate.CRD) Hook {
 	config := crd.Spec.Conversion.Webhook.ClientConfig
 	hook := Hook{What: "the conversion webhook of CRD " + crd.Name, Config: admissionv1.WebhookClientConfig{URL: config.URL, CABundle: config.CABundle}}
+	hook.version = crd.ResourceVersion
 	if s := config.Service; s != nil {
 		hook.Config.Service = &admissionv1.ServiceReference{Namespace: s.Namespace, Name: s.Name, Path: s.Path, Port: s.Port}
 	}

@@ -17,16 +17,28 @@ import (
 // Prove returns when the API server enforces the hooks' configurations and has
 // reached the router with each one's own URL and CA. A sentinel makes the
 // calls, so this holds whatever a hook's rules and failure policy are.
+//
+// That way ends at the router, whichever operator is behind it, so each version
+// of a configuration is proved once.
 func (r *Router) Prove(ctx context.Context, c *kube.Clients, hooks []Hook) error {
+	r.mu.Lock()
+	hooks = slices.DeleteFunc(slices.Clone(hooks), func(h Hook) bool { return r.proven[h.identity()] })
+	r.mu.Unlock()
 	if len(hooks) == 0 {
 		return nil
 	}
-	return failure.Parallel(ctx, func(ctx context.Context) error {
+	err := failure.Parallel(ctx, func(ctx context.Context) error {
 		if !slices.ContainsFunc(hooks, func(h Hook) bool { return h.mutating }) {
 			return nil
 		}
 		return settle.Mutating(ctx, c)
 	}, func(ctx context.Context) error { return r.reach(ctx, c, hooks) })
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, hook := range hooks {
+		r.proven[hook.identity()] = err == nil
+	}
+	return err
 }
 
 func (r *Router) reach(ctx context.Context, c *kube.Clients, hooks []Hook) error {

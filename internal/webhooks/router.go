@@ -50,11 +50,12 @@ type Router struct {
 	turns  map[string]int
 	probes map[string]map[string]bool // by token, the paths reached
 	server *loopback.Server
+	proven map[string]bool // by Hook.identity
 }
 
 // NewRouter returns a router that is not listening.
 func NewRouter(a Address) *Router {
-	return &Router{Address: a, turns: map[string]int{}, probes: map[string]map[string]bool{}}
+	return &Router{Address: a, turns: map[string]int{}, proven: map[string]bool{}, probes: map[string]map[string]bool{}}
 }
 
 // Add routes calls to backend. The claimed paths must not be another owner's.
@@ -113,7 +114,7 @@ func (r *Router) remove(ctx context.Context, gone *route) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.routes) == 0 && r.server != nil {
-		r.server.Close()
+		r.server.HangUp()
 		r.server = nil
 	}
 }
