@@ -23,7 +23,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/webhooks"
 )
 
-// CommonControllers, in [Config.Controllers], stands for the garbage
+// CommonControllers stands in [Config.Controllers] for the garbage
 // collector and the namespace, resource quota and service account controllers.
 const CommonControllers = controllers.Common
 

@@ -226,7 +226,7 @@ func (l *Log) absorb(value string) (absorbed bool) {
 	return absorbed
 }
 
-// Holder, embedded in a public type, gives this module's other packages the
+// Holder is embedded in a public type to give this module's other packages the
 // type's log without adding to its API.
 type Holder struct{ log *Log }
 

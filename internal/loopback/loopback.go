@@ -44,9 +44,10 @@ func Serve(listener net.Listener, certs []tls.Certificate, handler http.Handler)
 		ErrorLog:          Silent,
 	}}
 	s.http.ConnState = func(conn net.Conn, state http.ConnState) {
-		if state == http.StateNew {
+		switch state {
+		case http.StateNew:
 			s.conns.Store(conn, nil)
-		} else if state == http.StateClosed || state == http.StateHijacked {
+		case http.StateClosed, http.StateHijacked:
 			s.conns.Delete(conn)
 		}
 	}

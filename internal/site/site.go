@@ -110,7 +110,7 @@ func Live() []*Site {
 	return slices.Clone(live.sites)
 }
 
-// Holder, embedded in the public cluster type, lets [Of] find its site.
+// Holder is embedded in the public cluster type so that [Of] can find its site.
 type Holder struct{ site *Site }
 
 // Hold returns a Holder of s.
