@@ -16,6 +16,7 @@ demo:
 	$(call WITH_SERVERS) go run ./examples/demo
 
 test:
+	go mod download
 	$(call WITH_SERVERS) go test -race -count=1 -timeout=30m ./...
 
 lint:

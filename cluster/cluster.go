@@ -85,7 +85,8 @@ var errStopped = errors.New("the cluster has been stopped")
 // Stop stops the cluster's operators and servers, and removes its files. It
 // also returns the death of a server, unless [Cluster.Err] or a test has
 // already been told. Later calls do nothing.
-func (c *Cluster) Stop(ctx context.Context) (err error) {
+func (c *Cluster) Stop(ctx context.Context) error {
+	var err error
 	c.stopping.Do(func() {
 		c.site.Close()
 		if err = errors.Join(c.teardown(ctx), c.site.Failures.Unnoticed()); err != nil {

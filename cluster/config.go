@@ -25,7 +25,7 @@ import (
 
 // CommonControllers stands in [Config.Controllers] for the garbage
 // collector and the namespace, resource quota and service account controllers.
-const CommonControllers = controllers.Common
+const CommonControllers = "common"
 
 // Config describes a cluster. Its zero value is an empty control plane.
 type Config struct {

@@ -73,8 +73,9 @@ func ExpectPanic(t TB, op *operator.Operator, text string) {
 
 // Bind applies a project's RBAC manifests, and returns the config of the
 // identity that they are for. See [operator.Bind].
-func Bind(t TB, c *cluster.Cluster, rbac operator.RBAC) (cfg *rest.Config) {
+func Bind(t TB, c *cluster.Cluster, rbac operator.RBAC) *rest.Config {
 	t.Helper()
+	var cfg *rest.Config
 	scopeOf(t).must(func(ctx context.Context) (err error) {
 		cfg, err = operator.Bind(ctx, c, rbac)
 		return err

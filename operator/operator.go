@@ -282,6 +282,9 @@ func (o *Operator) awaitRunning(ctx context.Context) error {
 }
 
 func (o *Operator) stop(ctx context.Context, indexes []int) error {
+	if ctx.Err() != nil {
+		ctx = context.WithoutCancel(ctx) // such as t.Context() in a cleanup
+	}
 	ctx, cancel := poll.Within(ctx, stopLimit)
 	defer cancel()
 	// All are told first, so that none takes over from a leader that is leaving.

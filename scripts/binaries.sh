@@ -4,12 +4,12 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
-default=1.34.3
-version=${1:-$default}
+wanted=${1:-}
 os=$(go env GOHOSTOS)
 arch=$(go env GOHOSTARCH)
-dest=$root/bin/k8s/$version-$os-$arch
-names=(kube-apiserver etcd kubectl kube-controller-manager)
+names=(kube-apiserver etcd kubectl)
+# Kubernetes publishes the controller manager for Linux only.
+[ "$os" != linux ] || names+=(kube-controller-manager)
 
 complete() {
 	for name in "${names[@]}"; do [ -x "$1/$name" ] || return 1; done
@@ -18,12 +18,12 @@ complete() {
 # Packaged etcd 3.4 breaks the API server's watches.
 usable() {
 	complete "$1" && ! "$1/etcd" --version | grep -q '^etcd Version: 3\.[0-4]\.' &&
-		{ [ -z "$2" ] || "$1/kube-apiserver" --version | grep -qF "v$2"; }
+		{ [ -z "$wanted" ] || "$1/kube-apiserver" --version | grep -qF "v$wanted"; }
 }
 
 on_path=$(command -v kube-apiserver || true)
-for dir in "${KUBEBUILDER_ASSETS:-}" "$dest" "${on_path%/*}"; do
-	if [ -n "$dir" ] && usable "$dir" "${1:-}"; then
+for dir in "${KUBEBUILDER_ASSETS:-}" "$root/bin/k8s/${wanted:-1.34}"*"-$os-$arch" "${on_path%/*}"; do
+	if [ -n "$dir" ] && usable "$dir"; then
 		echo "$dir"
 		exit
 	fi
@@ -35,16 +35,19 @@ trap 'rm -rf "$work"' EXIT
 mkdir "$work/out"
 
 if command -v micromamba >/dev/null; then
+	version=${wanted:-1.34.3}
 	echo "Installing Kubernetes $version from conda-forge and building etcd" >&2
 	micromamba create --yes --quiet --prefix "$work/conda" --override-channels --channel conda-forge \
 		"kubernetes-server=$version" "kubernetes-client=$version" >&2
 	cp "$work"/conda/bin/{kube-apiserver,kubectl,kube-controller-manager} "$work/out"
 	CGO_ENABLED=0 go build -C "$root/scripts/etcd" -o "$work/out/etcd" go.etcd.io/etcd/server/v3
 else
+	version=${wanted:-1.34}
 	echo "Downloading the official Kubernetes $version binaries" >&2
 	STEADYENV_OFFLINE=0 go run -C "$root" ./scripts/fetch "$version" "$work/out" >&2
 fi
 
+dest=$root/bin/k8s/$("$work/out/kube-apiserver" --version | grep -oE '[0-9]+\.[0-9]+\.[0-9]+')-$os-$arch
 rm -rf "$dest"
 mv "$work/out" "$dest"
 echo "$dest"

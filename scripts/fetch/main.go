@@ -47,11 +47,15 @@ func fetch(ctx context.Context, version, dest string) error {
 	if err != nil {
 		return err
 	}
-	manager, err := finder.DownloadControllerManager(ctx, exact, runtime.GOOS)
-	if err != nil {
+	var errs []error
+	switch manager, err := finder.DownloadControllerManager(ctx, exact, runtime.GOOS); {
+	case err == nil:
+		errs = append(errs, os.Rename(manager, filepath.Join(dest, binaries.ControllerManager)))
+	case runtime.GOOS == "linux":
 		return err
+	default:
+		logs.Warn(ctx, "tests that run controllers will fail: %v", err)
 	}
-	errs := []error{os.Rename(manager, filepath.Join(dest, binaries.ControllerManager))}
 	for _, name := range []string{binaries.APIServer, binaries.Etcd, binaries.Kubectl} {
 		errs = append(errs, os.Rename(filepath.Join(dir, name), filepath.Join(dest, name)))
 	}
