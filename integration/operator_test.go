@@ -121,7 +121,7 @@ func TestRestartsLeakNothing(t *testing.T) {
 	}
 	restart(3)
 	goroutines, open := runtime.NumGoroutine(), descriptors("")
-	times := volume(30, 200)
+	times := volume(30, 220)
 	restart(times)
 	g.Expect(setups.Load()).To(BeEquivalentTo(times + 4))
 	g.Eventually(runtime.NumGoroutine).Should(BeNumerically("<", goroutines+10))
