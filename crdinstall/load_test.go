@@ -102,7 +102,7 @@ func save(random *rand.Rand, crds []*crd) (extension, text string) {
 		}
 	}
 	text = strings.TrimSuffix(text, pick("\n", ""))
-	text = strings.ReplaceAll(text, "\n", pick("\n", "\r\n"))
+	text = strings.ReplaceAll(text, "\n", pick("\n", "\r\n", "\r"))
 	switch random.IntN(4) {
 	case 0:
 		text = "\uFEFF" + text

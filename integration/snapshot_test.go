@@ -42,10 +42,12 @@ func timeless(u *unstructured.Unstructured) string {
 			}
 		}
 	}
-	// Entries are in the order of their times.
+	// Entries are in the order of their times, and the status's say who last set a timestamp.
 	managers := map[string]any{}
 	for _, entry := range u.GetManagedFields() {
-		managers[entry.Manager+entry.Subresource] = string(entry.FieldsV1.Raw)
+		if entry.Subresource == "" {
+			managers[entry.Manager] = string(entry.FieldsV1.Raw)
+		}
 	}
 	u.SetManagedFields(nil)
 	strip(u.Object)

@@ -70,8 +70,10 @@ func (r *replica) run(setUp chan<- struct{}) {
 	// in memory, even closed, until its idle timer fires 90 s later.
 	config := rest.CopyConfig(o.base.config)
 	var mgr manager.Manager
+	var ctx context.Context // with the logger, which leader election uses too
 	err := failure.Call("the Setup of "+r.name, func() (err error) {
 		opts := r.options()
+		ctx = logr.NewContext(r.life, opts.Logger)
 		if mgr, err = manager.New(config, opts); err != nil {
 			return err
 		}
@@ -80,7 +82,7 @@ func (r *replica) run(setUp chan<- struct{}) {
 		if err := guarded.Add(cacheMarker{}); err != nil {
 			return err
 		}
-		return o.cfg.Setup(logr.NewContext(r.life, opts.Logger), guarded)
+		return o.cfg.Setup(ctx, guarded)
 	})
 	r.mu.Lock()
 	if r.failed = err; mgr != nil {
@@ -95,7 +97,7 @@ func (r *replica) run(setUp chan<- struct{}) {
 		return
 	}
 	// After a failed Setup this only closes what the manager has opened.
-	err = failure.Call("the manager of "+r.name, func() error { return mgr.Start(r.life) })
+	err = failure.Call("the manager of "+r.name, func() error { return mgr.Start(ctx) })
 	switch {
 	case r.life.Err() == nil:
 		r.fail(fmt.Errorf("the manager exited: %w", err))

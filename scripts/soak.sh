@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
 # Repeats the integration scenarios in random order, with every core kept busy,
 # until the counts below are reached. Each round fails if a process, socket,
-# directory or goroutine is left.
+# directory or goroutine is left. HOGS=0 is for a machine that is busy anyway.
 set -euo pipefail
 cd "$(dirname "$0")/../integration"
 
 work=$(mktemp -d)
 hogs=()
-trap 'kill "${hogs[@]}" 2>/dev/null; rm -rf "$work"' EXIT
+trap 'kill "${hogs[@]}" 2>/dev/null || true; rm -rf "$work"' EXIT
 go test -c -o "$work/integration.test" .
-for _ in $(seq "$(getconf _NPROCESSORS_ONLN)"); do
+for ((i = 0; i < ${HOGS:-$(getconf _NPROCESSORS_ONLN)}; i++)); do
 	(while kill -0 $$ 2>/dev/null; do :; done) &
 	hogs+=($!)
 done

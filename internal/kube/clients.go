@@ -43,10 +43,7 @@ func NewClients(cfg *rest.Config) (*Clients, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Clients{HTTP: hc, close: func() {
-		utilnet.CloseIdleConnectionsFor(hc.Transport)
-		closeAll()
-	}}
+	c := &Clients{HTTP: hc, close: closeAll}
 	if c.Metadata, err = metadata.NewForConfigAndClient(cfg, hc); err != nil {
 		return nil, err
 	}

@@ -33,6 +33,8 @@ var templateAction = regexp.MustCompile(`(?m)^\s*\{\{|[:-] \{\{`)
 
 var helmExpression = regexp.MustCompile(`\{\{[^}]*(\.(Values|Release|Chart)\b|\b(include|template) )`)
 
+var lineEnds = regexp.MustCompile("\r\n?")
+
 // HasTemplate reports whether text has an expression of Helm's.
 func HasTemplate(text []byte) bool { return helmExpression.Match(text) }
 
@@ -43,6 +45,7 @@ func Parse(data []byte) ([]Object, error) {
 	if err != nil {
 		return nil, err
 	}
+	text = lineEnds.ReplaceAllLiteral(text, []byte("\n"))
 	decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096)
 	var objects []Object
 	for n := 1; ; n++ {
