@@ -14,7 +14,7 @@ import (
 
 	"github.com/go-logr/logr"
 
-	_ "github.com/steadyenv/steadyenv/internal/crash" // keeps crash traces under ginkgo -p
+	"github.com/steadyenv/steadyenv/internal/crash"
 	"github.com/steadyenv/steadyenv/internal/diagnose"
 	"github.com/steadyenv/steadyenv/internal/failure"
 	"github.com/steadyenv/steadyenv/internal/logs"
@@ -56,6 +56,7 @@ var scopes sync.Map // by test
 
 func scopeOf(t TB) *scope {
 	t.Helper()
+	crash.Reclaim()
 	kind := reflect.TypeOf(t)
 	s := &scope{t: t, Case: diagnose.NewCase(t.Name())}
 	s.ginkgo = kind.Kind() == reflect.Pointer && strings.HasPrefix(kind.Elem().PkgPath(), "github.com/onsi/ginkgo")

@@ -10,7 +10,7 @@ import (
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/ginkgo/v2/types"
 
-	_ "github.com/steadyenv/steadyenv/internal/crash" // keeps crash traces under ginkgo -p
+	"github.com/steadyenv/steadyenv/internal/crash"
 	"github.com/steadyenv/steadyenv/internal/diagnose"
 	"github.com/steadyenv/steadyenv/internal/failure"
 	"github.com/steadyenv/steadyenv/internal/site"
@@ -26,6 +26,7 @@ import (
 func Guard() bool {
 	var current *guardedSpec
 	ginkgo.BeforeEach(func() {
+		crash.Reclaim()
 		current = begin()
 		// Registered first, this runs after the spec's other cleanups.
 		ginkgo.DeferCleanup(current.end)

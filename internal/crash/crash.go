@@ -1,4 +1,4 @@
-// Package crash keeps the trace of a crash under `ginkgo -p`. Importing it is enough.
+// Package crash keeps the trace of a crash under `ginkgo -p`.
 //
 // There, Ginkgo points standard error at a pipe that the same process reads,
 // so the trace dies with the process. It does so in RunSpecs: only during
@@ -7,6 +7,7 @@ package crash
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -53,11 +54,21 @@ func divert() error {
 		return err
 	}
 	defer r.Close()
-	defer w.Close()
 	cmd := exec.Command("/bin/sh", "-c", copier, "steadyenv-crash", dir, filepath.Join(dir, fmt.Sprintf("steadyenv-crash-%d.log", os.Getpid())))
 	cmd.Stdin, cmd.Stderr = r, os.Stderr
 	if err := cmd.Start(); err != nil {
-		return err
+		return errors.Join(err, w.Close())
 	}
+	copies = w
 	return debug.SetCrashOutput(w, debug.CrashOptions{})
+}
+
+var copies *os.File // to the copier, if one runs
+
+// Reclaim takes the crash output back. Newer versions of Ginkgo point it at the
+// terminal alone before each spec.
+func Reclaim() {
+	if copies != nil {
+		_ = debug.SetCrashOutput(copies, debug.CrashOptions{}) // Ginkgo's then stands
+	}
 }
