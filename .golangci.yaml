@@ -8,6 +8,10 @@ linters:
   enable: [depguard, errorlint, misspell, nolintlint, revive, unconvert]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # envtest's deprecated fields keep their meaning here.
+      - path: internal/plane/
+        text: SA1019
   settings:
     revive:
       rules:

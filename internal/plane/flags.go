@@ -21,7 +21,7 @@ type flags map[string][]string
 
 func (p *Plane) etcdFlags() ([]string, error) {
 	e := p.env.ControlPlane.Etcd
-	return render(e.Configure(), e.Args, e, flags{ //nolint:staticcheck // Args keeps its meaning.
+	return render(e.Configure(), e.Args, e, flags{
 		"name":                  {p.member},
 		"data-dir":              {e.DataDir},
 		"listen-client-urls":    {e.URL.String()},
@@ -61,7 +61,7 @@ func (p *Plane) apiServerFlags() ([]string, error) {
 		defaults["audit-policy-file"] = []string{policy}
 		defaults["audit-log-path"] = []string{filepath.Join(p.logDir, "audit.log")}
 	}
-	args, err := render(s.Configure(), s.Args, s, defaults) //nolint:staticcheck // Args keeps its meaning.
+	args, err := render(s.Configure(), s.Args, s, defaults)
 	if err != nil {
 		return nil, err
 	}

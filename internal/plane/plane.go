@@ -72,11 +72,11 @@ func (p *Plane) prepare(bins binaries.Set) error {
 	etcd.StartTimeout = cmp.Or(env.ControlPlaneStartTimeout, p.settings.StartTimeout, etcd.StartTimeout, generous)
 	etcd.StopTimeout = cmp.Or(env.ControlPlaneStopTimeout, p.settings.StopTimeout, etcd.StopTimeout, 20*time.Second)
 
-	if api.SecurePort != 0 { //nolint:staticcheck // It keeps its meaning.
-		api.Port = strconv.Itoa(api.SecurePort) //nolint:staticcheck // As above.
+	if api.SecurePort != 0 {
+		api.Port = strconv.Itoa(api.SecurePort)
 	}
 	p.ownAPIPort, p.ownEtcdPort, p.ownData = api.Port == "", etcd.URL == nil, etcd.DataDir == ""
-	p.ownData = p.ownData && Flag(append(etcd.Configure().AsStrings(nil), etcd.Args...), "data-dir") == "" //nolint:staticcheck // Args keeps its meaning.
+	p.ownData = p.ownData && Flag(append(etcd.Configure().AsStrings(nil), etcd.Args...), "data-dir") == ""
 	api.Address = cmp.Or(api.Address, ports.Loopback)
 	etcd.DataDir = cmp.Or(etcd.DataDir, filepath.Join(p.dir, "etcd"))
 	api.CertDir = cmp.Or(api.CertDir, filepath.Join(p.dir, "certs"))
@@ -113,7 +113,7 @@ func (p *Plane) choosePorts() error {
 		if err != nil {
 			return err
 		}
-		api.Port, api.SecurePort = strconv.Itoa(port), port //nolint:staticcheck // Stock fills it in.
+		api.Port, api.SecurePort = strconv.Itoa(port), port
 	}
 	if p.ownEtcdPort {
 		port, err := p.ports.Reserve()
