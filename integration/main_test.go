@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"runtime/pprof"
 	"strings"
 	"sync/atomic"
@@ -51,6 +52,11 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		roles[role]()
 		return
+	}
+	if signal.Ignored(os.Interrupt) {
+		// A background job ignores it, and so would the children that tests
+		// interrupt. They do not inherit a handler.
+		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
 	}
 	dir, err := testkit.Sandbox()
 	if err != nil {
