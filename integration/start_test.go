@@ -246,7 +246,7 @@ func TestAttachNeverStopsTheCluster(t *testing.T) {
 func TestManyStarts(t *testing.T) {
 	t.Parallel()
 	g, one := NewWithT(t), testkit.CRD(group, "Many")
-	for range volume(1, 25) {
+	for range volume(1, 29) {
 		cfg := cluster.Config{CRDs: []crdinstall.Source{crdinstall.Objects(one)}}
 		for _, c := range must(cluster.StartAll(t.Context(), cfg, cfg, cfg)) {
 			tally.clusters.Add(1)
