@@ -111,8 +111,9 @@ func briefly(t *testing.T) context.Context {
 
 // transcript collects text from any goroutine.
 type transcript struct {
-	mu    sync.Mutex
-	lines []string
+	mu      sync.Mutex
+	lines   []string
+	midLine bool // a read from a pipe can end anywhere
 }
 
 func (l *transcript) add(line string) {
@@ -122,7 +123,14 @@ func (l *transcript) add(line string) {
 }
 
 func (l *transcript) Write(p []byte) (int, error) {
-	l.add(strings.TrimSuffix(string(p), "\n"))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.midLine {
+		l.lines = append(l.lines, "")
+	}
+	text, ended := strings.CutSuffix(string(p), "\n")
+	l.lines[len(l.lines)-1] += text
+	l.midLine = !ended
 	return len(p), nil
 }
 

@@ -66,8 +66,11 @@ func TestMain(m *testing.M) {
 	ctx := context.Background()
 	err = errors.Join(plainPool.Stop(ctx), widgetPool.Stop(ctx), managedPool.Stop(ctx), testkit.Leftovers(dir), leftInProcess())
 	fmt.Printf("tally: %d clusters %d operators %d resets\n", tally.clusters.Load(), tally.operators.Load(), tally.resets.Load())
+	if err != nil {
+		fmt.Println("FAIL:", err)
+	}
 	if err != nil || code != 0 {
-		fmt.Printf("FAIL: %v\nfiles are kept in %s\n", err, dir)
+		fmt.Println("files are kept in", dir)
 		os.Exit(1)
 	}
 	if err := os.RemoveAll(dir); err != nil {
