@@ -6,12 +6,14 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -223,6 +225,22 @@ func TestManyResets(t *testing.T) {
 		g.Expect(c.Client().Create(ctx, &corev1.ConfigMap{ObjectMeta: named("again", "again")})).To(Succeed())
 		reset(g, c)
 	}
+}
+
+// A server that is not told of a compaction keeps serving old states from its cache.
+func TestResetReleasesHistory(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	old := configMap("old")
+	g.Expect(c.Client().Create(ctx, old)).To(Succeed())
+	configMaps := clientset(t, c.RESTConfig()).CoreV1().ConfigMaps("default")
+	listOld := func() error {
+		return second(configMaps.List(ctx, metav1.ListOptions{ResourceVersion: old.ResourceVersion, ResourceVersionMatch: metav1.ResourceVersionMatchExact}))
+	}
+	reset(g, c)
+	g.Expect(listOld()).To(Succeed())
+	g.Expect(c.Client().Create(ctx, configMap("new"))).To(Succeed())
+	reset(g, c)
+	g.Eventually(listOld).WithPolling(250 * time.Millisecond).Should(MatchError(apierrors.IsResourceExpired, "expired"))
 }
 
 func TestPoolIsBoundedAndReplaces(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -78,12 +79,23 @@ func (r *Rewinder) Rewind(ctx context.Context, s *State) error {
 		}
 	}
 	if before > 0 && r.written > before {
-		// Without this etcd keeps every object for five minutes. Lagging one
-		// rewind spares watchers that are catching up. It fails only if the
-		// API server has compacted further.
-		_, _ = r.Etcd.Compact(ctx, before)
+		// Lagging one rewind spares watchers that are catching up.
+		return r.compact(ctx, before)
 	}
 	return nil
+}
+
+// compactionKey is where API servers learn how far etcd has been compacted.
+// Their watch caches then drop the states that they keep for older lists.
+const compactionKey = "compact_rev_key"
+
+// compact drops history that etcd would keep for five minutes.
+func (r *Rewinder) compact(ctx context.Context, revision int64) error {
+	if _, err := r.Etcd.Compact(ctx, revision); err != nil {
+		return nil // the API server has compacted further
+	}
+	_, err := r.Etcd.Put(ctx, compactionKey, strconv.FormatInt(revision, 10))
+	return err
 }
 
 // apply orders the steps so that a CRD outlives its objects and precedes them.
