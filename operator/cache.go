@@ -68,11 +68,11 @@ func (c promptCache) Start(ctx context.Context) error {
 }
 
 func (c promptCache) WaitForCacheSync(ctx context.Context) bool {
-	patience := 2 * time.Millisecond
+	patience := 100 * time.Microsecond
 	return poll.Until(ctx, func(ctx context.Context) error {
 		look, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		patience = min(patience+time.Millisecond, time.Second)
+		patience = min(patience+patience/4, time.Second)
 		// A manager that is stopped before its caches sync would spin for ever.
 		if c.Cache.WaitForCacheSync(look) || c.replica.life.Err() != nil {
 			return nil

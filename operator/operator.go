@@ -58,6 +58,7 @@ type Operator struct {
 	tenant    *tenant
 	lease     string
 	usedLease atomic.Bool
+	progress  chan struct{} // told when a replica has one thing less to wait for
 
 	mu       sync.Mutex // held through starts and stops
 	replicas []*replica // nil where stopped
@@ -81,6 +82,7 @@ func Start(ctx context.Context, c *cluster.Cluster, cfg Config) (*Operator, erro
 	o := &Operator{
 		failureHolder: failure.Hold(b.failures), base: b, cfg: cfg, scheme: c.Scheme(),
 		lease: rewind.LeasePrefix + rand.String(10), replicas: make([]*replica, max(cfg.Replicas, 1)),
+		progress: make(chan struct{}, 1),
 	}
 	o.tenant = &tenant{base: b, stop: o.Stop, pause: o.pause}
 	if o.journal, err = openJournal(ctx, b.logFile()); err != nil {
@@ -258,7 +260,7 @@ func (o *Operator) start(ctx context.Context, indexes []int) (err error) {
 
 // awaitRunning waits until every replica that is up is ready, and one leads.
 func (o *Operator) awaitRunning(ctx context.Context) error {
-	return poll.Until(ctx, func(context.Context) error {
+	return poll.UntilOn(ctx, o.progress, func(context.Context) error {
 		var waiting error
 		running, led := false, false
 		for _, r := range o.replicas {

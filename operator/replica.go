@@ -156,6 +156,10 @@ func (r *replica) expect(what string, leaderOnly bool) (done func()) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		s.done = true
+		select {
+		case r.operator.progress <- struct{}{}:
+		default:
+		}
 	}
 }
 

@@ -23,6 +23,11 @@ func Final(err error) error {
 // wait ends promptly and a long one is cheap. When ctx ends, the error wraps
 // both its cause and the last thing that check reported.
 func Until(ctx context.Context, check func(context.Context) error) error {
+	return UntilOn(ctx, nil, check)
+}
+
+// UntilOn is [Until] whose pauses a value on changed cuts short.
+func UntilOn(ctx context.Context, changed <-chan struct{}, check func(context.Context) error) error {
 	start := time.Now()
 	var last error
 	for {
@@ -37,8 +42,8 @@ func Until(ctx context.Context, check func(context.Context) error) error {
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		pause := min(max(time.Since(start)/10, time.Millisecond), 50*time.Millisecond)
-		if err := Pause(ctx, pause); err != nil {
+		d := min(max(time.Since(start)/10, time.Millisecond), 50*time.Millisecond)
+		if err := pause(ctx, d, changed); err != nil {
 			if errors.Is(last, err) {
 				return last
 			}
@@ -48,12 +53,15 @@ func Until(ctx context.Context, check func(context.Context) error) error {
 }
 
 // Pause waits for d, or returns the cause of ctx's end.
-func Pause(ctx context.Context, d time.Duration) error {
+func Pause(ctx context.Context, d time.Duration) error { return pause(ctx, d, nil) }
+
+func pause(ctx context.Context, d time.Duration, changed <-chan struct{}) error {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
 	case <-ctx.Done():
 	case <-timer.C:
+	case <-changed:
 	}
 	return context.Cause(ctx)
 }
