@@ -154,17 +154,26 @@ func (s *starter) placeCRDs(ctx context.Context, snap *snapshot.Plan) error {
 			fresh = append(fresh, crd)
 		}
 	}
-	if len(restored) > 0 {
-		s.enter(ctx, fmt.Sprintf("restoring %d CRDs", len(restored)))
-		ctx, cancel := poll.Within(ctx, operationLimit)
+	if len(restored) == 0 {
+		return s.installCRDs(ctx, fresh)
+	}
+	s.enter(ctx, fmt.Sprintf("restoring %d CRDs", len(restored)))
+	return failure.Parallel(ctx, func(ctx context.Context) error {
+		seeding, cancel := poll.Within(ctx, operationLimit)
 		defer cancel()
-		err := failure.Parallel(ctx,
-			func(ctx context.Context) error { return snap.SeedCRDs(ctx, s.plane.Etcd) },
-			func(ctx context.Context) error { return crdstate.AwaitServed(ctx, s.site.Clients, objects(restored)) })
-		if err != nil {
+		if err := snap.SeedCRDs(seeding, s.plane.Etcd); err != nil {
 			return err
 		}
-	}
+		// The server learns of CRDs in order, so it sees a clash with a restored one.
+		return s.installCRDs(ctx, fresh)
+	}, func(ctx context.Context) error {
+		ctx, cancel := poll.Within(ctx, operationLimit)
+		defer cancel()
+		return crdstate.AwaitServed(ctx, s.site.Clients, objects(restored))
+	})
+}
+
+func (s *starter) installCRDs(ctx context.Context, fresh []crdinstall.CRD) error {
 	if len(fresh) == 0 {
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -100,8 +101,14 @@ func Await(ctx context.Context, r *retry.Retrier, what string, check func(contex
 	})
 }
 
-// AwaitServed waits until CRDs that are already stored are in discovery and answer.
+// AwaitServed waits until CRDs that are already stored are in discovery and
+// answer. It asks for the largest first, whose handlers take longest to build.
 func AwaitServed(ctx context.Context, c *kube.Clients, crds []*CRD) error {
+	sizes := map[*CRD]int{}
+	for _, crd := range crds {
+		sizes[crd] = crd.Size()
+	}
+	crds = slices.SortedStableFunc(slices.Values(crds), func(a, b *CRD) int { return sizes[b] - sizes[a] })
 	err := failure.Each(ctx, 2*runtime.GOMAXPROCS(0), crds, func(ctx context.Context, crd *CRD) error {
 		return Await(ctx, &retry.Retrier{}, "watch "+crd.Name, func(ctx context.Context) error { return Answers(ctx, c, crd) })
 	})

@@ -47,9 +47,11 @@ func (p *Plan) SeedBuiltIns(ctx context.Context, etcd *clientv3.Client, apiPort 
 }
 
 // SeedCRDs writes the CRDs for which [Plan.Has] holds under a running server.
-// One that finds them at its start builds their OpenAPI twice.
+// One that finds them at its start builds their OpenAPI twice. The largest go
+// first, since building their handlers, one after the other, takes longest.
 func (p *Plan) SeedCRDs(ctx context.Context, etcd *clientv3.Client) error {
-	for _, r := range p.content.Records {
+	largestFirst := func(a, b record) int { return len(b.Value) - len(a.Value) }
+	for _, r := range slices.SortedStableFunc(slices.Values(p.content.Records), largestFirst) {
 		if name, isCRD := strings.CutPrefix(r.Key, crdstate.Keys); !isCRD || !p.Has(name) {
 			continue
 		}
