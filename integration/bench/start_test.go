@@ -189,7 +189,6 @@ func BenchmarkThousandResets(b *testing.B) {
 	etcdAfter, serverAfter := resets(1000)
 	atMost(b, "etcd's size, 1,000 Resets after the first 200", "MB", etcd, etcdAfter, 1.2)
 	atMost(b, "API server's memory, likewise", "MB", server, serverAfter, 1.2)
-	// Its watch caches keep 75 s of events, and have that many by now.
 	_, serverLater := resets(1000)
 	atMost(b, "API server's memory, over 1,000 more", "MB", serverAfter, serverLater, 1.2)
 }
