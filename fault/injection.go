@@ -98,7 +98,7 @@ func (i *Injection) end() {
 	close(i.removed)
 	i.proxy.active = slices.DeleteFunc(i.proxy.active, func(other *Injection) bool { return other == i })
 	for x := range i.proxy.open {
-		x.wake()
+		x.changed.Send()
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/failure"
 	"github.com/steadyenv/steadyenv/internal/kube"
+	"github.com/steadyenv/steadyenv/internal/poll"
 	"github.com/steadyenv/steadyenv/internal/relay"
 )
 
@@ -109,7 +110,7 @@ func (p *Proxy) Inject(f Fault) (*Injection, error) {
 		if i.onOpen != nil {
 			i.onOpen(x)
 		}
-		x.wake()
+		x.changed.Send()
 	}
 	return i, nil
 }
@@ -120,19 +121,12 @@ type exchange struct {
 	http     *http.Request
 	informer bool // the list or watch of a client-go informer
 	cancel   context.CancelFunc
-	changed  chan struct{}
+	changed  poll.Signal
 
 	stream      *stream    // set once a watch has been answered
 	partitioned *Injection // the last partition that met it
 	blackHole   bool
 	expired     *Injection
-}
-
-func (x *exchange) wake() {
-	select {
-	case x.changed <- struct{}{}:
-	default:
-	}
 }
 
 // send continues an exchange towards the server.
@@ -141,7 +135,7 @@ type send func() (*http.Response, error)
 func (p *Proxy) roundTrip(upstream http.RoundTripper, req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(req.Context())
 	req = req.WithContext(ctx)
-	x := &exchange{Request: describe(req), http: req, cancel: cancel, changed: make(chan struct{}, 1)}
+	x := &exchange{Request: describe(req), http: req, cancel: cancel, changed: poll.NewSignal()}
 	x.informer = fromInformer(x.Verb, req)
 	watch := x.Verb == "watch" && req.Header.Get("Upgrade") == ""
 	if watch {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadyenv/steadyenv/internal/failure"
+	"github.com/steadyenv/steadyenv/internal/poll"
 )
 
 // The bounds of one watch's queue.
@@ -34,7 +35,7 @@ type stream struct {
 	proxy   *Proxy
 	x       *exchange
 	framing framing
-	room    chan struct{}
+	room    poll.Signal
 	unread  []byte // of the event being sent; only Read uses it
 
 	queue       []*event
@@ -53,7 +54,7 @@ func newStream(p *Proxy, x *exchange, resp *http.Response) *stream {
 	pretty := x.http.URL.Query().Has("pretty") || slices.ContainsFunc([]string{"curl", "Wget", "Mozilla"}, func(prefix string) bool {
 		return strings.HasPrefix(agent, prefix)
 	})
-	s := &stream{proxy: p, x: x, framing: framingOf(resp.Header.Get("Content-Type"), pretty), room: make(chan struct{}, 1), quietSince: time.Now()}
+	s := &stream{proxy: p, x: x, framing: framingOf(resp.Header.Get("Content-Type"), pretty), room: poll.NewSignal(), quietSince: time.Now()}
 	next := s.framing.splitter(resp.Body)
 	go failure.Catch("a fault proxy", func() {
 		for s.accept(next()) {
@@ -69,7 +70,7 @@ func newStream(p *Proxy, x *exchange, resp *http.Response) *stream {
 func (s *stream) accept(frame []byte, err error) bool {
 	s.proxy.mu.Lock()
 	defer s.proxy.mu.Unlock()
-	defer s.x.wake()
+	defer s.x.changed.Send()
 	if err != nil {
 		s.ended = err
 		return false
@@ -90,7 +91,7 @@ func (s *stream) accept(frame []byte, err error) bool {
 			s.queue, s.size = nil, 0
 			return false
 		}
-		s.x.wake()
+		s.x.changed.Send()
 		s.proxy.mu.Unlock()
 		select { // the caller is slow, so the server has to wait as it would without us
 		case <-s.room:
@@ -180,10 +181,7 @@ func (s *stream) next() (frame []byte, wait time.Duration, err error) {
 	}
 	s.queue[0] = nil
 	s.queue, s.size, s.sending = s.queue[1:], s.size-len(e.frame), e
-	select {
-	case s.room <- struct{}{}:
-	default:
-	}
+	s.room.Send()
 	if s.quietSince = (time.Time{}); !isChange(e.frame) && bytes.Contains(e.frame, []byte(metav1.InitialEventsAnnotationKey)) {
 		s.quietSince = time.Now() // a streaming list has ended, and the watch begins
 	}

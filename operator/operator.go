@@ -58,7 +58,7 @@ type Operator struct {
 	tenant    *tenant
 	lease     string
 	usedLease atomic.Bool
-	progress  chan struct{} // told when a replica has one thing less to wait for
+	progress  poll.Signal // sent when a replica has one thing less to wait for
 
 	mu       sync.Mutex // held through starts and stops
 	replicas []*replica // nil where stopped
@@ -82,7 +82,7 @@ func Start(ctx context.Context, c *cluster.Cluster, cfg Config) (*Operator, erro
 	o := &Operator{
 		failureHolder: failure.Hold(b.failures), base: b, cfg: cfg, scheme: c.Scheme(),
 		lease: rewind.LeasePrefix + rand.String(10), replicas: make([]*replica, max(cfg.Replicas, 1)),
-		progress: make(chan struct{}, 1),
+		progress: poll.NewSignal(),
 	}
 	o.tenant = &tenant{base: b, stop: o.Stop, pause: o.pause}
 	if o.journal, err = openJournal(ctx, b.logFile()); err != nil {

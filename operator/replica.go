@@ -156,10 +156,7 @@ func (r *replica) expect(what string, leaderOnly bool) (done func()) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		s.done = true
-		select {
-		case r.operator.progress <- struct{}{}:
-		default:
-		}
+		r.operator.progress.Send()
 	}
 }
 

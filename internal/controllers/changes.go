@@ -16,20 +16,13 @@ import (
 
 // changes watches the CRDs' metadata.
 type changes struct {
-	wake chan struct{}
+	wake poll.Signal
 
 	mu     sync.Mutex
 	viewed map[types.UID]bool
 	// missed is set when a CRD came and went between two views. They are then
 	// equal, and yet the controllers may have discovered it.
 	missed bool
-}
-
-func (c *changes) signal() {
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
 }
 
 // adopt notes a new view, and reports whether a CRD was missed since the last.
@@ -64,14 +57,14 @@ func (c *changes) watch(ctx context.Context, clients *kube.Clients) {
 			return err
 		}
 		defer w.Stop()
-		c.signal() // for what happened while no watch was open
+		c.wake.Send() // for what happened while no watch was open
 		for event := range w.ResultChan() {
 			if crd, ok := event.Object.(metav1.Object); ok && event.Type == watch.Deleted {
 				c.mu.Lock()
 				c.missed = c.missed || !c.viewed[crd.GetUID()]
 				c.mu.Unlock()
 			}
-			c.signal()
+			c.wake.Send()
 		}
 		return errors.New("the watch ended")
 	})

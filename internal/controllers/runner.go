@@ -60,7 +60,7 @@ type Runner struct {
 func Start(ctx context.Context, cfg Config) (*Runner, error) {
 	life, cancel := context.WithCancel(context.Background())
 	r := &Runner{Config: cfg, turn: make(chan struct{}, 1), cancel: cancel}
-	r.changes.wake = make(chan struct{}, 1)
+	r.changes.wake = poll.NewSignal()
 	r.healing.Go(func() { r.changes.watch(life, cfg.Clients) })
 	if err := r.After(ctx, func() error { return nil }); err != nil {
 		r.Stop()
@@ -90,7 +90,7 @@ func (r *Runner) After(ctx context.Context, change func() error) error {
 	err := errors.Join(change(), r.sync(ctx))
 	if err != nil || len(r.view.hidden) > 0 {
 		// The healer finishes a call that was cut short, and keeps an eye on what is hidden.
-		r.changes.signal()
+		r.changes.wake.Send()
 	}
 	return err
 }

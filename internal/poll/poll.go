@@ -26,8 +26,8 @@ func Until(ctx context.Context, check func(context.Context) error) error {
 	return UntilOn(ctx, nil, check)
 }
 
-// UntilOn is [Until] whose pauses a value on changed cuts short.
-func UntilOn(ctx context.Context, changed <-chan struct{}, check func(context.Context) error) error {
+// UntilOn is [Until] whose pauses end when changed is sent.
+func UntilOn(ctx context.Context, changed Signal, check func(context.Context) error) error {
 	start := time.Now()
 	var last error
 	for {
@@ -55,7 +55,7 @@ func UntilOn(ctx context.Context, changed <-chan struct{}, check func(context.Co
 // Pause waits for d, or returns the cause of ctx's end.
 func Pause(ctx context.Context, d time.Duration) error { return pause(ctx, d, nil) }
 
-func pause(ctx context.Context, d time.Duration, changed <-chan struct{}) error {
+func pause(ctx context.Context, d time.Duration, changed Signal) error {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
