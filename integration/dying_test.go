@@ -27,7 +27,7 @@ func TestNoServerOutlivesItsProcess(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g, holder := NewWithT(t), play(t, "holder", way.env)
-			g.Eventually(holder.output.text).Should(ContainSubstring("holding"))
+			g.Eventually(holder.text).Should(ContainSubstring("holding"))
 			g.Expect(len(must(testkit.Processes(holder.tmp + "/")))).To(BeNumerically(">=", 2))
 			if way.signal != nil {
 				g.Expect(holder.Process.Signal(way.signal)).To(Succeed())
@@ -35,7 +35,7 @@ func TestNoServerOutlivesItsProcess(t *testing.T) {
 				g.Expect(holder.cue()).To(Succeed())
 			}
 			g.Expect(holder.Wait()).NotTo(Succeed())
-			g.Expect(holder.output.text()).To(ContainSubstring(way.trace))
+			g.Expect(holder.text()).To(ContainSubstring(way.trace))
 			g.Expect(testkit.AwaitNoProcess(holder.tmp)).To(Succeed())
 
 			abandoned := must(filepath.Glob(holder.tmp + "/steadyenv-run-*"))
@@ -51,12 +51,12 @@ func TestSlotsSpanProcesses(t *testing.T) {
 	g := NewWithT(t)
 	limit := []string{"STEADYENV_MAX_STARTS=1", "STEADYENV_CACHE=off"}
 	stuck := play(t, "holder", append(limit, "TEST_ASSET_ETCD="+script(t, "tail -f /dev/null"))...)
-	g.Eventually(stuck.output.text).Should(ContainSubstring("starting etcd"))
+	g.Eventually(stuck.text).Should(ContainSubstring("starting etcd"))
 	queued := play(t, "holder", limit...)
-	g.Eventually(queued.output.text).Should(ContainSubstring("waiting for a start slot"))
-	g.Expect(queued.output.text()).NotTo(ContainSubstring("starting etcd"))
+	g.Eventually(queued.text).Should(ContainSubstring("waiting for a start slot"))
+	g.Expect(queued.text()).NotTo(ContainSubstring("starting etcd"))
 	g.Expect(stuck.Process.Kill()).To(Succeed())
-	g.Eventually(queued.output.text).Should(ContainSubstring("holding"))
+	g.Eventually(queued.text).Should(ContainSubstring("holding"))
 }
 
 func TestDeadServerIsReportedOnce(t *testing.T) {

@@ -109,29 +109,16 @@ func briefly(t *testing.T) context.Context {
 	return ctx
 }
 
-// transcript collects text from any goroutine.
+// transcript collects lines from any goroutine.
 type transcript struct {
-	mu      sync.Mutex
-	lines   []string
-	midLine bool // a read from a pipe can end anywhere
+	mu    sync.Mutex
+	lines []string
 }
 
 func (l *transcript) add(line string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.lines = append(l.lines, line)
-}
-
-func (l *transcript) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.midLine {
-		l.lines = append(l.lines, "")
-	}
-	text, ended := strings.CutSuffix(string(p), "\n")
-	l.lines[len(l.lines)-1] += text
-	l.midLine = !ended
-	return len(p), nil
 }
 
 func (l *transcript) all() []string {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/framework"
@@ -64,15 +65,17 @@ func command(t *testing.T, name string, args ...string) *exec.Cmd {
 type actor struct {
 	*exec.Cmd
 	tmp    string
-	output transcript
+	output *gbytes.Buffer
 	// cue closes its standard input.
 	cue func() error
 }
 
+func (a *actor) text() string { return string(a.output.Contents()) }
+
 func play(t *testing.T, role string, env ...string) *actor {
-	a := &actor{Cmd: command(t, must(os.Executable()), "-test.v"), tmp: t.TempDir()}
+	a := &actor{Cmd: command(t, must(os.Executable()), "-test.v"), tmp: t.TempDir(), output: gbytes.NewBuffer()}
 	a.Env = append(append(os.Environ(), roleVariable+"="+role, "TMPDIR="+a.tmp), env...)
-	a.Stdout, a.Stderr = &a.output, &a.output
+	a.Stdout, a.Stderr = a.output, a.output
 	a.cue = must(a.StdinPipe()).Close
 	NewWithT(t).Expect(a.Start()).To(Succeed())
 	t.Cleanup(func() {

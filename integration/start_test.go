@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-logr/logr"
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -36,7 +37,7 @@ func withAPIServer(path string) *envtest.Environment {
 func TestEnvKeepsItsMeaning(t *testing.T) {
 	t.Parallel()
 	g, cfg := NewWithT(t), widgetConfig()
-	env, output := cfg.Env, &transcript{}
+	env, output := cfg.Env, gbytes.NewBuffer()
 	env.CRDDirectoryPaths = append(env.CRDDirectoryPaths, "no/such/path")
 	env.CRDs = []*crd{testkit.CRD(group, "Inline")}
 	env.ControlPlane.GetAPIServer().Err = output
@@ -48,7 +49,7 @@ func TestEnvKeepsItsMeaning(t *testing.T) {
 	g.Expect(log.text()).To(containAll("warning: CRD path no/such/path", "ready"))
 	g.Expect(env.CRDs).To(HaveLen(2))
 	g.Expect(env.Config.Host).To(HavePrefix("https://127.0.0.1:"))
-	g.Expect(output.text()).NotTo(BeEmpty())
+	g.Expect(string(output.Contents())).NotTo(BeEmpty())
 	g.Expect(filepath.Glob(c.LogDir() + "/*")).To(ConsistOf(HaveSuffix("/etcd.log"), HaveSuffix("/kube-apiserver.log")))
 	var service corev1.Service
 	g.Expect(clientFor(t, must(clientcmd.RESTConfigFromKubeConfig(env.KubeConfig))).Get(ctx, key("default", "kubernetes"), &service)).To(Succeed())
