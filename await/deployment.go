@@ -16,9 +16,9 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/steadyenv/steadyenv/internal/crdstate"
-	"github.com/steadyenv/steadyenv/internal/kube"
-	"github.com/steadyenv/steadyenv/internal/poll"
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
 // DeploymentOptions tune [Deployment].

@@ -2,7 +2,6 @@ package await
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,15 +10,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/steadyenv/steadyenv/internal/kube"
-	"github.com/steadyenv/steadyenv/internal/logs"
-	"github.com/steadyenv/steadyenv/internal/poll"
-	"github.com/steadyenv/steadyenv/internal/settle"
+	"github.com/steadyenv/steadyenv/internal/api/inforce"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
 // Quota returns when every limit of a ResourceQuota is counted, its usage
@@ -44,11 +41,7 @@ func Quota(ctx context.Context, cfg *rest.Config, key client.ObjectKey, used cor
 		if err != nil {
 			return err
 		}
-		if err = settle.Quotas(ctx, c); apierrors.IsForbidden(err) {
-			logs.Warn(ctx, "quota %s is counted, but this user cannot prove that admission has seen it: %v", key, err)
-			return nil
-		}
-		return err
+		return inforce.Prover{Clients: c}.Await(ctx, inforce.Quotas)
 	})
 }
 
@@ -82,22 +75,4 @@ func list(resources corev1.ResourceList) string {
 		parts = append(parts, fmt.Sprintf("%s=%s", name, &amount))
 	}
 	return strings.Join(parts, ", ")
-}
-
-// run gives a wait its clients and its default deadline, and names it in errors.
-func run(ctx context.Context, cfg *rest.Config, what string, limit time.Duration, wait func(context.Context, *kube.Clients) error) error {
-	if cfg == nil {
-		return errors.New("the REST config is nil")
-	}
-	c, err := kube.NewClients(cfg)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	ctx, cancel := poll.ByDefault(ctx, limit)
-	defer cancel()
-	if err := wait(ctx, c); err != nil {
-		return fmt.Errorf("waiting for %s: %w", what, err)
-	}
-	return nil
 }

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
-	"github.com/steadyenv/steadyenv/internal/webhooks"
+	"github.com/steadyenv/steadyenv/internal/api/hooklist"
 )
 
 // reachable checks the way from the API server to the pods.
@@ -24,7 +24,8 @@ func (r rollout) reachable(ctx context.Context, d *appsv1.Deployment, pods []cor
 			return err
 		}
 		for _, s := range list.Items {
-			if len(s.Spec.Selector) > 0 && labels.SelectorFromSet(s.Spec.Selector).Matches(labels.Set(d.Spec.Template.Labels)) {
+			// These get no endpoints, whatever their selector says.
+			if s.Spec.Type != corev1.ServiceTypeExternalName && s.DeletionTimestamp == nil && len(s.Spec.Selector) > 0 && labels.SelectorFromSet(s.Spec.Selector).Matches(labels.Set(d.Spec.Template.Labels)) {
 				services = append(services, s.Name)
 			}
 		}
@@ -37,7 +38,7 @@ func (r rollout) reachable(ctx context.Context, d *appsv1.Deployment, pods []cor
 	if len(services) == 0 {
 		return nil
 	}
-	hooks, err := webhooks.All(ctx, r.clients, r.crds)
+	hooks, err := hooklist.All(ctx, r.clients, r.crds)
 	for _, hook := range hooks {
 		if s := hook.Config.Service; s != nil && s.Namespace == d.Namespace && slices.Contains(services, s.Name) && len(hook.Config.CABundle) == 0 {
 			return fmt.Errorf("%s has no caBundle yet", hook.What)

@@ -2,70 +2,108 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
+	"path/filepath"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime"
+	kruntime "k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/steadyenv/steadyenv/crdinstall"
-	"github.com/steadyenv/steadyenv/internal/controllers"
-	"github.com/steadyenv/steadyenv/internal/kube"
-	"github.com/steadyenv/steadyenv/internal/logs"
-	"github.com/steadyenv/steadyenv/internal/plane"
-	"github.com/steadyenv/steadyenv/internal/ports"
-	"github.com/steadyenv/steadyenv/internal/rewind"
-	"github.com/steadyenv/steadyenv/internal/site"
-	"github.com/steadyenv/steadyenv/internal/webhooks"
-	"github.com/steadyenv/steadyenv/internal/workdir"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/host/ports"
+	"github.com/steadyenv/steadyenv/internal/host/workdir"
+	"github.com/steadyenv/steadyenv/internal/report/blame"
 )
 
 // operationLimit is the deadline of the waits that have no setting.
 const operationLimit = 3 * time.Minute
 
-type siteHolder = site.Holder
+// The errors that callers can tell apart with errors.Is.
+var (
+	// ErrStopped is the cause for whatever is asked of a cluster or pool after its Stop.
+	ErrStopped = running.ErrStopped
+	// ErrAttached is the cause for what only a cluster of our own can do, such as a Reset.
+	ErrAttached = running.ErrAttached
+)
+
+type (
+	runningHolder = running.Holder
+	failureHolder = blame.Holder
+)
 
 // Cluster is a running control plane, or an attached one. It is safe for concurrent use.
 type Cluster struct {
-	siteHolder
-	site       *site.Site
-	plan       *plan
+	runningHolder
+	failureHolder
+	*resolved
+	running    *running.Cluster // nil until the servers are up
+	backing    backing
 	dir        *workdir.Dir
 	ports      ports.Set
-	client     client.WithWatch
-	http       *http.Client
-	kubeconfig []byte
-	life       context.Context // ends when the cluster stops or a server dies
-	end        context.CancelCauseFunc
+	end        context.CancelCauseFunc // of the running cluster's life
 	stopping   sync.Once
+	kubeconfig []byte
+	http       *http.Client
 
-	plane       *plane.Plane        // nil if attached
-	controllers *controllers.Runner // nil without controllers
+	mu          sync.Mutex
+	client      client.WithWatch
+	clientEpoch int64 // of the CRDs that the client has seen
+}
 
-	rewinding           sync.Mutex
-	rewinder            *rewind.Rewinder
-	initial, checkpoint *rewind.State
+// backing adds what only the start and the stop need.
+type backing interface {
+	running.Backing
+	// open returns when the servers answer, and serve the blueprint's CRDs.
+	open(context.Context, *starter) (*rest.Config, *kube.Clients, error)
+	// equip starts the components that belong to the cluster.
+	equip(context.Context, *starter) error
+	// close undoes as much of open as has happened.
+	close(context.Context) error
 }
 
 // Name returns the cluster's name.
-func (c *Cluster) Name() string { return c.site.Name }
+func (c *Cluster) Name() string { return c.blueprint.Name }
 
 // Client returns the admin's client. It has no cache, and never sees a fault.
-func (c *Cluster) Client() client.WithWatch { return c.client }
+// A client remembers the scope of each kind that it has used, so after a Reset
+// or an install has changed the CRDs, this returns a new one.
+func (c *Cluster) Client() client.WithWatch {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if epoch := c.running.CRDEpoch(); epoch != c.clientEpoch {
+		// The same config has given a client before.
+		if fresh, err := c.newClient(); err == nil {
+			c.client, c.clientEpoch = fresh, epoch
+		}
+	}
+	return c.client
+}
+
+func (c *Cluster) newClient() (client.WithWatch, error) {
+	cfg := c.RESTConfig()
+	cfg.QPS = cmp.Or(cfg.QPS, -1)
+	mapper, err := kube.NewMapper(cfg, c.http)
+	if err != nil {
+		return nil, err
+	}
+	return client.NewWithWatch(cfg, client.Options{Scheme: c.scheme, HTTPClient: c.http, Mapper: mapper})
+}
 
 // Scheme returns the scheme of the cluster's clients and operators.
-func (c *Cluster) Scheme() *runtime.Scheme { return c.plan.Scheme }
+func (c *Cluster) Scheme() *kruntime.Scheme { return c.scheme }
 
 // RESTConfig returns a copy of the admin's config.
 func (c *Cluster) RESTConfig() *rest.Config {
-	cfg := rest.CopyConfig(c.site.Config)
+	cfg := rest.CopyConfig(c.running.Describe().Config)
 	cfg.CAData, cfg.CertData, cfg.KeyData = bytes.Clone(cfg.CAData), bytes.Clone(cfg.CertData), bytes.Clone(cfg.KeyData)
 	return cfg
 }
@@ -75,21 +113,39 @@ func (c *Cluster) Kubeconfig() []byte { return bytes.Clone(c.kubeconfig) }
 
 // LogDir returns the directory with a log file for each server and operator.
 // Stop removes it.
-func (c *Cluster) LogDir() string { return c.site.LogDir }
+func (c *Cluster) LogDir() string { return filepath.Join(c.dir.Path, "logs") }
 
 // Err returns the exit status and last output of a server of ours that died.
-func (c *Cluster) Err() error { return c.site.Failures.Err() }
+func (c *Cluster) Err() error { return blame.Of(c).Err() }
 
-var errStopped = errors.New("the cluster has been stopped")
+// StopAPIServer ends the API server at once, as a crash would, and is no failure.
+// Requests are refused until [Cluster.StartAPIServer]. A Reset, and the clean-up
+// of a test's fixtures, start it again by themselves.
+func (c *Cluster) StopAPIServer(ctx context.Context) error {
+	return c.setAPIServer(ctx, "stopping the API server", false)
+}
+
+// StartAPIServer starts a stopped API server again, at the same address and
+// with the same data. It returns when the CRDs are served and the controllers
+// work. Operators reconnect after their informers' back-off, which operator.Settle waits out.
+func (c *Cluster) StartAPIServer(ctx context.Context) error {
+	return c.setAPIServer(ctx, "starting the API server", true)
+}
+
+func (c *Cluster) setAPIServer(ctx context.Context, what string, up bool) error {
+	return c.do(ctx, what, func(ctx context.Context) error {
+		ctx, cancel := poll.ByDefault(ctx, operationLimit)
+		defer cancel()
+		return running.Exclusively(ctx, []*running.Cluster{c.running}, func() error { return c.running.SetAPIServer(ctx, up) })
+	})
+}
 
 // Stop stops the cluster's operators and servers, and removes its files. It
 // also returns the death of a server, unless [Cluster.Err] or a test has
 // already been told. Later calls do nothing.
-func (c *Cluster) Stop(ctx context.Context) error {
-	var err error
+func (c *Cluster) Stop(ctx context.Context) (err error) {
 	c.stopping.Do(func() {
-		c.site.Close()
-		if err = errors.Join(c.teardown(ctx), c.site.Failures.Unnoticed()); err != nil {
+		if err = errors.Join(c.teardown(ctx), blame.Of(c).Close()); err != nil {
 			err = fmt.Errorf("stopping cluster %q: %w", c.Name(), err)
 		}
 	})
@@ -97,53 +153,25 @@ func (c *Cluster) Stop(ctx context.Context) error {
 }
 
 // teardown undoes as much of a start as has happened.
-func (c *Cluster) teardown(ctx context.Context) error {
-	var errs []error
-	for _, tenant := range slices.Backward(c.site.Tenants()) {
-		errs = append(errs, tenant.Stop(ctx))
+func (c *Cluster) teardown(ctx context.Context) (err error) {
+	if c.running != nil {
+		// Operators may need the cluster to finish, and its own components must not wait for it.
+		err = running.Stop(ctx, c.running.List(running.UnderTest))
+		c.end(ErrStopped)
+		err = errors.Join(err, c.running.Close(ctx))
 	}
-	c.end(errStopped)
-	c.controllers.Stop()
-	if c.plane != nil {
-		errs = append(errs, c.plane.Stop(ctx))
-	} else if c.site.Clients != nil {
-		errs = append(errs, c.detach(ctx))
-	}
+	c.end(ErrStopped)
+	err = errors.Join(err, c.backing.close(ctx))
 	if c.http != nil {
 		utilnet.CloseIdleConnectionsFor(c.http.Transport)
 	}
 	c.ports.Release()
 	if c.dir != nil {
-		errs = append(errs, c.dir.Remove())
-	}
-	return errors.Join(errs...)
-}
-
-func (c *Cluster) detach(ctx context.Context) error {
-	defer c.site.Clients.Close()
-	cleanup, cancel := kube.CleanupContext(ctx)
-	defer cancel()
-	err := webhooks.Uninstall(cleanup, c.site.Clients, &c.plan.Env.WebhookInstallOptions)
-	if c.plan.Env.CRDInstallOptions.CleanUpAfterUse {
-		err = errors.Join(err, crdinstall.Uninstall(ctx, c.site.Config, c.plan.crds, c.plan.Install))
+		err = errors.Join(err, c.dir.Remove())
 	}
 	return err
 }
 
-// do runs an operation that ends at once if the cluster stops or a server dies.
 func (c *Cluster) do(ctx context.Context, what string, operation func(context.Context) error) error {
-	ctx, cancel := context.WithCancelCause(logs.With(ctx, "cluster", c.Name()))
-	defer cancel(nil)
-	defer context.AfterFunc(c.life, func() { cancel(context.Cause(c.life)) })()
-	err := context.Cause(c.life)
-	if err == nil {
-		err = operation(ctx)
-	}
-	if err == nil {
-		return nil
-	}
-	if cause := context.Cause(ctx); cause != nil && !errors.Is(err, cause) {
-		err = fmt.Errorf("%w: %w", cause, err)
-	}
-	return fmt.Errorf("cluster %q: %s: %w", c.Name(), what, err)
+	return running.Do(ctx, what, []*running.Cluster{c.running}, operation)
 }

@@ -7,20 +7,23 @@ import (
 	"slices"
 
 	"github.com/steadyenv/steadyenv/crdinstall"
-	"github.com/steadyenv/steadyenv/internal/conversion"
-	"github.com/steadyenv/steadyenv/internal/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/control/blueprint"
+	"github.com/steadyenv/steadyenv/internal/control/conversion"
+	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 )
 
 // InstallCRDs creates or updates CRDs as [Start] does, with the same conversion
 // rewrite. When it returns, garbage collection and quotas work for them.
 func (c *Cluster) InstallCRDs(ctx context.Context, sources ...crdinstall.Source) error {
 	return c.do(ctx, "installing CRDs", func(ctx context.Context) error {
-		crds, err := crdinstall.Load(ctx, sources...)
+		crds, err := c.loadCRDs(ctx, sources)
 		if err != nil {
 			return err
 		}
-		c.rewriteConversion(ctx, crds)
-		return c.controllers.After(ctx, func() error { return crdinstall.Install(ctx, c.site.Config, crds, c.plan.Install) })
+		return c.running.ChangeCRDs(ctx, func() error {
+			return crdinstall.Install(ctx, c.running.Describe().Config, addressed(crds, c.running.Router().Address), c.installOptions())
+		})
 	})
 }
 
@@ -31,13 +34,19 @@ func (c *Cluster) UninstallCRDs(ctx context.Context, sources ...crdinstall.Sourc
 		if err != nil {
 			return err
 		}
-		return c.controllers.After(ctx, func() error { return crdinstall.Uninstall(ctx, c.site.Config, crds, c.plan.Install) })
+		return c.running.ChangeCRDs(ctx, func() error {
+			return crdinstall.Uninstall(ctx, c.running.Describe().Config, crds, c.installOptions())
+		})
 	})
 }
 
-// loadCRDs keeps envtest's order of precedence, and puts Config.CRDs last.
-func (p *plan) loadCRDs(ctx context.Context) ([]crdinstall.CRD, error) {
-	env := p.Env
+func (r *resolved) installOptions() crdinstall.Options {
+	return crdinstall.Options{Timeout: r.blueprint.CRDTimeout, Pause: r.blueprint.CRDPause}
+}
+
+// loadOwnCRDs keeps envtest's order of precedence, and puts Config.CRDs last.
+func (r *resolved) loadOwnCRDs(ctx context.Context, sources []crdinstall.Source) ([]blueprint.CRD, error) {
+	env := r.env
 	paths := slices.Concat(env.CRDInstallOptions.Paths, env.CRDDirectoryPaths)
 	if env.ErrorIfCRDPathMissing || env.CRDInstallOptions.ErrorIfPathMissing {
 		for _, path := range paths {
@@ -46,38 +55,30 @@ func (p *plan) loadCRDs(ctx context.Context) ([]crdinstall.CRD, error) {
 			}
 		}
 	}
-	return crdinstall.Load(ctx, append([]crdinstall.Source{
+	return r.loadCRDs(ctx, append([]crdinstall.Source{
 		crdinstall.Objects(slices.Concat(env.CRDInstallOptions.CRDs, env.CRDs)...),
 		crdinstall.Optional(crdinstall.Paths(paths...)),
-	}, p.CRDs...)...)
+	}, sources...))
 }
 
-func (c *Cluster) rewriteConversion(ctx context.Context, crds []crdinstall.CRD) {
-	if c.plan.keepConversion {
-		return
+func (r *resolved) loadCRDs(ctx context.Context, sources []crdinstall.Source) (crds []blueprint.CRD, err error) {
+	loaded, err := crdinstall.Load(ctx, sources...)
+	for _, crd := range loaded {
+		crds = append(crds, blueprint.CRD{Object: crd.Object, Origin: crd.Origin})
 	}
-	env, address := c.plan.Env, c.site.Router.Address
-	rewriter := conversion.Rewriter{
-		Scheme: env.CRDInstallOptions.Scheme, Always: env.WebhookInstallOptions.IgnoreSchemeConvertible,
-		URL: address.ConversionURL(), CA: address.CA,
-	}
+	r.conversion.Decide(ctx, crds)
+	return crds, err
+}
+
+// addressed returns the CRDs with their conversion pointed at the address.
+func addressed(crds []blueprint.CRD, a webhooks.Address) (out []crdinstall.CRD) {
 	for _, crd := range crds {
-		rewriter.Rewrite(ctx, crd.Object, crd.Origin)
+		out = append(out, crdinstall.CRD{Object: conversion.Apply(crd, a.ConversionURL(), a.CA), Origin: crd.Origin})
 	}
+	return out
 }
 
-// conversionServed lets all catch up that has been waiting for conversion.
-func (c *Cluster) conversionServed(ctx context.Context) error {
-	if c.rewinder != nil {
-		if err := c.rewinder.CatchUp(ctx); err != nil {
-			return err
-		}
-	}
-	return c.controllers.After(ctx, func() error { return nil })
-}
-
-func objects(crds []crdinstall.CRD) []*crdstate.CRD {
-	var out []*crdstate.CRD
+func objects(crds []crdinstall.CRD) (out []*crdstate.CRD) {
 	for _, crd := range crds {
 		out = append(out, crd.Object)
 	}

@@ -1,191 +1,183 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
-	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/steadyenv/steadyenv/crdinstall"
-	"github.com/steadyenv/steadyenv/internal/cache"
-	"github.com/steadyenv/steadyenv/internal/child"
-	"github.com/steadyenv/steadyenv/internal/controllers"
-	"github.com/steadyenv/steadyenv/internal/crdstate"
-	"github.com/steadyenv/steadyenv/internal/failure"
-	"github.com/steadyenv/steadyenv/internal/logs"
-	"github.com/steadyenv/steadyenv/internal/outline"
-	"github.com/steadyenv/steadyenv/internal/plane"
-	"github.com/steadyenv/steadyenv/internal/poll"
-	"github.com/steadyenv/steadyenv/internal/rewind"
-	"github.com/steadyenv/steadyenv/internal/slots"
-	"github.com/steadyenv/steadyenv/internal/snapshot"
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/envfill"
+	"github.com/steadyenv/steadyenv/internal/control/outline"
+	"github.com/steadyenv/steadyenv/internal/control/plane"
+	"github.com/steadyenv/steadyenv/internal/control/snapshot"
+	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/host/cache"
+	"github.com/steadyenv/steadyenv/internal/host/slots"
 )
 
-// launch brings up a control plane of our own.
-func (s *starter) launch(ctx context.Context) (err error) {
-	p := s.plan
-	if s.plane, err = plane.Prepare(p.Env, p.binaries, p.settings, s.site.Dir, s.site.LogDir); err != nil {
-		return err
-	}
-	shape, err := s.plane.Shape()
+// open brings up a control plane of our own, from a snapshot if there is one.
+func (o *own) open(ctx context.Context, s *starter) (_ *rest.Config, _ *kube.Clients, err error) {
+	o.plane, err = plane.Prepare(ctx, plane.Config{
+		Env: s.env, Servers: s.blueprint.Servers, Settings: s.settings, Dir: s.dir.Path, LogDir: s.LogDir(),
+		Addressed: func(cp *envtest.ControlPlane) {
+			s.filling.ControlPlane = cp
+			envfill.Fill(s.env, s.filling)
+		},
+	})
 	if err != nil {
-		return err
+		return nil, nil, err
+	}
+	shape, err := o.plane.Shape()
+	if err != nil {
+		return nil, nil, err
 	}
 	s.phase = "looking for a snapshot"
-	address := s.site.Router.Address
-	snap, err := snapshot.Find(ctx, cache.Open(p.settings), shape, objects(p.crds),
-		snapshot.Run{Prefix: s.plane.Prefix(), ConversionURL: address.ConversionURL(), ConversionCA: address.CA})
+	snap, err := snapshot.Find(ctx, cache.Open(s.settings), shape, objects(s.crds), snapshot.Run{ConversionURL: s.router.ConversionURL(), ConversionCA: s.router.CA})
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	defer snap.Close()
 	s.phase = "waiting for a start slot"
-	release, err := slots.Acquire(ctx, p.settings.MaxStarts)
+	release, err := slots.Acquire(ctx, s.settings.MaxStarts)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	defer release()
+	o.freeSlot = sync.OnceFunc(release)
 
-	version, err := s.startServers(ctx, snap)
-	if errors.Is(err, snapshot.ErrForeign) {
+	l := &launcher{starter: s, plane: o.plane, snap: snap}
+	err = l.launch(ctx)
+	if err != nil && snap.Found() && ctx.Err() == nil && !errors.As(err, new(refusedCRD)) {
 		logs.Warn(ctx, "rebuilding a snapshot: %v", err)
 		snap.Reject()
-		if err = s.plane.Discard(ctx); err == nil {
-			version, err = s.startServers(ctx, snap)
+		if err = o.plane.Discard(ctx); err == nil {
+			err = l.launch(ctx)
 		}
 	}
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	for _, server := range s.plane.Servers() {
-		go s.reportDeath(server)
-	}
-	ctx, cancel := s.plane.Bound(ctx)
-	defer cancel()
-	if err := s.furnish(ctx, snap, version); err != nil {
-		// A request fails a moment before its server's exit is known.
-		if poll.Pause(ctx, 100*time.Millisecond) != nil && s.plane.Died() != nil {
-			return s.plane.Died()
-		}
-		return err
-	}
-	return nil
+	go o.watch(o.plane.Etcd())
+	go o.watch(o.plane.APIServer())
+	return o.plane.Admin, o.plane.Clients, nil
 }
 
-func (s *starter) startServers(ctx context.Context, snap *snapshot.Plan) (version string, err error) {
+// launcher takes the servers from nothing to serving the blueprint's CRDs.
+type launcher struct {
+	*starter
+	plane *plane.Plane
+	snap  *snapshot.Plan
+}
+
+// refusedCRD marks the error of an ordinary install, which a cold start would only repeat.
+type refusedCRD struct{ error }
+
+func (e refusedCRD) Unwrap() error { return e.error }
+
+func (l *launcher) launch(ctx context.Context) error {
 	var seed plane.Seed
-	if snap.Found() {
-		s.enter(ctx, "starting the servers from a snapshot")
-		seed = func(ctx context.Context, etcd *clientv3.Client) error {
-			return snap.SeedBuiltIns(ctx, etcd, s.plan.Env.ControlPlane.APIServer.Port)
+	if l.snap.Found() {
+		l.enter(ctx, "starting the servers from a snapshot")
+		seed = func(ctx context.Context, etcd *store.Store) error {
+			return l.snap.SeedBuiltIns(ctx, etcd, l.filling.ControlPlane.APIServer.Port)
 		}
 	} else {
-		s.enter(ctx, "starting the servers")
+		l.enter(ctx, "starting the servers")
 	}
-	if err := s.plane.Start(ctx, seed); err != nil {
-		return "", err
-	}
-	if version, err = serverVersion(ctx, s.plane.Clients); err != nil {
-		return "", err
-	}
-	return version, snap.CheckServer(version)
-}
-
-func (c *Cluster) reportDeath(server *child.Process) {
-	if err := server.Wait(); err != nil {
-		err = fmt.Errorf("cluster %q: %w", c.Name(), err)
-		c.site.Failures.Add(err)
-		c.end(err)
-	}
-}
-
-// furnish gives running servers all that the configuration asks for.
-func (s *starter) furnish(ctx context.Context, snap *snapshot.Plan, version string) (err error) {
-	if err := s.connect(s.plane.Config, s.plane.Clients); err != nil {
+	if err := l.plane.Start(ctx, seed); err != nil {
 		return err
 	}
-	if err := s.placeCRDs(ctx, snap); err != nil {
+	ctx, cancel := l.plane.Bound(ctx)
+	defer cancel()
+	err := l.populate(ctx)
+	// A request fails a moment before its server's exit is known.
+	if err != nil && poll.Pause(ctx, 100*time.Millisecond) != nil {
+		return cmp.Or(l.plane.Died(), err)
+	}
+	return err
+}
+
+// populate gives running servers their CRDs and built-in objects, and saves the result.
+func (l *launcher) populate(ctx context.Context) error {
+	version, err := serverVersion(ctx, l.plane.Clients)
+	if err != nil {
 		return err
 	}
-	s.phase = "waiting for the built-in objects"
-	if err := s.plane.AwaitBootstrap(ctx, snap.Found()); err != nil {
+	if err := l.snap.CheckServer(version); err != nil {
+		return err
+	}
+	if err := l.placeCRDs(ctx); err != nil {
+		return err
+	}
+	l.phase = "waiting for the built-in objects"
+	if err := l.plane.AwaitBootstrap(ctx, l.snap.Found()); err != nil {
 		return err
 	}
 	ctx, cancel := poll.Within(ctx, operationLimit)
 	defer cancel()
-	if err := snap.Save(ctx, s.plane.Etcd, s.site.Clients, version, objects(s.plan.crds)); err != nil {
+	if err := l.snap.Save(ctx, l.plane.Store, l.plane.Clients, version, objects(l.crds)); err != nil {
 		logs.Warn(ctx, "no snapshot saved, so the next start is cold too: %v", err)
 	}
-	// Controllers come before webhooks, which nobody serves yet.
-	if len(s.plan.controllers) > 0 {
-		s.enter(ctx, "starting the controllers")
-		s.controllers, err = controllers.Start(ctx, controllers.Config{
-			Binary: s.plan.controllerManager, Names: s.plan.controllers,
-			Admin: s.site.Config, Clients: s.site.Clients, CRDs: s.site.CRDs, Failures: s.site.Failures,
-			SigningKey: s.plane.Flag("service-account-signing-key-file"), Dir: s.site.Dir, LogDir: s.site.LogDir,
-		})
-		if err != nil {
-			return err
-		}
-	}
-	if err := s.installWebhooks(ctx); err != nil || !s.plane.OwnsStorage() {
-		return err
-	}
-	s.phase = "taking the first checkpoint"
-	s.rewinder = rewind.New(rewind.Cluster{
-		Etcd: s.plane.Etcd, Prefix: s.plane.Prefix(), Config: s.site.Config, Clients: s.site.Clients, CRDs: s.site.CRDs,
-		Converting: s.site.Router.Converting,
-	})
-	s.initial, err = s.rewinder.Capture(ctx)
-	s.checkpoint = s.initial
-	return err
+	return nil
 }
 
 // placeCRDs restores the CRDs that the snapshot has, and installs the others.
-func (s *starter) placeCRDs(ctx context.Context, snap *snapshot.Plan) error {
+func (l *launcher) placeCRDs(ctx context.Context) error {
 	var restored, fresh []crdinstall.CRD
-	for _, crd := range s.plan.crds {
-		if snap.Has(crd.Object.Name) {
+	for _, crd := range l.crds {
+		if l.snap.Has(crd.Object.Name) {
 			restored = append(restored, crd)
 		} else {
 			fresh = append(fresh, crd)
 		}
 	}
 	if len(restored) == 0 {
-		return s.installCRDs(ctx, fresh)
+		return l.installCRDs(ctx, fresh)
 	}
-	s.enter(ctx, fmt.Sprintf("restoring %d CRDs", len(restored)))
-	return failure.Parallel(ctx, func(ctx context.Context) error {
+	l.enter(ctx, fmt.Sprintf("restoring %d CRDs", len(restored)))
+	return catch.Parallel(ctx, func(ctx context.Context) error {
 		seeding, cancel := poll.Within(ctx, operationLimit)
 		defer cancel()
-		if err := snap.SeedCRDs(seeding, s.plane.Etcd); err != nil {
+		if err := l.snap.SeedCRDs(seeding, l.plane.Store); err != nil {
 			return err
 		}
 		// The server learns of CRDs in order, so it sees a clash with a restored one.
-		return s.installCRDs(ctx, fresh)
+		return l.installCRDs(ctx, fresh)
 	}, func(ctx context.Context) error {
 		ctx, cancel := poll.Within(ctx, operationLimit)
 		defer cancel()
-		return crdstate.AwaitServed(ctx, s.site.Clients, objects(restored))
+		return crdstate.AwaitServed(ctx, l.plane.Clients, objects(restored))
 	})
 }
 
-func (s *starter) installCRDs(ctx context.Context, fresh []crdinstall.CRD) error {
+func (l *launcher) installCRDs(ctx context.Context, fresh []crdinstall.CRD) error {
 	if len(fresh) == 0 {
 		return nil
 	}
-	s.enter(ctx, "installing CRDs")
-	if err := s.installOutlines(ctx, fresh); err != nil {
-		return err
+	l.enter(ctx, "installing CRDs")
+	err := l.installOutlines(ctx, fresh)
+	if err == nil {
+		err = crdinstall.Install(ctx, l.plane.Admin, fresh, l.installOptions())
 	}
-	return crdinstall.Install(ctx, s.site.Config, fresh, s.plan.Install)
+	if err != nil {
+		return refusedCRD{err}
+	}
+	return nil
 }
 
-func (s *starter) installOutlines(ctx context.Context, crds []crdinstall.CRD) error {
-	if !s.plane.Disposable() {
+func (l *launcher) installOutlines(ctx context.Context, crds []crdinstall.CRD) error {
+	if !l.plane.Disposable() {
 		return nil // the CRDs may exist already, with objects
 	}
 	var outlines []crdinstall.CRD
@@ -195,11 +187,11 @@ func (s *starter) installOutlines(ctx context.Context, crds []crdinstall.CRD) er
 		}
 	}
 	quiet := logr.NewContext(ctx, logr.Discard())
-	if err := crdinstall.Install(quiet, s.site.Config, outlines, crdinstall.Options{Timeout: s.plan.Install.Timeout}); err != nil {
+	if err := crdinstall.Install(quiet, l.plane.Admin, outlines, crdinstall.Options{Timeout: l.blueprint.CRDTimeout}); err != nil {
 		return err
 	}
 	for _, o := range outlines {
-		if err := outline.Uncount(ctx, s.plane.Etcd, s.plane.Prefix(), o.Object.Name); err != nil {
+		if err := outline.ClearGeneration(ctx, l.plane.Store, o.Object.Name); err != nil {
 			return err
 		}
 	}

@@ -3,11 +3,11 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/poll"
-	"github.com/steadyenv/steadyenv/internal/purge"
+	"github.com/steadyenv/steadyenv/internal/api/purge"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
 // DeleteOptions tune [Cluster.DeleteNamespace].
@@ -25,12 +25,12 @@ type DeleteOptions struct {
 // objects and finalizers that block it.
 func (c *Cluster) DeleteNamespace(ctx context.Context, name string, opts DeleteOptions) error {
 	return c.do(ctx, "deleting namespace "+name, func(ctx context.Context) error {
-		if c.site.Attached && len(opts.StripFinalizers) > 0 {
-			return errors.New("stripping finalizers is refused on an attached cluster")
+		if refusal := c.backing.Disposable(); refusal != nil && len(opts.StripFinalizers) > 0 {
+			return fmt.Errorf("stripping finalizers: %w", refusal)
 		}
 		ctx, cancel := poll.Within(ctx, cmp.Or(opts.Timeout, purge.Patience))
 		defer cancel()
-		purger := c.site.Purger()
+		purger := c.running.Purger(ctx)
 		purger.Strip = opts.StripFinalizers
 		return purger.Namespace(ctx, name)
 	})

@@ -9,14 +9,19 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/logs"
-	"github.com/steadyenv/steadyenv/internal/poll"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/report/blame"
 )
 
 // Pool lends clean clusters, each to one user at a time.
 type Pool struct {
 	config func() Config
-	loans  chan struct{} // one token for each cluster that is lent or starting
+	size   int
+	loans  *semaphore.Weighted // one for each cluster that is lent or starting
 	life   context.Context
 	end    context.CancelCauseFunc
 
@@ -27,12 +32,12 @@ type Pool struct {
 	started  int
 }
 
-var errPoolStopped = errors.New("the pool has been stopped")
+var errPoolStopped = fmt.Errorf("the pool has been stopped: %w", ErrStopped)
 
 // NewPool returns a pool of at most size clusters, which start as they are
 // needed. config is called once for each, and must return a new Env if any.
 func NewPool(size int, config func() Config) *Pool {
-	p := &Pool{config: config, loans: make(chan struct{}, max(size, 0))}
+	p := &Pool{config: config, size: size, loans: semaphore.NewWeighted(int64(size))}
 	p.life, p.end = context.WithCancelCause(context.Background())
 	if size < 1 {
 		p.end(fmt.Errorf("a pool's size must be at least 1, not %d", size))
@@ -43,22 +48,22 @@ func NewPool(size int, config func() Config) *Pool {
 	return p
 }
 
+// Size returns how many clusters the pool can lend at once.
+func (p *Pool) Size() int { return p.size }
+
 // Take returns a cluster in its state after Start, waiting for one if all are
 // lent. Give it back with [Pool.Release].
 func (p *Pool) Take(ctx context.Context) (c *Cluster, err error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(p.life, func() { cancel(context.Cause(p.life)) })()
+	ctx, cancel := poll.AlsoUntil(ctx, p.life)
+	defer cancel()
 	queue, leave := poll.ByDefault(ctx, 30*time.Minute)
 	defer leave()
-	select {
-	case p.loans <- struct{}{}:
-	case <-queue.Done():
-		return nil, fmt.Errorf("waiting for one of the pool's %d clusters: %w", cap(p.loans), context.Cause(queue))
+	if p.loans.Acquire(queue, 1) != nil {
+		return nil, fmt.Errorf("waiting for one of the pool's %d clusters: %w", p.size, context.Cause(queue))
 	}
 	defer func() {
 		if c == nil {
-			<-p.loans
+			p.loans.Release(1)
 		}
 	}()
 	for {
@@ -69,11 +74,12 @@ func (p *Pool) Take(ctx context.Context) (c *Cluster, err error) {
 		if idle == nil {
 			return p.start(ctx, cfg)
 		}
-		died := idle.Err()
+		died := blame.Of(idle).Peek()
 		if died == nil {
 			return idle, nil
 		}
 		p.recall(idle)
+		_ = idle.Err() // nobody was using it, so the warning is enough
 		if err := p.discard(ctx, idle, died); err != nil {
 			return nil, err
 		}
@@ -101,12 +107,19 @@ func (p *Pool) next() (*Cluster, Config, error) {
 
 func (p *Pool) start(ctx context.Context, cfg Config) (*Cluster, error) {
 	defer p.starting.Done()
-	c, err := Start(ctx, cfg)
+	r, err := resolve(ctx, cfg, nil)
 	if err != nil {
 		return nil, err
 	}
-	if c.rewinder == nil {
-		return nil, errors.Join(errors.New("a pool cannot clean an attached cluster, or one on another etcd"), c.Stop(ctx))
+	if r.existing != nil { // before anything is installed there
+		return nil, fmt.Errorf("a pool must reset its clusters, which is %w", ErrAttached)
+	}
+	c, err := r.start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if _, refusal := c.running.Rewinder(); refusal != nil {
+		return nil, errors.Join(fmt.Errorf("a pool must reset its clusters, which is %w", refusal), c.Stop(ctx))
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -125,6 +138,7 @@ func (p *Pool) recall(c *Cluster) bool {
 
 // Release stops the operators left on a cluster from [Pool.Take], resets it,
 // and lends it again. One that cannot be cleaned is stopped, and will be replaced.
+// The error has the death of a server, unless [Cluster.Err] or a test has already been told.
 func (p *Pool) Release(ctx context.Context, c *Cluster) error {
 	if !p.recall(c) {
 		if p.life.Err() != nil {
@@ -132,15 +146,13 @@ func (p *Pool) Release(ctx context.Context, c *Cluster) error {
 		}
 		return errors.New("the cluster is not on loan from this pool")
 	}
-	defer func() { <-p.loans }()
-	var errs []error
-	for _, tenant := range slices.Backward(c.site.Tenants()) {
-		errs = append(errs, tenant.Stop(ctx))
+	defer func() { p.loans.Release(1) }()
+	err := running.Stop(ctx, c.running.List(running.UnderTest))
+	if unclean := cmp.Or(err, blame.Of(c).Peek()); unclean != nil {
+		return errors.Join(err, p.discard(ctx, c, unclean))
 	}
-	if unclean := cmp.Or(errors.Join(errs...), c.Err()); unclean != nil {
-		return errors.Join(append(errs, p.discard(ctx, c, unclean))...)
-	}
-	if err := c.resetToStart(ctx); err != nil {
+	c.running.Checkpoints.Clear()
+	if err := c.Reset(ctx); err != nil {
 		return p.discard(ctx, c, err)
 	}
 	p.mu.Lock()

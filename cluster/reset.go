@@ -2,68 +2,58 @@ package cluster
 
 import (
 	"context"
-	"errors"
+	"fmt"
 
-	"github.com/steadyenv/steadyenv/internal/poll"
+	"github.com/steadyenv/steadyenv/internal/control/rewind"
+	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/run/reset"
 )
 
-// Checkpoint makes the cluster's present state the one that Reset returns to.
+// Checkpoint makes the cluster's present state the one that Reset returns to,
+// in place of the checkpoint in force. It first lets running operators finish.
 func (c *Cluster) Checkpoint(ctx context.Context) error {
-	return c.withRewinder(ctx, "taking a checkpoint", func(ctx context.Context) error {
-		// In the controllers' turn, none of their probes can be captured.
-		return c.controllers.After(ctx, func() error {
-			state, err := c.rewinder.Capture(ctx)
-			if err == nil {
-				c.checkpoint = state
-			}
-			return err
-		})
+	return reset.Checkpoint(ctx, []*running.Cluster{c.running}, func(c *running.Cluster, checkpoint rewind.Checkpoint) {
+		c.Checkpoints.Replace(checkpoint)
 	})
 }
 
-// Reset returns the cluster to its state after Start, or at the last
-// Checkpoint. It writes to etcd, and so passes over finalizers and admission.
-// Informers see every change as an event. It returns when the API server's
-// caches, admission and authorisation agree.
-//
-// Operators keep running, and may write again from what they remember. Reset
-// undoes what they write meanwhile, and fails if that does not end;
-// operator.Reset restarts them instead. Attached clusters refuse it.
-func (c *Cluster) Reset(ctx context.Context) error {
-	return c.withRewinder(ctx, "resetting", c.rewind)
-}
-
-// resetToStart also forgets the checkpoint.
-func (c *Cluster) resetToStart(ctx context.Context) error {
-	return c.withRewinder(ctx, "resetting", func(ctx context.Context) error {
-		c.checkpoint = c.initial
-		return c.rewind(ctx)
-	})
-}
-
-func (c *Cluster) rewind(ctx context.Context) error {
-	if c.controllers != nil {
-		if differs, err := c.rewinder.Differs(ctx, c.checkpoint); err != nil || !differs {
-			return err
-		}
+// PushCheckpoint is [Cluster.Checkpoint] for several clusters, and for a while:
+// after pop, the checkpoints before it are in force again. pop changes no object.
+func PushCheckpoint(ctx context.Context, clusters ...*Cluster) (pop func(), err error) {
+	all, err := running.All(clusters)
+	if err != nil {
+		return nil, fmt.Errorf("taking a checkpoint: %w", err)
 	}
-	// The garbage collector remembers deleted owners, and would collect the
-	// dependents that come back.
-	return c.controllers.Without(ctx, func() error { return c.rewinder.Rewind(ctx, c.checkpoint) })
+	var removals []func()
+	err = reset.Checkpoint(ctx, all, func(c *running.Cluster, checkpoint rewind.Checkpoint) {
+		removals = append(removals, c.Checkpoints.Push(checkpoint))
+	})
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		for _, remove := range removals {
+			remove()
+		}
+	}, nil
 }
 
-func (c *Cluster) withRewinder(ctx context.Context, what string, operation func(context.Context) error) error {
-	return c.do(ctx, what, func(ctx context.Context) error {
-		if c.site.Attached {
-			return errors.New("refused on an attached cluster, whose data is not ours")
-		}
-		if c.rewinder == nil {
-			return errors.New("refused, because the API server's flags put its data in another etcd")
-		}
-		c.rewinding.Lock()
-		defer c.rewinding.Unlock()
-		ctx, cancel := poll.ByDefault(ctx, operationLimit)
-		defer cancel()
-		return operation(ctx)
-	})
+// Reset returns the cluster to its state after Start, or at the checkpoint in
+// force. It writes to etcd, and so passes over finalizers and admission.
+// Informers see every change as an event. It returns when the API server's
+// caches, admission and authorisation agree. Attached clusters refuse it.
+//
+// Operators keep running. Reset lets them finish with what they have seen, undoes
+// what they have written meanwhile, and returns when nothing is left. If that does
+// not end, it fails and names the writer; operator.Reset restarts them instead.
+// If a fault or a stuck reconcile keeps them from finishing, it warns.
+func (c *Cluster) Reset(ctx context.Context) error { return ResetAll(ctx, c) }
+
+// ResetAll is [Cluster.Reset] for clusters whose operators write to each other.
+func ResetAll(ctx context.Context, clusters ...*Cluster) error {
+	all, err := running.All(clusters)
+	if err != nil {
+		return fmt.Errorf("resetting: %w", err)
+	}
+	return reset.All(ctx, all, running.KeepRunning)
 }

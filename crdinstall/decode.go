@@ -6,30 +6,31 @@ import (
 	"fmt"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/steadyenv/steadyenv/internal/logs"
-	"github.com/steadyenv/steadyenv/internal/manifest"
+	"github.com/steadyenv/steadyenv/internal/api/manifest"
 )
 
 var crdType = metav1.TypeMeta{APIVersion: apiextensionsv1.SchemeGroupVersion.String(), Kind: "CustomResourceDefinition"}
+
+var crdKind = manifest.Kind{GroupVersionKind: crdType.GroupVersionKind(), Fragment: fragment}
 
 func readFile(ctx context.Context, file manifest.File) ([]CRD, error) {
 	data, err := file.Read()
 	if err != nil {
 		return nil, err
 	}
-	objects, err := decodeCached(data)
+	objects, warnings, err := decodeCached(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file.Name, err)
 	}
+	file.Warn(ctx, warnings)
 	var crds []CRD
 	for i := range objects {
 		crd := clean(&objects[i])
-		if isPatch(crd) {
-			logs.Warn(ctx, "%s: passing over what looks like a kustomize patch for %s", file.Name, crd.Name)
+		if what := incomplete(crd); what != "" {
+			file.Warn(ctx, []string{"passing over " + what})
 			continue
 		}
 		if err := checkComplete(crd); err != nil {
@@ -40,57 +41,59 @@ func readFile(ctx context.Context, file manifest.File) ([]CRD, error) {
 	return crds, nil
 }
 
-func decode(data []byte) ([]apiextensionsv1.CustomResourceDefinition, error) {
-	objects, err := manifest.Parse(data)
+func decode(data []byte) (crds []apiextensionsv1.CustomResourceDefinition, warnings []string, err error) {
+	objects, warnings, err := manifest.Select(data, crdKind)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var crds []apiextensionsv1.CustomResourceDefinition
 	for _, object := range objects {
-		if object.Kind != crdType.Kind {
-			continue
-		}
-		if object.APIVersion != crdType.APIVersion {
-			return nil, fmt.Errorf("a CRD has apiVersion %q; since Kubernetes 1.22 only %s is served, so regenerate it",
-				object.APIVersion, crdType.APIVersion)
-		}
 		var crd apiextensionsv1.CustomResourceDefinition
 		if err := object.Into(&crd); err != nil {
-			if manifest.HasTemplate(object.JSON) {
-				err = fmt.Errorf("%w (%w)", manifest.ErrTemplate, err)
-			}
-			return nil, fmt.Errorf("not a valid CRD: %w", err)
+			return nil, nil, object.Invalid(err)
 		}
-		// Quoted templates are valid YAML. Descriptions may mention templates.
-		head, err := json.Marshal([]any{clean(&crd).ObjectMeta, crd.Spec.Group, crd.Spec.Names, crd.Spec.Scope, crd.Spec.Conversion})
+		// Descriptions may mention templates.
+		head, err := json.Marshal([]any{crd.Spec.Group, crd.Spec.Names, crd.Spec.Scope, crd.Spec.Conversion})
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if manifest.HasTemplate(head) {
-			return nil, manifest.ErrTemplate
+			return nil, nil, manifest.ErrTemplate
 		}
-		crds = append(crds, crd)
+		crds = append(crds, *clean(&crd))
 	}
-	return crds, nil
+	return crds, warnings, nil
+}
+
+// largestFragment spares whole CRDs a second decoding. readFile catches a larger fragment.
+const largestFragment = 16 << 10
+
+func fragment(object manifest.Object) string {
+	var crd apiextensionsv1.CustomResourceDefinition
+	if len(object.JSON) > largestFragment || object.Into(&crd) != nil {
+		return ""
+	}
+	return incomplete(clean(&crd))
 }
 
 // clean drops what a server or kubectl has added to crd.
 func clean(crd *apiextensionsv1.CustomResourceDefinition) *apiextensionsv1.CustomResourceDefinition {
-	delete(crd.Annotations, corev1.LastAppliedConfigAnnotation)
-	if len(crd.Annotations) == 0 {
-		crd.Annotations = nil
-	}
-	crd.TypeMeta = crdType
-	crd.ObjectMeta = metav1.ObjectMeta{Name: crd.Name, Labels: crd.Labels, Annotations: crd.Annotations, Finalizers: crd.Finalizers}
-	crd.Status = apiextensionsv1.CustomResourceDefinitionStatus{}
+	crd.TypeMeta, crd.ObjectMeta, crd.Status = crdType, manifest.Cleaned(crd.ObjectMeta), apiextensionsv1.CustomResourceDefinitionStatus{}
+	crd.Namespace = ""
 	return crd
 }
 
-// isPatch tells a fragment that adds something to a CRD from a CRD cut short.
-func isPatch(crd *apiextensionsv1.CustomResourceDefinition) bool {
-	spec := crd.Spec
-	return crd.Name != "" && spec.Group == "" && spec.Names.Kind == "" && len(spec.Versions) == 0 &&
-		(spec.Conversion != nil || len(crd.Annotations)+len(crd.Labels) > 0)
+// incomplete says what a CRD is if it was never meant to be whole. For one that
+// is whole, or was cut short, it returns "".
+func incomplete(crd *apiextensionsv1.CustomResourceDefinition) string {
+	switch spec := crd.Spec; {
+	case spec.Group != "":
+		return ""
+	case crd.Name == "" || strings.HasSuffix(crd.Name, "."):
+		return "controller-gen's stub for a Go package with no API group"
+	case spec.Names.Kind == "" && len(spec.Versions) == 0 && (spec.Conversion != nil || len(crd.Annotations)+len(crd.Labels) > 0):
+		return manifest.Patch
+	}
+	return ""
 }
 
 func checkComplete(crd *apiextensionsv1.CustomResourceDefinition) error {

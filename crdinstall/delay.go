@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/steadyenv/steadyenv/internal/crdstate"
-	"github.com/steadyenv/steadyenv/internal/logs"
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
 
 // createDelay is how long the server holds each create while a CRD's

@@ -13,10 +13,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+	watchtools "k8s.io/client-go/tools/watch"
 
-	"github.com/steadyenv/steadyenv/internal/crdstate"
-	"github.com/steadyenv/steadyenv/internal/kube"
-	"github.com/steadyenv/steadyenv/internal/poll"
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
 // Install creates or updates the CRDs, one at a time and in the order given.
@@ -177,15 +178,14 @@ func (t *task) watchUntil(ctx context.Context, done func() bool) error {
 	if err != nil {
 		return err
 	}
-	defer w.Stop()
-	for event := range w.ResultChan() {
+	// However the watch ends, the caller looks at what was stored last.
+	_, _ = watchtools.UntilWithoutRetry(ctx, w, func(event watch.Event) (bool, error) {
 		crd, ok := event.Object.(*crdstate.CRD)
 		if !ok || event.Type == watch.Deleted {
-			break
+			return true, nil
 		}
-		if t.stored = crd; done() {
-			break
-		}
-	}
+		t.stored = crd
+		return done(), nil
+	})
 	return nil
 }

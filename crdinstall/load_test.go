@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/steadyenv/steadyenv/crdinstall"
-	"github.com/steadyenv/steadyenv/internal/logs"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 )
 

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/poll"
-	"github.com/steadyenv/steadyenv/internal/settings"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
 )
 
 // Module reads a directory of a Go module, at the version or replacement that

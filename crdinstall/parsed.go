@@ -9,8 +9,8 @@ import (
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
-	"github.com/steadyenv/steadyenv/internal/cache"
-	"github.com/steadyenv/steadyenv/internal/settings"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/host/cache"
 )
 
 // Below this size, parsing YAML takes no longer than the cache does.
@@ -18,7 +18,7 @@ const cacheFrom = 64 << 10
 
 // decodeCached keeps what large files decode to in the cache, as protobuf.
 // The cache only saves time, so none of its errors is one of ours.
-func decodeCached(data []byte) ([]apiextensionsv1.CustomResourceDefinition, error) {
+func decodeCached(data []byte) (crds []apiextensionsv1.CustomResourceDefinition, warnings []string, err error) {
 	s, _ := settings.Read()
 	store := cache.Open(s)
 	if store == nil || len(data) < cacheFrom {
@@ -27,16 +27,16 @@ func decodeCached(data []byte) ([]apiextensionsv1.CustomResourceDefinition, erro
 	key := cache.Key(knownFields(), fmt.Sprintf("%x", sha256.Sum256(data)))
 	var list apiextensionsv1.CustomResourceDefinitionList
 	if body, err := store.Get(cache.ParsedCRDs, key); err == nil && list.Unmarshal(body) == nil {
-		return list.Items, nil
+		return list.Items, nil, nil
 	}
-	var err error
-	if list.Items, err = decode(data); err != nil || len(list.Items) == 0 {
-		return nil, err
+	// The cache has no place for warnings, which must come each time.
+	if list.Items, warnings, err = decode(data); err != nil || len(list.Items) == 0 || len(warnings) > 0 {
+		return list.Items, warnings, err
 	}
 	if body, err := list.Marshal(); err == nil {
 		_ = store.Put(cache.Head{Kind: cache.ParsedCRDs, Key: key, Summary: list.Items[0].Name}, body)
 	}
-	return list.Items, nil
+	return list.Items, nil, nil
 }
 
 // knownFields describes this build's CRD type. A program with an older

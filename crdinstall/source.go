@@ -11,9 +11,9 @@ import (
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
-	"github.com/steadyenv/steadyenv/internal/failure"
-	"github.com/steadyenv/steadyenv/internal/logs"
-	"github.com/steadyenv/steadyenv/internal/manifest"
+	"github.com/steadyenv/steadyenv/internal/api/manifest"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
 
 // Source is a place that CRDs are read from. It is read anew by each [Load].
@@ -152,7 +152,7 @@ func readFiles(ctx context.Context, files []manifest.File) ([]CRD, error) {
 		results[i] = &result{file: file}
 	}
 	// Errors wait in the results, so that the one reported is always the first file's.
-	err := failure.Each(ctx, runtime.GOMAXPROCS(0), results, func(ctx context.Context, r *result) error {
+	err := catch.Each(ctx, runtime.GOMAXPROCS(0), results, func(ctx context.Context, r *result) error {
 		if ctx.Err() == nil {
 			r.crds, r.err = readFile(ctx, r.file)
 		}

@@ -14,7 +14,7 @@ type DropReply struct {
 func (f DropReply) behaviour(i *Injection) (behaviour, error) {
 	return behaviour{onRequest: func(x *exchange, next send) (*http.Response, error) {
 		resp, err := next()
-		if err != nil || !f.Match.matches(x) || !i.claim(x, f.Times) {
+		if err != nil || !x.sent || !f.Match.matches(x) || !i.claim(x, f.Times) {
 			return resp, err
 		}
 		return nil, errors.Join(errCut, resp.Body.Close())

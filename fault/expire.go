@@ -3,7 +3,6 @@ package fault
 import (
 	"io"
 	"net/http"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
@@ -17,7 +16,7 @@ type ExpireWatch struct{ Match Match }
 func (f ExpireWatch) behaviour(i *Injection) (behaviour, error) {
 	expire := func(x *exchange) {
 		if x.Verb == "watch" && f.Match.covers(x) {
-			x.expired = i
+			x.interruptions = append(x.interruptions, interruption{i, expiry()})
 			i.count(x)
 		}
 	}
@@ -34,12 +33,15 @@ func (f ExpireWatch) behaviour(i *Injection) (behaviour, error) {
 	}, f.Match.checkWatch()
 }
 
-// expire drops what is queued, which the relist makes up for.
-func (s *stream) expire() (frame []byte, wait time.Duration, err error) {
-	if s.toldExpired {
-		return nil, 0, io.EOF
+// expiry sends the error and ends the watch. What is queued is dropped, which the relist makes up for.
+func expiry() func(*stream) *delivery {
+	told := false
+	return func(s *stream) *delivery {
+		if told {
+			return &delivery{end: io.EOF}
+		}
+		told = true
+		frame, err := s.framing.ErrorEvent(apierrors.NewResourceExpired("injected fault: too old resource version").Status())
+		return &delivery{frame: frame, end: err}
 	}
-	s.toldExpired = true
-	frame, err = s.framing.errorEvent(apierrors.NewResourceExpired("injected fault: too old resource version").Status())
-	return frame, 0, err
 }

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/steadyenv/steadyenv/internal/relay"
+	"github.com/steadyenv/steadyenv/internal/api/relay"
 )
 
 // Fail answers matching requests with an error Status. They do not reach the server.

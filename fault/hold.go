@@ -1,6 +1,10 @@
 package fault
 
-import "net/http"
+import (
+	"net/http"
+
+	"github.com/steadyenv/steadyenv/internal/api/frames"
+)
 
 // HoldEvents keeps back the watch events of matching objects until it is
 // removed, while other watches flow. Order is kept, so later events of the same
@@ -20,12 +24,20 @@ func (f HoldEvents) behaviour(i *Injection) (behaviour, error) {
 	}
 	return behaviour{
 		onEvent: hold,
+		obstructs: func(resource string) bool {
+			for x := range i.proxy.open {
+				if (resource == "" || x.Resource == resource) && (x.stream == nil && x.Fault == i.name || x.stream != nil && x.stream.holds(i)) {
+					return true
+				}
+			}
+			return false
+		},
 		onOpen: func(x *exchange) {
 			if x.stream == nil {
 				return
 			}
 			for _, e := range x.stream.queue {
-				if isChange(e.frame) {
+				if frames.IsChange(e.frame) {
 					hold(x, e)
 				}
 			}
@@ -48,7 +60,7 @@ func (f HoldEvents) selects(x *exchange, e *event) bool {
 	if f.Match.Namespace == "" && f.Match.Name == "" {
 		return true
 	}
-	object, err := x.stream.framing.object(e.frame)
+	object, err := x.stream.framing.Object(e.frame)
 	// An event that cannot be read might be the one.
 	return err != nil || fits(f.Match.Namespace, object.Namespace) && fits(f.Match.Name, object.Name)
 }

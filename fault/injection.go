@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/poll"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
 // waitLimit is the deadline of waits whose context has none.
@@ -28,6 +28,23 @@ type behaviour struct {
 	onOpen func(x *exchange)
 	// onEvent meets each watch event as it arrives, under the lock.
 	onEvent func(x *exchange, e *event)
+	// obstructs reports, under the lock, whether it is keeping back a resource's events.
+	obstructs func(resource string) bool
+}
+
+// interruption is a fault's hold on one watch as a whole.
+type interruption struct {
+	by *Injection
+	// next is asked under the lock, before the watch's queue. It returns nil once it is over.
+	next func(*stream) *delivery
+}
+
+// delivery is what a watch's caller gets next: a frame, or the stream's end.
+// With neither, the stream waits for a change, or for wait if that is positive.
+type delivery struct {
+	frame []byte
+	wait  time.Duration
+	end   error
 }
 
 // errCut breaks off a request, as a lost connection does.

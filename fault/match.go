@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/validation/path"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/steadyenv/steadyenv/internal/api/request"
 )
 
 // Match selects requests, or for [HoldEvents] objects. Empty fields match all.
@@ -19,7 +21,7 @@ type Match struct{ Verb, Resource, Namespace, Name string }
 
 var (
 	resourceSyntax = regexp.MustCompile(`^[a-z]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(/[a-z]+)?$`)
-	allVerbs       = append([]string{"get", "list", "watch"}, writeVerbs...)
+	allVerbs       = append([]string{"get", "list", "watch"}, request.WriteVerbs...)
 )
 
 func (m Match) check(verbs ...string) error {

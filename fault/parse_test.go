@@ -1,14 +1,10 @@
 package fault
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"net/url"
 	"strings"
 	"testing"
-	"testing/iotest"
 	"time"
 
 	. "github.com/onsi/gomega"
@@ -64,25 +60,6 @@ func FuzzParseRequest(f *testing.F) {
 		r := parseRequest("GET", &url.URL{Path: path, RawQuery: query})
 		if r.IsWrite() || !strings.Contains(path, r.Namespace) || !(Match{r.Verb, r.Resource, r.Namespace, r.Name}).Matches(*r) {
 			t.Errorf("%q?%q gave %+v", path, query, r)
-		}
-	})
-}
-
-// However a body arrives, its frames are a prefix of it, and all of it if it ends cleanly.
-func FuzzFrames(f *testing.F) {
-	f.Add([]byte(`{"type":"ADDED","object":{}}` + "\n{"))
-	f.Add([]byte("\x00\x00\x00\x02\x0a\x00\x00\x00\x00\x09"))
-	f.Fuzz(func(t *testing.T, body []byte) {
-		for _, framing := range []framing{opaque, lines, prefixed} {
-			next, joined := framing.splitter(iotest.OneByteReader(bytes.NewReader(body))), []byte{}
-			frame, err := next()
-			for ; err == nil; frame, err = next() {
-				joined = append(joined, frame...)
-				_, _ = framing.object(frame)
-			}
-			if !bytes.HasPrefix(body, joined) || errors.Is(err, io.EOF) && len(joined) != len(body) {
-				t.Errorf("framing %d made %q of %q: %v", framing, joined, body, err)
-			}
 		}
 	})
 }

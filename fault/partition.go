@@ -3,6 +3,7 @@ package fault
 import (
 	"io"
 	"net/http"
+	"slices"
 	"time"
 )
 
@@ -20,6 +21,7 @@ type Partition struct {
 func (f Partition) behaviour(i *Injection) (behaviour, error) {
 	return behaviour{
 		outermost: true,
+		obstructs: func(string) bool { return true },
 		onRequest: func(x *exchange, next send) (*http.Response, error) {
 			if !i.claim(x, 0) {
 				return next()
@@ -35,7 +37,8 @@ func (f Partition) behaviour(i *Injection) (behaviour, error) {
 		onOpen: func(x *exchange) {
 			i.count(x)
 			if x.Verb == "watch" && x.http.Header.Get("Upgrade") == "" {
-				x.partitioned, x.blackHole = i, f.BlackHole
+				// Nothing gets past a partition, so it comes before other interruptions.
+				x.interruptions = slices.Insert(x.interruptions, 0, interruption{i, func(s *stream) *delivery { return f.cut(i, s) }})
 			} else if !x.informer {
 				x.cancel()
 			}
@@ -46,23 +49,16 @@ func (f Partition) behaviour(i *Injection) (behaviour, error) {
 // An informer backs off from an eventless watch that lasts under a second.
 const shortWatch = 1200 * time.Millisecond
 
-// acrossPartition decides for a watch that a partition has met. It ends with a
-// plain EOF, from which clients resume at once.
-func (s *stream) acrossPartition() (silent bool, wait time.Duration, err error) {
-	x := s.x
-	if x.partitioned == nil {
-		return false, 0, nil
-	}
-	if x.partitioned.inEffect() && x.blackHole {
-		return true, 0, nil
-	}
+// cut ends a watch with a plain EOF, from which clients resume at once.
+func (f Partition) cut(i *Injection, s *stream) *delivery {
 	young := shortWatch - time.Since(s.quietSince)
 	switch {
-	case !x.informer || s.quietSince.IsZero() || young <= 0:
-		return true, 0, io.EOF
-	case x.partitioned.inEffect():
-		return true, young, nil
+	case i.inEffect() && f.BlackHole:
+		return &delivery{}
+	case !s.x.informer || s.quietSince.IsZero() || young <= 0:
+		return &delivery{end: io.EOF}
+	case i.inEffect():
+		return &delivery{wait: young}
 	}
-	x.partitioned = nil // healed before it could be cut
-	return false, 0, nil
+	return nil // healed before it could be cut
 }

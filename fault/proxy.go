@@ -4,23 +4,27 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"sync"
 
 	"k8s.io/client-go/rest"
 
-	"github.com/steadyenv/steadyenv/internal/failure"
-	"github.com/steadyenv/steadyenv/internal/kube"
-	"github.com/steadyenv/steadyenv/internal/poll"
-	"github.com/steadyenv/steadyenv/internal/relay"
+	"github.com/steadyenv/steadyenv/internal/api/frames"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/relay"
+	"github.com/steadyenv/steadyenv/internal/api/request"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/report/blame"
 )
 
 // logSize is how many requests a proxy remembers.
 const logSize = 10000
 
-type failureHolder = failure.Holder
+// ErrClosed is the error of injecting a fault into a proxy that has been closed.
+var ErrClosed = errors.New("the proxy is closed")
+
+type failureHolder = blame.Holder
 
 // Proxy is a TLS proxy on loopback. It admits only callers with its own
 // credential, and acts as the upstream config's user. It is safe for concurrent use.
@@ -30,26 +34,26 @@ type Proxy struct {
 	kubeconfig []byte
 
 	// mu guards the fields below, and all that changes in injections, exchanges and streams.
-	mu     sync.Mutex
-	active []*Injection
-	open   map[*exchange]struct{}
-	log    []*Request
-	closed bool
+	mu        sync.Mutex
+	active    []*Injection
+	open      map[*exchange]struct{}
+	log       []*Request
+	informers informers
+	closed    bool
 }
 
 // NewProxy starts a proxy in front of upstream.
 func NewProxy(upstream *rest.Config) (*Proxy, error) {
-	p := &Proxy{failureHolder: failure.Hold(failure.NewLog(nil)), open: map[*exchange]struct{}{}}
+	p := &Proxy{failureHolder: blame.Hold(blame.NewLog(context.Background(), nil)), open: map[*exchange]struct{}{}}
 	var err error
-	p.relay, err = relay.Start(upstream, func(next http.RoundTripper) http.RoundTripper {
+	p.relay, err = relay.Start(upstream, relay.Options{Obstacle: p.obstacle, Wrap: func(next http.RoundTripper) http.RoundTripper {
 		return kube.RoundTripperFunc(func(req *http.Request) (*http.Response, error) { return p.roundTrip(next, req) })
-	})
+	}})
 	if err != nil {
-		return nil, fmt.Errorf("starting a fault proxy: %w", err)
+		return nil, errors.Join(fmt.Errorf("starting a fault proxy: %w", err), blame.Of(p).Close())
 	}
 	if p.kubeconfig, err = kube.Kubeconfig(kube.Context{Name: "proxy", Config: p.RESTConfig()}); err != nil {
-		p.relay.Close()
-		return nil, err
+		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
 }
@@ -59,6 +63,22 @@ func (p *Proxy) RESTConfig() *rest.Config { return p.relay.RESTConfig() }
 
 // Kubeconfig returns a kubeconfig for the proxy that names no files.
 func (p *Proxy) Kubeconfig() []byte { return slices.Clone(p.kubeconfig) }
+
+// AllowImpersonation lets callers impersonate whomever the upstream config's
+// user may. It has no effect if that config itself impersonates.
+func (p *Proxy) AllowImpersonation() { p.relay.AllowImpersonation() }
+
+// obstacle names a fault that is keeping back a resource's events now.
+func (p *Proxy) obstacle(resource string) string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, i := range p.active {
+		if i.obstructs != nil && i.obstructs(resource) {
+			return i.name
+		}
+	}
+	return ""
+}
 
 // Requests returns the last 10,000 requests, in the order they arrived.
 func (p *Proxy) Requests() []Request {
@@ -72,7 +92,7 @@ func (p *Proxy) Requests() []Request {
 }
 
 // Err returns the proxy's own failures, such as held events overflowing their buffer.
-func (p *Proxy) Err() error { return failure.Of(p).Err() }
+func (p *Proxy) Err() error { return blame.Of(p).Err() }
 
 // Close cuts all connections and ends all faults. It also returns the proxy's
 // failures, unless [Proxy.Err] or a test has already been told.
@@ -86,7 +106,7 @@ func (p *Proxy) Close() error {
 	for len(p.active) > 0 {
 		p.active[0].end()
 	}
-	return failure.Of(p).Unnoticed()
+	return blame.Of(p).Close()
 }
 
 // Inject puts a fault into effect, for open watches too, until it is removed.
@@ -103,7 +123,7 @@ func (p *Proxy) Inject(f Fault) (*Injection, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
-		return nil, errors.New("the proxy is closed")
+		return nil, ErrClosed
 	}
 	p.active = append(p.active, i)
 	for x := range p.open {
@@ -123,10 +143,11 @@ type exchange struct {
 	cancel   context.CancelFunc
 	changed  poll.Signal
 
-	stream      *stream    // set once a watch has been answered
-	partitioned *Injection // the last partition that met it
-	blackHole   bool
-	expired     *Injection
+	sent bool // it has been passed on to the server
+
+	stream *stream // set once a watch has been answered
+	// interruptions decide what a watch's caller gets, before its queue does.
+	interruptions []interruption
 }
 
 // send continues an exchange towards the server.
@@ -136,12 +157,12 @@ func (p *Proxy) roundTrip(upstream http.RoundTripper, req *http.Request) (*http.
 	ctx, cancel := context.WithCancel(req.Context())
 	req = req.WithContext(ctx)
 	x := &exchange{Request: describe(req), http: req, cancel: cancel, changed: poll.NewSignal()}
-	x.informer = fromInformer(x.Verb, req)
 	watch := x.Verb == "watch" && req.Header.Get("Upgrade") == ""
 	if watch {
-		req.Header.Del("Accept-Encoding") // events must be readable
+		frames.AskReadable(req.Header)
 	}
 	p.mu.Lock()
+	x.informer = p.informers.recognise(x)
 	p.open[x] = struct{}{}
 	p.log = append(p.log[max(0, len(p.log)+1-logSize):], x.Request)
 	faults := slices.Clone(p.active)
@@ -153,7 +174,10 @@ func (p *Proxy) roundTrip(upstream http.RoundTripper, req *http.Request) (*http.
 		delete(p.open, x)
 	}
 
-	resp, err := chain(x, faults, func() (*http.Response, error) { return upstream.RoundTrip(req) })()
+	resp, err := chain(x, faults, func() (*http.Response, error) {
+		x.sent = true
+		return upstream.RoundTrip(req)
+	})()
 	if err != nil {
 		done()
 		return nil, err
@@ -161,6 +185,9 @@ func (p *Proxy) roundTrip(upstream http.RoundTripper, req *http.Request) (*http.
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	x.Code = resp.StatusCode
+	if watch && resp.StatusCode == http.StatusOK {
+		p.informers.watching(x)
+	}
 	switch {
 	case resp.StatusCode == http.StatusSwitchingProtocols:
 		context.AfterFunc(ctx, func() { // the body must stay writable
@@ -169,9 +196,9 @@ func (p *Proxy) roundTrip(upstream http.RoundTripper, req *http.Request) (*http.
 		})
 	case watch && resp.StatusCode == http.StatusOK:
 		x.stream = newStream(p, x, resp)
-		resp.Body = body{x.stream, resp.Body, done}
+		resp.Body = request.Body{Reader: x.stream, Original: resp.Body, Closed: done}
 	default:
-		resp.Body = body{resp.Body, resp.Body, done}
+		resp.Body = request.Body{Reader: resp.Body, Original: resp.Body, Closed: done}
 	}
 	return resp, nil
 }
@@ -187,15 +214,4 @@ func chain(x *exchange, faults []*Injection, last send) send {
 		}
 	}
 	return last
-}
-
-type body struct {
-	io.Reader
-	upstream io.Closer
-	done     func()
-}
-
-func (b body) Close() error {
-	defer b.done()
-	return b.upstream.Close()
 }

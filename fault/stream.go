@@ -1,17 +1,17 @@
 package fault
 
 import (
-	"bytes"
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/steadyenv/steadyenv/internal/failure"
-	"github.com/steadyenv/steadyenv/internal/poll"
+	"github.com/steadyenv/steadyenv/internal/api/frames"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/report/blame"
 )
 
 // The bounds of one watch's queue.
@@ -34,33 +34,27 @@ type event struct {
 type stream struct {
 	proxy   *Proxy
 	x       *exchange
-	framing framing
+	framing frames.Framing
 	room    poll.Signal
 	unread  []byte // of the event being sent; only Read uses it
 
-	queue       []*event
-	size        int
-	sending     *event
-	ended       error // why the server's side ended
-	toldExpired bool
+	queue   []*event
+	size    int
+	sending *event
+	ended   error // why the server's side ended
 	// An informer takes a watch that ends within a second of this, without an
 	// event, for a failure. Zero once there has been an event.
 	quietSince time.Time
 }
 
 func newStream(p *Proxy, x *exchange, resp *http.Response) *stream {
-	// Some servers indent for these callers.
-	agent := x.http.UserAgent()
-	pretty := x.http.URL.Query().Has("pretty") || slices.ContainsFunc([]string{"curl", "Wget", "Mozilla"}, func(prefix string) bool {
-		return strings.HasPrefix(agent, prefix)
-	})
-	s := &stream{proxy: p, x: x, framing: framingOf(resp.Header.Get("Content-Type"), pretty), room: poll.NewSignal(), quietSince: time.Now()}
-	next := s.framing.splitter(resp.Body)
-	go failure.Catch("a fault proxy", func() {
+	s := &stream{proxy: p, x: x, framing: frames.Of(x.http, resp), room: poll.NewSignal(), quietSince: time.Now()}
+	next := s.framing.Splitter(resp.Body)
+	go catch.Run("a fault proxy", func() {
 		for s.accept(next()) {
 		}
-	}, func(panicked *failure.Panic) {
-		failure.Of(p).Add(panicked)
+	}, func(panicked *catch.Panic) {
+		blame.Of(p).Add(panicked)
 		x.cancel()
 	})
 	return s
@@ -77,7 +71,7 @@ func (s *stream) accept(frame []byte, err error) bool {
 	}
 	e := &event{frame: frame}
 	for _, i := range s.proxy.active {
-		if i.onEvent != nil && isChange(frame) {
+		if i.onEvent != nil && frames.IsChange(frame) {
 			i.onEvent(s.x, e)
 		}
 	}
@@ -87,7 +81,7 @@ func (s *stream) accept(frame []byte, err error) bool {
 			// The caller resumes from the last event that it got, so none is lost.
 			s.ended = fmt.Errorf("%s overflowed on %s: a watch can hold at most %d events or %d MiB, so it was cut",
 				hold, s.x.Path, queueEvents, queueBytes>>20)
-			failure.Of(s.proxy).Add(s.ended)
+			blame.Of(s.proxy).Add(s.ended)
 			s.queue, s.size = nil, 0
 			return false
 		}
@@ -112,13 +106,20 @@ func (e *event) heldBy() *Injection {
 	return nil
 }
 
+// holds reports whether i is keeping an event in the queue.
+func (s *stream) holds(i *Injection) bool {
+	return slices.ContainsFunc(s.queue, func(e *event) bool { return slices.Contains(e.holds, i) })
+}
+
 // owes reports whether something that i held back is still on its way out.
 func (s *stream) owes(i *Injection) bool {
-	if s.x.partitioned.inEffect() {
+	// A partition keeps everything back, so nothing can be awaited behind one.
+	if slices.ContainsFunc(s.x.interruptions, func(in interruption) bool { return in.by.outermost && in.by.inEffect() }) {
 		return false
 	}
+	interrupted := slices.ContainsFunc(s.x.interruptions, func(in interruption) bool { return in.by == i })
 	by := func(e *event) bool { return e.skew == i || slices.Contains(e.holds, i) }
-	if s.x.partitioned == i || s.x.expired == i || s.sending != nil && by(s.sending) {
+	if interrupted || s.sending != nil && by(s.sending) {
 		return true
 	}
 	for _, e := range s.queue {
@@ -134,16 +135,16 @@ func (s *stream) owes(i *Injection) bool {
 
 func (s *stream) Read(p []byte) (int, error) {
 	for len(s.unread) == 0 {
-		frame, wait, err := s.next()
-		if err != nil {
-			return 0, err
+		d := s.next()
+		if d.end != nil {
+			return 0, d.end
 		}
-		if s.unread = frame; len(frame) > 0 {
+		if s.unread = d.frame; len(d.frame) > 0 {
 			break
 		}
 		var due <-chan time.Time
-		if wait > 0 {
-			due = time.After(wait)
+		if d.wait > 0 {
+			due = time.After(d.wait)
 		}
 		select {
 		case <-s.x.changed:
@@ -157,33 +158,38 @@ func (s *stream) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// next returns the frame to send, or the stream's end. With neither, the
-// stream waits for a change, or for the time returned if that is positive.
-func (s *stream) next() (frame []byte, wait time.Duration, err error) {
+func (s *stream) next() delivery {
 	s.proxy.mu.Lock()
 	defer s.proxy.mu.Unlock()
 	s.sending = nil
-	if silent, wait, err := s.acrossPartition(); silent {
-		return nil, wait, err
+	d := s.decide()
+	if s.x.informer && (d.end != nil || frames.Type(d.frame) == watch.Error) {
+		s.proxy.informers.interrupt(s.x)
 	}
-	if s.x.expired != nil {
-		return s.expire()
+	return d
+}
+
+func (s *stream) decide() delivery {
+	for x := s.x; len(x.interruptions) > 0; x.interruptions = x.interruptions[1:] {
+		if d := x.interruptions[0].next(s); d != nil {
+			return *d
+		}
 	}
 	if len(s.queue) == 0 {
-		return nil, 0, s.ended
+		return delivery{end: s.ended}
 	}
 	e := s.queue[0]
 	if e.heldBy() != nil {
-		return nil, 0, nil
+		return delivery{}
 	}
 	if wait := time.Until(e.due); wait > 0 && e.skew.inEffect() {
-		return nil, wait, nil
+		return delivery{wait: wait}
 	}
 	s.queue[0] = nil
 	s.queue, s.size, s.sending = s.queue[1:], s.size-len(e.frame), e
 	s.room.Send()
-	if s.quietSince = (time.Time{}); !isChange(e.frame) && bytes.Contains(e.frame, []byte(metav1.InitialEventsAnnotationKey)) {
+	if s.quietSince = (time.Time{}); frames.EndsInitialEvents(e.frame) {
 		s.quietSince = time.Now() // a streaming list has ended, and the watch begins
 	}
-	return e.frame, 0, nil
+	return delivery{frame: e.frame}
 }

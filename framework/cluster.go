@@ -8,9 +8,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/cluster"
-	"github.com/steadyenv/steadyenv/internal/failure"
-	"github.com/steadyenv/steadyenv/internal/site"
-	"github.com/steadyenv/steadyenv/operator"
+	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/report/blame"
 )
 
 // Start starts a cluster that stops when t ends. See [cluster.Start].
@@ -46,48 +45,16 @@ func startClusters(t TB, start func(context.Context) ([]*cluster.Cluster, error)
 	t.Helper()
 	s := scopeOf(t)
 	return acquire(s, func(ctx context.Context) ([]*cluster.Cluster, error) {
-		clusters, err := start(ctx)
-		for _, c := range clusters {
-			s.Involve(site.Of(c))
-			s.own(site.Of(c).Failures)
-		}
-		return clusters, err
-	}, func(ctx context.Context, clusters []*cluster.Cluster) error {
-		var errs []error
+		return start(blame.WithOwner(ctx, s.owner))
+	}, func(ctx context.Context, clusters []*cluster.Cluster) (err error) {
+		// An operator may need any of the clusters until it has stopped.
+		all, _ := running.All(clusters) // none, if none was asked for
+		err = running.Stop(ctx, running.ListAll(all, running.UnderTest))
 		for _, c := range slices.Backward(clusters) {
-			errs = append(errs, c.Stop(ctx), site.Of(c).Failures.Take())
+			err = errors.Join(err, c.Stop(ctx), s.owner.Collect(blame.Of(c)))
 		}
-		return errors.Join(errs...)
+		return err
 	})
-}
-
-// acquire registers release before it calls get. Ginkgo abandons a node that is
-// interrupted or times out, and then runs the cleanups; get is cancelled and
-// awaited, so that nothing it starts is left.
-func acquire[T any](s *scope, get func(context.Context) (T, error), release func(context.Context, T) error) T {
-	s.t.Helper()
-	var got T
-	failed := errors.New("not acquired")
-	abandoned, abandon := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	s.cleanup(func(ctx context.Context) error {
-		abandon()
-		if <-done; failed != nil {
-			return nil
-		}
-		return release(ctx, got)
-	})
-	s.must(func(ctx context.Context) error {
-		defer close(done)
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(abandoned, cancel)()
-		if got, failed = get(ctx); abandoned.Err() != nil {
-			return nil // a failure now would land on another node
-		}
-		return failed
-	})
-	return got
 }
 
 // Use gives t the failures and diagnostics of clusters that it did not start,
@@ -96,34 +63,11 @@ func Use(t TB, clusters ...*cluster.Cluster) {
 	t.Helper()
 	s := scopeOf(t)
 	for _, c := range clusters {
-		if c == nil {
-			t.Fatalf("framework.Use: the cluster is nil; has it been started?")
-			return
+		_, err := running.Of(c)
+		check(t, "Use", err)
+		if log := blame.Of(c); s.owner.Subscribe(log) {
+			s.cleanup(func(context.Context) error { return s.owner.Collect(log) })
 		}
-		if take := s.use(c); take != nil {
-			s.cleanup(func(context.Context) error { return take() })
-		}
-	}
-}
-
-// use returns what collects the cluster's failures for this test, or nil if
-// the test already uses it.
-func (s *scope) use(c *cluster.Cluster) (take func() error) {
-	log := site.Of(c).Failures
-	s.Involve(site.Of(c))
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if slices.Contains(s.used, log) {
-		return nil
-	}
-	s.used = append(s.used, log)
-	since := failure.Now()
-	return func() error {
-		if s.ginkgo {
-			// Specs run one at a time, so what has been reported is another's.
-			return log.TakeFor(s.Test, failure.Now())
-		}
-		return log.TakeFor(s.Test, since)
 	}
 }
 
@@ -131,24 +75,38 @@ func (s *scope) use(c *cluster.Cluster) (take func() error) {
 // ends, the cluster is reset and goes back to the pool.
 func Take(t TB, p *cluster.Pool) *cluster.Cluster {
 	t.Helper()
+	check(t, "Take", given("pool", p))
 	s := scopeOf(t)
+	if held := s.holds(p); held > 0 && held >= p.Size() {
+		t.Fatalf("framework.Take: this test, with those around it, holds all %d of the pool's clusters, so it would wait for itself; make the pool larger", held)
+	}
 	return acquire(s, func(ctx context.Context) (*cluster.Cluster, error) {
 		c, err := p.Take(ctx)
 		if err == nil {
-			s.use(c)
+			s.owner.Subscribe(blame.Of(c))
+			s.count(p, +1)
 		}
 		return c, err
 	}, func(ctx context.Context, c *cluster.Cluster) error {
-		failed := site.Of(c).Failures.Take()
-		if failed != nil {
-			s.diagnose()
-		}
-		return errors.Join(failed, p.Release(ctx, c))
+		defer s.count(p, -1)
+		return errors.Join(s.owner.Collect(blame.Of(c)), p.Release(ctx, c))
 	})
 }
 
-// Reset resets a cluster and restarts the operators on it. See [operator.Reset].
-func Reset(t TB, c *cluster.Cluster) {
-	t.Helper()
-	scopeOf(t).must(func(ctx context.Context) error { return operator.Reset(ctx, c) })
+func (s *scope) count(p *cluster.Pool, n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.taken[p] += n
+}
+
+// holds counts the pool's clusters that cannot come back before the test ends.
+func (s *scope) holds(p *cluster.Pool) (n int) {
+	for _, owner := range s.owner.Enclosing() {
+		if other, ok := owner.Diagnoser.(*scope); ok {
+			other.mu.Lock()
+			n += other.taken[p]
+			other.mu.Unlock()
+		}
+	}
+	return n
 }

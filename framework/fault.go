@@ -10,8 +10,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/fault"
-	"github.com/steadyenv/steadyenv/internal/diagnose"
-	"github.com/steadyenv/steadyenv/internal/failure"
+	"github.com/steadyenv/steadyenv/internal/report/blame"
+	"github.com/steadyenv/steadyenv/internal/report/diagnose"
 )
 
 // Proxy starts a fault proxy that closes when t ends. If t fails, the
@@ -19,31 +19,29 @@ import (
 func Proxy(t TB, upstream *rest.Config) *fault.Proxy {
 	t.Helper()
 	s := scopeOf(t)
-	var forget func()
 	return acquire(s, func(context.Context) (*fault.Proxy, error) {
 		p, err := fault.NewProxy(upstream)
 		if err != nil {
 			return nil, err
 		}
-		s.own(failure.Of(p))
-		forget = s.witness(diagnose.Witness{
+		s.owner.Own(blame.Of(p))
+		blame.Of(p).SetEvidence(diagnose.Notes{
+			Subject: "proxy",
 			Lines: func() []string {
 				affected := slices.DeleteFunc(p.Requests(), func(r fault.Request) bool { return r.Fault == "" })
-				return requestLines("proxy: ", affected[max(0, len(affected)-3):])
+				return requestLines(affected[max(0, len(affected)-3):])
 			},
-			File: "proxy-requests.log",
-			Text: func() string { return strings.Join(requestLines("", p.Requests()), "\n") + "\n" },
+			File: func() string { return strings.Join(requestLines(p.Requests()), "\n") + "\n" },
 		})
 		return p, nil
 	}, func(_ context.Context, p *fault.Proxy) error {
-		forget()
-		return errors.Join(p.Close(), failure.Of(p).Take())
+		return errors.Join(p.Close(), s.owner.Collect(blame.Of(p)))
 	})
 }
 
-func requestLines(prefix string, requests []fault.Request) (lines []string) {
+func requestLines(requests []fault.Request) (lines []string) {
 	for _, r := range requests {
-		lines = append(lines, prefix+r.String())
+		lines = append(lines, r.String())
 	}
 	return lines
 }
@@ -52,20 +50,21 @@ func requestLines(prefix string, requests []fault.Request) (lines []string) {
 // removed. If it was never hit, t fails: a mistyped resource must not pass.
 func Inject(t TB, p *fault.Proxy, f fault.Fault) *fault.Injection {
 	t.Helper()
+	check(t, "Inject", given("proxy", p))
 	s := scopeOf(t)
-	var forget func()
-	return acquire(s, func(context.Context) (*fault.Injection, error) {
+	var note *blame.Log
+	return acquire(s, func(ctx context.Context) (*fault.Injection, error) {
 		i, err := p.Inject(f)
 		if err != nil {
 			return nil, err
 		}
-		forget = s.witness(diagnose.Witness{Lines: func() []string {
-			return []string{fmt.Sprintf("injected: %s, hit %d times", i, i.Hits())}
-		}})
+		note = blame.NewLog(blame.WithOwner(ctx, s.owner), nil)
+		note.SetEvidence(diagnose.Notes{Subject: "injected", Lines: func() []string { return []string{fmt.Sprintf("%s, hit %d times", i, i.Hits())} }})
 		return i, nil
 	}, func(ctx context.Context, i *fault.Injection) error {
-		defer forget()
-		err := errors.Join(i.Remove(ctx), failure.Of(p).Take())
+		defer note.Close()
+		// An overflow is the doing of this fault, whoever started the proxy.
+		err := errors.Join(i.Remove(ctx), blame.Of(p).Claim())
 		if i.Hits() == 0 && !t.Failed() && !skipped(t) {
 			err = errors.Join(err, fmt.Errorf("%s was never hit; the proxy saw requests for %q", i, resources(p.Requests())))
 		}
@@ -86,11 +85,4 @@ func resources(requests []fault.Request) (names []string) {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
-}
-
-func (s *scope) witness(w diagnose.Witness) (forget func()) {
-	if !s.ginkgo { // specs run one at a time, so all that exists concerns each
-		w.Owner = s.Test
-	}
-	return diagnose.Add(&w)
 }

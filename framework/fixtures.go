@@ -5,132 +5,195 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/cluster"
-	"github.com/steadyenv/steadyenv/internal/kube"
-	"github.com/steadyenv/steadyenv/internal/poll"
-	"github.com/steadyenv/steadyenv/internal/purge"
-	"github.com/steadyenv/steadyenv/internal/site"
+	"github.com/steadyenv/steadyenv/crdinstall"
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/inforce"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/purge"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/report/blame"
 )
 
 // Namespace creates a unique namespace named after t, the same in each
 // cluster, and deletes it with all in it when t ends.
 func Namespace(t TB, clusters ...*cluster.Cluster) string {
 	t.Helper()
-	s := scopeOf(t)
+	_, err := running.All(clusters)
+	check(t, "Namespace", err)
 	name := kube.UniqueName(cmp.Or(t.Name(), "suite"))
-	created := s.newFixtures()
-	s.must(func(ctx context.Context) error {
-		if len(clusters) == 0 || slices.Contains(clusters, nil) {
-			return errors.New("framework.Namespace needs one or more started clusters")
-		}
-		ctx, cancel := poll.Within(ctx, purge.Patience)
-		defer cancel()
-		for _, c := range clusters {
-			st := site.Of(c)
-			s.Involve(st)
-			created.add(fixture{st, corev1.SchemeGroupVersion.WithResource("namespaces"), client.ObjectKey{Name: name}})
-			_, err := st.Clients.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
-			if err == nil {
-				err = st.AwaitNamespace(ctx, name)
-			}
-			if err != nil {
-				return fmt.Errorf("creating namespace %s in cluster %q: %w", name, c.Name(), err)
-			}
-		}
-		return nil
-	})
+	for _, c := range clusters {
+		namespace := &unstructured.Unstructured{} // the cluster's scheme need not have the type
+		namespace.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Namespace"))
+		namespace.SetName(name)
+		Create(t, c, namespace)
+	}
 	return name
 }
 
-// Create creates the objects in order, and fills them in. When t ends it
-// deletes them in reverse, each awaited, while t's operators still run.
+// Create creates the objects in order, and fills them in. It returns when they
+// have taken effect: a CRD is served, and a role, a webhook configuration or an
+// admission policy is enforced. When t ends it deletes them in reverse, each
+// awaited, while t's operators still run.
 func Create(t TB, c *cluster.Cluster, objs ...client.Object) {
 	t.Helper()
+	rc, err := running.Of(c)
+	if slices.ContainsFunc(objs, func(obj client.Object) bool { return obj == nil || reflect.ValueOf(obj).IsZero() }) {
+		err = errors.New("an object is nil")
+	}
+	check(t, "Create", err)
 	s := scopeOf(t)
-	s.Involve(site.Of(c))
-	created := s.newFixtures()
+	s.owner.Mention(blame.Of(c))
+	f := &fixtures{cluster: rc}
+	s.fixture(f.remove)
 	s.must(func(ctx context.Context) error {
-		for _, obj := range objs {
-			if err := create(ctx, c, obj, created); err != nil {
-				return fmt.Errorf("creating %T %s in cluster %q: %w", obj, client.ObjectKeyFromObject(obj), c.Name(), err)
+		return running.Do(ctx, "creating fixtures", []*running.Cluster{rc}, func(ctx context.Context) error {
+			for _, obj := range objs {
+				if err := f.create(ctx, c.Client(), obj); err != nil {
+					return fmt.Errorf("creating %T %s: %w", obj, client.ObjectKeyFromObject(obj), err)
+				}
 			}
-		}
-		return nil
+			return f.awaitEnforced(ctx)
+		})
 	})
 }
 
-func create(ctx context.Context, c *cluster.Cluster, obj client.Object, created *fixtures) error {
+// fixtures are the objects of one call.
+type fixtures struct {
+	cluster *running.Cluster
+
+	mu         sync.Mutex
+	list       []fixture
+	unenforced []schema.GroupResource
+}
+
+type fixture struct {
+	resource schema.GroupVersionResource
+	key      client.ObjectKey
+}
+
+func (f *fixtures) create(ctx context.Context, cl client.Client, obj client.Object) error {
 	ctx, cancel := poll.Within(ctx, 2*purge.Patience)
 	defer cancel()
-	gvk, err := c.Client().GroupVersionKindFor(obj)
+	gvk, err := cl.GroupVersionKindFor(obj)
 	if err != nil {
 		return err
 	}
-	mapping, err := c.Client().RESTMapper().RESTMapping(gvk.GroupKind(), gvk.Version)
-	if err == nil {
-		err = c.Client().Create(ctx, obj)
-	}
+	mapping, err := cl.RESTMapper().RESTMapping(gvk.GroupKind(), gvk.Version)
 	if err != nil {
+		return err
+	}
+	resource := mapping.Resource.GroupResource()
+	// A quota limits nothing until it has been counted, which await.Quota waits for.
+	enforced := slices.Contains(inforce.Resources(), resource) && resource != inforce.Quotas
+	if !enforced {
+		if err := f.awaitEnforced(ctx); err != nil {
+			return err
+		}
+	}
+	if err := cl.Create(ctx, obj); err != nil {
 		return err
 	}
 	key := client.ObjectKeyFromObject(obj)
 	if mapping.Scope.Name() == meta.RESTScopeNameRoot {
 		key.Namespace = ""
 	}
-	created.add(fixture{site.Of(c), mapping.Resource, key})
+	f.mu.Lock()
+	if f.list = append(f.list, fixture{mapping.Resource, key}); enforced {
+		f.unenforced = append(f.unenforced, resource)
+	}
+	f.mu.Unlock()
+	switch resource {
+	case corev1.Resource("namespaces"):
+		return f.cluster.AwaitNamespace(ctx, key.Name)
+	case crdstate.GVR.GroupResource():
+		return f.awaitServed(ctx, key.Name)
+	}
 	return nil
 }
 
-type fixture struct {
-	site     *site.Site
-	resource schema.GroupVersionResource
-	key      client.ObjectKey
+// awaitServed installs the CRD as it is stored, which changes nothing and waits for all that an install does.
+func (f *fixtures) awaitServed(ctx context.Context, name string) error {
+	stored, err := f.cluster.Clients().CRDs.CustomResourceDefinitions().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	return f.cluster.ChangeCRDs(ctx, func() error {
+		return crdinstall.Install(ctx, f.cluster.Describe().Config, []crdinstall.CRD{{Object: stored}}, crdinstall.Options{})
+	})
 }
 
-// fixtures are the objects of one call.
-type fixtures struct {
-	scope *scope
-	list  []fixture
-}
-
-func (s *scope) newFixtures() *fixtures {
-	s.t.Helper()
-	f := &fixtures{scope: s}
-	s.fixture(f.remove)
-	return f
-}
-
-func (f *fixtures) add(one fixture) {
-	f.scope.mu.Lock()
-	defer f.scope.mu.Unlock()
-	f.list = append(f.list, one)
+func (f *fixtures) awaitEnforced(ctx context.Context) error {
+	f.mu.Lock()
+	resources := f.unenforced
+	f.unenforced = nil
+	f.mu.Unlock()
+	ctx, cancel := poll.Within(ctx, 2*purge.Patience)
+	defer cancel()
+	return f.cluster.Prover().Await(ctx, resources...)
 }
 
 func (f *fixtures) remove(ctx context.Context) error {
-	f.scope.mu.Lock()
+	f.mu.Lock()
 	list := slices.Clone(f.list)
-	f.scope.mu.Unlock()
-	var errs []error
-	patience := purge.Patience
+	f.mu.Unlock()
+	c := f.cluster
+	if len(list) == 0 || c.Ended() != nil {
+		return nil
+	}
+	errs := []error{running.Exclusively(ctx, []*running.Cluster{c}, func() error { return c.EndOutage(ctx) })}
+	purger, patience := c.Purger(ctx), purge.Patience
 	for _, one := range slices.Backward(list) {
-		if one.site.Died() != nil {
-			continue
-		}
 		ctx, cancel := poll.Within(ctx, patience)
-		err := one.site.Purger().Object(ctx, one.resource, one.key)
+		err := purger.Object(ctx, one.resource, one.key)
 		cancel()
-		if err != nil {
-			errs = append(errs, fmt.Errorf("deleting %s %s in cluster %q: %w", one.resource.GroupResource(), one.key.Name, one.site.Name, err))
+		if err != nil && c.Ended() == nil {
+			errs = append(errs, fmt.Errorf("deleting %s %s in cluster %q: %w", one.resource.GroupResource(), one.key.Name, c.Name(), err))
 			patience = purge.Patience / 15 // what blocks one object tends to block the rest
 		}
+		f.mu.Lock()
+		f.unenforced = append(f.unenforced, one.resource.GroupResource())
+		f.mu.Unlock()
+	}
+	// The next test must not meet what this one has deleted.
+	if err := f.awaitEnforced(ctx); c.Ended() == nil {
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+// fixture registers the deletion of something that the test has created.
+func (s *scope) fixture(remove func(context.Context) error) {
+	s.t.Helper()
+	s.mu.Lock()
+	older := len(s.fixtures)
+	s.fixtures = append(s.fixtures, remove)
+	s.mu.Unlock()
+	s.cleanup(func(ctx context.Context) error { return s.removeFixtures(ctx, older) })
+}
+
+// removeFixtures deletes all but the oldest n fixtures, newest first.
+func (s *scope) removeFixtures(ctx context.Context, n int) error {
+	s.mu.Lock()
+	n = min(n, len(s.fixtures))
+	due := slices.Clone(s.fixtures[n:])
+	s.fixtures = s.fixtures[:n]
+	s.mu.Unlock()
+	var errs []error
+	for _, remove := range slices.Backward(due) {
+		errs = append(errs, remove(ctx))
 	}
 	return errors.Join(errs...)
 }

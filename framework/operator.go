@@ -9,9 +9,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/cluster"
-	"github.com/steadyenv/steadyenv/internal/failure"
-	"github.com/steadyenv/steadyenv/internal/poll"
-	"github.com/steadyenv/steadyenv/internal/site"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/report/blame"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -30,7 +29,7 @@ func ExecOperator(t TB, c *cluster.Cluster, cmd operator.Command) *operator.Proc
 }
 
 type runningOperator interface {
-	failure.Source
+	blame.Source
 	Stop(context.Context) error
 }
 
@@ -38,17 +37,11 @@ func runOperator[T runningOperator](t TB, c *cluster.Cluster, start func(context
 	t.Helper()
 	s := scopeOf(t)
 	if c != nil {
-		s.Involve(site.Of(c))
+		s.owner.Mention(blame.Of(c))
 	}
-	return acquire(s, func(ctx context.Context) (T, error) {
-		op, err := start(ctx)
-		if err == nil {
-			s.own(failure.Of(op))
-		}
-		return op, err
-	}, func(ctx context.Context, op T) error {
+	return acquire(s, func(ctx context.Context) (T, error) { return start(blame.WithOwner(ctx, s.owner)) }, func(ctx context.Context, op T) error {
 		// Fixtures that are older than the operator may need it for their finalizers too.
-		return errors.Join(s.removeFixtures(ctx, 0), op.Stop(ctx), failure.Of(op).Take())
+		return errors.Join(s.removeFixtures(ctx, 0), op.Stop(ctx), s.owner.Collect(blame.Of(op)))
 	})
 }
 
@@ -59,7 +52,9 @@ const panicPatience = 5 * time.Second
 // before t ends. Such panics then fail nothing, and t fails if none comes.
 func ExpectPanic(t TB, op *operator.Operator, text string) {
 	t.Helper()
-	expectation := failure.Of(op).Expect(text)
+	check(t, "ExpectPanic", given("operator", op))
+	ExpectReconcileError(t, op, text) // a reconciler that panics is retried
+	expectation := blame.Of(op).Expect(text)
 	scopeOf(t).cleanup(func(ctx context.Context) error {
 		defer expectation.Remove()
 		ctx, cancel := context.WithTimeout(ctx, panicPatience)
@@ -76,7 +71,7 @@ func ExpectPanic(t TB, op *operator.Operator, text string) {
 func Bind(t TB, c *cluster.Cluster, rbac operator.RBAC) *rest.Config {
 	t.Helper()
 	var cfg *rest.Config
-	scopeOf(t).must(func(ctx context.Context) (err error) {
+	run(t, func(ctx context.Context) (err error) {
 		cfg, err = operator.Bind(ctx, c, rbac)
 		return err
 	})

@@ -6,19 +6,17 @@ import (
 	"flag"
 	"fmt"
 	"reflect"
-	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/go-logr/logr"
 
-	"github.com/steadyenv/steadyenv/internal/crash"
-	"github.com/steadyenv/steadyenv/internal/diagnose"
-	"github.com/steadyenv/steadyenv/internal/failure"
-	"github.com/steadyenv/steadyenv/internal/logs"
-	"github.com/steadyenv/steadyenv/internal/spec"
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/report/blame"
+	"github.com/steadyenv/steadyenv/internal/report/crash"
+	"github.com/steadyenv/steadyenv/internal/report/diagnose"
 )
 
 // TB is what *testing.T, *testing.B and GinkgoT() have in common.
@@ -32,52 +30,84 @@ type TB interface {
 	Fatalf(format string, args ...any)
 }
 
-// deadlineMargin is left for reporting and cleaning up before `go test
-// -timeout` ends the process without either.
-const deadlineMargin = 10 * time.Second
-
 // scope is what the calls for one test share.
 type scope struct {
-	t      TB
-	ginkgo bool
-	*diagnose.Case
+	t         TB
+	owner     *blame.Owner
+	opened    chan struct{} // closed when owner is set
 	diagnosed sync.Once
 
 	logging sync.RWMutex
 	ended   bool
 
 	mu       sync.Mutex
-	owned    []*failure.Log
-	used     []*failure.Log
 	fixtures []func(context.Context) error
+	taken    map[*cluster.Pool]int
 }
 
-var scopes sync.Map // by test
-
+// scopeOf is for the calls that start something, which must end with t.
 func scopeOf(t TB) *scope {
 	t.Helper()
 	crash.Reclaim()
-	kind := reflect.TypeOf(t)
-	s := &scope{t: t, Case: diagnose.NewCase(t.Name())}
-	s.ginkgo = kind.Kind() == reflect.Pointer && strings.HasPrefix(kind.Elem().PkgPath(), "github.com/onsi/ginkgo")
-	s.OwnDir = s.ownDir
-	var key any = s
-	switch {
-	case s.ginkgo && spec.Identify != nil:
-		key = spec.Identify()
-	case kind.Kind() == reflect.Pointer && !s.ginkgo:
-		key = t
+	if isGinkgo(t) && !ginkgoTakesCleanups() {
+		// Ginkgo would end the process, with no report.
+		t.Fatalf("this framework call starts something that must end with the test, but Ginkgo takes no DeferCleanup here; " +
+			"call it from a setup or subject node, and not from a container's body, a DeferCleanup or a reporting node")
 	}
-	if known, ok := scopes.LoadOrStore(key, s); ok {
-		return known.(*scope)
+	s := &scope{t: t, opened: make(chan struct{}), taken: map[*cluster.Pool]int{}}
+	owner, made := blame.Open(keyOf(t), blame.Test{Name: t.Name(), Serial: isGinkgo(t), Diagnoser: s})
+	if !made {
+		s = owner.Diagnoser.(*scope)
+		<-s.opened
+		return s
+	}
+	s.owner = owner
+	close(s.opened)
+	cancel := func() {}
+	if blame.Find(blame.GuardKey{}) == nil || !owner.Serial {
+		cancel = diagnose.BeforeTimeout(owner, t)
 	}
 	t.Cleanup(func() {
-		scopes.Delete(key)
-		s.logging.Lock()
-		defer s.logging.Unlock()
-		s.ended = true
+		cancel()
+		owner.Close()
+		s.end()
 	})
 	return s
+}
+
+// keyOf returns what is equal for all values of t that stand for one test.
+func keyOf(t TB) any {
+	switch runner := blame.CurrentRunner(); {
+	case isGinkgo(t) && runner != nil:
+		return runner.CurrentTest()
+	case !isGinkgo(t) && reflect.TypeOf(t).Kind() == reflect.Pointer:
+		return t
+	}
+	return new(int)
+}
+
+// run is for the calls that start nothing. They register no cleanup, and so work in every kind of node.
+func run(t TB, call func(context.Context) error) {
+	t.Helper()
+	s := &scope{t: t}
+	defer s.end()
+	s.must(call)
+}
+
+// check ends the test if a call's arguments are wrong.
+func check(t TB, call string, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("framework.%s: %v", call, err)
+	}
+}
+
+// given returns an error if a pointer is nil.
+func given[T any](what string, pointer *T) error {
+	if pointer == nil {
+		return fmt.Errorf("the %s is nil", what)
+	}
+	return nil
 }
 
 // ownDir returns the test's artifact directory, unless go test would delete it.
@@ -93,6 +123,12 @@ func (s *scope) ownDir() string {
 		}
 	}
 	return keeper.ArtifactDir()
+}
+
+func (s *scope) end() {
+	s.logging.Lock()
+	defer s.logging.Unlock()
+	s.ended = true
 }
 
 // logf drops lines once the test is over, when testing would panic.
@@ -114,25 +150,14 @@ func (s *scope) must(call func(context.Context) error) {
 	s.t.Helper()
 	ctx, cancel := context.WithCancelCause(s.logger())
 	defer cancel(nil)
-	if t, ok := s.t.(interface{ Deadline() (time.Time, bool) }); ok {
-		if deadline, ok := t.Deadline(); ok {
-			left := time.Until(deadline)
-			defer time.AfterFunc(left-min(deadlineMargin, left/10), func() {
-				cancel(fmt.Errorf("go test's -timeout is about to strike: %w", context.DeadlineExceeded))
-			}).Stop()
-		}
+	if at, ok := diagnose.LastMoment(s.t); ok {
+		defer time.AfterFunc(time.Until(at), func() {
+			cancel(fmt.Errorf("go test's -timeout is about to strike: %w", context.DeadlineExceeded))
+		}).Stop()
 	}
 	if err := call(ctx); err != nil {
 		s.t.Fatalf("%v", err)
 	}
-}
-
-// own makes the test the one to report a log's failures, if no other has by its end.
-func (s *scope) own(log *failure.Log) {
-	log.Own(s.Test)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.owned = append(s.owned, log)
 }
 
 // cleanup registers teardown, with diagnostics before it if the test has
@@ -141,53 +166,55 @@ func (s *scope) cleanup(teardown func(context.Context) error) {
 	s.t.Helper()
 	s.t.Cleanup(func() {
 		s.t.Helper()
-		s.mu.Lock()
-		pending := slices.ContainsFunc(slices.Concat(s.owned, s.used), (*failure.Log).Pending)
-		s.mu.Unlock()
-		if pending || s.t.Failed() {
-			s.diagnose()
+		if s.owner.HasFailures() || s.t.Failed() {
+			s.Diagnose()
 		}
 		if err := teardown(s.logger()); err != nil {
-			s.diagnose()
+			s.Diagnose()
 			s.t.Errorf("%v", err)
 		}
 	})
 }
 
-// diagnose reports once, before the first teardown removes the evidence.
-func (s *scope) diagnose() {
-	if guard := spec.Diagnose.Load(); guard != nil && s.ginkgo {
-		(*guard)()
+// Diagnose reports once, before the first teardown removes the evidence.
+func (s *scope) Diagnose() {
+	if guard := blame.Find(blame.GuardKey{}); guard != nil && s.owner.Serial {
+		guard.Diagnoser.Diagnose()
 		return
 	}
 	s.diagnosed.Do(func() {
-		if report := s.Report(); report != "" {
+		if report := diagnose.Report(s.owner, s.ownDir); report != "" {
 			s.t.Logf("%s", report)
 		}
-		s.Hold()
+		diagnose.Hold(s.owner)
 	})
 }
 
-// fixture registers the deletion of something that the test has created.
-func (s *scope) fixture(remove func(context.Context) error) {
+// acquire registers release before it calls get. Ginkgo abandons a node that is
+// interrupted or times out, and then runs the cleanups; get is cancelled and
+// awaited, so that nothing it starts is left.
+func acquire[T any](s *scope, get func(context.Context) (T, error), release func(context.Context, T) error) T {
 	s.t.Helper()
-	s.mu.Lock()
-	older := len(s.fixtures)
-	s.fixtures = append(s.fixtures, remove)
-	s.mu.Unlock()
-	s.cleanup(func(ctx context.Context) error { return s.removeFixtures(ctx, older) })
-}
-
-// removeFixtures deletes all but the oldest n fixtures, newest first.
-func (s *scope) removeFixtures(ctx context.Context, n int) error {
-	s.mu.Lock()
-	n = min(n, len(s.fixtures))
-	due := slices.Clone(s.fixtures[n:])
-	s.fixtures = s.fixtures[:n]
-	s.mu.Unlock()
-	var errs []error
-	for _, remove := range slices.Backward(due) {
-		errs = append(errs, remove(ctx))
-	}
-	return errors.Join(errs...)
+	var got T
+	failed := errors.New("not acquired")
+	abandoned, abandon := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	s.cleanup(func(ctx context.Context) error {
+		abandon()
+		if <-done; failed != nil {
+			return nil
+		}
+		return release(ctx, got)
+	})
+	s.must(func(ctx context.Context) error {
+		defer close(done)
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(abandoned, cancel)()
+		if got, failed = get(ctx); abandoned.Err() != nil {
+			return nil // a failure now would land on another node
+		}
+		return failed
+	})
+	return got
 }

@@ -24,7 +24,7 @@ import (
 	v2 "github.com/steadyenv/steadyenv/examples/api/v2"
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
-	"github.com/steadyenv/steadyenv/internal/child"
+	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
 )

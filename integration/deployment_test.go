@@ -16,7 +16,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/await"
 	"github.com/steadyenv/steadyenv/framework"
-	"github.com/steadyenv/steadyenv/internal/kube"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
 )
 
 func TestAwaitDeployment(t *testing.T) {

@@ -22,7 +22,7 @@ import (
 	"github.com/steadyenv/steadyenv/examples/api"
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
-	"github.com/steadyenv/steadyenv/internal/ports"
+	"github.com/steadyenv/steadyenv/internal/host/ports"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
 )

@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/signal"
@@ -17,7 +18,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/examples/api"
-	"github.com/steadyenv/steadyenv/internal/poll"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 )
 
@@ -51,6 +52,10 @@ func TestMain(m *testing.M) {
 	gomega.SetDefaultEventuallyTimeout(time.Minute)
 	if role := os.Getenv(roleVariable); role != "" {
 		roles[role]()
+		return
+	}
+	if flag.Parse(); testing.Short() {
+		fmt.Println("skipped under -short: these tests need kube-apiserver and etcd")
 		return
 	}
 	if signal.Ignored(os.Interrupt) {

@@ -26,7 +26,7 @@ import (
 	"github.com/steadyenv/steadyenv/examples/api"
 	v2 "github.com/steadyenv/steadyenv/examples/api/v2"
 	"github.com/steadyenv/steadyenv/framework"
-	"github.com/steadyenv/steadyenv/internal/logs"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 )
 

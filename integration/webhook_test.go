@@ -29,7 +29,7 @@ import (
 	v1 "github.com/steadyenv/steadyenv/examples/api/v1"
 	v2 "github.com/steadyenv/steadyenv/examples/api/v2"
 	"github.com/steadyenv/steadyenv/framework"
-	"github.com/steadyenv/steadyenv/internal/loopback"
+	"github.com/steadyenv/steadyenv/internal/host/loopback"
 	"github.com/steadyenv/steadyenv/operator"
 )
 

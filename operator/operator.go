@@ -5,23 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/steadyenv/steadyenv/cluster"
-	"github.com/steadyenv/steadyenv/internal/failure"
-	"github.com/steadyenv/steadyenv/internal/kube"
-	"github.com/steadyenv/steadyenv/internal/poll"
-	"github.com/steadyenv/steadyenv/internal/rewind"
-	"github.com/steadyenv/steadyenv/internal/webhooks"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/report/blame"
+	"github.com/steadyenv/steadyenv/internal/run/journal"
+	"github.com/steadyenv/steadyenv/internal/run/replica"
 )
 
 // Config describes an operator that runs in this process.
@@ -46,23 +43,25 @@ type Config struct {
 	AllowDenied bool
 	// Timeout bounds each start; 2 minutes by default.
 	Timeout time.Duration
+	// ProvideTimeout is how long a starting operator may take to install a CRD
+	// that it watches, or to register a configured webhook; 5 s by default.
+	ProvideTimeout time.Duration
 }
 
 // Operator is one or more running managers. It is safe for concurrent use.
 type Operator struct {
 	failureHolder
-	base      *base
-	cfg       Config
-	scheme    *runtime.Scheme
-	journal   *journal
-	tenant    *tenant
-	lease     string
-	usedLease atomic.Bool
-	progress  poll.Signal // sent when a replica has one thing less to wait for
+	base     *base
+	cfg      Config
+	journal  *journal.Journal
+	lease    string
+	progress poll.Signal // sent when a replica has one thing less to wait for
 
-	mu       sync.Mutex // held through starts and stops
-	replicas []*replica // nil where stopped
-	stopped  bool
+	mu       sync.Mutex
+	replicas []*replica.Replica // nil where stopped
+	starting bool
+	elected  bool // a replica has used our lease
+	expected []*string
 }
 
 // Start returns when the managers' caches have synced, the leader's controllers
@@ -72,32 +71,23 @@ type Operator struct {
 // The operator's log goes to the context's logger, to the logger in the
 // manager's options or else controller-runtime's global one, and to [Operator.Logs].
 func Start(ctx context.Context, c *cluster.Cluster, cfg Config) (*Operator, error) {
-	if cfg.Setup == nil || cfg.Replicas < 0 || cfg.Timeout < 0 {
-		return nil, errors.New("an operator needs a Setup function, and no negative Replicas or Timeout")
+	if cfg.Setup == nil || cfg.Replicas < 0 || cfg.Timeout < 0 || cfg.ProvideTimeout < 0 {
+		return nil, errors.New("an operator needs a Setup function, and no negative Replicas, Timeout or ProvideTimeout")
 	}
-	b, err := newBase(c, cfg.Name, cfg.RESTConfig, cfg.Timeout, cfg.PartialWebhooks, cfg.AllowDenied)
+	b, err := newBase(ctx, c, common{cfg.Name, cfg.RESTConfig, cfg.Timeout, cfg.PartialWebhooks, cfg.AllowDenied})
 	if err != nil {
 		return nil, fmt.Errorf("starting an operator: %w", err)
 	}
 	o := &Operator{
-		failureHolder: failure.Hold(b.failures), base: b, cfg: cfg, scheme: c.Scheme(),
-		lease: rewind.LeasePrefix + rand.String(10), replicas: make([]*replica, max(cfg.Replicas, 1)),
-		progress: poll.NewSignal(),
+		failureHolder: blame.Hold(b.failures), base: b, cfg: cfg, starting: true,
+		lease: "steadyenv-" + rand.String(10), replicas: make([]*replica.Replica, max(cfg.Replicas, 1)), progress: poll.NewSignal(),
 	}
-	o.tenant = &tenant{base: b, stop: o.Stop, pause: o.pause}
-	if o.journal, err = openJournal(ctx, b.logFile()); err != nil {
-		return nil, b.explain("starting", err)
+	if o.journal, err = journal.Open(ctx, b.logFile()); err != nil {
+		return nil, errors.Join(b.explain("starting", err), b.failures.Close())
 	}
-	if b.settings.Skew {
-		err = b.interpose(ctx)
+	if err := b.join(ctx, o.component(), func(ctx context.Context) error { return o.start(ctx, o.every()) }); err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = o.start(ctx, o.every())
-	}
-	if err != nil {
-		return nil, errors.Join(b.explain("starting", err), o.Stop(context.WithoutCancel(ctx)))
-	}
-	b.site.Admit(o.tenant)
 	return o, nil
 }
 
@@ -105,33 +95,46 @@ func Start(ctx context.Context, c *cluster.Cluster, cfg Config) (*Operator, erro
 func (o *Operator) Name() string { return o.base.name }
 
 // Err returns the operator's panics, its managers' unexpected exits, and its
-// denied requests.
+// denied requests. [Operator.Stop] does not return again what Err has returned.
 func (o *Operator) Err() error { return o.base.failures.Err() }
 
 // Logs returns the last 10,000 lines that the operator logged, up to verbosity 4.
-func (o *Operator) Logs() []string { return o.journal.lines() }
+func (o *Operator) Logs() []string { return o.journal.Lines() }
+
+// Writes returns the operator's last 10,000 writes, oldest first.
+func (o *Operator) Writes() []Write { return o.base.writes() }
 
 // Leader returns the index of the replica whose controllers run, or -1.
 func (o *Operator) Leader() int {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return slices.IndexFunc(o.replicas, func(r *replica) bool { return r != nil && r.leads() })
+	return slices.IndexFunc(o.snapshot(), func(r *replica.Replica) bool { return r != nil && r.Leads() })
 }
 
 // Restart stops every replica and starts all again, with new managers and new
 // calls of Setup. The operator's owner and logger stay the same.
 func (o *Operator) Restart(ctx context.Context) error {
-	return o.change("restarting", func() error {
+	return o.base.change(ctx, "restarting", func(ctx context.Context) error {
+		o.update(func() { o.starting = true })
 		err := o.stop(ctx, o.every())
-		o.base.denials.forget()
+		o.base.denials.Forget()
 		return errors.Join(err, o.start(ctx, o.every()))
 	})
+}
+
+// Kill ends every replica as a crash would, and is no failure. When it returns,
+// nothing more that the operator sends reaches a server, and its webhooks are
+// not served. It stays down, through a Reset too, until [Operator.Restart].
+func (o *Operator) Kill() {
+	var killing sync.WaitGroup
+	for _, r := range o.current() {
+		killing.Go(r.Kill)
+	}
+	killing.Wait()
 }
 
 // StopReplica stops the i-th replica, counted from 0. If others are running, it
 // returns when one of them leads.
 func (o *Operator) StopReplica(ctx context.Context, i int) error {
-	return o.changeReplica("stopping", i, func() error {
+	return o.changeReplica(ctx, "stopping", i, func(ctx context.Context) error {
 		if err := o.stop(ctx, []int{i}); err != nil {
 			return err
 		}
@@ -143,164 +146,42 @@ func (o *Operator) StopReplica(ctx context.Context, i int) error {
 
 // StartReplica starts the i-th replica again, unless it is running.
 func (o *Operator) StartReplica(ctx context.Context, i int) error {
-	return o.changeReplica("starting", i, func() error {
-		if r := o.replicas[i]; r != nil && !r.hasExited() {
+	return o.changeReplica(ctx, "starting", i, func(ctx context.Context) error {
+		if isUp(o.snapshot()[i]) {
 			return nil
 		}
 		return errors.Join(o.stop(ctx, []int{i}), o.start(ctx, []int{i}))
 	})
 }
 
+func (o *Operator) changeReplica(ctx context.Context, verb string, i int, do func(context.Context) error) error {
+	if n := len(o.replicas); i < 0 || i >= n {
+		return fmt.Errorf("%s has replicas 0 to %d, and no replica %d", o.base, n-1, i)
+	}
+	return o.base.change(ctx, fmt.Sprintf("%s replica %d of", verb, i), do)
+}
+
+// ExpectReconcileError declares that reconciles will fail with an error that
+// contains text, until done is called. [Settle] then tries such a key once
+// more, and leaves it to its back-off. An empty text matches every error.
+func (o *Operator) ExpectReconcileError(text string) (done func()) {
+	o.update(func() { o.expected = append(o.expected, &text) })
+	return func() {
+		o.update(func() { o.expected = slices.DeleteFunc(o.expected, func(other *string) bool { return other == &text }) })
+	}
+}
+
 // Stop waits for the managers to end. It also returns what [Operator.Err] would,
 // unless Err or a test has already been told. Later calls do nothing.
 func (o *Operator) Stop(ctx context.Context) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.stopped {
-		return nil
-	}
-	o.stopped = true
-	b := o.base
-	b.site.Dismiss(o.tenant)
-	err := errors.Join(o.stop(ctx, o.every()), b.closeProxy(), o.journal.close())
-	if o.usedLease.Load() {
-		ctx, cancel := kube.CleanupContext(ctx)
-		defer cancel()
-		// A lease that outlives a dead server is no concern.
-		_ = b.site.Clients.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(ctx, o.lease, metav1.DeleteOptions{})
-	}
-	if err != nil {
-		err = fmt.Errorf("stopping %s: %w", b, err)
-	}
-	return errors.Join(err, b.failures.Unnoticed())
-}
-
-func (o *Operator) pause(ctx context.Context) (resume func(context.Context) error, err error) {
-	var running []int
-	err = o.change("stopping", func() error {
-		running = slices.DeleteFunc(o.every(), func(i int) bool { return o.replicas[i] == nil })
-		return o.stop(ctx, running)
-	})
-	return func(ctx context.Context) error {
-		o.base.denials.forget()
-		return o.change("restarting", func() error { return o.start(ctx, running) })
-	}, err
-}
-
-func (o *Operator) every() []int {
-	indexes := make([]int, len(o.replicas))
-	for i := range indexes {
-		indexes[i] = i
-	}
-	return indexes
-}
-
-func (o *Operator) change(verb string, do func() error) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.stopped {
-		return fmt.Errorf("%s %s: %w", verb, o.base, errStopped)
-	}
-	if err := do(); err != nil {
-		return o.base.explain(verb, err)
-	}
-	return nil
-}
-
-func (o *Operator) changeReplica(verb string, i int, do func() error) error {
-	if n := max(o.cfg.Replicas, 1); i < 0 || i >= n {
-		return fmt.Errorf("%s has replicas 0 to %d, and no replica %d", o.base, n-1, i)
-	}
-	return o.change(fmt.Sprintf("%s replica %d of", verb, i), do)
-}
-
-// start starts the given replicas, or leaves none of them running.
-func (o *Operator) start(ctx context.Context, indexes []int) (err error) {
-	if len(indexes) == 0 {
-		return nil
-	}
-	ctx, cancel := poll.Within(ctx, o.base.timeout)
-	defer cancel()
-	defer func() {
-		if err == nil {
-			return
+	return o.base.stop(ctx, o.component(), func(ctx context.Context) error {
+		err := errors.Join(o.stop(ctx, o.every()), o.journal.Close())
+		if o.elected {
+			ctx, cancel := kube.CleanupContext(ctx)
+			defer cancel()
+			// A lease that outlives a dead server is no concern.
+			_ = o.base.cluster.Clients().CoordinationV1().Leases(metav1.NamespaceSystem).Delete(ctx, o.lease, metav1.DeleteOptions{})
 		}
-		if lines := o.journal.lastErrors(); errors.Is(err, context.DeadlineExceeded) && len(lines) > 0 {
-			err = fmt.Errorf("%w; its last errors:\n  %s", err, strings.Join(lines, "\n  "))
-		}
-		err = errors.Join(err, o.stop(context.WithoutCancel(ctx), indexes))
-	}()
-	for _, i := range indexes {
-		o.replicas[i] = newReplica(o, i)
-		if err := o.replicas[i].launch(ctx); err != nil {
-			return err
-		}
-	}
-	var hooks []webhooks.Hook
-	err = failure.Parallel(ctx, o.awaitRunning, func(ctx context.Context) (err error) {
-		hooks, err = o.base.configured(ctx)
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	if err := o.checkReplicasAlike(hooks); err != nil {
-		return err
-	}
-	if err := o.base.prove(ctx, hooks, o.replicas[indexes[0]].server.Serves); err != nil {
-		return err
-	}
-	for _, i := range indexes {
-		if err := o.replicas[i].confirm(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// awaitRunning waits until every replica that is up is ready, and one leads.
-func (o *Operator) awaitRunning(ctx context.Context) error {
-	return poll.UntilOn(ctx, o.progress, func(context.Context) error {
-		var waiting error
-		running, led := false, false
-		for _, r := range o.replicas {
-			if r == nil || r.hasExited() && r.isConfirmed() {
-				continue
-			}
-			if !r.isConfirmed() {
-				if err := errors.Join(r.startFailure(), o.base.denials.check(), o.base.site.Died()); err != nil {
-					return poll.Final(err)
-				}
-			}
-			// Read first: controllers are awaited only on a replica that leads.
-			running, led = true, led || r.leads()
-			waiting = errors.Join(waiting, r.pending())
-		}
-		if waiting == nil && running && !led {
-			return errors.New("no replica has been elected; does another operator hold the lease?")
-		}
-		return waiting
-	})
-}
-
-func (o *Operator) stop(ctx context.Context, indexes []int) error {
-	if ctx.Err() != nil {
-		ctx = context.WithoutCancel(ctx) // such as t.Context() in a cleanup
-	}
-	ctx, cancel := poll.Within(ctx, stopLimit)
-	defer cancel()
-	// All are told first, so that none takes over from a leader that is leaving.
-	for _, i := range indexes {
-		if r := o.replicas[i]; r != nil {
-			r.cancel()
-		}
-	}
-	var errs []error
-	for _, i := range indexes {
-		if r := o.replicas[i]; r != nil {
-			errs = append(errs, r.await(ctx))
-			o.replicas[i] = nil
-		}
-	}
-	return errors.Join(errs...)
 }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steadyenv/steadyenv/internal/cache"
-	"github.com/steadyenv/steadyenv/internal/settings"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/host/cache"
 )
 
 func cacheCommand() *cobra.Command {
@@ -46,8 +46,8 @@ func listCache(store *cache.Store) error {
 		}
 		err = errors.Join(err, table.Flush())
 	}
-	fmt.Println(summarise(store, entries))
-	return err
+	_, printing := fmt.Println(summarise(store, entries))
+	return errors.Join(err, printing)
 }
 
 func clearCache(store *cache.Store) error {

@@ -13,9 +13,11 @@ import (
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/crdinstall"
-	"github.com/steadyenv/steadyenv/internal/kube"
-	"github.com/steadyenv/steadyenv/internal/site"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
 )
+
+// maxClusters would take 30 GB of memory.
+const maxClusters = 100
 
 // clusterFlags are the flags of run and up.
 type clusterFlags struct {
@@ -41,8 +43,8 @@ type session struct {
 
 // with starts the clusters, calls use, and stops them. A signal during the start cancels it.
 func (f *clusterFlags) with(ctx context.Context, use func(session) error) (err error) {
-	if f.count < 1 {
-		return fmt.Errorf("--clusters must be at least 1, not %d", f.count)
+	if f.count < 1 || f.count > maxClusters {
+		return fmt.Errorf("--clusters must be at least 1 and at most %d, not %d", maxClusters, f.count)
 	}
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
@@ -68,7 +70,7 @@ func (f *clusterFlags) with(ctx context.Context, use func(session) error) (err e
 	for _, c := range clusters {
 		contexts = append(contexts, kube.Context{Name: c.Name(), Config: c.RESTConfig()})
 	}
-	s := session{clusters: clusters, kubeconfig: filepath.Join(site.Of(clusters[0]).Dir, "kubeconfig"), signals: signals}
+	s := session{clusters: clusters, kubeconfig: filepath.Join(filepath.Dir(clusters[0].LogDir()), "kubeconfig"), signals: signals}
 	config, err := kube.Kubeconfig(contexts...)
 	if err := errors.Join(err, os.WriteFile(s.kubeconfig, config, 0o600)); err != nil {
 		return err

@@ -4,15 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
-	"github.com/steadyenv/steadyenv/internal/binaries"
-	"github.com/steadyenv/steadyenv/internal/cache"
-	"github.com/steadyenv/steadyenv/internal/settings"
-	"github.com/steadyenv/steadyenv/internal/slots"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/host/binaries"
+	"github.com/steadyenv/steadyenv/internal/host/cache"
+	"github.com/steadyenv/steadyenv/internal/host/slots"
+	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
 
 func doctorCommand() *cobra.Command {
@@ -27,6 +29,7 @@ func doctorCommand() *cobra.Command {
 			d.problem("variables", err)
 			d.binaries(cmd.Context(), s)
 			d.cache(s)
+			d.temporaryDirectory(cmd.Context())
 			busy, err := slots.Busy(s.MaxStarts)
 			if !d.problem("start slots", err) {
 				d.say("start slots", "%d, of which %d are in use", s.MaxStarts, busy)
@@ -102,4 +105,14 @@ func (d *doctor) cache(s settings.Settings) {
 		return
 	}
 	d.say("cache", "%s; the cap is %s", summarise(store, entries), megabytes(s.CacheLimit))
+}
+
+func (d *doctor) temporaryDirectory(ctx context.Context) {
+	dir, err := workdir.New(ctx)
+	if err == nil {
+		err = dir.Remove()
+	}
+	if !d.problem("temporary directory", err) {
+		d.say("temporary directory", "%s", filepath.Dir(dir.Path))
+	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 
-	"github.com/steadyenv/steadyenv/internal/logs"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
 
 // exitStatus ends the program with a status, and no message.
@@ -48,7 +48,10 @@ func versionCommand() *cobra.Command {
 		Use:   "version",
 		Short: "Print the version",
 		Args:  cobra.NoArgs,
-		Run:   func(*cobra.Command, []string) { fmt.Println(versionLine()) },
+		RunE: func(*cobra.Command, []string) error {
+			_, err := fmt.Println(versionLine())
+			return err
+		},
 	}
 }
 

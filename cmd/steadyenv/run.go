@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steadyenv/steadyenv/internal/child"
+	"github.com/steadyenv/steadyenv/internal/host/child"
 )
 
 func runCommand() *cobra.Command {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steadyenv/steadyenv/internal/kube"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
 )
 
 func upCommand() *cobra.Command {
@@ -23,7 +23,9 @@ func upCommand() *cobra.Command {
 }
 
 func (s session) hold() error {
-	fmt.Println("export KUBECONFIG=" + kube.ShellQuote(s.kubeconfig))
+	if _, err := fmt.Println("export KUBECONFIG=" + kube.ShellQuote(s.kubeconfig)); err != nil {
+		return fmt.Errorf("printing the kubeconfig's path: %w", err)
+	}
 	fmt.Fprintln(os.Stderr, "steadyenv: ready; press Ctrl-C to stop")
 	for {
 		select {

@@ -3,18 +3,13 @@
 package ginkgoenv
 
 import (
-	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/onsi/ginkgo/v2"
-	"github.com/onsi/ginkgo/v2/types"
 
-	"github.com/steadyenv/steadyenv/internal/crash"
-	"github.com/steadyenv/steadyenv/internal/diagnose"
-	"github.com/steadyenv/steadyenv/internal/failure"
-	"github.com/steadyenv/steadyenv/internal/site"
-	"github.com/steadyenv/steadyenv/internal/spec"
+	"github.com/steadyenv/steadyenv/internal/report/blame"
+	"github.com/steadyenv/steadyenv/internal/report/crash"
+	"github.com/steadyenv/steadyenv/internal/report/diagnose"
 )
 
 // Guard makes a background failure, such as an operator's panic or a dead
@@ -40,34 +35,33 @@ func Guard() bool {
 }
 
 type guardedSpec struct {
-	*diagnose.Case
-	diagnose func()
+	owner         *blame.Owner
+	diagnosed     sync.Once
+	cancelTimeout func()
 }
 
 func begin() *guardedSpec {
-	g := &guardedSpec{Case: diagnose.NewCase(ginkgo.CurrentSpecReport().FullText())}
-	g.involveAll()
-	g.diagnose = sync.OnceFunc(func() {
-		g.involveAll()
-		if report := g.Report(); report != "" {
-			ginkgo.AddReportEntry("steadyenv", report, ginkgo.ReportEntryVisibilityFailureOrVerbose)
-		}
-		g.Hold()
-	})
-	spec.Diagnose.Store(&g.diagnose)
+	g := &guardedSpec{}
+	g.owner, _ = blame.Open(blame.GuardKey{}, blame.Test{Name: ginkgo.CurrentSpecReport().FullText(), Serial: true, Diagnoser: g})
+	g.owner.MentionAll()
+	g.cancelTimeout = diagnose.BeforeTimeout(g.owner, nil)
 	return g
 }
 
-func (g *guardedSpec) involveAll() {
-	for _, s := range site.Live() {
-		g.Involve(s)
-	}
+// Diagnose attaches the diagnostics to the spec's report, once.
+func (g *guardedSpec) Diagnose() {
+	g.diagnosed.Do(func() {
+		if report := diagnose.Report(g.owner, diagnose.NoOwnDir); report != "" {
+			ginkgo.AddReportEntry("steadyenv", report, ginkgo.ReportEntryVisibilityFailureOrVerbose)
+		}
+		diagnose.Hold(g.owner)
+	})
 }
 
 func (g *guardedSpec) check() {
-	err := failure.TakeSince(g.Since)
+	err := g.owner.CollectAll()
 	if err != nil || ginkgo.CurrentSpecReport().Failed() {
-		g.diagnose()
+		g.owner.Diagnoser.Diagnose()
 	}
 	if err != nil {
 		ginkgo.Fail(err.Error())
@@ -75,29 +69,7 @@ func (g *guardedSpec) check() {
 }
 
 func (g *guardedSpec) end() {
-	defer spec.Diagnose.Store(nil)
+	defer g.owner.Close()
+	defer g.cancelTimeout()
 	g.check()
-}
-
-func init() { spec.Identify = identify }
-
-// identify gives all per-spec nodes of one attempt the same key, and any other
-// node a key of its own. In an ordered container a BeforeEach may run just once.
-func identify() string {
-	report := ginkgo.CurrentSpecReport()
-	key := fmt.Sprint(report.LeafNodeLocation, report.StartTime, report.NumAttempts)
-	for i, event := range slices.Backward(report.SpecEvents) {
-		if event.SpecEventType != types.SpecEventNodeStart {
-			continue
-		}
-		perSpec := types.NodeTypeIt
-		if !report.IsInOrderedContainer {
-			perSpec |= types.NodeTypeBeforeEach | types.NodeTypeJustBeforeEach | types.NodeTypeJustAfterEach | types.NodeTypeAfterEach
-		}
-		if !event.NodeType.Is(perSpec) {
-			key = fmt.Sprint(key, " node ", i)
-		}
-		break
-	}
-	return key
 }

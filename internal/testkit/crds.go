@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
-	"github.com/steadyenv/steadyenv/internal/crdstate"
-	"github.com/steadyenv/steadyenv/internal/manifest"
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/manifest"
 )
 
 type props = apiextensionsv1.JSONSchemaProps

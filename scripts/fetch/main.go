@@ -13,9 +13,9 @@ import (
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
-	"github.com/steadyenv/steadyenv/internal/binaries"
-	"github.com/steadyenv/steadyenv/internal/logs"
-	"github.com/steadyenv/steadyenv/internal/settings"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/host/binaries"
 )
 
 func main() {

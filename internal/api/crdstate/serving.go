@@ -1,0 +1,173 @@
+package crdstate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/retry"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+)
+
+// Resource returns the CRD's resource in its storage version if that is
+// served, because reading that one needs no conversion. Its Version is empty
+// if no version is served.
+func Resource(crd *CRD) schema.GroupVersionResource {
+	gvr := schema.GroupVersionResource{Group: crd.Spec.Group, Resource: crd.Spec.Names.Plural}
+	for _, v := range crd.Spec.Versions {
+		if v.Served && (v.Storage || gvr.Version == "") {
+			gvr.Version = v.Name
+		}
+	}
+	return gvr
+}
+
+// Converts reports whether the CRD's conversion goes through a webhook.
+func Converts(crd *CRD) bool {
+	c := crd.Spec.Conversion
+	return c != nil && c.Strategy == apiextensionsv1.WebhookConverter && c.Webhook != nil && c.Webhook.ClientConfig != nil
+}
+
+func openWatch(ctx context.Context, c *kube.Clients, crd *CRD, version string) (io.ReadCloser, error) {
+	return c.Get("apis", crd.Spec.Group, version, crd.Spec.Names.Plural).
+		Param("watch", "true").Param("resourceVersion", "0").Param("fieldSelector", "metadata.name=steadyenv-probe").Stream(ctx)
+}
+
+// Answers returns a [Lag] unless every served version accepts a watch. The
+// first request builds a version's storage and cache, and only a watch shows
+// that the cache has filled: gets and paged lists bypass it.
+func Answers(ctx context.Context, c *kube.Clients, crd *CRD) error {
+	for _, v := range crd.Spec.Versions {
+		if !v.Served {
+			continue
+		}
+		stream, err := openWatch(ctx, c, crd, v.Name)
+		switch {
+		case err == nil:
+			_ = stream.Close()
+		case apierrors.IsForbidden(err):
+			// A user who may only manage CRDs has to go by discovery.
+		case apierrors.IsTooManyRequests(err) && Unconvertible(ctx, c, crd, v.Name):
+			// This cache cannot fill before the operator runs.
+		case apierrors.IsNotFound(err), apierrors.IsTooManyRequests(err) && strings.Contains(err.Error(), "initializing"):
+			return Lag(fmt.Sprintf("version %s of %s does not answer yet: %v", v.Name, crd.Name, err))
+		default:
+			return err
+		}
+	}
+	return nil
+}
+
+// Unconvertible reports whether stored objects cannot be read in a version
+// because the conversion webhook fails.
+func Unconvertible(ctx context.Context, c *kube.Clients, crd *CRD, version string) bool {
+	if !Converts(crd) {
+		return false
+	}
+	// A paged list is read from etcd when the cache is not ready.
+	err := c.Get("apis", crd.Spec.Group, version, crd.Spec.Names.Plural).Param("limit", "10000").Do(ctx).Error()
+	return err != nil && strings.Contains(err.Error(), "conversion webhook")
+}
+
+// Await repeats check while it reports a [Lag], and retries failed requests.
+func Await(ctx context.Context, r *retry.Retrier, what string, check func(context.Context) error) error {
+	return poll.Until(ctx, func(ctx context.Context) error {
+		var lag Lag
+		err := r.Do(ctx, what, func(ctx context.Context) error {
+			if err := check(ctx); !errors.As(err, &lag) {
+				return err
+			}
+			return nil
+		})
+		switch {
+		case err != nil && ctx.Err() == nil:
+			return poll.Final(err)
+		case lag != "":
+			return lag
+		}
+		return err
+	})
+}
+
+// AwaitServed waits until CRDs that are already stored are in discovery and
+// answer. It asks for the largest first, whose handlers take longest to build.
+func AwaitServed(ctx context.Context, c *kube.Clients, crds []*CRD) error {
+	sizes := map[*CRD]int{}
+	for _, crd := range crds {
+		sizes[crd] = crd.Size()
+	}
+	crds = slices.SortedStableFunc(slices.Values(crds), func(a, b *CRD) int { return sizes[b] - sizes[a] })
+	err := catch.Each(ctx, 2*runtime.GOMAXPROCS(0), crds, func(ctx context.Context, crd *CRD) error {
+		return Await(ctx, &retry.Retrier{}, "watch "+crd.Name, func(ctx context.Context) error { return Answers(ctx, c, crd) })
+	})
+	if err != nil || len(crds) == 0 {
+		return err
+	}
+	return Await(ctx, &retry.Retrier{}, "discovery", func(ctx context.Context) error { return Listed(ctx, c, crds...) })
+}
+
+// AwaitUnlisted waits until deleted CRDs have left discovery.
+func AwaitUnlisted(ctx context.Context, c *kube.Clients, crds []*CRD) error {
+	if len(crds) == 0 {
+		return nil
+	}
+	return Await(ctx, &retry.Retrier{}, "discovery", func(ctx context.Context) error { return Unlisted(ctx, c, crds...) })
+}
+
+// Handler stands for the code that serves a CRD's objects at one moment.
+type Handler struct{ watch io.ReadCloser }
+
+// CurrentHandler is called before a CRD's spec changes. Nothing but the end of
+// the old handler's watches shows that the server has taken up the change.
+// Close the result.
+func CurrentHandler(ctx context.Context, c *kube.Clients, crd *CRD) Handler {
+	version := Resource(crd).Version
+	if version == "" {
+		return Handler{}
+	}
+	filling, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	var h Handler
+	_ = poll.Until(filling, func(context.Context) (err error) {
+		if h.watch, err = openWatch(ctx, c, crd, version); apierrors.IsTooManyRequests(err) {
+			return err
+		}
+		return nil // otherwise there is no handler that could be stale
+	})
+	return h
+}
+
+// AwaitReplaced waits for the handler's end. That comes a second after the
+// server has stopped using it, or later if requests are stuck in it, so the
+// wait is bounded.
+func (h Handler) AwaitReplaced() {
+	if h.watch == nil {
+		return
+	}
+	defer time.AfterFunc(10*time.Second, h.Close).Stop()
+	_, _ = io.Copy(io.Discard, h.watch)
+}
+
+// Close lets go of the handler.
+func (h Handler) Close() {
+	if h.watch != nil {
+		_ = h.watch.Close()
+	}
+}
+
+// Established reports whether the server has accepted the CRD.
+func Established(crd *CRD) bool {
+	return apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established)
+}

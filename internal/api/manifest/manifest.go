@@ -1,0 +1,104 @@
+// Package manifest reads Kubernetes objects from YAML and JSON files as
+// people save them.
+package manifest
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/yaml"
+)
+
+// Object is one document, or one item of a List.
+type Object struct {
+	APIVersion, Kind string
+	JSON             []byte
+	Meta             metav1.ObjectMeta // set by Select
+}
+
+// Into decodes the object.
+func (o Object) Into(target any) error { return kjson.Unmarshal(o.JSON, target) }
+
+// ErrTemplate is the cause for a file that Helm has not rendered.
+var ErrTemplate = errors.New("this is an unrendered Helm template; render it with `helm template` first")
+
+var templateAction = regexp.MustCompile(`(?m)^\s*\{\{|[:-] \{\{`)
+
+var helmExpression = regexp.MustCompile(`\{\{[^}]*(\.(Values|Release|Chart)\b|\b(include|template) )`)
+
+var lineEnds = regexp.MustCompile("\r\n?")
+
+// HasTemplate reports whether text has an expression of Helm's.
+func HasTemplate(text []byte) bool { return helmExpression.Match(text) }
+
+// Parse returns the objects in data, with Lists flattened. Documents that
+// are empty or are no Kubernetes objects are passed over.
+func Parse(data []byte) ([]Object, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, err
+	}
+	text = lineEnds.ReplaceAllLiteral(text, []byte("\n"))
+	if err := checkAliases(text); err != nil {
+		return nil, err
+	}
+	decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096)
+	var objects []Object
+	for n := 1; ; n++ {
+		var doc json.RawMessage
+		err := decoder.Decode(&doc)
+		if errors.Is(err, io.EOF) {
+			return objects, nil
+		}
+		if err == nil && depth(doc) > maxDepth {
+			return nil, fmt.Errorf("document %d is nested more than %d levels deep", n, maxDepth)
+		}
+		if err == nil {
+			objects, err = flatten(objects, doc, Object{})
+		}
+		if err != nil && templateAction.Match(text) {
+			return nil, fmt.Errorf("%w (document %d: %w)", ErrTemplate, n, err)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("broken YAML or JSON in document %d: %w", n, err)
+		}
+	}
+}
+
+// flatten appends doc or its items. The items of a typed list carry no kind,
+// and get that of implied.
+func flatten(objects []Object, doc []byte, implied Object) ([]Object, error) {
+	if !bytes.HasPrefix(doc, []byte("{")) {
+		return objects, nil
+	}
+	var head struct {
+		APIVersion string          `json:"apiVersion"`
+		Kind       string          `json:"kind"`
+		Items      json.RawMessage `json:"items"`
+	}
+	if err := kjson.Unmarshal(doc, &head); err != nil {
+		return nil, err
+	}
+	if head.Kind == "" && implied.Kind != "" {
+		head.APIVersion, head.Kind = implied.APIVersion, implied.Kind
+	}
+	itemKind, isList := strings.CutSuffix(head.Kind, "List")
+	if !isList || head.Items == nil {
+		return append(objects, Object{APIVersion: head.APIVersion, Kind: head.Kind, JSON: doc}), nil
+	}
+	var items []json.RawMessage
+	err := json.Unmarshal(head.Items, &items)
+	for i := 0; i < len(items) && err == nil; i++ {
+		objects, err = flatten(objects, items[i], Object{APIVersion: head.APIVersion, Kind: itemKind})
+	}
+	return objects, err
+}

@@ -1,0 +1,148 @@
+package purge
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+)
+
+const workers = 16
+
+var namespaces = corev1.SchemeGroupVersion.WithResource("namespaces")
+
+// Namespace deletes a namespace with all in it, and returns when its name is free.
+func (p Purger) Namespace(ctx context.Context, name string) error {
+	api := p.Clients.Metadata.Resource(namespaces)
+	ns, err := api.Get(ctx, name, metav1.GetOptions{})
+	if err == nil && ns.DeletionTimestamp == nil {
+		err = api.Delete(ctx, name, p.deleteOptions())
+	}
+	if err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	resources, err := Resources(ctx, p.Clients, p.CRDs, true)
+	if err != nil {
+		return err
+	}
+	// Admission learns of the deletion a moment later, and lets creates in
+	// until then. Only a round that finds nothing shows the namespace empty.
+	for found := true; found; {
+		if found, err = p.empty(ctx, name, resources); err != nil {
+			return err
+		}
+	}
+	if err := p.finalize(ctx, name); err != nil {
+		return err
+	}
+	if blocker, err := p.awaitGone(ctx, namespaces, ns); err != nil {
+		return fmt.Errorf("%w; blocked by %s", err, blocker)
+	}
+	return nil
+}
+
+type leftover struct {
+	gvr schema.GroupVersionResource
+	obj *metav1.PartialObjectMetadata
+}
+
+// empty deletes the namespace's objects, and waits for their finalizers.
+func (p Purger) empty(ctx context.Context, namespace string, resources []schema.GroupVersionResource) (bool, error) {
+	var found atomic.Bool
+	var mu sync.Mutex
+	var leftovers []leftover
+	err := catch.Each(ctx, workers, resources, func(ctx context.Context, gvr schema.GroupVersionResource) error {
+		api := p.Clients.Metadata.Resource(gvr).Namespace(namespace)
+		list, err := api.List(ctx, metav1.ListOptions{})
+		if err == nil && len(list.Items) > 0 {
+			found.Store(true)
+			err = catch.Each(ctx, workers, list.Items, func(ctx context.Context, obj metav1.PartialObjectMetadata) error {
+				return client.IgnoreNotFound(api.Delete(ctx, obj.Name, p.deleteOptions()))
+			})
+			if err == nil {
+				list, err = api.List(ctx, metav1.ListOptions{})
+			}
+		}
+		if apierrors.IsNotFound(err) || apierrors.IsServiceUnavailable(err) && list == nil {
+			return nil // its CRD or its aggregated server has gone meanwhile
+		}
+		if err != nil {
+			return fmt.Errorf("deleting its %s: %w", gvr.GroupResource(), err)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		for i := range list.Items {
+			if list.Items[i].DeletionTimestamp != nil {
+				leftovers = append(leftovers, leftover{gvr, &list.Items[i]})
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return false, err
+	}
+	return found.Load(), p.awaitLeftovers(ctx, leftovers)
+}
+
+func (p Purger) awaitLeftovers(ctx context.Context, leftovers []leftover) error {
+	// All are stripped before any is awaited: one finalizer may wait for another object.
+	err := catch.Each(ctx, workers, leftovers, func(ctx context.Context, l leftover) error {
+		return p.strip(ctx, p.Clients.Metadata.Resource(l.gvr).Namespace(l.obj.Namespace), l.obj)
+	})
+	for err == nil && len(leftovers) > 0 {
+		l := leftovers[0]
+		if _, err = kube.AwaitGone(ctx, p.Clients.Metadata.Resource(l.gvr).Namespace(l.obj.Namespace), l.obj.Name, l.obj.UID); err == nil {
+			leftovers = leftovers[1:]
+		}
+	}
+	if err == nil {
+		return nil
+	}
+	ctx, cancel := kube.CleanupContext(ctx)
+	defer cancel()
+	var blockers []string
+	for _, l := range leftovers {
+		now, failed := p.Clients.Metadata.Resource(l.gvr).Namespace(l.obj.Namespace).Get(ctx, l.obj.Name, metav1.GetOptions{})
+		if failed != nil {
+			now = l.obj
+		}
+		if !apierrors.IsNotFound(failed) {
+			blockers = append(blockers, kube.DescribeBlocker(l.gvr.GroupResource(), now))
+		}
+	}
+	slices.Sort(blockers)
+	return fmt.Errorf("%w; blocked by %s", err, kube.Enumerate(blockers))
+}
+
+// finalize does the namespace controller's last step.
+func (p Purger) finalize(ctx context.Context, name string) error {
+	api := p.Clients.CoreV1().Namespaces()
+	return poll.Until(ctx, func(ctx context.Context) error {
+		ns, err := api.Get(ctx, name, metav1.GetOptions{})
+		if err != nil || ns.DeletionTimestamp == nil {
+			return poll.Final(client.IgnoreNotFound(err))
+		}
+		ns.Spec.Finalizers = slices.DeleteFunc(ns.Spec.Finalizers, func(f corev1.FinalizerName) bool {
+			return f == corev1.FinalizerKubernetes || slices.Contains(p.Strip, string(f))
+		})
+		_, err = api.Finalize(ctx, ns, metav1.UpdateOptions{})
+		switch {
+		case apierrors.IsConflict(err):
+			return err
+		case err == nil && len(ns.Spec.Finalizers) > 0:
+			return fmt.Errorf("blocked by the namespace's spec.finalizers %q", ns.Spec.Finalizers)
+		}
+		return poll.Final(client.IgnoreNotFound(err))
+	})
+}

@@ -1,0 +1,119 @@
+// Package purge deletes objects and namespaces, and waits until they are gone.
+package purge
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/metadata"
+	clientretry "k8s.io/client-go/util/retry"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+)
+
+// Patience is how long finalizers get by default.
+const Patience = 30 * time.Second
+
+// Purger deletes from one cluster.
+type Purger struct {
+	Clients *kube.Clients
+	CRDs    *crdstate.Index
+	// Bare means that no kubelet runs, and perhaps no controller, so what only
+	// they would finish is finished here.
+	Bare bool
+	// Strip has finalizers to remove instead of waiting for them.
+	Strip []string
+}
+
+// builtInFinalizers are removed by controllers of kube-controller-manager that seldom run in tests.
+var builtInFinalizers = []string{
+	"kubernetes.io/pvc-protection", "kubernetes.io/pv-protection", "kubernetes.io/vac-protection", "kubernetes.io/pv-controller",
+	"batch.kubernetes.io/job-tracking", "networking.k8s.io/service-cidr-finalizer", "resource.kubernetes.io/delete-protection",
+	"scheduling.k8s.io/podgroup-protection", "service.kubernetes.io/load-balancer-cleanup",
+	metav1.FinalizerDeleteDependents, metav1.FinalizerOrphanDependents,
+}
+
+// IsBare reports whether a cluster is only an API server, as envtest's is. A real
+// one has a controller manager, which holds a lease or has published the cluster's CA.
+func IsBare(ctx context.Context, c *kube.Clients) bool {
+	_, lease := c.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, "kube-controller-manager", metav1.GetOptions{})
+	_, ca := c.CoreV1().ConfigMaps(metav1.NamespaceDefault).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
+	return apierrors.IsNotFound(lease) && apierrors.IsNotFound(ca)
+}
+
+func (p Purger) deleteOptions() metav1.DeleteOptions {
+	opts := metav1.DeleteOptions{PropagationPolicy: ptr.To(metav1.DeletePropagationBackground)}
+	if p.Bare {
+		opts.GracePeriodSeconds = ptr.To[int64](0)
+	}
+	return opts
+}
+
+// Object deletes an object, and returns when it is gone. One of the same name
+// that a test has put in its place is deleted just the same.
+func (p Purger) Object(ctx context.Context, gvr schema.GroupVersionResource, key client.ObjectKey) error {
+	if gvr.GroupResource() == namespaces.GroupResource() {
+		return p.Namespace(ctx, key.Name)
+	}
+	api := p.Clients.Metadata.Resource(gvr).Namespace(key.Namespace)
+	obj, err := api.Get(ctx, key.Name, metav1.GetOptions{})
+	if err == nil {
+		err = api.Delete(ctx, key.Name, p.deleteOptions())
+	}
+	if err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if blocker, err := p.awaitGone(ctx, gvr, obj); err != nil {
+		return fmt.Errorf("%w; blocked by %s", err, blocker)
+	}
+	return nil
+}
+
+// awaitGone waits for a deleted object, and describes it if it stays.
+func (p Purger) awaitGone(ctx context.Context, gvr schema.GroupVersionResource, obj *metav1.PartialObjectMetadata) (blocker string, err error) {
+	api := p.Clients.Metadata.Resource(gvr).Namespace(obj.Namespace)
+	if err = p.strip(ctx, api, obj); err == nil {
+		var last *metav1.PartialObjectMetadata
+		if last, err = kube.AwaitGone(ctx, api, obj.Name, obj.UID); last != nil {
+			obj = last
+		}
+	}
+	return kube.DescribeBlocker(gvr.GroupResource(), obj), err
+}
+
+func (p Purger) strip(ctx context.Context, api metadata.ResourceInterface, obj *metav1.PartialObjectMetadata) error {
+	stripped := func(finalizer string) bool {
+		return slices.Contains(p.Strip, finalizer) || p.Bare && slices.Contains(builtInFinalizers, finalizer)
+	}
+	if !slices.ContainsFunc(obj.Finalizers, stripped) {
+		return nil
+	}
+	return client.IgnoreNotFound(clientretry.RetryOnConflict(persistently, func() error {
+		now, err := api.Get(ctx, obj.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		patch, err := json.Marshal(map[string]any{"metadata": map[string]any{
+			"resourceVersion": now.ResourceVersion, "finalizers": slices.DeleteFunc(now.Finalizers, stripped),
+		}})
+		if err == nil {
+			_, err = api.Patch(ctx, obj.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		}
+		return err
+	}))
+}
+
+// persistently retries conflicts until the requests' context ends.
+var persistently = wait.Backoff{Steps: math.MaxInt, Duration: 2 * time.Millisecond, Jitter: 1}

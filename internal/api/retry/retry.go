@@ -1,0 +1,95 @@
+// Package retry repeats API requests whose failure can heal.
+package retry
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+)
+
+// The server gives up on a write after 34 s. A request that takes longer than
+// this was lost on the way.
+const requestLimit = 40 * time.Second
+
+// Retrier counts the attempts of a series of requests.
+type Retrier struct{ retries int }
+
+// Attempts is one more than the number of retries so far.
+func (r *Retrier) Attempts() int { return r.retries + 1 }
+
+// Do calls request until it succeeds, fails for good, or ctx ends.
+func (r *Retrier) Do(ctx context.Context, what string, request func(context.Context) error) error {
+	backoff := wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 1 << 30, Cap: 2 * time.Second}
+	var last error
+	for attempt := 1; ; attempt++ {
+		err := once(ctx, request)
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() == nil && !Transient(err) {
+			return fmt.Errorf("%s: %w", what, err)
+		}
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		pause := backoff.Step()
+		if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
+			pause = max(pause, wait.Jitter(time.Duration(min(seconds, 5))*time.Second, 0.2))
+		}
+		if ctx.Err() == nil {
+			logs.Info(ctx, "retrying", "request", what, "attempt", attempt, "in", pause.Round(time.Millisecond), "error", err.Error())
+		}
+		if err := poll.Pause(ctx, pause); err != nil {
+			return fmt.Errorf("%s: %w: %w", what, err, last)
+		}
+		r.retries++
+	}
+}
+
+// once leaves time for another attempt when this one gets no answer.
+func once(ctx context.Context, request func(context.Context) error) error {
+	limit := requestLimit
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = min(limit, max(time.Until(deadline)/2, 5*time.Second))
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return request(ctx)
+}
+
+// Transient reports whether the same request may succeed later.
+func Transient(err error) bool {
+	var status apierrors.APIStatus
+	if !errors.As(err, &status) {
+		// No answer arrived. Only a wrong address or certificate is for good.
+		var certificate *tls.CertificateVerificationError
+		var dns *net.DNSError
+		return !errors.As(err, &certificate) && (!errors.As(err, &dns) || !dns.IsNotFound)
+	}
+	switch status.Status().Code {
+	case http.StatusRequestTimeout, http.StatusTooManyRequests,
+		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	case http.StatusInternalServerError:
+		return !TooLarge(err) && !strings.Contains(err.Error(), "resourceVersion should not be set")
+	}
+	return false
+}
+
+// TooLarge reports whether the API server or etcd refused an object's size.
+func TooLarge(err error) bool {
+	return apierrors.IsRequestEntityTooLargeError(err) ||
+		strings.Contains(err.Error(), "request is too large") ||
+		strings.Contains(err.Error(), "message larger than max")
+}

@@ -1,0 +1,126 @@
+// Package catch turns panics and calls of runtime.Goexit into errors.
+package catch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// Panic is a recovered panic, or a call of runtime.Goexit.
+type Panic struct {
+	Where    string // what was running
+	Value    any    // nil for Goexit
+	Location string // file:line of the code that panicked
+	Stack    string
+}
+
+// Recovered describes the panic in flight. Call it from a deferred function,
+// while the panicking frames are still on the stack.
+func Recovered(where string, value any) *Panic {
+	return &Panic{Where: where, Value: value, Location: location(), Stack: string(debug.Stack())}
+}
+
+func (p *Panic) Error() string {
+	if p.Value == nil {
+		return fmt.Sprintf("%s called runtime.Goexit at %s\n%s", p.Where, p.Location, p.Stack)
+	}
+	return fmt.Sprintf("panic in %s: %v\nat %s\n%s", p.Where, p.Value, p.Location, p.Stack)
+}
+
+// ErrPanic matches every [Panic] under errors.Is.
+var ErrPanic = errors.New("a panic")
+
+// Is reports whether target is [ErrPanic].
+func (p *Panic) Is(target error) bool { return target == ErrPanic }
+
+// Unwrap returns the panic's value if that is an error.
+func (p *Panic) Unwrap() error {
+	err, _ := p.Value.(error)
+	return err
+}
+
+// Recorded reports whether this is only how a test framework unwinds the
+// goroutine after an assertion that it has already recorded.
+func (p *Panic) Recorded() bool {
+	if p.Value == nil {
+		return strings.Contains(p.Stack, "testing.(*common).FailNow")
+	}
+	return fmt.Sprintf("%T", p.Value) == "types.GinkgoError" && strings.Contains(p.Stack, "ginkgo/v2.Fail(")
+}
+
+// location finds the first frame below the runtime's unwinding that belongs
+// to neither the runtime nor a test framework.
+func location() string {
+	pcs := make([]uintptr, 64)
+	frames := runtime.CallersFrames(pcs[:runtime.Callers(1, pcs)])
+	unwinding := false
+	for {
+		f, more := frames.Next()
+		switch {
+		case f.Function == "runtime.gopanic" || f.Function == "runtime.Goexit":
+			unwinding = true
+		case unwinding && !isFramework(f.Function):
+			return fmt.Sprintf("%s:%d", f.File, f.Line)
+		}
+		if !more {
+			return "an unknown place"
+		}
+	}
+}
+
+func isFramework(function string) bool {
+	for _, prefix := range []string{"runtime.", "internal/", "testing.", "github.com/onsi/", "k8s.io/apimachinery/pkg/util/runtime."} {
+		if strings.HasPrefix(function, prefix) {
+			return true
+		}
+	}
+	return false
+}
+
+// Run calls fn and hands report its panic or Goexit. After a Goexit, the
+// goroutine still ends.
+func Run(where string, fn func(), report func(*Panic)) {
+	returned := false
+	defer func() {
+		if !returned {
+			report(Recovered(where, recover()))
+		}
+	}()
+	fn()
+	returned = true
+}
+
+// Call runs fn on a goroutine of its own, and returns its error, panic or Goexit.
+func Call(where string, fn func() error) (err error) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		Run(where, func() { err = fn() }, func(p *Panic) { err = p })
+	}()
+	<-done
+	return err
+}
+
+// Parallel runs the steps at once, and returns the first error, panic or
+// Goexit after cancelling and awaiting the rest.
+func Parallel(ctx context.Context, steps ...func(context.Context) error) error {
+	return Each(ctx, -1, steps, func(ctx context.Context, step func(context.Context) error) error { return step(ctx) })
+}
+
+// Each is [Parallel] over items, at most limit at a time; -1 means all.
+func Each[T any](ctx context.Context, limit int, items []T, fn func(context.Context, T) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(limit)
+	for _, item := range items {
+		group.Go(func() error {
+			return Call("a steadyenv goroutine", func() error { return fn(ctx, item) })
+		})
+	}
+	return group.Wait()
+}

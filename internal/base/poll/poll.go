@@ -1,0 +1,134 @@
+// Package poll repeats cheap checks until they pass.
+package poll
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+)
+
+type finalError struct{ error }
+
+// Final marks an error that waiting cannot cure. Final(nil) is nil.
+func Final(err error) error {
+	if err == nil {
+		return nil
+	}
+	return finalError{err}
+}
+
+// Until calls check until it returns nil or a [Final] error, or ctx ends. The
+// pause is a tenth of the time waited so far, from 1 to 50 ms, so that a short
+// wait ends promptly and a long one is cheap. When ctx ends, the error wraps
+// both its cause and the last thing that check reported.
+func Until(ctx context.Context, check func(context.Context) error) error {
+	return UntilOn(ctx, nil, check)
+}
+
+// UntilOn is [Until] whose pauses end when changed is sent.
+func UntilOn(ctx context.Context, changed Signal, check func(context.Context) error) error {
+	start := time.Now()
+	var last error
+	for {
+		err := check(ctx)
+		if err == nil {
+			return nil
+		}
+		var final finalError
+		if errors.As(err, &final) {
+			return final.error
+		}
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		d := min(max(time.Since(start)/10, time.Millisecond), 50*time.Millisecond)
+		if err := pause(ctx, d, changed); err != nil {
+			if errors.Is(last, err) {
+				return last
+			}
+			return fmt.Errorf("%w: %w", err, last)
+		}
+	}
+}
+
+// Pause waits for d, or returns the cause of ctx's end.
+func Pause(ctx context.Context, d time.Duration) error { return pause(ctx, d, nil) }
+
+func pause(ctx context.Context, d time.Duration, changed Signal) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+	case <-timer.C:
+	case <-changed:
+	}
+	return context.Cause(ctx)
+}
+
+// Receive waits until done is closed, or returns the cause of ctx's end.
+func Receive(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Within is [context.WithTimeout] with a cause that names the limit.
+func Within(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, d, fmt.Errorf("not done after %s: %w", d, context.DeadlineExceeded))
+}
+
+// ByDefault limits ctx to d unless it has a deadline of its own.
+func ByDefault(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return context.WithCancel(ctx)
+	}
+	return Within(ctx, d)
+}
+
+// Closed reports whether done has been closed.
+func Closed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
+
+// AlsoUntil returns a context that also ends when other does, with its cause.
+func AlsoUntil(ctx, other context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	if other.Err() != nil {
+		cancel(context.Cause(other))
+	}
+	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+// WithCause adds the cause of ctx's end to err, unless err has it already.
+func WithCause(ctx context.Context, err error) error {
+	if cause := context.Cause(ctx); err != nil && cause != nil && !errors.Is(err, cause) {
+		return fmt.Errorf("%w: %w", cause, err)
+	}
+	return err
+}
+
+// PauseOrAny waits for d, or until one of the channels is closed, or returns the cause of ctx's end.
+func PauseOrAny(ctx context.Context, d time.Duration, channels []<-chan struct{}) (woken bool, err error) {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	cases := []reflect.SelectCase{{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(ctx.Done())}, {Dir: reflect.SelectRecv, Chan: reflect.ValueOf(timer.C)}}
+	for _, c := range channels {
+		cases = append(cases, reflect.SelectCase{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(c)})
+	}
+	chosen, _, _ := reflect.Select(cases)
+	return chosen > 1, context.Cause(ctx)
+}

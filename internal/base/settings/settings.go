@@ -1,0 +1,179 @@
+// Package settings is the one place that reads environment variables.
+package settings
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Forever is the value of [Settings.Hold] that waits for an interrupt.
+const Forever = time.Duration(math.MaxInt64)
+
+// Settings are the variables' values, with defaults applied.
+type Settings struct {
+	CacheDir          string // empty when the cache is off
+	CacheLimit        int64  // bytes
+	Offline           bool
+	MaxStarts         int
+	Artifacts         string
+	KubernetesVersion string
+	EnvtestIndexURL   string
+	ReleaseURL        string
+	APIServerLogLevel int
+	Audit             bool
+	Hold              time.Duration
+	Skew              bool
+	SkewSeed          int64
+	SkewMax           time.Duration
+	PrivateEtcd       bool
+
+	// envtest's own variables.
+	Assets       string
+	AssetsEmpty  bool // the variable is set, to nothing
+	UseExisting  bool
+	AttachOutput bool
+	StartTimeout time.Duration
+	StopTimeout  time.Duration
+}
+
+var randomSeed = sync.OnceValue(func() int64 { return rand.Int64N(1e9) })
+
+// Read parses the environment. The error names every variable with a bad
+// value; the other fields are valid even then.
+func Read() (Settings, error) {
+	var r reader
+	s := Settings{
+		CacheDir:   cacheDir(),
+		CacheLimit: int64(r.number("STEADYENV_CACHE_MB", 1, 512)) << 20,
+		Offline:    r.flag("STEADYENV_OFFLINE"),
+		// GOMAXPROCS follows affinity masks and container limits.
+		MaxStarts:         r.number("STEADYENV_MAX_STARTS", 1, runtime.GOMAXPROCS(0)/2+1),
+		Artifacts:         cmp.Or(get("STEADYENV_ARTIFACTS"), get("ARTIFACTS")),
+		KubernetesVersion: get("STEADYENV_KUBERNETES_VERSION"),
+		EnvtestIndexURL:   get("STEADYENV_ENVTEST_INDEX_URL"),
+		ReleaseURL:        cmp.Or(get("STEADYENV_RELEASE_URL"), "https://dl.k8s.io/release"),
+		APIServerLogLevel: r.number("STEADYENV_APISERVER_LOG_LEVEL", 0, 0),
+		Audit:             r.flag("STEADYENV_AUDIT"),
+		SkewMax:           r.duration("STEADYENV_SKEW_MAX"),
+		PrivateEtcd:       r.flag("STEADYENV_PRIVATE_ETCD"),
+		Assets:            get("KUBEBUILDER_ASSETS"),
+		UseExisting:       strings.EqualFold(get("USE_EXISTING_CLUSTER"), "true"),
+		AttachOutput:      get("KUBEBUILDER_ATTACH_CONTROL_PLANE_OUTPUT") == "true",
+		StartTimeout:      r.duration("KUBEBUILDER_CONTROLPLANE_START_TIMEOUT"),
+		StopTimeout:       r.duration("KUBEBUILDER_CONTROLPLANE_STOP_TIMEOUT"),
+	}
+	if on, ok := parseFlag(get("STEADYENV_HOLD")); !ok {
+		s.Hold = r.duration("STEADYENV_HOLD")
+	} else if on {
+		s.Hold = Forever
+	}
+	_, assetsSet := os.LookupEnv("KUBEBUILDER_ASSETS")
+	s.AssetsEmpty = assetsSet && s.Assets == ""
+	s.Skew, s.SkewSeed = r.seed("STEADYENV_SKEW")
+	return s, errors.Join(r.errs...)
+}
+
+// AssetOverride returns the name and value of envtest's variable for one binary.
+func AssetOverride(binary string) (name, value string) {
+	name = "TEST_ASSET_" + strings.ToUpper(strings.ReplaceAll(binary, "-", "_"))
+	return name, get(name)
+}
+
+func get(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+func cacheDir() string {
+	dir := get("STEADYENV_CACHE")
+	if strings.EqualFold(dir, "off") {
+		return ""
+	}
+	if dir != "" {
+		return dir
+	}
+	base, err := os.UserCacheDir()
+	if err != nil {
+		return ""
+	}
+	return filepath.Join(base, "steadyenv")
+}
+
+type reader struct{ errs []error }
+
+func (r *reader) refuse(name, want string) {
+	r.errs = append(r.errs, fmt.Errorf("%s=%q: want %s", name, get(name), want))
+}
+
+func parseFlag(value string) (on, ok bool) {
+	switch strings.ToLower(value) {
+	case "1", "true", "yes", "on":
+		return true, true
+	case "", "0", "false", "no", "off":
+		return false, true
+	}
+	return false, false
+}
+
+func (r *reader) flag(name string) bool {
+	on, ok := parseFlag(get(name))
+	if !ok {
+		r.refuse(name, "1 or 0")
+	}
+	return on
+}
+
+func (r *reader) number(name string, least, fallback int) int {
+	if get(name) == "" {
+		return fallback
+	}
+	n, err := strconv.ParseInt(get(name), 10, 32)
+	if err != nil || int(n) < least {
+		r.refuse(name, fmt.Sprintf("a whole number, at least %d", least))
+		return fallback
+	}
+	return int(n)
+}
+
+func (r *reader) duration(name string) time.Duration {
+	if get(name) == "" {
+		return 0
+	}
+	d, err := time.ParseDuration(get(name))
+	if err != nil || d < 0 {
+		r.refuse(name, "a duration such as 90s")
+		return 0
+	}
+	return d
+}
+
+func (r *reader) seed(name string) (on bool, seed int64) {
+	value := get(name)
+	if n, err := strconv.ParseInt(value, 10, 64); err == nil {
+		return n != 0, n
+	}
+	on, ok := parseFlag(value)
+	if on || strings.EqualFold(value, "random") {
+		return true, randomSeed() + 1
+	}
+	if !ok {
+		r.refuse(name, `a seed, "random" or "off"`)
+	}
+	return false, 0
+}
+
+// Absence says why a variable has no value. One that is set and empty usually
+// comes from a command substitution that failed.
+func Absence(name string) string {
+	if _, set := os.LookupEnv(name); set {
+		return "set, but empty; did the command that fills it fail?"
+	}
+	return "not set"
+}

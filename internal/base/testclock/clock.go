@@ -1,0 +1,91 @@
+// Package testclock is real time plus what a test has skipped.
+package testclock
+
+import (
+	"math"
+	"sync"
+	"time"
+)
+
+// Clock is the time of one cluster's operators. It is safe for concurrent use.
+type Clock struct {
+	began time.Time
+
+	mu      sync.Mutex
+	skipped time.Duration // what Now is ahead of real time; a Reset takes it back
+	total   time.Duration // all that was ever skipped
+	timers  map[*timer]struct{}
+}
+
+// New returns a clock that shows real time.
+func New() *Clock { return &Clock{began: time.Now(), timers: map[*timer]struct{}{}} }
+
+// Instant is a point on a clock's own time line, which never goes back. Timers are set on it.
+type Instant time.Duration
+
+// Instant returns the present one.
+func (c *Clock) Instant() Instant {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.instant()
+}
+
+func (c *Clock) instant() Instant { return Instant(time.Since(c.began) + c.total) }
+
+// In returns the instant that is d away.
+func (c *Clock) In(d time.Duration) Instant { return c.Instant().plus(d) }
+
+// plus stops short of overflow, since the longest duration stands for "never".
+func (i Instant) plus(d time.Duration) Instant { return i + min(Instant(d), math.MaxInt64-i) }
+
+// Until returns how far away an instant is.
+func (c *Clock) Until(i Instant) time.Duration { return time.Duration(i - c.Instant()) }
+
+// Now returns real time plus what has been skipped.
+func (c *Clock) Now() time.Time { return time.Now().Add(c.Skipped()) }
+
+// Skipped returns how far the clock is ahead of real time.
+func (c *Clock) Skipped() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.skipped
+}
+
+// SetSkipped puts the clock back to an earlier lead. Timers keep the time that they have left.
+func (c *Clock) SetSkipped(d time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.skipped = d
+}
+
+// Skip moves the clock on. It fires no timer: the caller does that in order, through [Clock.Next].
+func (c *Clock) Skip(d time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.skipped, c.total = c.skipped+d, c.total+d
+	for t := range c.timers {
+		if left := time.Duration(t.due - c.instant()); left > 0 {
+			t.real.Reset(left)
+		}
+	}
+}
+
+// Pending is a timer that is set.
+type Pending struct {
+	ID     any // equal for one timer
+	Due    Instant
+	Period time.Duration // the time that it was last set for
+	Fire   func()        // does nothing before it is due
+}
+
+// Next returns the earliest timer, if one is set.
+func (c *Clock) Next() (next Pending, ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for t := range c.timers {
+		if !ok || t.due < next.Due {
+			next, ok = Pending{t, t.due, t.delay, t.fire}, true
+		}
+	}
+	return next, ok
+}

@@ -1,0 +1,100 @@
+package controllers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+)
+
+// Common stands for the four controllers that most suites want.
+const Common = "common"
+
+// kube-controller-manager's names for the controllers that we know.
+const (
+	garbageCollector = "garbage-collector-controller"
+	namespace        = "namespace-controller"
+	resourceQuota    = "resourcequota-controller"
+	serviceAccount   = "serviceaccount-controller"
+)
+
+var shortNames = map[string][]string{
+	Common:             {garbageCollector, namespace, resourceQuota, serviceAccount},
+	"garbagecollector": {garbageCollector},
+	"namespace":        {namespace},
+	"resourcequota":    {resourceQuota},
+	"serviceaccount":   {serviceAccount},
+}
+
+// Names are the controllers to run, as --controllers takes them.
+type Names []string
+
+// Has reports whether a controller runs.
+func (n Names) Has(name string) bool {
+	return slices.Contains(n, name) || slices.Contains(n, "*") && !slices.Contains(n, "-"+name)
+}
+
+// Resolve expands short names, and has the binary check any that we do not know.
+func Resolve(ctx context.Context, binary string, given []string) (Names, error) {
+	var names Names
+	for _, name := range given {
+		name = strings.TrimSpace(name)
+		if name == "" || strings.Contains(name, ",") {
+			return nil, unknown(ctx, binary, name)
+		}
+		bare, off := strings.CutPrefix(name, "-")
+		full, isShort := shortNames[bare]
+		if !isShort {
+			full = []string{bare}
+		}
+		for _, name := range full {
+			if off {
+				name = "-" + name
+			}
+			names = append(names, name)
+		}
+	}
+	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(names, "-"+name) })
+	if !slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(shortNames[Common], name) }) {
+		return names, nil
+	}
+	// It checks the names before it finds that the kubeconfig is missing.
+	out, err := run(ctx, binary, "--controllers="+strings.Join(names, ","), "--secure-port=0", "--kubeconfig="+os.DevNull+"/none")
+	if match := unknownName.FindStringSubmatch(out); match != nil {
+		return nil, unknown(ctx, binary, match[1])
+	}
+	return names, err
+}
+
+var (
+	unknownName = regexp.MustCompile(`"([^"\\]*)\\?" is not in the list of known controllers`)
+	allNames    = regexp.MustCompile(`(?s)All controllers:(.*?)Disabled-by-default`)
+)
+
+func unknown(ctx context.Context, binary, name string) error {
+	help, err := run(ctx, binary, "--help")
+	valid := "those in the output of " + binary + " --help"
+	if match := allNames.FindStringSubmatch(help); match != nil {
+		valid = strings.Join(strings.Fields(match[1]), " ")
+	}
+	return errors.Join(fmt.Errorf("unknown controller %q; valid names are %q (garbagecollector, namespace, resourcequota, serviceaccount) and %s",
+		name, Common, valid), err)
+}
+
+// run returns a command's output, whatever its exit status.
+func run(ctx context.Context, binary string, args ...string) (string, error) {
+	ctx, cancel := poll.Within(ctx, time.Minute)
+	defer cancel()
+	out, err := exec.CommandContext(ctx, binary, args...).CombinedOutput()
+	if exit := new(exec.ExitError); errors.As(err, &exit) {
+		err = context.Cause(ctx)
+	}
+	return string(out), err
+}

@@ -1,0 +1,103 @@
+package controllers
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+
+	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/relay"
+)
+
+// view is the custom resources that one run of the controllers works with.
+type view struct {
+	crds []*crdstate.CRD
+	// hidden has the versions that cannot be listed, for want of conversion.
+	// One informer that never syncs stops the quota controller for good.
+	hidden []schema.GroupVersionResource
+}
+
+func (r *Runner) look(ctx context.Context) (*view, error) {
+	crds, err := r.CRDs.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	v := &view{}
+	for _, crd := range crds {
+		if !crdstate.Established(crd) {
+			continue
+		}
+		v.crds = append(v.crds, crd)
+		for _, version := range crd.Spec.Versions {
+			if version.Served && crdstate.Unconvertible(ctx, r.Clients, crd, version.Name) {
+				v.hidden = append(v.hidden, schema.GroupVersionResource{Group: crd.Spec.Group, Version: version.Name, Resource: crd.Spec.Names.Plural})
+			}
+		}
+	}
+	return v, nil
+}
+
+func (v *view) equal(other *view) bool {
+	return slices.Equal(v.hidden, other.hidden) && slices.EqualFunc(v.crds, other.crds, func(a, b *crdstate.CRD) bool {
+		return a.UID == b.UID && a.Generation == b.Generation
+	})
+}
+
+// visible returns a version of crd that the controllers can use, or "".
+func (v *view) visible(crd *crdstate.CRD) string {
+	for _, version := range crd.Spec.Versions {
+		gvr := schema.GroupVersionResource{Group: crd.Spec.Group, Version: version.Name, Resource: crd.Spec.Names.Plural}
+		if version.Served && !slices.Contains(v.hidden, gvr) {
+			return version.Name
+		}
+	}
+	return ""
+}
+
+// gate stands between the controllers and the API server.
+func (v *view) gate(upstream http.RoundTripper) http.RoundTripper {
+	return kube.RoundTripperFunc(func(req *http.Request) (*http.Response, error) {
+		if req.URL.Path == "/healthz" {
+			// We know that the server is usable. Its own answer can be a
+			// second late, and the controllers ask only once a second.
+			return relay.Respond(req, http.StatusOK, "text/plain", []byte("ok")), nil
+		}
+		if req.URL.Path != "/apis" || len(v.hidden) == 0 {
+			return upstream.RoundTrip(req)
+		}
+		req.Header.Del("Accept-Encoding")
+		resp, err := upstream.RoundTrip(req)
+		if err != nil || !strings.Contains(resp.Header.Get("Content-Type"), "APIGroupDiscoveryList") {
+			return resp, err
+		}
+		defer resp.Body.Close()
+		body, err := v.filter(resp.Body)
+		if err != nil {
+			return nil, fmt.Errorf("filtering discovery: %w", err)
+		}
+		return relay.Respond(req, resp.StatusCode, resp.Header.Get("Content-Type"), body), nil
+	})
+}
+
+func (v *view) filter(body io.Reader) ([]byte, error) {
+	var list apidiscoveryv2.APIGroupDiscoveryList
+	if err := json.NewDecoder(body).Decode(&list); err != nil {
+		return nil, err
+	}
+	for _, group := range list.Items {
+		for i, version := range group.Versions {
+			group.Versions[i].Resources = slices.DeleteFunc(version.Resources, func(r apidiscoveryv2.APIResourceDiscovery) bool {
+				return slices.Contains(v.hidden, schema.GroupVersionResource{Group: group.Name, Version: version.Version, Resource: r.Resource})
+			})
+		}
+	}
+	return json.Marshal(list)
+}

@@ -1,0 +1,258 @@
+// Package plane runs the etcd and kube-apiserver that an envtest.Environment describes.
+package plane
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/control/blueprint"
+	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/host/binaries"
+	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/host/ports"
+	"github.com/steadyenv/steadyenv/internal/host/workdir"
+)
+
+// Config is what a plane is made from.
+type Config struct {
+	// Env is read, and never changed.
+	Env         *envtest.Environment
+	Servers     blueprint.Servers
+	Settings    settings.Settings
+	Dir, LogDir string
+	// Addressed is given the plane's own copy of the ControlPlane, whenever ports have been chosen.
+	Addressed func(*envtest.ControlPlane)
+}
+
+// Plane is one control plane.
+type Plane struct {
+	cfg     Config
+	cp      envtest.ControlPlane
+	member  string // tells our etcd from another on its port
+	ports   ports.Set
+	sockets *workdir.Dir // of a private etcd
+	args    []string     // the API server's
+
+	ownAPIPort, ownEtcdPort, ownData bool
+
+	mu              sync.Mutex // guards apiServer, and the CA's serial numbers
+	etcd, apiServer *child.Process
+
+	// Set by Start.
+	Store   *store.Store
+	Admin   *rest.Config
+	Clients *kube.Clients
+}
+
+// Prepare chooses addresses and makes certificates. Nothing runs yet. Stop
+// releases what it reserves.
+func Prepare(ctx context.Context, cfg Config) (*Plane, error) {
+	given := cfg.Env.ControlPlane
+	api, etcd := *cmp.Or(given.APIServer, &envtest.APIServer{}), *cmp.Or(given.Etcd, &envtest.Etcd{})
+	p := &Plane{cfg: cfg, member: "steadyenv-" + rand.Text(), cp: envtest.ControlPlane{APIServer: &api, Etcd: &etcd, KubectlPath: given.KubectlPath}}
+	if err := p.prepare(ctx); err != nil {
+		return nil, errors.Join(err, p.release())
+	}
+	cfg.Addressed(&p.cp)
+	return p, nil
+}
+
+func (p *Plane) prepare(ctx context.Context) error {
+	env, cp, bins := p.cfg.Env, &p.cp, p.cfg.Servers.Binaries
+	api, etcd := cp.APIServer, cp.Etcd
+	if env.AttachControlPlaneOutput || p.cfg.Settings.AttachOutput {
+		api.Out, api.Err = cmp.Or[io.Writer](api.Out, os.Stdout), cmp.Or[io.Writer](api.Err, os.Stderr)
+		etcd.Out, etcd.Err = cmp.Or[io.Writer](etcd.Out, os.Stdout), cmp.Or[io.Writer](etcd.Err, os.Stderr)
+	}
+	const generous = 3 * time.Minute
+	api.StartTimeout = cmp.Or(env.ControlPlaneStartTimeout, p.cfg.Settings.StartTimeout, api.StartTimeout, generous)
+	etcd.StartTimeout = cmp.Or(env.ControlPlaneStartTimeout, p.cfg.Settings.StartTimeout, etcd.StartTimeout, generous)
+	etcd.StopTimeout = cmp.Or(env.ControlPlaneStopTimeout, p.cfg.Settings.StopTimeout, etcd.StopTimeout, 20*time.Second)
+
+	if api.SecurePort != 0 {
+		api.Port = strconv.Itoa(api.SecurePort)
+	}
+	p.ownAPIPort, p.ownEtcdPort, p.ownData = api.Port == "", etcd.URL == nil, etcd.DataDir == ""
+	p.ownData = p.ownData && Flag(append(etcd.Configure().AsStrings(nil), etcd.Args...), "data-dir") == ""
+	if p.cfg.Servers.PrivateEtcd && p.ownEtcdPort {
+		if err := p.useSockets(ctx); err != nil {
+			return err
+		}
+	}
+	api.Address = cmp.Or(api.Address, ports.Loopback)
+	etcd.DataDir = cmp.Or(etcd.DataDir, filepath.Join(p.cfg.Dir, "etcd"))
+	api.CertDir = cmp.Or(api.CertDir, filepath.Join(p.cfg.Dir, "certs"))
+	if err := errors.Join(os.MkdirAll(api.CertDir, 0o700), p.choosePorts()); err != nil {
+		return err
+	}
+
+	// envtest makes certificates and its authenticator only inside Start. With
+	// no binary to run, Start does that much and returns.
+	api.Path = filepath.Join(p.cfg.Dir, "no-binary")
+	err := api.Start()
+	api.Path, etcd.Path, cp.KubectlPath = bins.APIServer.Path, bins.Etcd.Path, cmp.Or(bins.Kubectl.Path, cp.KubectlPath)
+	if !errors.Is(err, os.ErrNotExist) && !strings.Contains(fmt.Sprint(err), "no-binary") || api.Authn == nil {
+		return fmt.Errorf("preparing certificates: %w", err)
+	}
+	if len(api.CA) == 0 {
+		// envtest keeps a certificate that it finds in CertDir, and then knows no CA.
+		if api.CA, err = os.ReadFile(filepath.Join(api.CertDir, "apiserver.crt")); err != nil {
+			return err
+		}
+	}
+	if err := api.Authn.Start(); err != nil {
+		return fmt.Errorf("starting the authenticator: %w", err)
+	}
+	p.args, err = p.apiServerFlags()
+	return err
+}
+
+// choosePorts picks new ports, except for those that the user fixed.
+func (p *Plane) choosePorts() error {
+	api, etcd := p.cp.APIServer, p.cp.Etcd
+	if p.ownAPIPort {
+		port, err := p.ports.Reserve()
+		if err != nil {
+			return err
+		}
+		api.Port, api.SecurePort = strconv.Itoa(port), port
+	}
+	if p.ownEtcdPort {
+		port, err := p.ports.Reserve()
+		if err != nil {
+			return err
+		}
+		etcd.URL = &url.URL{Scheme: "http", Host: ports.Address(port)}
+	}
+	api.EtcdURL = etcd.URL
+	return nil
+}
+
+// Flag returns the value of one of the API server's flags, or "".
+func (p *Plane) Flag(name string) string { return Flag(p.args, name) }
+
+// FlagValues returns every item given for one of the API server's list flags.
+func (p *Plane) FlagValues(name string) (values []string) {
+	for _, arg := range p.args {
+		if list, ok := strings.CutPrefix(arg, "--"+name+"="); ok && list != "" {
+			values = append(values, strings.Split(list, ",")...)
+		}
+	}
+	return values
+}
+
+// AddUser returns a copy of base with the credentials of a new user.
+func (p *Plane) AddUser(name string, groups []string, base *rest.Config) (*rest.Config, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	user, err := p.cp.AddUser(envtest.User{Name: name, Groups: groups}, base)
+	if err != nil {
+		return nil, err
+	}
+	return user.Config(), nil
+}
+
+// OwnsStorage reports whether all of the API server's data is in our etcd.
+func (p *Plane) OwnsStorage() bool {
+	return p.Flag("etcd-servers") == p.cp.Etcd.URL.String() && p.Flag("etcd-servers-overrides") == ""
+}
+
+// Disposable reports whether the data begins empty, is ours alone, and is not encrypted.
+func (p *Plane) Disposable() bool {
+	return p.ownData && p.OwnsStorage() && p.Flag("encryption-provider-config") == ""
+}
+
+// Shape returns all that decides what a new server stores, or nil unless its
+// data is disposable.
+func (p *Plane) Shape() ([]string, error) {
+	cp := &p.cp
+	if !p.Disposable() {
+		return nil, nil
+	}
+	shape := shapingFlags(p.args)
+	for _, binary := range []string{cp.APIServer.Path, cp.Etcd.Path} {
+		fingerprint, err := binaries.Fingerprint(binary)
+		if err != nil {
+			return nil, err
+		}
+		shape = append(shape, fingerprint)
+	}
+	return shape, nil
+}
+
+// Etcd returns etcd's process.
+func (p *Plane) Etcd() *child.Process { return p.etcd }
+
+// APIServer returns the API server's latest process.
+func (p *Plane) APIServer() *child.Process {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.apiServer
+}
+
+// Died returns the error of a server that has exited, or nil.
+func (p *Plane) Died() error {
+	return errors.Join(p.etcd.Died(), p.APIServer().Died())
+}
+
+// Bound returns a context that also ends when a server does, with that as its cause.
+func (p *Plane) Bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancelEtcd := p.etcd.Bound(ctx)
+	ctx, cancelAPI := p.APIServer().Bound(ctx)
+	return ctx, func() {
+		cancelAPI()
+		cancelEtcd()
+	}
+}
+
+// Stop ends the servers. They are killed, since their data is disposable and
+// a graceful stop waits for every open watch; only an etcd whose directory is
+// the user's gets time to flush.
+func (p *Plane) Stop(ctx context.Context) error {
+	p.halt(ctx)
+	return errors.Join(p.release(), p.cp.APIServer.Authn.Stop())
+}
+
+func (p *Plane) release() error {
+	p.ports.Release()
+	if p.sockets == nil {
+		return nil
+	}
+	return p.sockets.Remove()
+}
+
+func (p *Plane) halt(ctx context.Context) {
+	if p.Clients != nil {
+		p.Clients.Close()
+	}
+	if p.Store != nil {
+		p.Store.Close()
+	}
+	if server := p.APIServer(); server != nil {
+		server.Kill()
+	}
+	if p.etcd == nil {
+		return
+	}
+	if p.ownData {
+		p.etcd.Kill()
+	} else {
+		p.etcd.Stop(ctx, p.cp.Etcd.StopTimeout)
+	}
+}

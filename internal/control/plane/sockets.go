@@ -1,0 +1,52 @@
+package plane
+
+import (
+	"context"
+	"net"
+	"net/url"
+	"path/filepath"
+	"runtime"
+
+	"github.com/steadyenv/steadyenv/internal/host/ports"
+	"github.com/steadyenv/steadyenv/internal/host/workdir"
+)
+
+// etcd wants its sockets' names to look like a host and a port, and makes them in its working directory.
+const clientSocket, peerSocket = "client:0", "peer:0"
+
+// useSockets moves etcd off TCP, which every user of the machine can reach, to
+// sockets in a directory of our own. Windows allows no such file names.
+func (p *Plane) useSockets(ctx context.Context) (err error) {
+	if runtime.GOOS == "windows" {
+		return nil
+	}
+	if p.sockets, err = workdir.NewShort(ctx); err != nil {
+		return err
+	}
+	etcd := p.cp.Etcd
+	etcd.URL, p.ownEtcdPort = &url.URL{Scheme: "unix", Path: filepath.Join(p.sockets.Path, clientSocket)}, false
+	if etcd.DataDir != "" {
+		etcd.DataDir, err = filepath.Abs(etcd.DataDir)
+	}
+	return err
+}
+
+// etcdListeners returns etcd's working directory, and the URLs on which it listens.
+func (p *Plane) etcdListeners() (dir, clients, peers string) {
+	if p.sockets == nil {
+		return "", p.cp.Etcd.URL.String(), "http://" + ports.Address(0)
+	}
+	return p.sockets.Path, "unix://" + clientSocket, "unix://" + peerSocket
+}
+
+func (p *Plane) dialEtcd(ctx context.Context) error {
+	network, address := "tcp", p.cp.Etcd.URL.Host
+	if p.sockets != nil {
+		network, address = "unix", p.cp.Etcd.URL.Path
+	}
+	conn, err := (&net.Dialer{}).DialContext(ctx, network, address)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}

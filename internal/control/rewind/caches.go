@@ -1,0 +1,105 @@
+package rewind
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/inforce"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/store"
+)
+
+// revisions has the last revision written for each kind.
+type revisions map[schema.GroupKind]store.Revision
+
+// awaitCaches uses that a get with a resource version waits for the watch
+// cache to reach it. Each version of a custom kind has a cache of its own.
+func (r *Rewinder) awaitCaches(ctx context.Context, latest revisions) (err error) {
+	if r.mapper == nil {
+		if r.mapper, err = kube.NewMapper(r.Config, r.Prover.HTTP); err != nil {
+			return err
+		}
+	}
+	var mappings []*meta.RESTMapping
+	for kind := range latest {
+		if kind.Kind == "" || kind.Kind == "RangeAllocation" {
+			continue // not served
+		}
+		found, err := r.mapper.RESTMappings(kind)
+		if err != nil && !meta.IsNoMatchError(err) {
+			return err
+		}
+		mappings = append(mappings, found...)
+	}
+	return catch.Each(ctx, writers, mappings, func(ctx context.Context, m *meta.RESTMapping) error {
+		mark := cacheMark{resource: m.Resource, revision: latest[m.GroupVersionKind.GroupKind()]}
+		if m.Scope.Name() == meta.RESTScopeNameNamespace {
+			mark.namespace = inforce.Namespace
+		}
+		glance, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+		defer cancel()
+		if r.awaitCache(glance, mark) == nil {
+			return nil
+		}
+		if stuck, err := r.lacksConversion(ctx, m.Resource); err != nil || stuck {
+			r.behind.Store(m.Resource, mark)
+			return err
+		}
+		return r.awaitCache(ctx, mark)
+	})
+}
+
+// cacheMark is a revision that a watch cache has to reach.
+type cacheMark struct {
+	resource  schema.GroupVersionResource
+	namespace string
+	revision  store.Revision
+}
+
+func (r *Rewinder) awaitCache(ctx context.Context, mark cacheMark) error {
+	opts := metav1.GetOptions{ResourceVersion: mark.revision.String()}
+	return poll.Until(ctx, func(ctx context.Context) error {
+		_, err := r.Prover.Metadata.Resource(mark.resource).Namespace(mark.namespace).Get(ctx, inforce.Prefix+"none", opts)
+		if err == nil || apierrors.IsNotFound(err) {
+			return nil
+		}
+		return fmt.Errorf("the API server's cache of %s is behind: %w", mark.resource.GroupResource(), err)
+	})
+}
+
+// lacksConversion reports whether a cache needs a conversion webhook that is
+// down. It then retries its next event, even a deletion, for 30 s.
+func (r *Rewinder) lacksConversion(ctx context.Context, gvr schema.GroupVersionResource) (bool, error) {
+	if r.Converting(ctx) {
+		return false, nil
+	}
+	crds, err := r.CRDs.List(ctx)
+	return slices.ContainsFunc(crds, func(crd *crdstate.CRD) bool {
+		return crd.Name == gvr.GroupResource().String() && crdstate.Converts(crd) && crdstate.Resource(crd) != gvr
+	}), err
+}
+
+// CatchUp waits for the caches that a rewind had to leave behind, if conversion
+// is served now. It may be called at any time.
+func (r *Rewinder) CatchUp(ctx context.Context) (err error) {
+	r.behind.Range(func(gvr, mark any) bool {
+		if !r.Converting(ctx) {
+			return false
+		}
+		if err = r.awaitCache(ctx, mark.(cacheMark)); err == nil {
+			r.behind.CompareAndDelete(gvr, mark)
+		}
+		return err == nil
+	})
+	return err
+}

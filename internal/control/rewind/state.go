@@ -1,0 +1,85 @@
+// Package rewind returns a running cluster to an earlier state by writing to its etcd.
+package rewind
+
+import (
+	"context"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/control/store"
+)
+
+// State is the content of a cluster at one moment.
+type State map[store.Key]*saved
+
+type saved struct {
+	value []byte
+	// revision is the latest at which etcd is known to have held the value.
+	revision store.Revision
+	// taken is the revision of the value when it was read.
+	taken store.Revision
+	// meta is set for a value that only the API server can read.
+	meta *metav1.PartialObjectMetadata
+}
+
+func (s *saved) object() *metav1.PartialObjectMetadata {
+	if s.meta != nil {
+		return s.meta
+	}
+	return codec.MetaOrEmpty(s.value)
+}
+
+// Capture reads the cluster's present state.
+func (r *Rewinder) Capture(ctx context.Context) (State, error) {
+	all, err := r.Etcd.All(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s, leftAlone := State{}, r.leftAlone()
+	for _, record := range all {
+		// A namespace is left alone only for the sake of something in it.
+		if leftAlone(record.Key) && !record.Key.In(store.Namespaces) || followsCRDs(record) {
+			continue
+		}
+		if s[record.Key], err = r.save(ctx, record); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+// Read is [Rewinder.Capture] for some keys.
+func (r *Rewinder) Read(ctx context.Context, keys []store.Key) (State, error) {
+	s := State{}
+	for _, key := range keys {
+		record, err := r.Etcd.Get(ctx, key)
+		if record != nil {
+			s[key], err = r.save(ctx, *record)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (r *Rewinder) save(ctx context.Context, record store.Record) (s *saved, err error) {
+	s = &saved{value: record.Value, revision: record.Revision, taken: record.Revision}
+	if isEncrypted(record.Value) {
+		s.meta, err = r.describe(ctx, record)
+	}
+	return s, err
+}
+
+// leftAlone tells the keys that belong to running processes, not to the state.
+func (r *Rewinder) leftAlone() func(store.Key) bool {
+	ofComponents := r.LeftAlone()
+	return func(key store.Key) bool { return key.In(store.OfTheServer...) || slices.Contains(ofComponents, key) }
+}
+
+// followsCRDs reports whether the server itself adds and removes this APIService.
+func followsCRDs(record store.Record) bool {
+	return record.Key.In(store.APIServices) && codec.MetaOrEmpty(record.Value).Labels["kube-aggregator.kubernetes.io/automanaged"] == "true"
+}

@@ -1,0 +1,186 @@
+// Package running is a running cluster as the module's other packages see it.
+// None of it is part of the public API.
+package running
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	kruntime "k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/inforce"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/purge"
+	"github.com/steadyenv/steadyenv/internal/api/relay"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/base/testclock"
+	"github.com/steadyenv/steadyenv/internal/control/blueprint"
+	"github.com/steadyenv/steadyenv/internal/control/rewind"
+	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/control/webhooks"
+)
+
+// ErrStopped is the cause for whatever is asked of a cluster after its Stop.
+var ErrStopped = errors.New("the cluster has been stopped")
+
+// Description is what is fixed about a cluster for as long as it runs.
+type Description struct {
+	Blueprint   *blueprint.Blueprint
+	Dir, LogDir string
+	Scheme      *kruntime.Scheme
+	Config      *rest.Config // the admin's
+	Clients     *kube.Clients
+	Router      *webhooks.Router
+	Backing     Backing
+	Failures    catch.Reporter
+}
+
+// Cluster is one running cluster. It is safe for concurrent use.
+type Cluster struct {
+	Components
+	Checkpoints rewind.Checkpoints
+
+	d         Description
+	host      string
+	serial    int64
+	life      context.Context
+	crds      *crdstate.Index
+	clock     *testclock.Clock
+	crdEpoch  atomic.Int64
+	exclusive poll.Lock
+	rewinder  func() (*rewind.Rewinder, error)
+	feed      func() *store.Feed
+}
+
+var serial atomic.Int64
+
+// New returns a cluster whose servers are up. life ends, with the cause, when it stops or a server dies.
+func New(ctx, life context.Context, d Description) (*Cluster, error) {
+	c := &Cluster{d: d, host: relay.RouteTo(relay.Host(d.Config)).Server, serial: serial.Add(1), life: life, crds: crdstate.NewIndex(d.Clients), clock: testclock.New(), exclusive: poll.NewLock()}
+	etcd, refusal := d.Backing.Storage()
+	if refusal != nil {
+		c.rewinder = func() (*rewind.Rewinder, error) { return nil, refusal }
+		c.feed = func() *store.Feed { return nil }
+		return c, nil
+	}
+	rewinder := rewind.New(rewind.Cluster{
+		Etcd: etcd, Config: d.Config, Prover: c.Prover(), CRDs: c.crds,
+		Converting: d.Router.Converting, LeftAlone: c.KeysLeftAlone, CRDsChanged: func() { c.crdEpoch.Add(1) },
+	})
+	head, err := etcd.Head(ctx)
+	c.rewinder = func() (*rewind.Rewinder, error) { return rewinder, nil }
+	c.feed = sync.OnceValue(func() *store.Feed { return etcd.Follow(life, head) })
+	return c, err
+}
+
+// Describe returns the cluster's description. What that points to must not be changed.
+func (c *Cluster) Describe() Description { return c.d }
+
+// Name returns the cluster's name.
+func (c *Cluster) Name() string { return c.d.Blueprint.Name }
+
+// Host returns the API server's host and port.
+func (c *Cluster) Host() string { return c.host }
+
+// Clients returns the admin's clients.
+func (c *Cluster) Clients() *kube.Clients { return c.d.Clients }
+
+// Router returns the router on the webhook address.
+func (c *Cluster) Router() *webhooks.Router { return c.d.Router }
+
+// Backing returns where the cluster's data and servers live.
+func (c *Cluster) Backing() Backing { return c.d.Backing }
+
+// CRDs returns the index of the cluster's CRDs.
+func (c *Cluster) CRDs() *crdstate.Index { return c.crds }
+
+// CRDEpoch changes whenever we have changed the cluster's CRDs.
+func (c *Cluster) CRDEpoch() int64 { return c.crdEpoch.Load() }
+
+// Clock returns the time of the cluster's operators.
+func (c *Cluster) Clock() *testclock.Clock { return c.clock }
+
+// Prover returns what waits for the API server's admission and authorisation.
+func (c *Cluster) Prover() inforce.Prover {
+	return inforce.Prover{Clients: c.d.Clients, Flags: c.d.Backing.Flags()}
+}
+
+// Purger returns what deletes from this cluster.
+func (c *Cluster) Purger(ctx context.Context) purge.Purger {
+	return purge.Purger{Clients: c.d.Clients, CRDs: c.crds, Bare: c.d.Backing.Bare(ctx)}
+}
+
+// Rewinder returns what resets the cluster, or why it cannot be reset. Its user must have [Exclusively].
+func (c *Cluster) Rewinder() (*rewind.Rewinder, error) { return c.rewinder() }
+
+// Feed returns the cluster's writes, or nil if its storage is out of our reach.
+// Nothing follows them until the first call.
+func (c *Cluster) Feed() *store.Feed { return c.feed() }
+
+// Ended returns why the cluster no longer runs, or nil.
+func (c *Cluster) Ended() error { return context.Cause(c.life) }
+
+// ChangeCRDs calls change, and returns when the components work on what it has made of the CRDs.
+func (c *Cluster) ChangeCRDs(ctx context.Context, change func() error) error {
+	defer c.crdEpoch.Add(1)
+	return c.FollowingCRDs(ctx, change)
+}
+
+// ConversionServed is called when an operator has begun to serve conversion. It
+// returns when the caches and components that had to do without have caught up.
+func (c *Cluster) ConversionServed(ctx context.Context) error {
+	if rewinder, refusal := c.Rewinder(); refusal == nil {
+		if err := rewinder.CatchUp(ctx); err != nil {
+			return err
+		}
+	}
+	return c.FollowingCRDs(ctx, func() error { return nil })
+}
+
+// Holder is embedded in the public cluster type so that [Of] can find what is behind it.
+type Holder struct{ cluster *Cluster }
+
+// Hold returns a Holder of c.
+func Hold(c *Cluster) Holder { return Holder{c} }
+
+func (h Holder) heldCluster() *Cluster { return h.cluster }
+
+// Public is a pointer to the public cluster type.
+type Public interface {
+	comparable
+	heldCluster() *Cluster
+}
+
+var errNil = errors.New("the cluster is nil; has it been started?")
+
+// Of returns what is behind a public cluster.
+func Of[P Public](public P) (*Cluster, error) {
+	var none P
+	if public == none || public.heldCluster() == nil {
+		return nil, errNil
+	}
+	return public.heldCluster(), nil
+}
+
+// All is [Of] for one or more clusters. It leaves out repeats.
+func All[P Public](publics []P) (clusters []*Cluster, err error) {
+	if len(publics) == 0 {
+		return nil, errors.New("no cluster was given")
+	}
+	for _, public := range publics {
+		c, err := Of(public)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(clusters, c) {
+			clusters = append(clusters, c)
+		}
+	}
+	return clusters, nil
+}

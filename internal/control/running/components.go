@@ -1,0 +1,215 @@
+package running
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/steadyenv/steadyenv/internal/api/traffic"
+	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/host/child"
+)
+
+// Component is something that runs against a cluster, and must pause for a Reset.
+type Component interface {
+	Name() string
+	Role() Role
+	// Pause keeps the component from being started or stopped by others, and
+	// stops it if the mode says so. resume is never nil, and must be called even after an error.
+	Pause(context.Context, PauseMode) (resume Resume, err error)
+	// KeysLeftAlone returns the keys that a Reset must not touch while the component runs.
+	KeysLeftAlone() []store.Key
+	Stop(context.Context) error
+}
+
+// Role says whose a component is.
+type Role int
+
+const (
+	// System components are part of the cluster. They stop for every Reset that changes something.
+	System Role = iota
+	// UnderTest components are the suite's operators.
+	UnderTest
+)
+
+// PauseMode says what a pause does to a component.
+type PauseMode int
+
+const (
+	// KeepRunning leaves it its memory.
+	KeepRunning PauseMode = iota
+	// Restart stops it, and starts it again at the end.
+	Restart
+)
+
+// Resume ends a pause.
+type Resume func(context.Context) error
+
+// A component may also implement these.
+type (
+	// CRDFollower must know when the CRDs change.
+	CRDFollower interface {
+		// FollowCRDs calls change, and returns when the component works on the result.
+		FollowCRDs(ctx context.Context, change func() error) error
+	}
+	// NamespaceFiller puts objects into each new namespace.
+	NamespaceFiller interface {
+		AwaitNamespace(ctx context.Context, name string) error
+	}
+	// Program runs in another process.
+	Program interface{ Observe() Outside }
+	// Noter has lines for a failed test's diagnostics: what may have gone wrong, and a timeline of its writes.
+	Noter interface {
+		Notes() (findings, writes []string)
+	}
+)
+
+// Outside is what can be seen of a program in another process.
+type Outside struct {
+	Traffic *traffic.Monitor
+	// Process is nil while the program is starting, and has ended if it will stay down.
+	Process *child.Process
+	// Quiet is how long it must have been silent to count as idle.
+	Quiet time.Duration
+}
+
+// Components is a cluster's one list of them.
+type Components struct {
+	mu      sync.Mutex
+	members []member
+	closed  bool
+}
+
+type member struct {
+	Component
+	joined int64
+}
+
+func (cs *Components) add(c Component) error {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if cs.closed {
+		return ErrStopped
+	}
+	cs.members = append(cs.members, member{c, serial.Add(1)})
+	return nil
+}
+
+// Leave takes a component that has stopped off the list.
+func (cs *Components) Leave(c Component) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	cs.members = slices.DeleteFunc(cs.members, func(m member) bool { return m.Component == c })
+}
+
+// List returns the components with one of the roles, or with none given all, in the order they joined.
+func (cs *Components) List(roles ...Role) []Component { return list([]*Components{cs}, roles) }
+
+// ListAll is [Components.List] across clusters.
+func ListAll(clusters []*Cluster, roles ...Role) []Component {
+	var lists []*Components
+	for _, c := range clusters {
+		lists = append(lists, &c.Components)
+	}
+	return list(lists, roles)
+}
+
+func list(lists []*Components, roles []Role) (components []Component) {
+	var members []member
+	for _, cs := range lists {
+		cs.mu.Lock()
+		members = append(members, cs.members...)
+		cs.mu.Unlock()
+	}
+	slices.SortFunc(members, func(a, b member) int { return cmp.Compare(a.joined, b.joined) })
+	for _, m := range members {
+		if len(roles) == 0 || slices.Contains(roles, m.Role()) {
+			components = append(components, m.Component)
+		}
+	}
+	return components
+}
+
+// Close refuses new components, and stops all that there are.
+func (cs *Components) Close(ctx context.Context) error {
+	cs.mu.Lock()
+	cs.closed = true
+	cs.mu.Unlock()
+	return Stop(ctx, cs.List())
+}
+
+// Stop stops the components, last first.
+func Stop(ctx context.Context, components []Component) (err error) {
+	for _, c := range slices.Backward(components) {
+		err = errors.Join(err, c.Stop(ctx))
+	}
+	return err
+}
+
+// Pause pauses the components, last first. resume resumes them in their first
+// order, and must be called even after an error.
+func Pause(ctx context.Context, mode PauseMode, components []Component) (resume Resume, err error) {
+	var resumes []Resume
+	for _, c := range slices.Backward(components) {
+		resume, failed := c.Pause(ctx, mode)
+		resumes, err = append(resumes, resume), errors.Join(err, failed)
+	}
+	return func(ctx context.Context) (err error) {
+		for _, resume := range slices.Backward(resumes) {
+			err = errors.Join(err, resume(ctx))
+		}
+		return err
+	}, err
+}
+
+// NothingToResume is the [Resume] of a component that was not paused.
+func NothingToResume(context.Context) error { return nil }
+
+// KeysLeftAlone returns those of all components.
+func (cs *Components) KeysLeftAlone() (keys []store.Key) {
+	for _, c := range cs.List() {
+		keys = append(keys, c.KeysLeftAlone()...)
+	}
+	return keys
+}
+
+// FollowingCRDs calls change inside every [CRDFollower].
+func (cs *Components) FollowingCRDs(ctx context.Context, change func() error) error {
+	for _, c := range cs.List() {
+		if follower, ok := c.(CRDFollower); ok {
+			inner := change
+			change = func() error { return follower.FollowCRDs(ctx, inner) }
+		}
+	}
+	return change()
+}
+
+// AwaitNamespace waits for what the components put into a new namespace.
+func (cs *Components) AwaitNamespace(ctx context.Context, name string) (err error) {
+	for _, c := range cs.List() {
+		if filler, ok := c.(NamespaceFiller); ok {
+			err = errors.Join(err, filler.AwaitNamespace(ctx, name))
+		}
+	}
+	return err
+}
+
+// LeaseKeys returns the keys that an election needs left alone: its lease, and
+// the lease's namespace unless every cluster has that.
+func LeaseKeys(leases ...types.NamespacedName) (keys []store.Key) {
+	for _, lease := range leases {
+		keys = append(keys, store.KeyOf(coordinationv1.Resource("leases"), lease.Namespace, lease.Name))
+		if lease.Namespace != metav1.NamespaceDefault && !strings.HasPrefix(lease.Namespace, "kube-") {
+			keys = append(keys, store.Namespaces+store.Key(lease.Namespace))
+		}
+	}
+	return keys
+}

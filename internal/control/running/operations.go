@@ -1,0 +1,57 @@
+package running
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+)
+
+// Do runs an operation that ends at once if one of the clusters stops or loses
+// a server. Its error names the clusters and what was being done.
+func Do(ctx context.Context, what string, clusters []*Cluster, operation func(context.Context) error) error {
+	var names []string
+	for _, c := range clusters {
+		var cancel context.CancelFunc
+		ctx, cancel = poll.AlsoUntil(ctx, c.life)
+		defer cancel()
+		names = append(names, c.Name())
+	}
+	var err error
+	for _, c := range clusters {
+		err = cmp.Or(err, c.Ended())
+	}
+	if err == nil {
+		err = operation(logs.With(ctx, "cluster", strings.Join(names, ", ")))
+	}
+	if err != nil {
+		return fmt.Errorf(`cluster "%s": %s: %w`, strings.Join(names, `", "`), what, poll.WithCause(ctx, err))
+	}
+	return nil
+}
+
+// Exclusively calls operation while no Reset, checkpoint or new operator can begin on the clusters.
+func Exclusively(ctx context.Context, clusters []*Cluster, operation func() error) error {
+	// One order for all callers, so that none waits for another in a circle.
+	for _, c := range slices.SortedFunc(slices.Values(clusters), func(a, b *Cluster) int { return cmp.Compare(a.serial, b.serial) }) {
+		if err := c.exclusive.Acquire(ctx); err != nil {
+			return fmt.Errorf("waiting for a Reset to end: %w", err)
+		}
+		defer c.exclusive.Release()
+	}
+	return operation()
+}
+
+// Join adds a component that is about to start, once no Reset is in progress.
+func (c *Cluster) Join(ctx context.Context, component Component) error {
+	return Exclusively(ctx, []*Cluster{c}, func() error {
+		if err := c.Ended(); err != nil {
+			return err
+		}
+		return c.add(component)
+	})
+}

@@ -1,0 +1,87 @@
+package store
+
+import (
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+// Key is where the API server stores an object, without the cluster's prefix:
+// "configmaps/default/a" or "example.com/widgets/default/a".
+type Key string
+
+// builtInGroups is apart from client-go's global scheme, to which users add their types.
+var builtInGroups = sync.OnceValue(func() *runtime.Scheme {
+	s := runtime.NewScheme()
+	_ = scheme.AddToScheme(s) // client-go panics at initialisation if this can fail
+	return s
+})
+
+var irregular = map[string]Key{
+	"nodes": "minions/", "services": "services/specs/", "endpoints": "services/endpoints/",
+	"replicationcontrollers": "controllers/", "ingresses": "ingress/",
+}
+
+// IsBuiltIn reports whether the API server itself serves a group.
+func IsBuiltIn(group string) bool {
+	return builtInGroups().IsGroupRegistered(group) || group == crdGroup || group == apiServiceGroup
+}
+
+const crdGroup, apiServiceGroup = "apiextensions.k8s.io", "apiregistration.k8s.io"
+
+// Dir returns what the keys of a built-in or custom resource begin with.
+func Dir(resource schema.GroupResource) Key {
+	if !builtInGroups().IsGroupRegistered(resource.Group) {
+		return Key(resource.Group + "/" + resource.Resource + "/")
+	}
+	if dir, ok := irregular[resource.Resource]; ok {
+		return dir
+	}
+	return Key(resource.Resource + "/")
+}
+
+// KeyOf returns an object's key. The namespace is empty for a cluster-scoped one.
+func KeyOf(resource schema.GroupResource, namespace, name string) Key {
+	if namespace != "" {
+		name = namespace + "/" + name
+	}
+	return Dir(resource) + Key(name)
+}
+
+// The directories that several packages need.
+const (
+	CRDs        Key = crdGroup + "/customresourcedefinitions/"
+	APIServices Key = apiServiceGroup + "/apiservices/"
+	Namespaces  Key = "namespaces/"
+	Leases      Key = "leases/"
+)
+
+// KubernetesService is the key of the Service that leads to the API server.
+const KubernetesService Key = "services/specs/default/kubernetes"
+
+// OfTheServer begins the keys in which a running API server records its own
+// address and credentials.
+var OfTheServer = []Key{
+	"masterleases/", "peerserverleases/", Leases + "kube-system/apiserver-", "configmaps/kube-system/extension-apiserver-authentication",
+}
+
+// In reports whether the key begins with one of the prefixes.
+func (k Key) In(prefixes ...Key) bool {
+	return slices.ContainsFunc(prefixes, func(prefix Key) bool { return strings.HasPrefix(string(k), string(prefix)) })
+}
+
+// Below returns the rest of a key that begins with dir.
+func (k Key) Below(dir Key) (rest string, ok bool) { return strings.CutPrefix(string(k), string(dir)) }
+
+// Dir returns the directory of the key's resource, as [Dir] does.
+func (k Key) Dir() Key {
+	first, rest, _ := strings.Cut(string(k), "/")
+	if second, _, _ := strings.Cut(rest, "/"); first == "services" || strings.Contains(first, ".") {
+		return Key(first + "/" + second + "/")
+	}
+	return Key(first + "/")
+}

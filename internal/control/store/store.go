@@ -1,0 +1,169 @@
+// Package store is the one package that talks to etcd, and knows how the API
+// server lays out its keys there.
+package store
+
+import (
+	"context"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+)
+
+// Revision counts etcd's writes. An object's resource version is that of its last write.
+type Revision int64
+
+// ParseRevision reads a resource version, and returns 0 for one that is no number.
+func ParseRevision(resourceVersion string) Revision {
+	n, _ := strconv.ParseInt(resourceVersion, 10, 64)
+	return Revision(n)
+}
+
+// String returns the revision as a resource version.
+func (r Revision) String() string { return strconv.FormatInt(int64(r), 10) }
+
+// Record is a stored object.
+type Record struct {
+	Key      Key
+	Value    []byte
+	Revision Revision // of the last write
+}
+
+// Store is a connection to one cluster's etcd.
+type Store struct {
+	client *clientv3.Client
+	prefix string
+}
+
+// Open connects to etcd. The prefix is the API server's --etcd-prefix.
+func Open(endpoint, prefix string) (*Store, error) {
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{endpoint}, Logger: zap.NewNop(), MaxCallSendMsgSize: 64 << 20})
+	if err != nil {
+		return nil, err
+	}
+	return &Store{client: client, prefix: path.Join("/", prefix) + "/"}, nil
+}
+
+// Close ends the connection.
+func (s *Store) Close() { _ = s.client.Close() } // fails only if it is closed already
+
+// Identify returns the names of etcd's members, and its version.
+func (s *Store) Identify(ctx context.Context) (members []string, version string, err error) {
+	list, err := s.client.MemberList(ctx)
+	if err != nil {
+		return nil, "", err
+	}
+	for _, member := range list.Members {
+		members = append(members, member.Name)
+	}
+	status, err := s.client.Status(ctx, s.client.Endpoints()[0])
+	if err != nil {
+		return nil, "", err
+	}
+	return members, status.Version, nil
+}
+
+func (s *Store) record(kv *mvccpb.KeyValue) Record {
+	return Record{Key(strings.TrimPrefix(string(kv.Key), s.prefix)), kv.Value, Revision(kv.ModRevision)}
+}
+
+func (s *Store) read(ctx context.Context, key Key, opts ...clientv3.OpOption) (records []Record, err error) {
+	got, err := s.client.Get(ctx, s.prefix+string(key), opts...)
+	if err != nil {
+		return nil, err
+	}
+	for _, kv := range got.Kvs {
+		records = append(records, s.record(kv))
+	}
+	return records, nil
+}
+
+// All returns every record.
+func (s *Store) All(ctx context.Context) ([]Record, error) {
+	return s.read(ctx, "", clientv3.WithPrefix())
+}
+
+// Keys returns every record without its value.
+func (s *Store) Keys(ctx context.Context) ([]Record, error) {
+	return s.read(ctx, "", clientv3.WithPrefix(), clientv3.WithKeysOnly())
+}
+
+// Get returns a record, or nil if there is none.
+func (s *Store) Get(ctx context.Context, key Key) (*Record, error) {
+	records, err := s.read(ctx, key)
+	if len(records) == 0 {
+		return nil, err
+	}
+	return &records[0], nil
+}
+
+// Head returns the revision of the last write.
+func (s *Store) Head(ctx context.Context) (Revision, error) {
+	got, err := s.client.Get(ctx, compactionKey, clientv3.WithCountOnly())
+	if err != nil {
+		return 0, err
+	}
+	return Revision(got.Header.Revision), nil
+}
+
+// Put writes one key, in a revision of its own.
+func (s *Store) Put(ctx context.Context, key Key, value []byte) (Revision, error) {
+	done, err := s.client.Put(ctx, s.prefix+string(key), string(value))
+	if err != nil {
+		return 0, err
+	}
+	return Revision(done.Header.Revision), nil
+}
+
+// batchKeys is below etcd's limit for one transaction.
+const batchKeys = 100
+
+// Fill writes many keys in few revisions. A watch that is cut within a revision
+// loses the rest of it, so this is for an etcd that no API server uses yet.
+func (s *Store) Fill(ctx context.Context, records []Record) error {
+	for batch := range slices.Chunk(records, batchKeys) {
+		var puts []clientv3.Op
+		for _, r := range batch {
+			puts = append(puts, clientv3.OpPut(s.prefix+string(r.Key), string(r.Value)))
+		}
+		if _, err := s.client.Txn(ctx).Then(puts...).Commit(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Replace writes a record's value, unless the key has been written since the record's revision.
+func (s *Store) Replace(ctx context.Context, r Record) (replaced bool, err error) {
+	key := s.prefix + string(r.Key)
+	done, err := s.client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", int64(r.Revision))).
+		Then(clientv3.OpPut(key, string(r.Value))).Commit()
+	return err == nil && done.Succeeded, err
+}
+
+// Delete removes a key, and returns its last value with the revision of the
+// deletion, or nil if there was no such key.
+func (s *Store) Delete(ctx context.Context, key Key) (*Record, error) {
+	done, err := s.client.Delete(ctx, s.prefix+string(key), clientv3.WithPrevKV())
+	if err != nil || len(done.PrevKvs) == 0 {
+		return nil, err
+	}
+	return &Record{Key: key, Value: done.PrevKvs[0].Value, Revision: Revision(done.Header.Revision)}, nil
+}
+
+// compactionKey is where API servers learn how far etcd has been compacted.
+// Their watch caches then drop the states that they keep for older lists.
+const compactionKey = "compact_rev_key"
+
+// Compact drops the history before a revision, which etcd would keep for five minutes.
+func (s *Store) Compact(ctx context.Context, revision Revision) error {
+	if _, err := s.client.Compact(ctx, int64(revision)); err != nil {
+		return nil // the API server has compacted further
+	}
+	_, err := s.client.Put(ctx, compactionKey, revision.String())
+	return err
+}

@@ -1,0 +1,64 @@
+// Package slots bounds cluster starts across all of a user's processes. A slot is a file lock.
+package slots
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/host/filelock"
+	"github.com/steadyenv/steadyenv/internal/host/workdir"
+)
+
+// queueLimit is the default deadline of the wait for a slot.
+const queueLimit = time.Hour
+
+// Acquire waits for one of n slots, and returns the function that frees it.
+// Suspended processes use no CPU, so it goes ahead if they hold every slot.
+func Acquire(ctx context.Context, n int) (release func(), err error) {
+	files, err := lockFiles(n)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := poll.ByDefault(ctx, queueLimit)
+	defer cancel()
+	release, err = filelock.Acquire(ctx, files, func() { logs.Info(ctx, "waiting for a start slot", "slots", n) })
+	switch {
+	case errors.Is(err, filelock.ErrStalled):
+		logs.Warn(ctx, "starting without a slot: %v", err)
+		return func() {}, nil
+	case err != nil:
+		return nil, fmt.Errorf("all %d start slots are taken (see STEADYENV_MAX_STARTS): %w", n, err)
+	}
+	return release, nil
+}
+
+// Busy counts how many of n slots are taken.
+func Busy(n int) (busy int, err error) {
+	files, err := lockFiles(n)
+	for _, file := range files {
+		taken, err := filelock.Taken(file)
+		if err != nil {
+			return 0, err
+		}
+		if taken {
+			busy++
+		}
+	}
+	return busy, err
+}
+
+// maxSlots keeps an absurd setting from making as many files.
+const maxSlots = 1024
+
+func lockFiles(n int) (files []string, err error) {
+	dir, err := workdir.Shared()
+	for i := 0; err == nil && i < min(n, maxSlots); i++ {
+		files = append(files, filepath.Join(dir, fmt.Sprintf("slot-%d.lock", i)))
+	}
+	return files, err
+}

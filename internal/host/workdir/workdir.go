@@ -1,0 +1,128 @@
+// Package workdir makes private scratch directories, and sweeps those whose
+// process has died.
+package workdir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/gofrs/flock"
+
+	"github.com/steadyenv/steadyenv/internal/host/filelock"
+)
+
+const (
+	prefix   = "steadyenv-run-"
+	lockName = "owner.lock"
+)
+
+// Dir is a directory that is locked for as long as its process lives.
+type Dir struct {
+	Path string
+	lock *flock.Flock
+}
+
+// New sweeps abandoned directories and makes a new one in the temporary directory.
+func New(ctx context.Context) (*Dir, error) { return newIn(ctx, os.TempDir()) }
+
+// NewShort is [New] for a directory whose path is short enough for a socket in it.
+func NewShort(ctx context.Context) (*Dir, error) {
+	shared, err := Shared()
+	if err != nil {
+		return nil, err
+	}
+	return newIn(ctx, shared)
+}
+
+func newIn(ctx context.Context, base string) (*Dir, error) {
+	shared, err := Shared()
+	if err == nil {
+		base, err = filepath.Abs(base)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// Without this lock, a sweep could take a directory that is not yet
+	// locked for an abandoned one.
+	switch unlock, err := filelock.Acquire(ctx, []string{filepath.Join(shared, "sweep.lock")}, func() {}); {
+	case err == nil:
+		defer unlock()
+		sweep(base)
+	case !errors.Is(err, filelock.ErrStalled):
+		return nil, err
+	}
+	path, err := os.MkdirTemp(base, prefix)
+	if err != nil {
+		return nil, fmt.Errorf("making a temporary directory (see TMPDIR): %w", err)
+	}
+	d := &Dir{Path: path, lock: flock.New(filepath.Join(path, lockName))}
+	if err := d.lock.Lock(); err != nil {
+		return nil, errors.Join(err, os.RemoveAll(path))
+	}
+	return d, nil
+}
+
+// Remove deletes the directory.
+func (d *Dir) Remove() error {
+	// Windows cannot delete the lock file while it is open.
+	_ = os.RemoveAll(d.Path)
+	return errors.Join(d.lock.Close(), os.RemoveAll(d.Path))
+}
+
+// sweep is best effort: what it cannot remove does no harm to this run.
+func sweep(base string) {
+	entries, _ := os.ReadDir(base)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), prefix) || !entry.IsDir() {
+			continue
+		}
+		if info, err := entry.Info(); err != nil || !mine(info) {
+			continue
+		}
+		path := filepath.Join(base, entry.Name())
+		// Creating the lock file here would fail an owner that is removing the directory.
+		lock := flock.New(filepath.Join(path, lockName), flock.SetFlag(os.O_RDONLY))
+		if abandoned, err := lock.TryLock(); abandoned || errors.Is(err, os.ErrNotExist) {
+			_ = lock.Close()
+			_ = os.RemoveAll(path)
+		}
+	}
+}
+
+// Shared returns the directory in which all of the user's processes keep
+// their locks. It ignores TMPDIR where it can, since test runners give each
+// process its own.
+func Shared() (string, error) {
+	var errs []error
+	for _, base := range sharedBases() {
+		dir := filepath.Join(base, fmt.Sprintf("steadyenv-%d", os.Getuid()))
+		err := Private(dir)
+		if err == nil {
+			return dir, nil
+		}
+		errs = append(errs, err)
+	}
+	return "", fmt.Errorf("no directory for locks: %w", errors.Join(errs...))
+}
+
+// Private makes dir if need be, and makes sure that it is the user's alone.
+func Private(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	info, err := os.Stat(dir)
+	if err != nil {
+		return err
+	}
+	if !mine(info) {
+		return fmt.Errorf("%s belongs to another user", dir)
+	}
+	if info.Mode().Perm()&0o077 == 0 {
+		return nil
+	}
+	return os.Chmod(dir, info.Mode().Perm()&0o700)
+}

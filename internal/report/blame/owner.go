@@ -1,0 +1,206 @@
+package blame
+
+import (
+	"context"
+	"slices"
+)
+
+// Test describes the test behind an owner.
+type Test struct {
+	Name string
+	// Serial means that the process runs one test at a time, as Ginkgo does.
+	Serial bool
+	// Diagnoser prints the test's diagnostics.
+	Diagnoser interface{ Diagnose() }
+}
+
+// Owner is a test, as the one to whom failures are reported.
+type Owner struct {
+	Test
+	key    any
+	parent *Owner
+	began  moment
+	ties   []*tie
+}
+
+// tie is a test's connection with a log that it need not own.
+type tie struct {
+	Subject
+	// subscribed is when the test asked for the log's failures. It is zero if
+	// the log only matters to its diagnostics.
+	subscribed moment
+	told       []*entry
+}
+
+// Evidence is what a thing contributes to a failed test's diagnostics.
+type Evidence interface {
+	// Name begins the thing's lines, and names its files.
+	Name() string
+	// FromNow returns the evidence without what has happened so far, where that can be left out.
+	FromNow() Evidence
+	// Findings returns lines for the test's output, the likeliest cause first.
+	Findings(context.Context) []string
+	// Save writes the thing's files at path, or below it.
+	Save(ctx context.Context, path string) error
+}
+
+// Subject is a thing that a test's diagnostics cover.
+type Subject struct {
+	Log      *Log
+	Evidence Evidence
+}
+
+type ownerKey struct{}
+
+// WithOwner returns a context in which new logs belong to o.
+func WithOwner(ctx context.Context, o *Owner) context.Context {
+	return context.WithValue(ctx, ownerKey{}, o)
+}
+
+// Own gives o the log of a thing that is made without a context, and cannot have failed yet.
+func (o *Owner) Own(l *Log) {
+	registry.Lock()
+	defer registry.Unlock()
+	l.owner = o
+}
+
+// Mention makes the test's diagnostics cover l, from now on.
+func (o *Owner) Mention(l *Log) {
+	registry.Lock()
+	defer registry.Unlock()
+	o.tieTo(l)
+}
+
+// MentionAll is [Owner.Mention] for everything in the process.
+func (o *Owner) MentionAll() {
+	registry.Lock()
+	defer registry.Unlock()
+	for _, l := range registry.logs {
+		o.tieTo(l)
+	}
+}
+
+// Subscribe asks for the failures of a cluster that the test shares with
+// others. It reports whether the test had not asked before.
+func (o *Owner) Subscribe(l *Log) (first bool) {
+	registry.Lock()
+	defer registry.Unlock()
+	t := o.tieTo(l)
+	if first = t.subscribed == 0; first {
+		t.subscribed = tick()
+	}
+	return first
+}
+
+func (o *Owner) findTie(l *Log) *tie {
+	if i := slices.IndexFunc(o.ties, func(t *tie) bool { return t.Log == l }); i >= 0 {
+		return o.ties[i]
+	}
+	return nil
+}
+
+func (o *Owner) tieTo(l *Log) *tie {
+	t := o.findTie(l)
+	if t == nil {
+		t = &tie{Subject: Subject{Log: l}}
+		o.ties = append(o.ties, t)
+	}
+	if t.Evidence == nil && l.evidence != nil {
+		t.Evidence = l.evidence.FromNow()
+	}
+	return t
+}
+
+// within reports whether o is other, or a subtest of it.
+func (o *Owner) within(other *Owner) bool {
+	return o != nil && (o == other || o.parent.within(other))
+}
+
+// Enclosing returns the owner and those that cannot end before it does.
+func (o *Owner) Enclosing() (owners []*Owner) {
+	registry.Lock()
+	defer registry.Unlock()
+	for _, other := range registry.owners {
+		if o.runsInside(other) {
+			owners = append(owners, other)
+		}
+	}
+	return owners
+}
+
+// runsInside also holds among serial tests, since all that are open surround the one that runs.
+func (o *Owner) runsInside(other *Owner) bool { return o.within(other) || o.Serial && other.Serial }
+
+// concerns is the rule for who is told.
+func (o *Owner) concerns(e *entry) bool {
+	l, cluster := e.log, e.log
+	if l.parent != nil {
+		cluster = l.parent
+	}
+	t := o.findTie(cluster)
+	switch {
+	case o.key == GuardKey{}:
+		// What failed earlier is left to its owner, if it has one.
+		return isUntold(e) && (e.at > o.began || l.owner == nil && !e.seen)
+	case l.owner == o, l.owner == nil && cluster.owner == o:
+		return isUntold(e)
+	case t == nil || t.subscribed == 0:
+		return false
+	case l != cluster && l.owner != nil && !o.within(l.owner):
+		return false // an operator of an unrelated test
+	}
+	// Parallel tests that share a cluster are all told of what broke it.
+	return isUntold(e) || !o.Serial && e.told > t.subscribed && !slices.Contains(t.told, e)
+}
+
+func (o *Owner) due(logs []*Log) (entries []*entry) {
+	for _, l := range logs {
+		entries = append(entries, slices.DeleteFunc(l.withChildren(), func(e *entry) bool { return !o.concerns(e) })...)
+	}
+	return entries
+}
+
+// Collect returns the failures of l and its children that the test must be
+// told of, and marks them as reported. An operator that the test started
+// reports its own failures, so those are left in its log.
+func (o *Owner) Collect(l *Log) error {
+	registry.Lock()
+	defer registry.Unlock()
+	entries := slices.DeleteFunc(o.due([]*Log{l}), func(e *entry) bool { return e.log != l && e.log.owner == o })
+	if t := o.findTie(l); t != nil {
+		t.told = append(t.told, entries...)
+	}
+	return tell(entries)
+}
+
+// CollectAll is [Owner.Collect] for everything in the process.
+func (o *Owner) CollectAll() error {
+	registry.Lock()
+	defer registry.Unlock()
+	return tell(o.due(registry.logs))
+}
+
+// HasFailures reports whether [Owner.CollectAll] would return any.
+func (o *Owner) HasFailures() bool {
+	registry.Lock()
+	defer registry.Unlock()
+	return len(o.due(registry.logs)) > 0
+}
+
+// Subjects returns the running things that the test's diagnostics cover: those
+// that it has mentioned, and those that it or an enclosing test has started.
+func (o *Owner) Subjects() (subjects []Subject) {
+	registry.Lock()
+	defer registry.Unlock()
+	for _, l := range registry.logs {
+		t := o.findTie(l)
+		switch {
+		case l.closed || l.evidence == nil:
+		case t != nil && t.Evidence != nil:
+			subjects = append(subjects, t.Subject)
+		case o.key == GuardKey{}, l.owner != nil && o.runsInside(l.owner):
+			subjects = append(subjects, Subject{l, l.evidence})
+		}
+	}
+	return subjects
+}

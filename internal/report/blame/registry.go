@@ -1,0 +1,90 @@
+package blame
+
+import (
+	"strings"
+	"sync"
+)
+
+// moment orders failures and tests. It is a counter, not a clock.
+type moment uint64
+
+// longAgo comes before every test.
+const longAgo moment = 1
+
+// registry is the process's only state about tests and failures. Its mutex
+// also guards every log and owner.
+var registry struct {
+	sync.Mutex
+	now    moment
+	logs   []*Log // those without a parent, until they are closed and reported
+	owners map[any]*Owner
+	runner Runner
+}
+
+func tick() moment {
+	registry.now = max(registry.now, longAgo) + 1
+	return registry.now
+}
+
+// Runner is a test framework whose values of t do not identify a test, as GinkgoT()'s do not.
+type Runner interface {
+	// CurrentTest returns a key that is equal for the nodes whose cleanups run together.
+	CurrentTest() string
+	// TakesCleanups reports whether the running node may register a cleanup.
+	TakesCleanups() bool
+}
+
+// SetRunner is called by the package that adapts such a framework.
+func SetRunner(r Runner) {
+	registry.Lock()
+	defer registry.Unlock()
+	registry.runner = r
+}
+
+// CurrentRunner returns the runner, or nil if no adapter is linked in.
+func CurrentRunner() Runner {
+	registry.Lock()
+	defer registry.Unlock()
+	return registry.runner
+}
+
+// Open returns the owner that has the key, and makes it from test if there is none.
+func Open(key any, test Test) (o *Owner, made bool) {
+	registry.Lock()
+	defer registry.Unlock()
+	if known := registry.owners[key]; known != nil {
+		return known, false
+	}
+	o = &Owner{Test: test, key: key, began: tick()}
+	// Package testing shows a subtest's parent in its name alone.
+	for _, other := range registry.owners {
+		if strings.HasPrefix(test.Name, other.Name+"/") && (o.parent == nil || len(other.Name) > len(o.parent.Name)) {
+			o.parent = other
+		}
+	}
+	if registry.owners == nil {
+		registry.owners = map[any]*Owner{}
+	}
+	registry.owners[key] = o
+	return o, true
+}
+
+// Find returns the open owner that has the key, or nil.
+func Find(key any) *Owner {
+	registry.Lock()
+	defer registry.Unlock()
+	return registry.owners[key]
+}
+
+// Close is called when the owner's test has ended.
+func (o *Owner) Close() {
+	registry.Lock()
+	defer registry.Unlock()
+	if registry.owners[o.key] == o {
+		delete(registry.owners, o.key)
+	}
+}
+
+// GuardKey is the key of the guard: the owner that stands for the running spec,
+// and is told of whatever fails in the process meanwhile.
+type GuardKey struct{}

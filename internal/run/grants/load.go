@@ -1,0 +1,111 @@
+// Package grants turns a project's RBAC manifests into objects that can be
+// applied beside other projects', and finds the identity that they are for.
+package grants
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadyenv/steadyenv/internal/api/manifest"
+)
+
+// The kinds that are loaded.
+const (
+	role               = "Role"
+	clusterRole        = "ClusterRole"
+	roleBinding        = "RoleBinding"
+	clusterRoleBinding = "ClusterRoleBinding"
+	serviceAccount     = rbacv1.ServiceAccountKind
+)
+
+// Object has the fields of all those kinds.
+type Object struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+
+	Rules           []rbacv1.PolicyRule     `json:"rules,omitempty"`
+	AggregationRule *rbacv1.AggregationRule `json:"aggregationRule,omitempty"`
+	Subjects        []rbacv1.Subject        `json:"subjects,omitempty"`
+	RoleRef         *rbacv1.RoleRef         `json:"roleRef,omitempty"`
+
+	AutomountServiceAccountToken *bool                         `json:"automountServiceAccountToken,omitempty"`
+	ImagePullSecrets             []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
+	Secrets                      []corev1.ObjectReference      `json:"secrets,omitempty"`
+
+	// File is where it was read. It is empty for one that we have added.
+	File string `json:"-"`
+}
+
+func (o *Object) isRole() bool    { return o.Kind == role || o.Kind == clusterRole }
+func (o *Object) isBinding() bool { return o.Kind == roleBinding || o.Kind == clusterRoleBinding }
+func (o *Object) isAccount() bool { return o.Kind == serviceAccount }
+
+// Resource returns the object's resource.
+func (o *Object) Resource() schema.GroupVersionResource {
+	return o.GroupVersionKind().GroupVersion().WithResource(strings.ToLower(o.Kind) + "s")
+}
+
+func (o *Object) String() string {
+	return strings.TrimSuffix(fmt.Sprintf("%s %s in %s", o.Kind, o.Name, o.File), " in ")
+}
+
+func only(objects []*Object, keep func(*Object) bool) []*Object {
+	return slices.DeleteFunc(slices.Clone(objects), func(o *Object) bool { return !keep(o) })
+}
+
+var kinds = []manifest.Kind{
+	{GroupVersionKind: corev1.SchemeGroupVersion.WithKind(serviceAccount), Fragment: func(manifest.Object) string { return "" }},
+	{GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind(role), Fragment: lacking("rules")},
+	{GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind(clusterRole), Fragment: lacking("rules", "aggregationRule")},
+	{GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind(roleBinding), Fragment: lacking("roleRef")},
+	{GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind(clusterRoleBinding), Fragment: lacking("roleRef")},
+}
+
+// lacking takes an object with none of the fields for a patch.
+func lacking(fields ...string) func(manifest.Object) string {
+	return func(o manifest.Object) string {
+		var present map[string]json.RawMessage
+		if o.Into(&present) != nil || slices.ContainsFunc(fields, func(field string) bool { return present[field] != nil }) {
+			return ""
+		}
+		return manifest.Patch
+	}
+}
+
+// Load reads the roles, bindings and service accounts in files and directories.
+func Load(ctx context.Context, paths []string) (all []*Object, err error) {
+	for _, path := range paths {
+		err := manifest.Load(ctx, path, kinds, func(file string, found manifest.Object) error {
+			o := &Object{File: file}
+			if err := found.Into(o); err != nil {
+				return found.Invalid(err)
+			}
+			if o.TypeMeta, o.ObjectMeta = (metav1.TypeMeta{APIVersion: found.APIVersion, Kind: found.Kind}), found.Meta; strings.HasPrefix(o.Kind, "Cluster") {
+				o.Namespace = ""
+			}
+			if manifest.HasTemplate(found.JSON) {
+				return manifest.ErrTemplate
+			}
+			if o.isBinding() && (o.RoleRef == nil || o.RoleRef.Name == "") {
+				return fmt.Errorf("%s %s lacks roleRef.name", o.Kind, o.Name)
+			}
+			all = append(all, o)
+			return nil
+		})
+		if err != nil {
+			return nil, fmt.Errorf("RBAC path %s: %w", path, err)
+		}
+	}
+	if len(only(all, (*Object).isAccount)) == len(all) {
+		return nil, fmt.Errorf("no role or binding in %q (subdirectories are not read)", paths)
+	}
+	return all, nil
+}

@@ -1,0 +1,222 @@
+// Package queues keeps track of what a controller has to do: the keys that
+// are queued, being reconciled, awaiting a retry, or waiting for a timer.
+//
+// The controller's own queue still does all the queueing, with its own order
+// and priorities. A tracker keeps a shadow of it, and makes a key due early by adding it again.
+package queues
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/base/testclock"
+)
+
+// ShortDelay is the longest delay that counts as batching of events, when an event handler asks for it.
+const ShortDelay = 5 * time.Second
+
+// Tracker follows one controller. It is safe for concurrent use.
+type Tracker struct {
+	// Name names the controller and its operator, for messages.
+	Name       string
+	controller string
+	clock      *testclock.Clock
+	activity   *poll.Counter
+
+	mu      sync.Mutex
+	queue   backend // nil until the controller has made it
+	working bool    // the controller's workers have been started
+	holds   int
+	queued  sets.Set[any]
+	active  map[any]*outcome
+	retries map[any]retry
+	timers  map[any]timer
+	batched sets.Set[any] // the timers that count as work
+	parked  sets.Set[any] // the timers that came due during a hold
+	// fired has the keys whose timer in a plain queue is still to come, though we have made them due already.
+	fired sets.Set[any]
+}
+
+// backend is a controller's queue, whatever the type of its keys.
+type backend interface {
+	add(key any, after time.Duration, priority *int)
+	// merges reports whether a key that becomes due loses its timer, as in a priority queue.
+	merges() bool
+	// unseen returns the work that the tracker is not told of: how many keys are due, and how long others will wait.
+	unseen() (due int, delayed map[any]time.Duration)
+}
+
+// outcome is what a reconcile has returned.
+type outcome struct {
+	requeueAfter time.Duration
+	err          error
+}
+
+type retry struct {
+	err      error // nil if the reconciler or a handler asked for it without one
+	priority *int
+}
+
+type timer struct {
+	due      testclock.Instant
+	delay    time.Duration
+	priority *int
+}
+
+// NewTracker returns a tracker that counts each change in activity.
+func NewTracker(controller, operator string, clock *testclock.Clock, activity *poll.Counter) *Tracker {
+	return &Tracker{
+		Name: controller + " of " + operator, controller: controller, clock: clock, activity: activity, active: map[any]*outcome{}, retries: map[any]retry{}, timers: map[any]timer{},
+		queued: sets.Set[any]{}, batched: sets.Set[any]{}, parked: sets.Set[any]{}, fired: sets.Set[any]{},
+	}
+}
+
+func (t *Tracker) change(do func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	do()
+	t.activity.Add()
+}
+
+// Working is called when the controller's workers start. Until then its queue
+// may fill, as that of a replica that does not lead, and none of that is work.
+func (t *Tracker) Working() { t.change(func() { t.working = true }) }
+
+// Returned notes the result of a key's reconcile, which tells the controller's
+// next addition of it from those of event handlers.
+func (t *Tracker) Returned(key any, result reconcile.Result, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if o := t.active[key]; o != nil {
+		o.requeueAfter, o.err = result.RequeueAfter, err
+	}
+}
+
+// The methods up to Reconciling need the lock.
+
+func (t *Tracker) added(key any, opts priorityqueue.AddOpts) {
+	returned := cmp.Or(t.active[key], &outcome{})
+	switch {
+	case opts.RateLimited:
+		t.retries[key] = retry{returned.err, opts.Priority}
+	case opts.After <= 0:
+		t.queued.Insert(key)
+	default:
+		if opts.After != returned.requeueAfter && opts.After <= ShortDelay {
+			t.batched.Insert(key)
+		}
+		due := t.clock.In(opts.After)
+		if earlier, set := t.timers[key]; !set || due < earlier.due {
+			t.timers[key] = timer{due, opts.After, opts.Priority}
+		}
+	}
+}
+
+func (t *Tracker) began(key any) {
+	if timer, set := t.timers[key]; set && (t.queue.merges() || t.clock.Until(timer.due) <= 0) {
+		t.dropTimer(key)
+	}
+	t.queued.Delete(key)
+	delete(t.retries, key)
+	t.active[key] = &outcome{}
+}
+
+func (t *Tracker) dropTimer(key any) {
+	delete(t.timers, key)
+	t.batched.Delete(key)
+	t.parked.Delete(key)
+}
+
+// admits reports whether a key that the queue has handed out is to be reconciled now.
+func (t *Tracker) admits(key any) bool {
+	if _, retrying := t.retries[key]; retrying || t.queued.Has(key) {
+		return true
+	}
+	timer, set := t.timers[key]
+	left := t.clock.Until(timer.due)
+	switch {
+	case set && left <= 0 && t.holds > 0 && !t.batched.Has(key):
+		t.parked.Insert(key)
+		return false
+	case t.fired.Has(key) && (!set || left > 0):
+		if t.fired.Delete(key); set {
+			t.queue.add(key, left, timer.priority) // the queue keeps only a key's earliest timer
+		}
+		return false
+	}
+	return true
+}
+
+func (t *Tracker) makeDue(key any, priority *int) {
+	t.queued.Insert(key)
+	t.queue.add(key, 0, priority)
+	t.activity.Add()
+}
+
+func (t *Tracker) reconciling() string {
+	for key := range t.active {
+		return fmt.Sprintf("%s is reconciling %v", t.Name, key)
+	}
+	return ""
+}
+
+// Reconciling names a key that is being reconciled, or returns "".
+func (t *Tracker) Reconciling() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.reconciling()
+}
+
+// Busy says what the controller is doing or about to do, or returns "".
+func (t *Tracker) Busy() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.working || t.queue == nil {
+		return ""
+	}
+	if len(t.active) > 0 {
+		return t.reconciling()
+	}
+	for key := range t.queued {
+		return fmt.Sprintf("%s has %d keys queued, such as %v", t.Name, len(t.queued), key)
+	}
+	due, delayed := t.queue.unseen()
+	if due > 0 {
+		return fmt.Sprintf("%s has %d keys queued", t.Name, due)
+	}
+	const slack = 100 * time.Millisecond // between our record of a timer and the queue's
+	for key, left := range delayed {
+		_, retrying := t.retries[key]
+		if timer, set := t.timers[key]; !retrying && (!set || left+slack < t.clock.Until(timer.due)) {
+			t.added(key, priorityqueue.AddOpts{After: max(left, 1)})
+		}
+	}
+	return ""
+}
+
+// Hold keeps timers that are not work from firing by themselves, until release
+// is called. A controller that polls every few milliseconds is then seen at rest.
+func (t *Tracker) Hold() (release func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.holds++
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.holds--; t.holds > 0 {
+			return
+		}
+		for key := range t.parked {
+			priority := t.timers[key].priority
+			t.dropTimer(key)
+			t.makeDue(key, priority)
+		}
+	}
+}

@@ -1,0 +1,140 @@
+package queues
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/steadyenv/steadyenv/internal/base/private"
+)
+
+// FollowTyped follows a controller with a request type of its own. Go cannot
+// make a queue of a type that is known only at run time, so the tracker learns
+// of each reconcile from the controller's log, and looks into the queue by reflection.
+func (t *Tracker) FollowTyped(newQueue, newLogger reflect.Value) {
+	after(newQueue, func(_ []reflect.Value, queue reflect.Value) reflect.Value {
+		t.change(func() { t.queue = reflected{queue.Elem()} })
+		return queue
+	})
+	after(newLogger, func(args []reflect.Value, logger reflect.Value) reflect.Value {
+		if args[0].IsNil() {
+			return logger
+		}
+		// Each call through the sink is one frame deeper.
+		inner := logger.Interface().(logr.Logger).WithCallDepth(2)
+		return reflect.ValueOf(logr.New(reconcileSink{inner, t, args[0].Elem().Interface()}))
+	})
+}
+
+// after replaces a function of one result by one that passes that result through change.
+func after(field reflect.Value, change func(args []reflect.Value, result reflect.Value) reflect.Value) {
+	original := reflect.ValueOf(field.Interface())
+	field.Set(reflect.MakeFunc(field.Type(), func(args []reflect.Value) []reflect.Value {
+		return []reflect.Value{change(args, original.Call(args)[0])}
+	}))
+}
+
+// The controller logs the beginning and end of each reconcile at this verbosity.
+const progressLevel = 5
+
+type reconcileSink struct {
+	inner   logr.Logger
+	tracker *Tracker
+	key     any
+}
+
+func (reconcileSink) Init(logr.RuntimeInfo)     {}
+func (s reconcileSink) Reconcile() fmt.Stringer { return Reconcile{s.tracker.controller, s.key} }
+
+func (s reconcileSink) Enabled(level int) bool {
+	return level == progressLevel || s.inner.V(level).Enabled()
+}
+
+func (s reconcileSink) WithName(name string) logr.LogSink {
+	s.inner = s.inner.WithName(name)
+	return s
+}
+
+func (s reconcileSink) WithValues(keysAndValues ...any) logr.LogSink {
+	s.inner = s.inner.WithValues(keysAndValues...)
+	return s
+}
+
+func (s reconcileSink) Info(level int, msg string, keysAndValues ...any) {
+	s.inner.V(level).Info(msg, keysAndValues...)
+	if level != progressLevel || !calledByController() {
+		return
+	}
+	switch delay, requeues := strings.CutPrefix(msg, "Reconcile done, requeueing"); {
+	case msg == "Reconciling":
+		s.tracker.change(func() { s.tracker.began(s.key) })
+	case msg == "Reconcile successful":
+		s.end(outcome{}, false)
+	case requeues:
+		after, _ := time.ParseDuration(strings.TrimPrefix(delay, " after ")) // none for a plain requeue
+		s.end(outcome{requeueAfter: after}, after == 0)
+	}
+}
+
+func (s reconcileSink) Error(err error, msg string, keysAndValues ...any) {
+	s.inner.Error(err, msg, keysAndValues...)
+	if msg == "Reconciler error" && calledByController() {
+		s.end(outcome{err: err}, !errors.Is(err, reconcile.TerminalError(nil)))
+	}
+}
+
+// calledByController tells the controller's lines from a reconciler's that read the same.
+func calledByController() bool {
+	var pcs [4]uintptr
+	frames := runtime.CallersFrames(pcs[:runtime.Callers(3, pcs[:])])
+	for {
+		if frame, more := frames.Next(); !more || !strings.HasPrefix(frame.Function, "github.com/go-logr/") {
+			return strings.Contains(frame.Function, "controller-runtime/pkg/internal/controller.")
+		}
+	}
+}
+
+func (s reconcileSink) end(o outcome, retry bool) {
+	t := s.tracker
+	t.change(func() {
+		if t.active[s.key] = &o; retry || o.requeueAfter > 0 {
+			t.added(s.key, priorityqueue.AddOpts{RateLimited: retry, After: o.requeueAfter})
+		}
+		delete(t.active, s.key)
+	})
+}
+
+// reflected is a queue of an unknown key type.
+type reflected struct{ queue reflect.Value }
+
+func (r reflected) add(key any, after time.Duration, _ *int) {
+	r.queue.MethodByName("AddAfter").Call([]reflect.Value{reflect.ValueOf(key), reflect.ValueOf(after)})
+}
+
+func (r reflected) merges() bool { return r.queue.MethodByName("GetWithPriority").IsValid() }
+
+// unseen finds delayed keys only in controller-runtime's priority queue.
+func (r reflected) unseen() (due int, delayed map[any]time.Duration) {
+	due = r.queue.Interface().(interface{ Len() int }).Len()
+	lock, items := private.Field[sync.Mutex](r.queue.Interface(), "lock"), private.Value(r.queue, "items")
+	if lock == nil || items.Kind() != reflect.Map {
+		return due, nil
+	}
+	lock.Lock()
+	defer lock.Unlock()
+	delayed = map[any]time.Duration{}
+	for key, item := range items.Seq2() {
+		if at := private.Field[*time.Time](item.Interface(), "ReadyAt"); at != nil && *at != nil {
+			delayed[key.Interface()] = time.Until(**at)
+		}
+	}
+	return due, delayed
+}

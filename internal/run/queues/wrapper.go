@@ -1,0 +1,131 @@
+package queues
+
+import (
+	"fmt"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+)
+
+// Queue is the queue of a controller whose requests are reconcile.Request.
+type Queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+// NewQueue is the type of such a controller's NewQueue field.
+type NewQueue = func(string, workqueue.TypedRateLimiter[reconcile.Request]) Queue
+
+// Wrap returns a NewQueue whose queue the tracker follows.
+func (t *Tracker) Wrap(newQueue NewQueue) NewQueue {
+	return func(name string, limiter workqueue.TypedRateLimiter[reconcile.Request]) Queue {
+		w := &wrapper{Queue: newQueue(name, limiter), tracker: t}
+		w.priorities, _ = w.Queue.(priorityqueue.PriorityQueue[reconcile.Request])
+		t.change(func() { t.queue = w })
+		return w
+	}
+}
+
+// wrapper is a priority queue, as the controller would make of any queue that is not.
+type wrapper struct {
+	Queue
+	priorities priorityqueue.PriorityQueue[reconcile.Request] // nil for a plain queue
+	tracker    *Tracker
+}
+
+func (w *wrapper) Add(key reconcile.Request) {
+	w.note(priorityqueue.AddOpts{}, key)
+	w.Queue.Add(key)
+}
+
+func (w *wrapper) AddAfter(key reconcile.Request, after time.Duration) {
+	w.note(priorityqueue.AddOpts{After: after}, key)
+	w.Queue.AddAfter(key, after)
+}
+
+func (w *wrapper) AddRateLimited(key reconcile.Request) {
+	w.note(priorityqueue.AddOpts{RateLimited: true}, key)
+	w.Queue.AddRateLimited(key)
+}
+
+func (w *wrapper) AddWithOpts(opts priorityqueue.AddOpts, keys ...reconcile.Request) {
+	w.note(opts, keys...)
+	w.forward(opts, keys...)
+}
+
+// note comes before the addition, so that a worker cannot take a key that is not yet in the record.
+func (w *wrapper) note(opts priorityqueue.AddOpts, keys ...reconcile.Request) {
+	w.tracker.change(func() {
+		for _, key := range keys {
+			w.tracker.added(key, opts)
+		}
+	})
+}
+
+func (w *wrapper) forward(opts priorityqueue.AddOpts, keys ...reconcile.Request) {
+	if w.priorities != nil {
+		w.priorities.AddWithOpts(opts, keys...)
+		return
+	}
+	for _, key := range keys {
+		switch {
+		case opts.RateLimited:
+			w.Queue.AddRateLimited(key)
+		case opts.After > 0:
+			w.Queue.AddAfter(key, opts.After)
+		default:
+			w.Queue.Add(key)
+		}
+	}
+}
+
+func (w *wrapper) Get() (reconcile.Request, bool) {
+	key, _, shutdown := w.GetWithPriority()
+	return key, shutdown
+}
+
+func (w *wrapper) GetWithPriority() (key reconcile.Request, priority int, shutdown bool) {
+	for {
+		if w.priorities != nil {
+			key, priority, shutdown = w.priorities.GetWithPriority()
+		} else {
+			key, shutdown = w.Queue.Get()
+		}
+		if shutdown || w.begin(key) {
+			return key, priority, shutdown
+		}
+		w.Queue.Done(key)
+	}
+}
+
+func (w *wrapper) begin(key any) bool {
+	t := w.tracker
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.admits(key) {
+		return false
+	}
+	t.began(key)
+	t.activity.Add()
+	return true
+}
+
+func (w *wrapper) Done(key reconcile.Request) {
+	// Until the queue's Done, no other worker can begin on this key.
+	w.tracker.change(func() { delete(w.tracker.active, key) })
+	w.Queue.Done(key)
+}
+
+func (w *wrapper) add(key any, after time.Duration, priority *int) {
+	w.forward(priorityqueue.AddOpts{After: after, Priority: priority}, key.(reconcile.Request))
+}
+
+func (w *wrapper) merges() bool                         { return w.priorities != nil }
+func (w *wrapper) unseen() (int, map[any]time.Duration) { return 0, nil }
+
+// Reconcile names one run of a reconciler.
+type Reconcile struct {
+	Controller string
+	Key        any
+}
+
+func (r Reconcile) String() string { return fmt.Sprintf("%s for %v", r.Controller, r.Key) }

@@ -1,0 +1,126 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/webhooks"
+)
+
+// startingKey marks the context with which a controller starts its sources.
+type startingKey struct{}
+
+var errNotSynced = errors.New("not synced")
+
+func (r *Replica) guardCache(opts *manager.Options) {
+	newCache, newInformer := opts.NewCache, opts.Cache.NewInformer
+	if newCache == nil {
+		newCache = cache.New
+	}
+	if newInformer == nil {
+		newInformer = toolscache.NewSharedIndexInformer
+	}
+	opts.Cache.NewInformer = func(lw toolscache.ListerWatcher, obj runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+		return guardedInformer{newInformer(lw, obj, resync, indexers), r}
+	}
+	opts.NewCache = func(config *rest.Config, opts cache.Options) (cache.Cache, error) {
+		c, err := newCache(config, opts)
+		if err != nil {
+			return nil, err
+		}
+		return promptCache{c, r}, nil
+	}
+}
+
+// promptCache shortens a manager's start, which is mostly client-go's waits of
+// 100 ms between two looks at an informer.
+type promptCache struct {
+	cache.Cache
+	replica *Replica
+}
+
+// Start comes after the replica's own conversion webhook, as the manager
+// intends but does not ensure. Informers would back off without it, or read what
+// a Reset has deleted from a cache that could not convert the deletion.
+func (c promptCache) Start(ctx context.Context) error {
+	if r := c.replica; r.server.Serves(webhooks.ConversionPath) {
+		checker := r.server.StartedChecker()
+		err := poll.Until(r.life, func(context.Context) error { return checker(nil) })
+		if err == nil {
+			err = r.cfg.Cluster.ConversionServed(r.life)
+		}
+		if err != nil && r.life.Err() == nil {
+			return err
+		}
+	}
+	return c.Cache.Start(ctx)
+}
+
+func (c promptCache) WaitForCacheSync(ctx context.Context) bool {
+	patience := 100 * time.Microsecond
+	return poll.Until(ctx, func(ctx context.Context) error {
+		look, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		patience = min(patience+patience/4, time.Second)
+		// A manager that is stopped before its caches sync would spin for ever.
+		if c.Cache.WaitForCacheSync(look) || c.replica.life.Err() != nil {
+			return nil
+		}
+		return errNotSynced
+	}) == nil
+}
+
+func (c promptCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (informer cache.Informer, err error) {
+	if ctx.Value(startingKey{}) == nil || len(opts) > 0 {
+		return c.Cache.GetInformer(ctx, obj, opts...)
+	}
+	// The operator may be installing the CRD. The source itself would try again every 10 s, for two minutes.
+	patience, cancel := context.WithTimeout(ctx, c.replica.cfg.Patience)
+	defer cancel()
+	_ = poll.Until(patience, func(context.Context) error {
+		if informer, err = c.Cache.GetInformer(ctx, obj, cache.BlockUntilSynced(false)); meta.IsNoMatchError(err) {
+			return err
+		}
+		return nil
+	})
+	switch {
+	case meta.IsNoMatchError(err):
+		c.replica.failStart(fmt.Errorf("a controller watches %s, which is not installed after %s; "+
+			"add its CRD to the cluster, or raise ProvideTimeout if the operator installs it: %w", c.kindOf(obj), c.replica.cfg.Patience, err))
+	case runtime.IsNotRegisteredError(err):
+		c.replica.failStart(fmt.Errorf("a controller watches %T, which is not in the scheme: %w", obj, err))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return informer, awaitSynced(ctx, informer.HasSynced)
+}
+
+func (c promptCache) kindOf(obj client.Object) string {
+	gvk, err := apiutil.GVKForObject(obj, c.replica.scheme())
+	if err != nil {
+		return fmt.Sprintf("%T", obj)
+	}
+	return fmt.Sprintf("kind %s of %s", gvk.Kind, gvk.GroupVersion())
+}
+
+func awaitSynced(ctx context.Context, synced func() bool) error {
+	return poll.Until(ctx, func(context.Context) error {
+		if synced() {
+			return nil
+		}
+		return errNotSynced
+	})
+}

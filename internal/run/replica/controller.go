@@ -1,0 +1,92 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"sync"
+
+	kruntime "k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/steadyenv/steadyenv/internal/api/traffic"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/private"
+	"github.com/steadyenv/steadyenv/internal/control/conversion"
+	"github.com/steadyenv/steadyenv/internal/run/queues"
+)
+
+// isController recognises controller-runtime's controller, a generic type in an internal package.
+func isController(runnable manager.Runnable) bool {
+	t := reflect.TypeOf(runnable)
+	return t.Kind() == reflect.Pointer && t.Elem().PkgPath() == "sigs.k8s.io/controller-runtime/pkg/internal/controller"
+}
+
+// adoptController hooks into a controller through its exported fields.
+func (g *guarded) adoptController() error {
+	r, controller := g.replica, reflect.ValueOf(g.inner)
+	name, recovers := private.Field[string](g.inner, "Name"), private.Field[*bool](g.inner, "RecoverPanic")
+	newQueue, newLogger := private.Value(controller, "NewQueue"), private.Value(controller, "LogConstructor")
+	g.warmup = private.Field[*bool](g.inner, "EnableWarmup")
+	if _, warms := g.inner.(warmer); !warms || name == nil || recovers == nil || g.warmup == nil ||
+		newQueue.Kind() != reflect.Func || newLogger.Kind() != reflect.Func {
+		return fmt.Errorf("%T lacks a field or method by which steadyenv knows when a controller is ready; "+
+			"this version of controller-runtime needs a newer steadyenv", g.inner)
+	}
+	g.what = "controller " + *name
+	// Suites turn recovery off so as to notice panics. We notice them either way.
+	*recovers = ptr.To(true)
+
+	g.queue = queues.NewTracker(g.what, r.cfg.Name, r.cfg.Cluster.Clock(), r.cfg.Traffic.Activity())
+	r.update(func() { r.queues = append(r.queues, g.queue) })
+	do, usual := private.Field[reconcile.Reconciler](g.inner, "Do"), private.Field[queues.NewQueue](g.inner, "NewQueue")
+	if do == nil || usual == nil {
+		g.queue.FollowTyped(newQueue, newLogger) // and its panics are left to onPanic
+		return nil
+	}
+	*do, *usual = g.guardReconciler(*do), g.queue.Wrap(*usual)
+	return nil
+}
+
+// guardReconciler reports a panic once for each object, until it reconciles
+// without one. The controller retries it without end, which must not fail every later test.
+func (g *guarded) guardReconciler(inner reconcile.Reconciler) reconcile.Func {
+	var panicking sync.Map // request to the place of its last panic
+	return func(ctx context.Context, req reconcile.Request) (result reconcile.Result, err error) {
+		catch.Run("", func() {
+			result, err = inner.Reconcile(traffic.WithReconcile(ctx, queues.Reconcile{Controller: g.what, Key: req}), req)
+			panicking.Delete(req)
+		}, func(p *catch.Panic) {
+			p.Where = fmt.Sprintf("the reconciler of %s of %s, for %s", g.what, g.replica.cfg.Name, req)
+			if last, _ := panicking.Swap(req, p.Location); last != p.Location {
+				g.replica.report(p)
+			}
+			err = fmt.Errorf("panic: %v [recovered]", p.Value)
+			if p.Recorded() {
+				// Each retry of a failed assertion would fail the test then running.
+				err = reconcile.TerminalError(err)
+			}
+		})
+		g.queue.Returned(req, result, err)
+		return result, err
+	}
+}
+
+func (r *Replica) scheme() *kruntime.Scheme {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.manager.GetScheme()
+}
+
+// converts reports whether the manager's conversion webhook knows a kind.
+func (r *Replica) converts(kind schema.GroupKind) bool {
+	r.mu.Lock()
+	mgr := r.manager
+	r.mu.Unlock()
+	_, registered := mgr.GetConverterRegistry().GetConverter(kind)
+	convertible, _ := conversion.Convertible(mgr.GetScheme(), kind)
+	return registered || convertible
+}

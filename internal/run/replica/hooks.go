@@ -1,0 +1,81 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"k8s.io/utils/clock"
+
+	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/run/goroutines"
+	"github.com/steadyenv/steadyenv/internal/run/queues"
+)
+
+type replicaKey struct{}
+
+func withReplica(ctx context.Context, r *Replica) context.Context {
+	return context.WithValue(ctx, replicaKey{}, r)
+}
+
+// Of returns the replica whose Setup, reconciler, runnable or webhook was given ctx, or nil.
+func Of(ctx context.Context) *Replica {
+	r, _ := ctx.Value(replicaKey{}).(*Replica)
+	return r
+}
+
+// StartWith has start called in place of the manager's Start. It is for use in Setup.
+func (r *Replica) StartWith(start func(context.Context) error) error {
+	if poll.Closed(r.setUp) {
+		return errors.New("the manager has been started already; call StartWith in Setup")
+	}
+	r.update(func() { r.start = start })
+	return nil
+}
+
+// Clock returns the cluster's clock, with timers that end with the replica.
+func (r *Replica) Clock() clock.WithTickerAndDelayedExecution { return r.clock() }
+
+// spawn runs a timer's function as one of the replica's goroutines.
+func (r *Replica) spawn(fn func()) {
+	r.cfg.Traffic.Activity().Add()
+	started := make(chan struct{})
+	go r.goroutines.Run(func() {
+		close(started)
+		catch.Run("a timer's function in "+r.cfg.Name, fn, r.report)
+	})
+	<-started
+}
+
+// Busy records work that cannot be seen, until done is called.
+func (r *Replica) Busy(what string) (done func()) {
+	activity := r.cfg.Traffic.Activity()
+	r.update(func() { r.busy[&what] = struct{}{} })
+	activity.Add()
+	return func() {
+		activity.Add()
+		r.update(func() { delete(r.busy, &what) })
+	}
+}
+
+// Declared returns one piece of the work that has been recorded with [Replica.Busy], or nil.
+func (r *Replica) Declared() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for what := range r.busy {
+		return fmt.Errorf("%s has said that it is busy with %q", r.cfg.Name, *what)
+	}
+	return nil
+}
+
+// Queues returns the trackers of the replica's controllers.
+func (r *Replica) Queues() []*queues.Tracker {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clip(r.queues)
+}
+
+// Goroutines returns the replica's goroutines.
+func (r *Replica) Goroutines() *goroutines.Group { return r.goroutines }

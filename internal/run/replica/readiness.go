@@ -1,0 +1,111 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+)
+
+// fail ends a start with err, or after one records a background failure.
+func (r *Replica) fail(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.confirmed {
+		r.cfg.Failures.Add(fmt.Errorf("%s: %w", r.cfg.Name, err))
+	} else if r.failed == nil {
+		r.failed = err
+	}
+}
+
+// failStart is fail for what matters only while starting.
+func (r *Replica) failStart(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.confirmed && r.failed == nil && r.life.Err() == nil {
+		r.failed = err
+	}
+}
+
+// failStop records what went wrong while a replica that had started was being
+// stopped. The usual ways of saying "I was told to stop" are no errors.
+func (r *Replica) failStop(err error) {
+	if err == nil || r.Killed() || errors.Is(err, http.ErrServerClosed) || errors.Is(err, net.ErrClosed) ||
+		errors.Is(err, context.Canceled) || strings.HasSuffix(err.Error(), context.Canceled.Error()) {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.confirmed {
+		r.stopErr = errors.Join(r.stopErr, err)
+	}
+}
+
+// StartFailure returns why the replica cannot start, or nil.
+func (r *Replica) StartFailure() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.failed
+}
+
+// Confirm ends the start, unless that has failed. Later failures are reported in the background.
+func (r *Replica) Confirm() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.confirmed = r.failed == nil
+	return r.failed
+}
+
+// Confirmed reports whether [Replica.Confirm] has succeeded.
+func (r *Replica) Confirmed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.confirmed
+}
+
+// expect makes the replica unready until the returned function is called.
+func (r *Replica) expect(what string, leaderOnly bool) (done func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := &start{what: what, leaderOnly: leaderOnly}
+	r.starts = append(slices.DeleteFunc(r.starts, func(s *start) bool { return s.done }), s)
+	return func() {
+		r.update(func() { s.done = true })
+		r.cfg.Progress.Send()
+	}
+}
+
+// Pending says what the replica is still waiting for, or returns nil.
+func (r *Replica) Pending() error {
+	leads := r.Leads()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var waiting []string
+	for _, s := range r.starts {
+		if !s.done && (leads || !s.leaderOnly) {
+			waiting = append(waiting, s.what)
+		}
+	}
+	if len(waiting) > 0 {
+		return fmt.Errorf("%s is waiting for %s", r.cfg.Name, strings.Join(waiting, ", "))
+	}
+	return nil
+}
+
+// Leads reports whether the replica's controllers run.
+func (r *Replica) Leads() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.manager != nil && poll.Closed(r.manager.Elected()) && !r.HasExited() && !r.Killed()
+}
+
+type cacheMarker struct{}
+
+func (cacheMarker) Start(context.Context) error { return nil }
+func (cacheMarker) NeedLeaderElection() bool    { return false }
+func (cacheMarker) String() string              { return "its caches to sync" }

@@ -1,0 +1,242 @@
+// Package replica runs one controller-runtime manager, with the hooks that
+// show when it is ready, what it is doing, and where it has panicked.
+package replica
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/steadyenv/steadyenv/internal/api/traffic"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/control/webhooks"
+	"github.com/steadyenv/steadyenv/internal/run/goroutines"
+	"github.com/steadyenv/steadyenv/internal/run/journal"
+	"github.com/steadyenv/steadyenv/internal/run/queues"
+)
+
+// StopLimit is how long a manager gets to end. Its own grace period is 30 s.
+const StopLimit = 40 * time.Second
+
+// Config is what a replica needs of its operator.
+type Config struct {
+	Name    string // for messages
+	Index   int
+	Several bool // the operator has other replicas
+	Setup   func(context.Context, manager.Manager) error
+	Options func(*manager.Options)
+	// Lease names the election in kube-system, unless Options names another.
+	Lease string
+	// Patience is how long a watched kind may be missing before that fails the start.
+	Patience time.Duration
+
+	Cluster  *running.Cluster
+	Owner    webhooks.Owner
+	REST     *rest.Config
+	Traffic  *traffic.Monitor
+	Journal  *journal.Journal
+	Failures catch.Reporter
+	// Progress is sent when the replica has one thing less to wait for.
+	Progress poll.Signal
+}
+
+// Replica is one manager, from its making to its end.
+type Replica struct {
+	cfg        Config
+	life       context.Context
+	cancel     context.CancelFunc
+	server     *webhookServer
+	link       link
+	goroutines *goroutines.Group
+	clock      func() clock.WithTickerAndDelayedExecution
+	setUp      chan struct{} // closed when Setup has returned
+	exited     chan struct{}
+
+	mu        sync.Mutex
+	manager   manager.Manager
+	start     func(context.Context) error // in place of the manager's own
+	lease     types.NamespacedName
+	starts    []*start
+	queues    []*queues.Tracker
+	busy      map[*string]struct{}
+	confirmed bool  // its start has been reported as a success
+	failed    error // why it cannot start
+	stopErr   error
+}
+
+// start is a runnable that the replica waits for.
+type start struct {
+	what       string
+	leaderOnly bool
+	done       bool
+}
+
+// Launch calls Setup and then starts the manager, both in the background.
+func Launch(cfg Config) *Replica {
+	r := &Replica{cfg: cfg, setUp: make(chan struct{}), exited: make(chan struct{}), busy: map[*string]struct{}{}}
+	r.life, r.cancel = context.WithCancel(withReplica(context.Background(), r))
+	r.server, r.goroutines = newWebhookServer(r), goroutines.NewGroup(r)
+	r.clock = sync.OnceValue(func() clock.WithTickerAndDelayedExecution { return cfg.Cluster.Clock().For(r.life, r.spawn) })
+	go func() {
+		defer close(r.exited)
+		r.goroutines.Mark()
+		r.goroutines.Run(r.run)
+	}()
+	return r
+}
+
+// AwaitSetup returns when Setup has, and leaves the manager starting.
+func (r *Replica) AwaitSetup(ctx context.Context) error {
+	if err := poll.Receive(ctx, r.setUp); err != nil {
+		return fmt.Errorf("its Setup has not returned%s: %w", r.stuckIn("replica.(*Replica).build"), err)
+	}
+	return r.StartFailure()
+}
+
+func (r *Replica) run() {
+	var ctx context.Context
+	err := catch.Call("the Setup of "+r.cfg.Name, func() (err error) {
+		ctx, err = r.build()
+		return err
+	})
+	r.mu.Lock()
+	mgr, start := r.manager, r.start
+	r.failed = cmp.Or(err, r.failed)
+	r.mu.Unlock()
+	if err != nil {
+		r.cancel()
+	}
+	close(r.setUp)
+	if mgr == nil {
+		return
+	}
+	if start == nil || err != nil {
+		start = mgr.Start // after a failed Setup this only closes what the manager has opened
+	}
+	err = catch.Call("the manager of "+r.cfg.Name, func() error { return start(cmp.Or(ctx, r.life)) })
+	switch {
+	case r.life.Err() == nil:
+		r.fail(fmt.Errorf("the manager exited: %w", cmp.Or(err, errors.New("its Start returned"))))
+		r.cancel()
+	case errors.Is(err, context.DeadlineExceeded):
+		r.failStop(r.notEnded(err))
+	default:
+		r.failStop(err)
+	}
+}
+
+// build makes the manager and calls Setup. It returns the context with the
+// manager's logger, which leader election uses too.
+func (r *Replica) build() (context.Context, error) {
+	r.goroutines.Mark()
+	opts := r.options()
+	ctx := logr.NewContext(r.life, opts.Logger)
+	// Managers share client-go's connection to the server. One each would stay
+	// in memory, even closed, until its idle timer fires 90 s later.
+	mgr, err := manager.New(r.Connect(r.cfg.REST), opts)
+	if err != nil {
+		return ctx, err
+	}
+	r.update(func() { r.manager = mgr })
+	guarded := &guardedManager{Manager: mgr, replica: r}
+	// Runnables that need no leader start after the caches have synced.
+	if err := guarded.Add(cacheMarker{}); err != nil {
+		return ctx, err
+	}
+	if err := r.cfg.Setup(ctx, guarded); err != nil {
+		return ctx, err
+	}
+	guarded.warnOfUnstartedWrapper(ctx)
+	return ctx, nil
+}
+
+func (r *Replica) update(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+}
+
+// Cancel asks the manager to end.
+func (r *Replica) Cancel() { r.cancel() }
+
+// Kill ends the manager as a crash would. When it returns, nothing more that the manager sends reaches a server.
+func (r *Replica) Kill() {
+	r.link.cut.Store(true)
+	r.cancel()
+	r.server.withdraw(r.life)
+	ctx, cancel := poll.Within(context.Background(), StopLimit)
+	defer cancel()
+	_ = r.link.drain(ctx) // each write ends by itself within seconds
+}
+
+// Killed reports whether [Replica.Kill] has been called.
+func (r *Replica) Killed() bool { return r.link.cut.Load() }
+
+// setupGrace is how long a Setup gets to notice that its context has ended.
+const setupGrace = time.Second
+
+// Await waits for a cancelled replica to end, and for the answers to its last writes.
+func (r *Replica) Await(ctx context.Context) error {
+	defer r.goroutines.Close()
+	grace, cancel := context.WithTimeout(ctx, setupGrace)
+	defer cancel()
+	if poll.Receive(grace, r.setUp) != nil {
+		r.link.cut.Store(true) // the start has reported it, and it is left to end by itself
+		return nil
+	}
+	err := poll.Receive(ctx, r.exited)
+	// A manager that lost its lease, or is stuck, has not waited for its webhook server.
+	r.server.withdraw(ctx)
+	if err != nil {
+		return r.notEnded(err)
+	}
+	err = r.link.drain(ctx)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return errors.Join(r.stopErr, err)
+}
+
+func (r *Replica) notEnded(cause error) error {
+	var doing []string
+	for _, q := range r.Queues() {
+		if busy := q.Reconciling(); busy != "" {
+			doing = append(doing, "\n  "+busy)
+		}
+	}
+	return fmt.Errorf("%s has not ended; does a reconciler or runnable ignore its context? %w%s%s",
+		r.cfg.Name, cause, strings.Join(doing, ""), r.stuckIn(".Reconcile", "replica.(*guarded).Start"))
+}
+
+func (r *Replica) stuckIn(functions ...string) (text string) {
+	for _, place := range r.goroutines.Where(functions...) {
+		if !strings.HasPrefix(place, "sigs.k8s.io/controller-runtime/") {
+			text += "\n  it is stuck in " + place
+		}
+	}
+	return text
+}
+
+// HasExited reports whether the manager has ended.
+func (r *Replica) HasExited() bool { return poll.Closed(r.exited) }
+
+// Serves reports whether the replica has a webhook at the path.
+func (r *Replica) Serves(path string) bool { return r.server.Serves(path) }
+
+// Lease returns the lease of the replica's election. Its name is empty if there is none.
+func (r *Replica) Lease() types.NamespacedName {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.lease
+}

@@ -1,0 +1,150 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/base/private"
+)
+
+// webhookServer is a replica's webhook.Server. It has no port: the cluster's
+// router calls it directly, so there is nothing to race for and nothing to drain.
+type webhookServer struct {
+	replica *Replica
+	logger  logr.Logger
+	mux     *http.ServeMux
+
+	mu        sync.Mutex
+	registrar *webhook.DefaultServer // takes the handlers, and is never started
+	started   func()
+	remove    func(context.Context) // set while the router has this server
+}
+
+func newWebhookServer(r *Replica) *webhookServer {
+	return &webhookServer{replica: r, mux: http.NewServeMux(), started: func() {}}
+}
+
+// use makes the replica wait for this server. The manager starts it only if
+// someone has asked for it. The caller holds the lock.
+func (s *webhookServer) use() {
+	if s.registrar != nil {
+		return
+	}
+	address := s.replica.cfg.Cluster.Router().Address
+	host, port, _ := net.SplitHostPort(address.Listen)
+	number, _ := strconv.Atoi(port) // the address was joined from these
+	s.registrar = &webhook.DefaultServer{Options: webhook.Options{
+		WebhookMux: s.mux, Host: host, Port: number, CertDir: address.CertDir, CertName: "tls.crt", KeyName: "tls.key",
+	}}
+	// Its StartedChecker then dials the router, and its WebhookMux works before the first Register.
+	private.Set(s.registrar, "started", true)
+	private.Set(s.registrar, "webhookMux", s.mux)
+	if s.remove == nil {
+		s.started = s.replica.expect("its webhook server", false)
+	}
+}
+
+func (s *webhookServer) NeedLeaderElection() bool { return false }
+
+// stock returns a stock server whose handlers this one serves.
+func (s *webhookServer) stock() *webhook.DefaultServer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.use()
+	return s.registrar
+}
+
+func (s *webhookServer) WebhookMux() *http.ServeMux { return s.stock().WebhookMux() }
+
+func (s *webhookServer) Register(path string, hook http.Handler) { s.stock().Register(path, hook) }
+
+// registered returns the paths that have been registered so far.
+func (s *webhookServer) registered() []string {
+	stock := s.stock()
+	mu, hooks := private.Field[sync.Mutex](stock, "mu"), private.Field[map[string]http.Handler](stock, "webhooks")
+	if mu == nil || hooks == nil {
+		return nil
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	return slices.Collect(maps.Keys(*hooks))
+}
+
+func (s *webhookServer) Converts(kind schema.GroupKind) bool { return s.replica.converts(kind) }
+
+func (s *webhookServer) Start(ctx context.Context) error {
+	if s.replica.life.Err() != nil {
+		return nil
+	}
+	remove, err := s.replica.cfg.Cluster.Router().Add(ctx, s.replica.cfg.Owner, s, s.registered())
+	if err != nil {
+		s.replica.failStart(err)
+		return err
+	}
+	s.mu.Lock()
+	s.remove = remove
+	started := s.started
+	s.mu.Unlock()
+	started()
+
+	<-ctx.Done()
+	drain, cancel := poll.Within(context.WithoutCancel(ctx), StopLimit)
+	defer cancel()
+	s.withdraw(drain)
+	return nil
+}
+
+// withdraw takes the server off the router, and waits for its calls in flight.
+func (s *webhookServer) withdraw(ctx context.Context) {
+	s.mu.Lock()
+	remove := s.remove
+	s.mu.Unlock()
+	if remove != nil {
+		remove(ctx)
+	}
+}
+
+func (s *webhookServer) StartedChecker() healthz.Checker {
+	return func(*http.Request) error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.remove == nil {
+			return errors.New("the webhook server has not started")
+		}
+		return nil
+	}
+}
+
+func (s *webhookServer) Serves(path string) bool {
+	_, pattern := s.mux.Handler(&http.Request{Method: http.MethodPost, URL: &url.URL{Path: path}})
+	return pattern != ""
+}
+
+func (s *webhookServer) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	where := "the webhook at " + req.URL.Path
+	ctx := logr.NewContext(context.WithValue(withReplica(req.Context(), s.replica), whereKey{}, where), s.logger)
+	catch.Run(where+" of "+s.replica.cfg.Name, func() {
+		s.replica.goroutines.Run(func() { s.mux.ServeHTTP(w, req.WithContext(ctx)) })
+	}, func(p *catch.Panic) {
+		if errors.Is(p, http.ErrAbortHandler) {
+			panic(p.Value)
+		}
+		s.replica.report(p)
+		http.Error(w, fmt.Sprint("panic: ", p.Value), http.StatusInternalServerError)
+	})
+}

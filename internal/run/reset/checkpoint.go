@@ -1,0 +1,48 @@
+package reset
+
+import (
+	"context"
+	"errors"
+
+	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/control/rewind"
+	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/control/store"
+)
+
+// Checkpoint lets the operators finish, and hands keep each cluster's present state.
+func Checkpoint(ctx context.Context, clusters []*running.Cluster, keep func(*running.Cluster, rewind.Checkpoint)) error {
+	return alone(ctx, "taking a checkpoint", clusters, func(ctx context.Context) error {
+		// Work that is half done in a checkpoint would be done again after each Reset.
+		if err := look(ctx, clusters); err != nil {
+			logs.Warn(ctx, "taking a checkpoint although the operators have not finished: %v", err)
+		}
+		checkpoints := make([]rewind.Checkpoint, len(clusters))
+		for i, c := range clusters {
+			rewinder, _ := c.Rewinder()
+			// While they are paused, none of the components' probes can be captured.
+			resume, err := running.Pause(ctx, running.KeepRunning, c.List(running.System))
+			if checkpoints[i].Skipped = c.Clock().Skipped(); err == nil {
+				checkpoints[i].State, err = rewinder.Capture(ctx)
+			}
+			if err := errors.Join(err, resume(ctx)); err != nil {
+				return err
+			}
+		}
+		for i, c := range clusters {
+			keep(c, checkpoints[i])
+		}
+		return nil
+	})
+}
+
+// Pin makes every Reset keep some objects as they are now. It does nothing on a cluster that cannot be reset.
+func Pin(ctx context.Context, c *running.Cluster, keys []store.Key) error {
+	rewinder, refusal := c.Rewinder()
+	if refusal != nil {
+		return nil
+	}
+	state, err := rewinder.Read(ctx, keys)
+	c.Checkpoints.Pin(state)
+	return err
+}

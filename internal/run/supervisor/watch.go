@@ -1,0 +1,127 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/webhooks"
+	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/run/hookcheck"
+)
+
+// watch is the supervision from one Start to its Halt.
+type watch struct {
+	*Supervisor
+	hooks    hookcheck.Hooks
+	backend  *webhooks.Remote
+	remove   func(context.Context)
+	wasReady bool
+}
+
+func (w *watch) unroute(ctx context.Context) {
+	if w.remove != nil {
+		w.remove(ctx)
+	}
+	w.remove = nil
+	w.backend.Close()
+}
+
+// supervise returns why there will be no more runs.
+func (w *watch) supervise(ctx context.Context) error {
+	for backoff := firstBackoff; ; backoff = min(2*backoff, lastBackoff) {
+		process, err := w.run(ctx)
+		switch {
+		case err != nil && ctx.Err() != nil:
+			return errHalted
+		case err != nil && w.wasReady:
+			return fmt.Errorf("%s could not be restarted: %w", w.cfg.Spec.Name, err)
+		case err != nil:
+			return err
+		case poll.Receive(ctx, process.Done()) != nil && process.Died() == nil:
+			return errHalted
+		}
+		w.unroute(ctx)
+		exit := process.Wait()
+		if !w.cfg.RestartOnExit {
+			return cmp.Or(exit, errKilled)
+		}
+		w.update(func(st *Status) { st.unready, st.lastExit = errStarting, exit })
+		if poll.Pause(ctx, backoff) != nil {
+			return errHalted
+		}
+		w.update(func(st *Status) { st.Restarts++ })
+	}
+}
+
+// run starts the process, and returns when it is ready or has ended, or when ctx ends.
+func (w *watch) run(ctx context.Context) (process *child.Process, err error) {
+	if len(w.backend.Paths) > 0 {
+		// Routed from the start, since an operator may need its own webhooks to get ready.
+		if w.remove, err = w.cfg.Hooks.Cluster.Router().Add(ctx, w.cfg.Hooks.Owner, w.backend, w.backend.Paths); err != nil {
+			return nil, err
+		}
+	}
+	if process, err = child.Start(w.cfg.Spec); err != nil {
+		return nil, err
+	}
+	w.update(func(st *Status) { st.Process, st.unready = process, errStarting })
+	ctx, cancel := process.Bound(ctx)
+	defer cancel()
+	if err := w.awaitStable(ctx); err != nil {
+		if ctx.Err() != nil {
+			return process, nil
+		}
+		return nil, err
+	}
+	w.wasReady = true
+	w.update(func(st *Status) { st.unready, st.lastExit = nil, nil })
+	return process, nil
+}
+
+func (w *watch) awaitStable(ctx context.Context) error {
+	stableFor := w.cfg.StableFor
+	var since time.Time
+	return poll.Until(ctx, func(ctx context.Context) (err error) {
+		defer func() {
+			if err != nil && ctx.Err() == nil {
+				w.update(func(st *Status) { st.unready = err })
+			}
+		}()
+		began := time.Now()
+		if err = w.probe(ctx); err == nil && since.IsZero() {
+			if err = w.backend.Check(ctx, w.hooks.Here); err == nil {
+				err = poll.Final(w.cfg.Hooks.Prove(ctx, w.hooks, w.backend.Serves))
+			}
+			if err == nil && w.backend.Serves(webhooks.ConversionPath) {
+				err = poll.Final(w.cfg.Hooks.Cluster.ConversionServed(ctx))
+			}
+			since = began
+		}
+		if err != nil {
+			since = time.Time{}
+			return err
+		}
+		if began.Sub(since) < stableFor {
+			return fmt.Errorf("it has stayed ready for less than %s", stableFor)
+		}
+		return nil
+	})
+}
+
+func (w *watch) probe(ctx context.Context) error {
+	url := w.cfg.ProbeURL
+	if url == "" {
+		return nil
+	}
+	code, err := w.backend.Get(ctx, url)
+	if err == nil && code >= 400 {
+		err = fmt.Errorf("GET %s: status %d", url, code)
+	}
+	if err != nil {
+		return fmt.Errorf("its readiness probe fails (is it listening on STEADYENV_PROBE_ADDRESS?): %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+package operator
+
+import (
+	"cmp"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/relay"
+	"github.com/steadyenv/steadyenv/internal/control/webhooks"
+	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/host/ports"
+	"github.com/steadyenv/steadyenv/internal/run/supervisor"
+)
+
+// Command describes an operator binary, in any language.
+//
+// It gets these environment variables, and $(NAME) in Args and Env is replaced
+// by their values, as in a pod's spec. No shell is involved.
+//
+//	KUBECONFIG                    a file with its credentials
+//	STEADYENV_PROBE_ADDRESS       host:port on which to answer ReadyPath
+//	STEADYENV_PROBE_PORT
+//	STEADYENV_WEBHOOK_HOST        where to serve webhooks
+//	STEADYENV_WEBHOOK_PORT
+//	STEADYENV_WEBHOOK_CERT_DIR    a directory with tls.crt and tls.key
+//	STEADYENV_METRICS_ADDRESS     a spare host:port
+type Command struct {
+	Path string
+	Args []string
+	Env  []string // KEY=value, added to this process's
+	Dir  string
+	// ReadyPath is the readiness probe, over HTTP; "/readyz" by default.
+	ReadyPath string
+	// NoProbe is for a binary that has no readiness probe.
+	NoProbe bool
+	// StableFor is how long it must stay ready before it counts; 2 s by default.
+	StableFor time.Duration
+	// RestartOnExit restarts it with back-off, as a kubelet does, where an exit
+	// would otherwise be a failure.
+	RestartOnExit bool
+	// PartialWebhooks says that it serves only WebhookPaths. Otherwise it must
+	// serve every configured webhook that no other operator does.
+	PartialWebhooks bool
+	WebhookPaths    []string
+
+	// QuietFor is how long the process must have been silent for [Settle] to take
+	// it for idle, since its queues cannot be seen; 200 ms by default.
+	QuietFor time.Duration
+
+	// These are as in [Config].
+	RESTConfig  *rest.Config
+	Name        string
+	AllowDenied bool
+	Timeout     time.Duration
+}
+
+func (p *Process) prepare() error {
+	b := p.base
+	path, err := exec.LookPath(p.cmd.Path)
+	if err == nil {
+		path, err = filepath.Abs(path)
+	}
+	if err != nil {
+		return err
+	}
+	// Only a relay of ours can see another process's requests.
+	if p.relay, err = relay.Start(b.config, relay.Options{Wrap: b.traffic.Wrap}); err != nil {
+		return err
+	}
+	p.relay.AllowImpersonation()
+	kubeconfig, err := kube.Kubeconfig(kube.Context{Name: b.cluster.Name(), Config: p.relay.RESTConfig()})
+	if err != nil {
+		return err
+	}
+	p.kubeconfig = filepath.Join(b.cluster.Describe().Dir, b.file+".kubeconfig")
+	var probePort, webhookPort, metricsPort int
+	for _, port := range []*int{&probePort, &webhookPort, &metricsPort} {
+		if *port, err = p.ports.Reserve(); err != nil {
+			return err
+		}
+	}
+	spec := child.Spec{Name: b.String(), Path: path, Dir: p.cmd.Dir, Log: b.logFile()}
+	var references []string
+	for name, value := range map[string]string{
+		"KUBECONFIG":                 p.kubeconfig,
+		"STEADYENV_PROBE_ADDRESS":    ports.Address(probePort),
+		"STEADYENV_PROBE_PORT":       strconv.Itoa(probePort),
+		"STEADYENV_WEBHOOK_HOST":     ports.Loopback,
+		"STEADYENV_WEBHOOK_PORT":     strconv.Itoa(webhookPort),
+		"STEADYENV_WEBHOOK_CERT_DIR": b.cluster.Router().CertDir,
+		"STEADYENV_METRICS_ADDRESS":  ports.Address(metricsPort),
+	} {
+		spec.Env = append(spec.Env, name+"="+value)
+		references = append(references, "$("+name+")", value)
+	}
+	expand := strings.NewReplacer(references...).Replace
+	for _, arg := range p.cmd.Args {
+		spec.Args = append(spec.Args, expand(arg))
+	}
+	for _, variable := range p.cmd.Env {
+		spec.Env = append(spec.Env, expand(variable))
+	}
+	cfg := supervisor.Config{
+		Spec: spec, WebhookAddress: ports.Address(webhookPort), WebhookPaths: p.cmd.WebhookPaths,
+		StableFor: cmp.Or(p.cmd.StableFor, 2*time.Second), Timeout: b.timeout, RestartOnExit: p.cmd.RestartOnExit,
+		Hooks: b.hooks, Denials: b.denials, Failures: b.failures,
+	}
+	if !p.cmd.NoProbe {
+		cfg.ProbeURL = "http://" + ports.Address(probePort) + webhooks.CleanPath(cmp.Or(p.cmd.ReadyPath, "/readyz"))
+	}
+	p.supervisor.Store(supervisor.New(cfg))
+	return os.WriteFile(p.kubeconfig, kubeconfig, 0o600)
+}
