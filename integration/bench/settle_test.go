@@ -1,0 +1,179 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/framework/gomegaenv"
+	"github.com/steadyenv/steadyenv/operator"
+)
+
+// reconciling has one controller of ConfigMaps, in the default namespace.
+func reconciling(fn func(ctx context.Context, cl client.Client, name string) reconcile.Result) operator.Config {
+	return operator.Config{Setup: func(_ context.Context, mgr manager.Manager) error {
+		return builder.ControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			if req.Namespace != "default" {
+				return reconcile.Result{}, nil
+			}
+			return fn(ctx, mgr.GetClient(), req.Name), nil
+		}))
+	}}
+}
+
+func operating(b *testing.B, c *cluster.Cluster, cfg operator.Config) *operator.Operator {
+	op := must(operator.Start(ctx, c, cfg))
+	b.Cleanup(func() { check(op.Stop(ctx)) })
+	return op
+}
+
+func anyName() metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: "default", GenerateName: "a-"} }
+
+func createOne(c *cluster.Cluster) float64 {
+	return timed(func() { check(c.Client().Create(ctx, &corev1.ConfigMap{ObjectMeta: anyName()})) })
+}
+
+func BenchmarkSettle(b *testing.B) {
+	c := started(b, cluster.Config{})
+	operating(b, c, reconciling(func(context.Context, client.Client, string) reconcile.Result { return reconcile.Result{} }))
+	measure := func() (create, settle float64) {
+		var creates, settles series
+		for range 200 {
+			creates.add(createOne(c))
+			settles.add(timed(func() { check(operator.Settle(ctx, c)) }))
+		}
+		return creates.median(), settles.median()
+	}
+	fill := func(n int) {
+		for range n {
+			createOne(c)
+		}
+	}
+	fill(400) // 500 on average while it is measured
+	create, few := measure()
+	atMost(b, "Settle after one create, against that create", "s", create, few, 3)
+	fill(4300)
+	_, many := measure()
+	atMost(b, "Settle, 5,000 against 500 cached objects", "s", few, many, 2)
+}
+
+func BenchmarkWakingWait(b *testing.B) {
+	c := started(b, cluster.Config{})
+	var creates, waits series
+	for i := range 200 {
+		obj := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: fmt.Sprint("a-", i)}}
+		key, ended := client.ObjectKeyFromObject(obj), make(chan time.Time)
+		go func() {
+			check(cluster.Until(ctx, func(ctx context.Context) error { return c.Client().Get(ctx, key, &corev1.ConfigMap{}) }, c))
+			ended <- time.Now()
+		}()
+		time.Sleep(40 * time.Millisecond) // until the wait is asleep for long
+		began := time.Now()
+		creates.add(timed(func() { check(c.Client().Create(ctx, obj)) }))
+		waits.add((<-ended).Sub(began).Seconds())
+	}
+	atMost(b, "from a write's beginning to the end of Until", "s", creates.median(), waits.median(), 2)
+}
+
+func BenchmarkFastForward(b *testing.B) {
+	c := started(b, cluster.Config{})
+	var creates, days series
+	for range 200 {
+		creates.add(timed(func() { check(c.Client().Create(ctx, &corev1.Secret{ObjectMeta: anyName()})) }))
+	}
+	var reconciles atomic.Int32
+	operating(b, c, reconciling(func(context.Context, client.Client, string) reconcile.Result {
+		reconciles.Add(1)
+		return reconcile.Result{RequeueAfter: time.Hour}
+	}))
+	createOne(c)
+	for range 3 * pairs {
+		days.add(timed(func() { check(operator.FastForward(ctx, 24*time.Hour, c)) }))
+	}
+	if n := reconciles.Load(); n != 1+24*3*pairs {
+		b.Errorf("%d reconciles", n)
+	}
+	atMost(b, "a day of hourly requeues, against a create", "s", creates.median(), days.median(), 100)
+}
+
+// Each spec creates an object and waits for its answer, twice.
+func BenchmarkPollingSuite(b *testing.B) {
+	c := started(b, cluster.Config{})
+	operating(b, c, reconciling(func(ctx context.Context, cl client.Client, name string) reconcile.Result {
+		time.Sleep(20 * time.Millisecond) // the operator's work
+		check(client.IgnoreAlreadyExists(cl.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}})))
+		return reconcile.Result{}
+	}))
+	suite := func(g gomega.Gomega) {
+		for range 30 * 2 {
+			obj := &corev1.ConfigMap{ObjectMeta: anyName()}
+			check(c.Client().Create(ctx, obj))
+			g.Eventually(func() error { return c.Client().Get(ctx, client.ObjectKeyFromObject(obj), &corev1.Secret{}) }, time.Minute, 250*time.Millisecond).Should(gomega.Succeed())
+		}
+	}
+	plain := gomega.NewWithT(b)
+	faster(b, "30 specs that poll at 250 ms, waking", timed(func() { suite(plain) }), timed(func() { suite(gomegaenv.Wrap(b, plain, c)) }), 3)
+}
+
+// The baseline is a manager without any of our hooks.
+func BenchmarkReconcileRate(b *testing.B) {
+	c := started(b, cluster.Config{})
+	const objects = 300
+	for range objects {
+		createOne(c)
+	}
+	rate := func(start func(operator.Config) (stop func())) float64 {
+		var done atomic.Int32
+		stop := start(reconciling(func(ctx context.Context, cl client.Client, name string) reconcile.Result {
+			patch := fmt.Sprintf(`{"data":{"n":"%d"}}`, time.Now().UnixNano())
+			_ = cl.Patch(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}}, client.RawPatch(types.MergePatchType, []byte(patch)))
+			done.Add(1)
+			return reconcile.Result{}
+		}))
+		defer stop()
+		for done.Load() < objects {
+			time.Sleep(10 * time.Millisecond)
+		}
+		before := done.Load()
+		seconds := timed(func() { time.Sleep(time.Second) })
+		return float64(done.Load()-before) / seconds
+	}
+	var bare, ours series
+	for range 3 * pairs {
+		bare.add(1 / rate(func(cfg operator.Config) func() {
+			rc := c.RESTConfig()
+			rc.QPS = -1
+			mgr := must(manager.New(rc, manager.Options{Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: ptr.To(true)}}))
+			ctx, cancel := context.WithCancel(ctx)
+			check(cfg.Setup(ctx, mgr))
+			ended := make(chan error)
+			go func() { ended <- mgr.Start(ctx) }()
+			return func() {
+				cancel()
+				check(<-ended)
+			}
+		}))
+		ours.add(1 / rate(func(cfg operator.Config) func() {
+			cfg.RESTConfig = c.RESTConfig()
+			cfg.RESTConfig.QPS = -1
+			op := must(operator.Start(ctx, c, cfg))
+			return func() { check(op.Stop(ctx)) }
+		}))
+	}
+	atMost(b, "time for a reconcile, against a bare manager", "s", bare.median(), ours.median(), 1.05)
+}

@@ -1,0 +1,178 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/fault"
+	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/operator"
+)
+
+// parenting keeps a Secret for each ConfigMap, in the cluster that target gives.
+func parenting(target func(client.Client) client.Client) setup {
+	return controlling(func(b *builder.Builder) {
+		b.For(&corev1.ConfigMap{}).Watches(&corev1.Secret{}, &handler.EnqueueRequestForObject{})
+	},
+		func(ctx context.Context, cl client.Client, name string) (reconcile.Result, error) {
+			if err := cl.Get(ctx, key("default", name), configMap(name)); err != nil {
+				return reconcile.Result{}, client.IgnoreNotFound(err)
+			}
+			return ensure(ctx, target(cl), secret(name))
+		})
+}
+
+func same(cl client.Client) client.Client { return cl }
+
+func TestResetIsFinal(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	startOperator(t, c, operator.Config{Setup: parenting(same), RESTConfig: skewed(t, c.RESTConfig())})
+	for i := range volume(40, 1000) {
+		g.Expect(c.Client().Create(ctx, configMap("parent"))).To(Succeed())
+		if i%2 == 0 { // otherwise the Reset meets the operator at work
+			framework.Settle(t, c)
+		}
+		reset(g, c)
+		framework.Settle(t, c)
+		g.Expect(get(c.Client(), secret("parent"))()).To(beNotFound(), "round %d", i)
+	}
+}
+
+func TestResetNamesTheWriter(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	g.Expect(c.Client().Create(ctx, configMap("parent"))).To(Succeed())
+	g.Expect(c.Checkpoint(ctx)).To(Succeed())
+	startOperator(t, c, operator.Config{Name: "stubborn", Setup: parenting(same)})
+	g.Expect(c.Reset(ctx)).To(failWith("keeps writing", "secrets/default/parent", "stubborn", "controller maps for default/parent", "Checkpoint"))
+	g.Expect(c.Checkpoint(ctx)).To(Succeed())
+	reset(g, c)
+	g.Expect(get(c.Client(), secret("parent"))()).To(Succeed())
+}
+
+func TestResetSucceedsBesideOperatorsThatCannotFinish(t *testing.T) {
+	g, _, c := borrow(t, plainPool)
+	proxy, never := framework.Proxy(t, c.RESTConfig()), make(chan struct{})
+	defer close(never)
+	startOperator(t, c, operator.Config{RESTConfig: proxy.RESTConfig(), Setup: controlling(nil, func(_ context.Context, _ client.Client, name string) (reconcile.Result, error) {
+		if name == "stuck" {
+			<-never
+		}
+		return reconcile.Result{}, errors.New("always")
+	})})
+	resetAfter := func(name string) string {
+		ctx, log := logged(t.Context())
+		g.Expect(c.Client().Create(ctx, configMap(name))).To(Succeed())
+		g.Expect(c.Reset(ctx)).To(Succeed())
+		g.Expect(get(c.Client(), configMap(name))()).To(beNotFound())
+		return log.text()
+	}
+	g.Expect(resetAfter("failing")).NotTo(ContainSubstring("warning"))
+	for _, f := range []fault.Fault{fault.HoldEvents{}, fault.Partition{}} {
+		injection := must(proxy.Inject(f))
+		g.Expect(resetAfter("held")).To(containAll("warning", "could not look again", injection.String()))
+		g.Expect(injection.Remove(t.Context())).To(Succeed())
+	}
+	g.Expect(resetAfter("stuck")).To(containAll("could not look again", "is reconciling default/stuck"))
+}
+
+func TestCheckpointsNest(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	present := func() (names []string) {
+		reset(g, c)
+		var list corev1.ConfigMapList
+		g.Expect(c.Client().List(ctx, &list, client.InNamespace("default"))).To(Succeed())
+		for _, obj := range list.Items {
+			names = append(names, obj.Name)
+		}
+		return names
+	}
+	outer, inner := newFakeT(t, "outer"), newFakeT(t, "inner")
+	g.Expect(c.Client().Create(ctx, configMap("outer"))).To(Succeed())
+	framework.Checkpoint(outer, c)
+	g.Expect(c.Client().Create(ctx, configMap("inner"))).To(Succeed())
+	framework.Checkpoint(inner, c)
+	g.Expect(c.Client().Create(ctx, configMap("spec"))).To(Succeed())
+	g.Expect(present()).To(ConsistOf("outer", "inner"))
+	g.Expect(inner.end()).To(BeEmpty())
+	g.Expect(present()).To(ConsistOf("outer"))
+	g.Expect(outer.end()).To(BeEmpty())
+	g.Expect(present()).To(BeEmpty())
+}
+
+func TestResetAll(t *testing.T) {
+	g, ctx, hub := borrow(t, plainPool)
+	worker := start(t, cluster.Config{})
+	var starts transcript
+	starting := func(name string) setup {
+		return func(context.Context, manager.Manager) error {
+			starts.add(name)
+			return nil
+		}
+	}
+	startOperator(t, worker, operator.Config{Setup: starting("first")})
+	startOperator(t, hub, operator.Config{RESTConfig: skewed(t, hub.RESTConfig()), Setup: all(starting("second"),
+		parenting(func(client.Client) client.Client { return worker.Client() }))})
+	startOperator(t, worker, operator.Config{Setup: starting("third")})
+	for i := range volume(20, 200) {
+		g.Expect(hub.Client().Create(ctx, configMap("parent"))).To(Succeed())
+		g.Expect(cluster.ResetAll(ctx, worker, hub, hub)).To(Succeed())
+		framework.Settle(t, hub, worker)
+		g.Expect(get(worker.Client(), secret("parent"))()).To(beNotFound(), "round %d", i)
+	}
+	framework.ResetAll(t, hub, worker)
+	g.Expect(starts.all()).To(Equal([]string{"first", "second", "third", "first", "second", "third"}))
+
+	attached := framework.Attach(t, worker.RESTConfig(), cluster.Config{})
+	g.Expect(operator.ResetAll(ctx, hub, attached)).To(MatchError(cluster.ErrAttached))
+	g.Expect(starts.all()).To(HaveLen(6), "it is refused before any operator is disturbed")
+}
+
+func TestKillAndTheRecordOfWrites(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	reached, gate, after := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	var once sync.Once
+	test := newFakeT(t, "kills")
+	op := startOperator(test, c, operator.Config{Name: "mason", Setup: controlling(nil, func(ctx context.Context, cl client.Client, name string) (reconcile.Result, error) {
+		_ = cl.Create(ctx, secret("dry"), client.DryRunAll)
+		once.Do(func() {
+			_ = cl.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", GenerateName: "first-"}})
+			close(reached)
+			<-gate
+			after <- cl.Create(context.WithoutCancel(ctx), secret("second"))
+		})
+		return ensure(ctx, cl, account(name))
+	})})
+	g.Expect(c.Client().Create(ctx, configMap("wall"))).To(Succeed())
+	<-reached
+	op.Kill()
+	close(gate)
+	g.Expect(<-after).To(failWith("killed"))
+	g.Expect(op.Leader()).To(Equal(-1))
+	framework.Settle(t, c)
+	g.Expect(get(c.Client(), secret("second"))()).To(beNotFound())
+
+	g.Expect(op.Restart(ctx)).To(Succeed())
+	framework.Settle(t, c)
+	g.Expect(op.Writes()).To(HaveExactElements(
+		And(HaveField("Number", 1), HaveField("Verb", "create"), HaveField("Name", MatchRegexp(`^first-\w+$`)), HaveField("Code", 201)),
+		And(HaveField("Number", 2), HaveField("Resource", "serviceaccounts"), HaveField("Reconcile", "controller maps for default/wall"))))
+
+	op.Kill()
+	framework.Reset(t, c)
+	g.Expect(op.Leader()).To(Equal(-1), "a Reset does not revive it")
+	test.Errorf("on purpose")
+	g.Expect(test.end()).To(HaveLen(1))
+	g.Expect(test.log.text()).To(MatchRegexp(`mason: #2 \S+ create serviceaccounts default/wall, in controller maps for default/wall`))
+}
