@@ -73,12 +73,12 @@ func TestInstallGoesOneAtATime(t *testing.T) {
 	g.Expect(slices.Compact(steps)).To(Equal(want))
 	g.Expect(log.text()).To(containAll("CRD 1 of 3", "CRD 3 of 3", "elapsed"))
 
-	// The server delays creates while this is under two seconds old.
+	// The server delays creates while this is under two seconds old. Only backdating puts it before the creation.
 	conditions, _, _ := unstructured.NestedSlice(must(storedCRD(c, crds[2].Name)).Object, "status", "conditions")
 	created := must(storedCRD(c, crds[2].Name)).GetCreationTimestamp()
 	g.Expect(conditions).To(ContainElement(And(HaveKeyWithValue("type", "Established"),
 		HaveKeyWithValue("lastTransitionTime", WithTransform(func(s string) time.Time { return must(time.Parse(time.RFC3339, s)) },
-			BeTemporally("<", time.Now().Add(-2*time.Second)))))), "created at %s", created)
+			BeTemporally("<", created.Time))))), "created at %s", created)
 }
 
 func TestInstallUpdates(t *testing.T) {

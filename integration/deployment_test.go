@@ -50,6 +50,15 @@ func TestAwaitDeployment(t *testing.T) {
 	g.Expect(wait(briefly(t))).To(failWith("served."+group, "caBundle"))
 	hooks.Webhooks[0].ClientConfig.CABundle = c.RESTConfig().CAData
 	g.Expect(cl.Update(ctx, hooks)).To(Succeed())
+	framework.Create(t, c, &corev1.Service{ObjectMeta: named("default", "alias"), Spec: corev1.ServiceSpec{
+		Type: corev1.ServiceTypeExternalName, ExternalName: "elsewhere.example.com", Selector: labels,
+	}})
+	g.Expect(wait(ctx)).To(Succeed())
+
+	// A Service without endpoints counts unless Services leaves it out.
+	framework.Create(t, c, &corev1.Service{ObjectMeta: named("default", "metrics"), Spec: corev1.ServiceSpec{Selector: labels, Ports: []corev1.ServicePort{{Port: 80}}}})
+	g.Expect(wait(briefly(t))).To(failWith("EndpointSlices of Service metrics"))
+	options.Services = []string{"operator"}
 	g.Expect(wait(ctx)).To(Succeed())
 
 	// A container that restarts between any two looks, and is ready at each.

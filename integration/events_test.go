@@ -101,7 +101,12 @@ func TestHeldEventsKeepTheirOrder(t *testing.T) {
 		framework.Create(t, c, &corev1.Secret{ObjectMeta: named(namespace, "flows")})
 		g.Expect(next(secrets).Object).To(HaveField("Name", "flows"))
 		g.Expect(next(configMaps).Object).To(HaveField("Name", "n0"))
-		g.Expect(configMaps.ResultChan()).NotTo(Receive(), "dialect %d", i)
+		// The Secret's event may have overtaken those of the ConfigMaps. Once the last of
+		// these has reached the proxy, any that it has let through is on its way.
+		last := framework.Inject(t, proxy, fault.HoldEvents{Match: fault.Match{Resource: "configmaps", Name: "last"}})
+		framework.Create(t, c, &corev1.ConfigMap{ObjectMeta: named(namespace, "last")})
+		g.Expect(last.WaitHit(ctx)).To(Succeed())
+		g.Consistently(configMaps.ResultChan()).ShouldNot(Receive(), "dialect %d", i)
 
 		g.Expect(hold.Remove(ctx)).To(Succeed())
 		for n := 1; n < 20; n++ {

@@ -32,7 +32,7 @@ func TestProxyIsTransparentAndGuarded(t *testing.T) {
 	g.Expect(kubectl("get configmap a")).To(containAll("NAME", "AGE"))
 	g.Expect(kubectl("delete configmap a --wait")).To(ContainSubstring("deleted"))
 	g.Expect(kubectl("auth whoami")).To(ContainSubstring("admin"))
-	g.Expect(kubectl("get secrets --as alice")).To(Or(ContainSubstring("acts only as"), ContainSubstring("Forbidden")))
+	g.Expect(kubectl("get secrets --as alice --as-group system:masters")).To(ContainSubstring("acts only as"))
 	g.Expect(proxy.Requests()).To(ContainElement(And(
 		HaveField("Verb", "create"), HaveField("Resource", "configmaps"), HaveField("Namespace", "default"), HaveField("Name", "a"), HaveField("Code", 201))))
 

@@ -25,12 +25,15 @@ import (
 func runChildSuite(t *testing.T) {
 	RegisterFailHandler(ginkgo.Fail)
 	ginkgoenv.Guard()
-	if os.Getenv("SUITE") == "crash" {
+	switch os.Getenv("SUITE") {
+	case "nodes":
+		describeNodes()
+	case "crash":
 		ginkgo.It("crashes", func() {
 			go panicOn("bare", "bare")
 			select {}
 		})
-	} else {
+	default:
 		describePanics()
 	}
 	ginkgo.RunSpecs(t, "child")

@@ -165,6 +165,7 @@ func TestResetWithControllersKeepsRestoredDependents(t *testing.T) {
 		g.Expect(c.Client().Delete(ctx, owner)).To(Succeed())
 		g.Eventually(get(c.Client(), dependent)).Should(beNotFound())
 		reset(g, c)
+		framework.Settle(t, c) // the collector has had its chance
 		g.Expect(get(c.Client(), dependent)()).To(Succeed())
 	}
 }
@@ -213,6 +214,7 @@ func TestResetWhileConversionIsDown(t *testing.T) {
 	expectWidgetWebhooks(t, c)
 	resetting.Store(true)
 	framework.Reset(t, c)
+	framework.Settle(t, c) // whatever the new informer has listed has been reconciled
 	g.Expect(stale.Load()).To(BeZero())
 	cached := must(clientset(t, c.RESTConfig()).RESTClient().Get().AbsPath("/apis/examples.steadyenv.io/v1/widgets").Param("resourceVersion", "0").DoRaw(t.Context()))
 	g.Expect(string(cached)).To(ContainSubstring(`"items":[]`))

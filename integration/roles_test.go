@@ -22,6 +22,7 @@ var roles = map[string]func(){
 	"holder":   func() { asTest(holdCluster) },
 	"ginkgo":   func() { asTest(runChildSuite) },
 	"held":     func() { asTest(failOnCluster) },
+	"stuck":    func() { asTest(getStuck) },
 	"operator": runOperatorBinary,
 }
 

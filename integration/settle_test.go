@@ -298,7 +298,6 @@ func TestSettleIncludesTheControllerManager(t *testing.T) {
 	g, ctx, c := borrow(t, managedPool)
 	for i := range volume(10, 200) {
 		owner := configMap(fmt.Sprint("owner-", i))
-		g.Expect(c.Client().Create(ctx, owner)).To(Succeed())
 		dependent := ownedBy(g, c, owner, configMap("dependent"))
 		g.Expect(c.Client().Delete(ctx, owner)).To(Succeed())
 		framework.Settle(t, c)

@@ -11,6 +11,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -20,6 +21,8 @@ import (
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/crdinstall"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/host/cache"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
 )
@@ -182,4 +185,34 @@ func TestDamagedOrUnwritableCache(t *testing.T) {
 	t.Setenv("STEADYENV_CACHE", writeFile(t.TempDir(), "file", ""))
 	_, log = startLogged(t, cluster.Config{})
 	g.Expect(log).To(ContainSubstring("warning: starting cold"))
+}
+
+// As protobuf, this CRD is too large for etcd.
+func TestCRDNearEtcdsLimitIsRestored(t *testing.T) {
+	g, large := NewWithT(t), testkit.CRD(group, "Large")
+	t.Setenv("STEADYENV_CACHE", t.TempDir())
+	fields := large.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties
+	for i := range 48000 {
+		fields[fmt.Sprint("f", i)] = apiextensionsv1.JSONSchemaProps{Type: "string"}
+	}
+	g.Expect(large.Size()).To(BeNumerically(">", 1536<<10))
+	cfg := cluster.Config{CRDs: []crdinstall.Source{crdinstall.Objects(large)}}
+	startLogged(t, cfg)
+	c, log := startLogged(t, cfg)
+	g.Expect(log).To(And(ContainSubstring("restoring 1 CRDs"), Not(ContainSubstring("warning"))))
+	g.Expect(c.Client().Create(t.Context(), testkit.Object(large, "default", "a"))).To(Succeed())
+}
+
+func TestSnapshotThatCannotBeRestoredFallsBack(t *testing.T) {
+	g := NewWithT(t)
+	t.Setenv("STEADYENV_CACHE", t.TempDir())
+	startLogged(t, cluster.Config{})
+	// The entry keeps a right checksum, and the Service in it can no longer be decoded.
+	entries := cache.Open(must(settings.Read()))
+	head := must(entries.List())[0].Head
+	g.Expect(entries.Put(head, bytes.ReplaceAll(must(entries.Get(head.Kind, head.Key)), []byte("k8s\x00"), []byte("k9s\x00")))).To(Succeed())
+	_, log := startLogged(t, cluster.Config{})
+	g.Expect(log).To(containAll("warning: rebuilding a snapshot", "restoring services/specs"))
+	_, log = startLogged(t, cluster.Config{})
+	g.Expect(log).To(And(ContainSubstring("from a snapshot"), Not(ContainSubstring("warning"))))
 }

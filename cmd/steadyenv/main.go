@@ -21,7 +21,7 @@ type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
-func main() {
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "steadyenv",
 		Short:         "Fast, steady Kubernetes control planes for tests",
@@ -32,8 +32,12 @@ func main() {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(runCommand(), upCommand(), cacheCommand(), doctorCommand(), versionCommand())
+	return root
+}
+
+func main() {
 	progress := logs.Lines(0, func(line string) { fmt.Fprintln(os.Stderr, "steadyenv:", line) })
-	err := root.ExecuteContext(logr.NewContext(context.Background(), progress))
+	err := rootCommand().ExecuteContext(logr.NewContext(context.Background(), progress))
 	if status := exitStatus(0); errors.As(err, &status) {
 		os.Exit(int(status))
 	}

@@ -30,6 +30,9 @@ func TestMain(m *testing.M) {
 
 // cli returns a function that runs the command, with one cache for the test.
 func cli(t *testing.T, env ...string) (*WithT, func(args ...string) *gexec.Session) {
+	if testing.Short() {
+		t.Skip("needs kube-apiserver and etcd")
+	}
 	RegisterTestingT(t) // for gexec
 	g, dir := NewWithT(t), t.TempDir()
 	t.Cleanup(func() { g.Expect(testkit.Leftovers(dir)).To(Succeed()) })
@@ -84,7 +87,7 @@ func TestSignals(t *testing.T) {
 func TestBadUse(t *testing.T) {
 	g, run := cli(t, "TEST_ASSET_ETCD=/no/etcd")
 	for args, want := range map[string]string{
-		"run": "no command given", "run -- no-such-command": "no-such-command", "up --clusters 0": "at least 1",
+		"run": "no command given", "run -- no-such-command": "no-such-command", "up --clusters 0": "at least 1", "up --clusters 9223372036854775807": "at most",
 		"up --crds no/such": "no/such", "up --nope": "unknown flag", "doctor": "PROBLEM.*TEST_ASSET_ETCD",
 	} {
 		s := run(strings.Fields(args)...).Wait()
@@ -92,4 +95,18 @@ func TestBadUse(t *testing.T) {
 		g.Expect(string(s.Out.Contents()) + string(s.Err.Contents())).To(MatchRegexp(want))
 	}
 	g.Expect(run("version").Wait().Out).To(gbytes.Say("^steadyenv "))
+}
+
+func TestUnusualSurroundings(t *testing.T) {
+	g, run := cli(t, "TMPDIR="+filepath.Join(t.TempDir(), "missing"))
+	g.Expect(run("doctor").Wait()).To(And(gexec.Exit(1), gbytes.Say("temporary directory +PROBLEM")))
+
+	t.Chdir(t.TempDir())
+	_, run = cli(t, "TMPDIR=.")
+	g.Expect(run("run", "--", "sh", "-c", `cd / && test -r "$KUBECONFIG"`).Wait()).To(gexec.Exit(0))
+
+	// The command runs up again, with an output that is open for reading only.
+	self, _ := os.Executable()
+	_, run = cli(t)
+	g.Expect(run("run", "--", "sh", "-c", `"$0" up 1</dev/null`, self).Wait()).To(And(gexec.Exit(1), HaveField("Err", gbytes.Say("printing the kubeconfig"))))
 }

@@ -123,7 +123,14 @@ func (r reflected) merges() bool { return r.queue.MethodByName("GetWithPriority"
 
 // unseen finds delayed keys only in controller-runtime's priority queue.
 func (r reflected) unseen() (due int, delayed map[any]time.Duration) {
-	due = r.queue.Interface().(interface{ Len() int }).Len()
+	queue := r.queue.Interface().(interface {
+		Len() int
+		ShuttingDown() bool
+	})
+	if queue.ShuttingDown() {
+		return 0, nil
+	}
+	due = queue.Len()
 	lock, items := private.Field[sync.Mutex](r.queue.Interface(), "lock"), private.Value(r.queue, "items")
 	if lock == nil || items.Kind() != reflect.Map {
 		return due, nil

@@ -2,11 +2,16 @@ package queues
 
 import (
 	"fmt"
+	"reflect"
+	"runtime"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/steadyenv/steadyenv/internal/base/private"
 )
 
 // Queue is the queue of a controller whose requests are reconcile.Request.
@@ -90,6 +95,9 @@ func (w *wrapper) GetWithPriority() (key reconcile.Request, priority int, shutdo
 		} else {
 			key, shutdown = w.Queue.Get()
 		}
+		if shutdown {
+			forgetWorkers(w.Queue)
+		}
 		if shutdown || w.begin(key) {
 			return key, priority, shutdown
 		}
@@ -129,3 +137,18 @@ type Reconcile struct {
 }
 
 func (r Reconcile) String() string { return fmt.Sprintf("%s for %v", r.Controller, r.Key) }
+
+// forgetWorkers is for the priority queue of controller-runtime v0.23. That goes on
+// counting a worker that has left at shutdown, and may offer it a key for ever, with its locks held.
+func forgetWorkers(queue any) {
+	lock, offers := private.Field[sync.Mutex](queue, "lock"), private.Value(reflect.ValueOf(queue), "get")
+	if lock == nil || offers.Kind() != reflect.Chan {
+		return
+	}
+	for !lock.TryLock() {
+		offers.TryRecv()
+		runtime.Gosched()
+	}
+	defer lock.Unlock()
+	private.Set(queue, "waiters", int64(0))
+}

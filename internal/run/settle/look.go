@@ -107,7 +107,9 @@ func (s *session) look(ctx context.Context, v view) (why reason, err error) {
 	v = s.view()
 	for _, check := range []func(context.Context, view, *reason) error{
 		s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkGoroutines,
-		s.checkWatches, // again, for what a goroutine has written through a client that we do not see
+		// Again, for what a goroutine has done meanwhile that nothing counts: a write
+		// through a client that we do not see, or an addition to a queue that we do not wrap.
+		s.checkWatches, s.checkQueues,
 	} {
 		if err := check(ctx, v, &why); err != nil || !why.idle() {
 			return why, err
