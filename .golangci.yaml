@@ -10,7 +10,7 @@ linters:
     presets: [std-error-handling]
     rules:
       # envtest's deprecated fields keep their meaning here.
-      - path: internal/plane/
+      - path: internal/control/plane/
         text: SA1019
   settings:
     revive:
@@ -32,12 +32,21 @@ linters:
           files: ["!$test", "!**/framework/ginkgoenv/*.go"]
           deny:
             - pkg: github.com/onsi/ginkgo
+        gomega:
+          files: ["!$test", "!**/framework/gomegaenv/*.go"]
+          deny: [{pkg: github.com/onsi/gomega}]
+        etcd:
+          files: ["!**/internal/control/store/*.go"]
+          deny: [{pkg: go.etcd.io/etcd}]
+        testkit:
+          files: ["!$test", "!**/examples/**"]
+          deny: [{pkg: github.com/steadyenv/steadyenv/internal/testkit}]
         examples:
           files: ["**/examples/**/*.go", "**/examples/*.go", "!$test"]
           deny:
             - pkg: github.com/steadyenv/steadyenv/integration
         cmd:
-          files: ["**/cmd/**/*.go", "**/cmd/*.go", "!$test", "!**/examples/**"]
+          files: ["**/cmd/**/*.go", "!**/examples/**", "!$test"]
           deny:
             - pkg: github.com/steadyenv/steadyenv/integration
             - pkg: github.com/steadyenv/steadyenv/examples
@@ -47,6 +56,13 @@ linters:
             - pkg: github.com/steadyenv/steadyenv/integration
             - pkg: github.com/steadyenv/steadyenv/examples
             - pkg: github.com/steadyenv/steadyenv/cmd
+        gomegaenv:
+          files: ["**/framework/gomegaenv/*.go", "!$test"]
+          deny:
+            - pkg: github.com/steadyenv/steadyenv/integration
+            - pkg: github.com/steadyenv/steadyenv/examples
+            - pkg: github.com/steadyenv/steadyenv/cmd
+            - pkg: github.com/steadyenv/steadyenv/framework/ginkgoenv
         framework:
           files: ["**/framework/*.go", "!$test"]
           deny:
@@ -54,6 +70,14 @@ linters:
             - pkg: github.com/steadyenv/steadyenv/examples
             - pkg: github.com/steadyenv/steadyenv/cmd
             - pkg: github.com/steadyenv/steadyenv/framework/ginkgoenv
+            - pkg: github.com/steadyenv/steadyenv/framework/gomegaenv
+        explore:
+          files: ["**/explore/*.go", "!$test"]
+          deny:
+            - pkg: github.com/steadyenv/steadyenv/integration
+            - pkg: github.com/steadyenv/steadyenv/examples
+            - pkg: github.com/steadyenv/steadyenv/cmd
+            - pkg: github.com/steadyenv/steadyenv/framework
         operator:
           files: ["**/operator/*.go", "!$test"]
           deny:
@@ -61,6 +85,7 @@ linters:
             - pkg: github.com/steadyenv/steadyenv/examples
             - pkg: github.com/steadyenv/steadyenv/cmd
             - pkg: github.com/steadyenv/steadyenv/framework
+            - pkg: github.com/steadyenv/steadyenv/explore
         cluster:
           files: ["**/cluster/*.go", "!$test"]
           deny:
@@ -68,7 +93,18 @@ linters:
             - pkg: github.com/steadyenv/steadyenv/examples
             - pkg: github.com/steadyenv/steadyenv/cmd
             - pkg: github.com/steadyenv/steadyenv/framework
+            - pkg: github.com/steadyenv/steadyenv/explore
             - pkg: github.com/steadyenv/steadyenv/operator
+        kubelet:
+          files: ["**/kubelet/*.go", "!$test"]
+          deny:
+            - pkg: github.com/steadyenv/steadyenv/integration
+            - pkg: github.com/steadyenv/steadyenv/examples
+            - pkg: github.com/steadyenv/steadyenv/cmd
+            - pkg: github.com/steadyenv/steadyenv/framework
+            - pkg: github.com/steadyenv/steadyenv/explore
+            - pkg: github.com/steadyenv/steadyenv/operator
+            - pkg: github.com/steadyenv/steadyenv/cluster
         fault:
           files: ["**/fault/*.go", "!$test"]
           deny:
@@ -76,8 +112,10 @@ linters:
             - pkg: github.com/steadyenv/steadyenv/examples
             - pkg: github.com/steadyenv/steadyenv/cmd
             - pkg: github.com/steadyenv/steadyenv/framework
+            - pkg: github.com/steadyenv/steadyenv/explore
             - pkg: github.com/steadyenv/steadyenv/operator
             - pkg: github.com/steadyenv/steadyenv/cluster
+            - pkg: github.com/steadyenv/steadyenv/kubelet
         await:
           files: ["**/await/*.go", "!$test"]
           deny:
@@ -85,8 +123,10 @@ linters:
             - pkg: github.com/steadyenv/steadyenv/examples
             - pkg: github.com/steadyenv/steadyenv/cmd
             - pkg: github.com/steadyenv/steadyenv/framework
+            - pkg: github.com/steadyenv/steadyenv/explore
             - pkg: github.com/steadyenv/steadyenv/operator
             - pkg: github.com/steadyenv/steadyenv/cluster
+            - pkg: github.com/steadyenv/steadyenv/kubelet
             - pkg: github.com/steadyenv/steadyenv/fault
         crdinstall:
           files: ["**/crdinstall/*.go", "!$test"]
@@ -95,22 +135,111 @@ linters:
             - pkg: github.com/steadyenv/steadyenv/examples
             - pkg: github.com/steadyenv/steadyenv/cmd
             - pkg: github.com/steadyenv/steadyenv/framework
+            - pkg: github.com/steadyenv/steadyenv/explore
             - pkg: github.com/steadyenv/steadyenv/operator
             - pkg: github.com/steadyenv/steadyenv/cluster
+            - pkg: github.com/steadyenv/steadyenv/kubelet
             - pkg: github.com/steadyenv/steadyenv/fault
             - pkg: github.com/steadyenv/steadyenv/await
-        internal:
-          files: ["**/internal/**/*.go", "!**/examples/**", "!$test"]
+        report:
+          files: ["**/internal/report/**/*.go", "!$test"]
           deny:
             - pkg: github.com/steadyenv/steadyenv/integration
             - pkg: github.com/steadyenv/steadyenv/examples
             - pkg: github.com/steadyenv/steadyenv/cmd
             - pkg: github.com/steadyenv/steadyenv/framework
+            - pkg: github.com/steadyenv/steadyenv/explore
             - pkg: github.com/steadyenv/steadyenv/operator
             - pkg: github.com/steadyenv/steadyenv/cluster
+            - pkg: github.com/steadyenv/steadyenv/kubelet
             - pkg: github.com/steadyenv/steadyenv/fault
             - pkg: github.com/steadyenv/steadyenv/await
             - pkg: github.com/steadyenv/steadyenv/crdinstall
+        run:
+          files: ["**/internal/run/**/*.go", "!$test"]
+          deny:
+            - pkg: github.com/steadyenv/steadyenv/integration
+            - pkg: github.com/steadyenv/steadyenv/examples
+            - pkg: github.com/steadyenv/steadyenv/cmd
+            - pkg: github.com/steadyenv/steadyenv/framework
+            - pkg: github.com/steadyenv/steadyenv/explore
+            - pkg: github.com/steadyenv/steadyenv/operator
+            - pkg: github.com/steadyenv/steadyenv/cluster
+            - pkg: github.com/steadyenv/steadyenv/kubelet
+            - pkg: github.com/steadyenv/steadyenv/fault
+            - pkg: github.com/steadyenv/steadyenv/await
+            - pkg: github.com/steadyenv/steadyenv/crdinstall
+            - pkg: github.com/steadyenv/steadyenv/internal/report
+        control:
+          files: ["**/internal/control/**/*.go", "!$test"]
+          deny:
+            - pkg: github.com/steadyenv/steadyenv/integration
+            - pkg: github.com/steadyenv/steadyenv/examples
+            - pkg: github.com/steadyenv/steadyenv/cmd
+            - pkg: github.com/steadyenv/steadyenv/framework
+            - pkg: github.com/steadyenv/steadyenv/explore
+            - pkg: github.com/steadyenv/steadyenv/operator
+            - pkg: github.com/steadyenv/steadyenv/cluster
+            - pkg: github.com/steadyenv/steadyenv/kubelet
+            - pkg: github.com/steadyenv/steadyenv/fault
+            - pkg: github.com/steadyenv/steadyenv/await
+            - pkg: github.com/steadyenv/steadyenv/crdinstall
+            - pkg: github.com/steadyenv/steadyenv/internal/report
+            - pkg: github.com/steadyenv/steadyenv/internal/run
+        api:
+          files: ["**/internal/api/**/*.go", "!$test"]
+          deny:
+            - pkg: github.com/steadyenv/steadyenv/integration
+            - pkg: github.com/steadyenv/steadyenv/examples
+            - pkg: github.com/steadyenv/steadyenv/cmd
+            - pkg: github.com/steadyenv/steadyenv/framework
+            - pkg: github.com/steadyenv/steadyenv/explore
+            - pkg: github.com/steadyenv/steadyenv/operator
+            - pkg: github.com/steadyenv/steadyenv/cluster
+            - pkg: github.com/steadyenv/steadyenv/kubelet
+            - pkg: github.com/steadyenv/steadyenv/fault
+            - pkg: github.com/steadyenv/steadyenv/await
+            - pkg: github.com/steadyenv/steadyenv/crdinstall
+            - pkg: github.com/steadyenv/steadyenv/internal/report
+            - pkg: github.com/steadyenv/steadyenv/internal/run
+            - pkg: github.com/steadyenv/steadyenv/internal/control
+        host:
+          files: ["**/internal/host/**/*.go", "!$test"]
+          deny:
+            - pkg: github.com/steadyenv/steadyenv/integration
+            - pkg: github.com/steadyenv/steadyenv/examples
+            - pkg: github.com/steadyenv/steadyenv/cmd
+            - pkg: github.com/steadyenv/steadyenv/framework
+            - pkg: github.com/steadyenv/steadyenv/explore
+            - pkg: github.com/steadyenv/steadyenv/operator
+            - pkg: github.com/steadyenv/steadyenv/cluster
+            - pkg: github.com/steadyenv/steadyenv/kubelet
+            - pkg: github.com/steadyenv/steadyenv/fault
+            - pkg: github.com/steadyenv/steadyenv/await
+            - pkg: github.com/steadyenv/steadyenv/crdinstall
+            - pkg: github.com/steadyenv/steadyenv/internal/report
+            - pkg: github.com/steadyenv/steadyenv/internal/run
+            - pkg: github.com/steadyenv/steadyenv/internal/control
+            - pkg: github.com/steadyenv/steadyenv/internal/api
+        base:
+          files: ["**/internal/base/**/*.go", "!$test"]
+          deny:
+            - pkg: github.com/steadyenv/steadyenv/integration
+            - pkg: github.com/steadyenv/steadyenv/examples
+            - pkg: github.com/steadyenv/steadyenv/cmd
+            - pkg: github.com/steadyenv/steadyenv/framework
+            - pkg: github.com/steadyenv/steadyenv/explore
+            - pkg: github.com/steadyenv/steadyenv/operator
+            - pkg: github.com/steadyenv/steadyenv/cluster
+            - pkg: github.com/steadyenv/steadyenv/kubelet
+            - pkg: github.com/steadyenv/steadyenv/fault
+            - pkg: github.com/steadyenv/steadyenv/await
+            - pkg: github.com/steadyenv/steadyenv/crdinstall
+            - pkg: github.com/steadyenv/steadyenv/internal/report
+            - pkg: github.com/steadyenv/steadyenv/internal/run
+            - pkg: github.com/steadyenv/steadyenv/internal/control
+            - pkg: github.com/steadyenv/steadyenv/internal/api
+            - pkg: github.com/steadyenv/steadyenv/internal/host
 
 formatters:
   enable: [gofmt]

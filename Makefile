@@ -6,11 +6,11 @@ export CRDS
 WITH_SERVERS = assets=$$(scripts/binaries.sh $(1)) && export KUBEBUILDER_ASSETS="$$assets" STEADYENV_OFFLINE=1 &&
 
 # The scenarios that run on every supported version.
-CORE = Install|Uninstall|HugeCRDs|EnvKeeps|FlagsAre|RestoredCluster|ResetUndoes|AdmissionAgrees|FlakeCured|Proof|EachPanic|StartWaits|RestartsLeak|Ginkgo|MissingVerb|Partition|HeldEvents|CustomOwner|UnservedConversion|DeleteNamespace
+CORE = Install|Uninstall|HugeCRDs|EnvKeeps|FlagsAre|RestoredCluster|ResetUndoes|AdmissionAgrees|FlakeCured|Proof|EachPanic|StartWaits|RestartsLeak|Ginkgo|MissingVerb|Partition|HeldEvents|CustomOwner|UnservedConversion|DeleteNamespace|Settle|FastForward|ResetIsFinal|HandlesInTheEnv|EnvsEtcd|OperatorProvides|Wake|ShareTheAddress
 KUBERNETES ?= 1.30.3 1.32.3 1.34.3
 BENCH ?= .
 
-.PHONY: demo test lint newest matrix install-check bench stress soak
+.PHONY: demo test lint compatibility newest matrix install-check bench stress soak
 
 demo:
 	$(call WITH_SERVERS) go run ./examples/demo
@@ -21,6 +21,9 @@ test:
 
 lint:
 	scripts/lint.sh
+
+compatibility:
+	scripts/apidiff.sh
 
 newest:
 	$(call WITH_SERVERS) scripts/newest.sh -count=1 -timeout=20m -run '$(CORE)' ./integration

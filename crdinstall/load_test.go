@@ -238,3 +238,17 @@ func FuzzLoad(f *testing.F) {
 		g.Expect(load(crdinstall.Objects(crds...))).To(HaveLen(len(crds)))
 	})
 }
+
+func TestGeneratedStubsArePassedOver(t *testing.T) {
+	const head = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\n"
+	var log strings.Builder
+	ctx := logr.NewContext(t.Context(), logs.Lines(0, func(line string) { log.WriteString(line) }))
+	whole := head + "metadata: {name: kettles.example.com}\nspec: {group: example.com, names: {kind: Kettle, plural: kettles}, versions: [{name: v1}]}"
+	crds, err := crdinstall.Load(ctx, crdinstall.FS(fstest.MapFS{
+		"_.yaml":        {Data: []byte(head + `spec: {group: "", names: {kind: "", plural: ""}, scope: "", versions: null}`)},
+		"_kettles.yaml": {Data: []byte(strings.NewReplacer("example.com,", `"",`, "example.com", "").Replace(whole))},
+		"kettles.yaml":  {Data: []byte(whole)},
+	}))
+	NewWithT(t).Expect(crds, err).To(ConsistOf(HaveField("Origin", "kettles.yaml")))
+	NewWithT(t).Expect(log.String()).To(And(MatchRegexp(`warning: _\.yaml: [^"]*stub`), ContainSubstring("warning: _kettles.yaml")))
+}

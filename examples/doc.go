@@ -4,7 +4,7 @@
 //	internal/controller   a Ginkgo BeforeSuite
 //	internal/webhook      a SynchronizedBeforeSuite that shares one cluster
 //	test/multicluster     three clusters, and a partition
-//	test/plain            go test without TestMain, and the operator as a binary
+//	test/plain            go test with a cluster for each test, and the operator as a binary
 //	test/testmain         go test with TestMain, and a pool
 package examples
 

@@ -19,13 +19,15 @@ var _ = Describe("a widget", func() {
 		namespace := framework.Namespace(GinkgoT(), c)
 		widget = &v2.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "door"}, Spec: v2.WidgetSpec{Color: "red"}}
 		framework.Create(GinkgoT(), c, widget)
-		Eventually(komega.Object(widget)).Should(HaveField("Status.Painted", "red"))
+		framework.Settle(GinkgoT(), c)
+		Expect(komega.Object(widget)()).To(HaveField("Status.Painted", "red"))
 	})
 
 	It("is painted again after a restart", func(ctx SpecContext) {
 		Expect(op.Restart(ctx)).To(Succeed())
-		Eventually(komega.Update(widget, func() { widget.Spec.Color = "blue" })).Should(Succeed())
-		Eventually(komega.Object(widget)).Should(HaveField("Status.Painted", "blue"))
+		Expect(komega.Update(widget, func() { widget.Spec.Color = "blue" })()).To(Succeed())
+		framework.Settle(GinkgoT(), c)
+		Expect(komega.Object(widget)()).To(HaveField("Status.Painted", "blue"))
 		Expect(op.Logs()).To(ContainElement(And(ContainSubstring("painted"), ContainSubstring("blue"))))
 	})
 
@@ -33,6 +35,7 @@ var _ = Describe("a widget", func() {
 		config := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: widget.Namespace, Name: widget.Name}}
 		Expect(komega.Get(config)()).To(Succeed())
 		Expect(c.Client().Delete(ctx, widget)).To(Succeed())
-		Eventually(komega.Get(config)).Should(MatchError(apierrors.IsNotFound, "not found"))
+		framework.Settle(GinkgoT(), c)
+		Expect(komega.Get(config)()).To(MatchError(apierrors.IsNotFound, "not found"))
 	})
 })

@@ -21,6 +21,9 @@ import (
 )
 
 func TestWebhooks(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs kube-apiserver and etcd")
+	}
 	RegisterFailHandler(Fail)
 	RunSpecs(t, "Webhooks")
 }

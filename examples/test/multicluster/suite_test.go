@@ -22,12 +22,15 @@ import (
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/framework/ginkgoenv"
+	"github.com/steadyenv/steadyenv/framework/gomegaenv"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
 func TestMultiCluster(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs kube-apiserver and etcd")
+	}
 	RegisterFailHandler(Fail)
-	SetDefaultEventuallyTimeout(30 * time.Second)
 	RunSpecs(t, "Multi-cluster")
 }
 
@@ -44,6 +47,7 @@ func config(name string) cluster.Config {
 var (
 	hub, worker1, worker2 *cluster.Cluster
 	link1                 *fault.Proxy
+	dispatcher            *operator.Operator
 )
 
 var _ = ginkgoenv.Guard()
@@ -52,7 +56,7 @@ var _ = BeforeSuite(func() {
 	cs := framework.StartAll(GinkgoT(), config("hub"), config("worker1"), config("worker2"))
 	hub, worker1, worker2 = cs[0], cs[1], cs[2]
 	link1 = framework.Proxy(GinkgoT(), worker1.RESTConfig())
-	framework.StartOperator(GinkgoT(), hub, operator.Config{
+	dispatcher = framework.StartOperator(GinkgoT(), hub, operator.Config{
 		Setup: func(_ context.Context, mgr ctrl.Manager) error {
 			return controller.SetupDispatcher(mgr, link1.RESTConfig(), worker2.RESTConfig())
 		},
@@ -70,17 +74,22 @@ var _ = Describe("a widget on the hub", func() {
 
 	It("reaches one worker while the other is cut off", func(ctx SpecContext) {
 		partition := framework.Inject(GinkgoT(), link1, fault.Partition{})
+		framework.ExpectReconcileError(GinkgoT(), dispatcher, link1.RESTConfig().Host)
 		framework.Create(GinkgoT(), hub, widget)
-		Eventually(copyOn(worker2)).Should(Succeed())
+		framework.Settle(GinkgoT(), hub, worker1, worker2)
+		Expect(copyOn(worker2)()).To(Succeed())
 		Expect(copyOn(worker1)()).To(MatchError(apierrors.IsNotFound, "not found"))
 
 		Expect(partition.Remove(ctx)).To(Succeed())
-		Eventually(copyOn(worker1)).Should(Succeed())
+		framework.Settle(GinkgoT(), hub, worker1, worker2)
+		Expect(copyOn(worker1)()).To(Succeed())
 	})
 
+	// A suite that keeps its Eventually gets quicker by one line, usually in its BeforeSuite.
 	It("reaches both workers", func() {
+		gomegaenv.WakeOnWrites(GinkgoT(), worker1, worker2)
 		framework.Create(GinkgoT(), hub, widget)
-		Eventually(copyOn(worker1)).Should(Succeed())
-		Eventually(copyOn(worker2)).Should(Succeed())
+		Eventually(copyOn(worker1), time.Minute, time.Second).Should(Succeed())
+		Eventually(copyOn(worker2), time.Minute, time.Second).Should(Succeed())
 	})
 })

@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
-	"time"
 
 	. "github.com/onsi/gomega"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -39,7 +38,8 @@ func setup(ctx context.Context, mgr ctrl.Manager) error {
 func expectPainting(t *testing.T, c *cluster.Cluster) {
 	widget := &v2.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: framework.Namespace(t, c), Name: "door"}}
 	framework.Create(t, c, widget)
-	NewWithT(t).Eventually(komega.New(c.Client()).Object(widget), 30*time.Second).Should(HaveField("Status.Painted", "grey"))
+	framework.Settle(t, c)
+	NewWithT(t).Expect(komega.New(c.Client()).Object(widget)()).To(HaveField("Status.Painted", "grey"))
 }
 
 func TestWithShippedPermissions(t *testing.T) {

@@ -3,10 +3,10 @@ package testmain_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"log"
 	"os"
 	"testing"
-	"time"
 
 	. "github.com/onsi/gomega"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -35,6 +35,9 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	if flag.Parse(); testing.Short() {
+		return // these tests need kube-apiserver and etcd
+	}
 	ctx := context.Background()
 	var err error
 	if shared, err = cluster.Start(ctx, config()); err == nil {
@@ -70,5 +73,6 @@ func paint(t *testing.T, c *cluster.Cluster, namespace, color string) {
 	g := NewWithT(t)
 	widget := &v2.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "door"}, Spec: v2.WidgetSpec{Color: color}}
 	g.Expect(c.Client().Create(t.Context(), widget)).To(Succeed())
-	g.Eventually(komega.New(c.Client()).Object(widget), 30*time.Second).Should(HaveField("Status.Painted", color))
+	framework.Settle(t, c)
+	g.Expect(komega.New(c.Client()).Object(widget)()).To(HaveField("Status.Painted", color))
 }

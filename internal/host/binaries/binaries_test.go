@@ -148,3 +148,9 @@ func TestEtcdAdvice(t *testing.T) {
 		}
 	}
 }
+
+func TestEmptyAssetsVariableIsCalledEmpty(t *testing.T) {
+	t.Setenv("KUBEBUILDER_ASSETS", "")
+	_, err := search(t.Context(), APIServer, "", []place{{from: "KUBEBUILDER_ASSETS"}}, nil)
+	NewWithT(t).Expect(err).To(MatchError(ContainSubstring("KUBEBUILDER_ASSETS: set, but empty")))
+}

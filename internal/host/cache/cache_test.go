@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -52,4 +53,15 @@ func FuzzDecode(f *testing.F) {
 			t.Errorf("%q was read as the body %q", content, body)
 		}
 	})
+}
+
+// The bytes and the keys are what release 726b1d5 wrote.
+func TestFormatOne(t *testing.T) {
+	g, s := NewWithT(t), Open(settings.Settings{CacheDir: t.TempDir(), CacheLimit: 1 << 20})
+	g.Expect(s.Put(Head{Kind: ParsedCRDs, Key: "k", Summary: "s", Family: "f", Parts: map[string]string{"a": "b"}}, []byte("body"))).To(Succeed())
+	text := "steadyenv cache entry, format 1\n" + `{"kind":"crds","key":"k","summary":"s","family":"f","parts":{"a":"b"}}` + "\nbody"
+	sum := sha256.Sum256([]byte(text))
+	g.Expect(s.Dir).To(HaveSuffix("entries-v1"))
+	g.Expect(os.ReadFile(filepath.Join(s.Dir, "k.crds"))).To(BeEquivalentTo(text + string(sum[:])))
+	g.Expect(Key("a", "b")).To(Equal("6a870fc7816a8268b169a4b6c225bf8b"))
 }

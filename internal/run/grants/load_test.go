@@ -1,0 +1,39 @@
+package grants
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/go-logr/logr"
+	. "github.com/onsi/gomega"
+)
+
+const clean = "apiVersion: rbac.authorization.k8s.io/v1\nkind: ClusterRole\nmetadata: {name: reader}\nrules: [{apiGroups: [''], resources: [pods], verbs: [get]}]\n"
+
+func load(t *testing.T, text string) ([]*Object, error) {
+	file := filepath.Join(t.TempDir(), "rbac.yaml")
+	NewWithT(t).Expect(os.WriteFile(file, []byte(text), 0o600)).To(Succeed())
+	return Load(logr.NewContext(t.Context(), logr.Discard()), []string{file})
+}
+
+func TestLoadPassesOverWhatIsNoRBAC(t *testing.T) {
+	for _, other := range []string{
+		"apiVersion: iam.example.com/v1\nkind: ServiceAccount\nmetadata: {name: a}",
+		"apiVersion: iam.example.com/v1\nkind: Role\nmetadata: {name: a}",
+		"apiVersion: rbac.authorization.k8s.io/v1\nkind: ClusterRoleBinding\nmetadata: {name: patched}\nsubjects: []",
+	} {
+		NewWithT(t).Expect(load(t, clean+"---\n"+other)).To(ConsistOf(HaveField("Name", "reader")))
+	}
+}
+
+func TestLoadErrorsNameTheFile(t *testing.T) {
+	for want, text := range map[string]string{
+		"v1beta1":       strings.Replace(clean, "/v1", "/v1beta1", 1),
+		"Helm template": strings.Replace(clean, "pods", "'{{ .Values.kind }}'", 1),
+		"not a valid":   strings.Replace(clean, "[get]", "get", 1),
+	} {
+		NewWithT(t).Expect(load(t, text)).Error().To(MatchError(MatchRegexp("rbac.yaml.*" + want)))
+	}
+}

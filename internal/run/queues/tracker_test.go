@@ -1,0 +1,97 @@
+package queues
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/base/testclock"
+)
+
+func tracked(t *testing.T, newQueue NewQueue) (*Tracker, Queue) {
+	tracker := NewTracker("controller", "operator", testclock.New(), &poll.Counter{})
+	q := tracker.Wrap(newQueue)("", workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](time.Hour, time.Hour))
+	t.Cleanup(q.ShutDown)
+	tracker.Working()
+	return tracker, q
+}
+
+var queueKinds = map[string]NewQueue{
+	"plain": func(_ string, limiter workqueue.TypedRateLimiter[reconcile.Request]) Queue {
+		return workqueue.NewTypedRateLimitingQueue(limiter)
+	},
+	"priority": func(_ string, limiter workqueue.TypedRateLimiter[reconcile.Request]) Queue {
+		return priorityqueue.New("", func(o *priorityqueue.Opts[reconcile.Request]) { o.RateLimiter = limiter })
+	},
+}
+
+func keyNamed(n int) reconcile.Request {
+	return reconcile.Request{NamespacedName: types.NamespacedName{Name: fmt.Sprint(n)}}
+}
+
+// The tracker is busy exactly while the queue has a key that is due or being worked on.
+func TestTheShadowFollowsTheQueue(t *testing.T) {
+	for kind, newQueue := range queueKinds {
+		for seed := range uint64(20) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			tracker, q := tracked(t, newQueue)
+			for range 100 {
+				switch key := keyNamed(random.IntN(4)); random.IntN(6) {
+				case 0:
+					q.Add(key)
+				case 1:
+					q.AddAfter(key, time.Hour)
+				case 2:
+					q.AddRateLimited(key)
+				case 3:
+					for _, work := range tracker.Work() {
+						work.Fire()
+					}
+				default:
+					if q.Len() > 0 {
+						key, _ := q.Get()
+						NewWithT(t).Expect(tracker.Busy()).To(ContainSubstring("is reconciling"))
+						q.Done(key)
+					}
+				}
+				NewWithT(t).Expect(tracker.Busy() != "").To(Equal(q.Len() > 0), "%s, seed %d", kind, seed)
+			}
+		}
+	}
+}
+
+func TestWhichDelaysAreWork(t *testing.T) {
+	for kind, newQueue := range queueKinds {
+		tracker, q := tracked(t, newQueue)
+		q.Add(keyNamed(1))
+		key, _ := q.Get()
+		tracker.Returned(key, reconcile.Result{RequeueAfter: ShortDelay}, nil)
+		q.AddAfter(key, ShortDelay)
+		q.Done(key)
+		q.AddAfter(keyNamed(2), ShortDelay)
+		q.AddAfter(keyNamed(3), ShortDelay+time.Second)
+		NewWithT(t).Expect(tracker.Work()).To(ConsistOf(HaveField("Key", keyNamed(2))), kind)
+	}
+}
+
+// A plain queue keeps the timer of a key that has been made due early.
+func TestATimerThatWasFiredDoesNotFireAgain(t *testing.T) {
+	g := NewWithT(t)
+	tracker, q := tracked(t, queueKinds["plain"])
+	q.AddAfter(keyNamed(1), ShortDelay)
+	tracker.Work()[0].Fire()
+	key, _ := q.Get()
+	q.Done(key)
+	q.(*wrapper).Queue.Add(key) // as its timer will
+	q.Add(keyNamed(2))
+	next, _ := q.Get()
+	g.Expect(next).To(Equal(keyNamed(2)))
+}
