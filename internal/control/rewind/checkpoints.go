@@ -76,3 +76,10 @@ func (cs *Checkpoints) Top() Checkpoint {
 	}
 	return top
 }
+
+// Initial returns the state after the cluster's start.
+func (cs *Checkpoints) Initial() Checkpoint {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	return cs.initial
+}

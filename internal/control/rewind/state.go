@@ -2,7 +2,9 @@
 package rewind
 
 import (
+	"bytes"
 	"context"
+	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -82,4 +84,16 @@ func (r *Rewinder) leftAlone() func(store.Key) bool {
 // followsCRDs reports whether the server itself adds and removes this APIService.
 func followsCRDs(record store.Record) bool {
 	return record.Key.In(store.APIServices) && codec.MetaOrEmpty(record.Value).Labels["kube-aggregator.kubernetes.io/automanaged"] == "true"
+}
+
+// Changed returns s with the changes that led from before to after in another cluster.
+func (s State) Changed(before, after State) State {
+	s = maps.Clone(s)
+	maps.DeleteFunc(s, func(key store.Key, _ *saved) bool { return before[key] != nil && after[key] == nil })
+	for key, now := range after {
+		if old := before[key]; old == nil || !bytes.Equal(old.value, now.value) {
+			s[key] = &saved{value: now.value, meta: now.meta}
+		}
+	}
+	return s
 }

@@ -93,7 +93,7 @@ func (p *Process) diskTrouble() string {
 	return ""
 }
 
-var crashOutput = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE|thread '.*panicked at|Traceback \(most recent call last\))`)
+var crashOutput = regexp.MustCompile(`(?m)^ *(panic: |fatal error: |WARNING: DATA RACE|thread '.*panicked at|Traceback \(most recent call last\))`)
 
 // raceDetectorStatus is the exit status of a Go program in which a race was found.
 const raceDetectorStatus = 66
@@ -107,3 +107,6 @@ func (p *Process) crashed() bool {
 	output, _ := ReadTail(p.log, p.stopOffset.Load(), crashBytes)
 	return state.ExitCode() == raceDetectorStatus || !state.Success() && crashOutput.Match(output)
 }
+
+// ShowsCrash reports whether output, or an error that quotes it, has a panic or the like.
+func ShowsCrash(output string) bool { return crashOutput.MatchString(output) }

@@ -30,6 +30,9 @@ import (
 // StopLimit is how long a manager gets to end. Its own grace period is 30 s.
 const StopLimit = 40 * time.Second
 
+// ErrExited is the cause when a manager ends by itself.
+var ErrExited = errors.New("the manager exited")
+
 // Config is what a replica needs of its operator.
 type Config struct {
 	Name    string // for messages
@@ -128,7 +131,7 @@ func (r *Replica) run() {
 	err = catch.Call("the manager of "+r.cfg.Name, func() error { return start(cmp.Or(ctx, r.life)) })
 	switch {
 	case r.life.Err() == nil:
-		r.fail(fmt.Errorf("the manager exited: %w", cmp.Or(err, errors.New("its Start returned"))))
+		r.fail(fmt.Errorf("%w: %w", ErrExited, cmp.Or(err, errors.New("its Start returned"))))
 		r.cancel()
 	case errors.Is(err, context.DeadlineExceeded):
 		r.failStop(r.notEnded(err))

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
 // FastForward moves the clusters' clocks on by d. It fires the timers that come
@@ -76,4 +77,32 @@ func (s *session) nextTimer(skip func(delayedKey) bool) (next timer) {
 		}
 	}
 	return next
+}
+
+// Requeue settles, makes every RequeueAfter due at once without moving the clock, and
+// settles again. It goes on for as long as there are any and again returns true.
+func Requeue(ctx context.Context, clusters []*running.Cluster, again func() bool) error {
+	s := newSession(clusters, Options{})
+	defer s.close()
+	for {
+		if err := s.settle(ctx); err != nil {
+			return err
+		}
+		var due []queues.Delayed
+		for _, m := range s.view() {
+			for _, q := range m.Queues {
+				taken := map[any]bool{}
+				isTaken := func(key any) bool { return taken[key] }
+				for d, ok := q.NextTimer(isTaken); ok; d, ok = q.NextTimer(isTaken) {
+					taken[d.Key], due = true, append(due, d)
+				}
+			}
+		}
+		if len(due) == 0 || !again() {
+			return nil
+		}
+		for _, d := range due {
+			d.Fire()
+		}
+	}
 }
