@@ -28,7 +28,8 @@ type Config struct {
 	// Controllers has kube-controller-manager's names of the controllers to
 	// run, or [CommonControllers]. An attached cluster has its own.
 	Controllers []string
-	// KubernetesVersion chooses the binaries: "1.34" or "1.34.3".
+	// KubernetesVersion chooses the binaries: "1.36" or "1.36.2". By default it is
+	// whatever the project has installed, or else the version that its k8s.io/api implies.
 	KubernetesVersion string
 	// PrivateEtcd keeps the machine's other users out of etcd, by having it listen
 	// on a socket in a private directory. Without an Env that is always so. With

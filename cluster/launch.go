@@ -23,6 +23,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/plane"
 	"github.com/steadyenv/steadyenv/internal/control/snapshot"
 	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/host/binaries"
 	"github.com/steadyenv/steadyenv/internal/host/cache"
 	"github.com/steadyenv/steadyenv/internal/host/slots"
 )
@@ -58,7 +59,7 @@ func (o *own) open(ctx context.Context, s *starter) (_ *rest.Config, _ *kube.Cli
 
 	l := &launcher{starter: s, plane: o.plane, snap: snap}
 	err = l.launch(ctx)
-	if err != nil && snap.Found() && ctx.Err() == nil && !errors.As(err, new(refusedCRD)) {
+	if err != nil && snap.Found() && ctx.Err() == nil && !errors.As(err, new(finalRefusal)) {
 		logs.Warn(ctx, "rebuilding a snapshot: %v", err)
 		snap.Reject()
 		if err = o.plane.Discard(ctx); err == nil {
@@ -80,10 +81,10 @@ type launcher struct {
 	snap  *snapshot.Plan
 }
 
-// refusedCRD marks the error of an ordinary install, which a cold start would only repeat.
-type refusedCRD struct{ error }
+// finalRefusal marks an error that a cold start would only repeat.
+type finalRefusal struct{ error }
 
-func (e refusedCRD) Unwrap() error { return e.error }
+func (e finalRefusal) Unwrap() error { return e.error }
 
 func (l *launcher) launch(ctx context.Context) error {
 	var seed plane.Seed
@@ -113,6 +114,12 @@ func (l *launcher) populate(ctx context.Context) error {
 	version, err := serverVersion(ctx, l.plane.Clients)
 	if err != nil {
 		return err
+	}
+	if err := binaries.CheckSupported(version); err != nil {
+		return finalRefusal{err}
+	}
+	if advice := binaries.EtcdAdvice(l.plane.EtcdVersion(), version); advice != "" {
+		logs.Warn(ctx, "%s", advice)
 	}
 	if err := l.snap.CheckServer(version); err != nil {
 		return err
@@ -171,7 +178,7 @@ func (l *launcher) installCRDs(ctx context.Context, fresh []crdinstall.CRD) erro
 		err = crdinstall.Install(ctx, l.plane.Admin, fresh, l.installOptions())
 	}
 	if err != nil {
-		return refusedCRD{err}
+		return finalRefusal{err}
 	}
 	return nil
 }

@@ -111,7 +111,7 @@ func (r *resolved) findBinaries(ctx context.Context, cfg Config) error {
 	if servers.Binaries, err = finder.Find(ctx); err != nil || len(cfg.Controllers) == 0 {
 		return err
 	}
-	manager, err := finder.FindControllerManager(ctx, servers.Binaries.APIServer)
+	manager, err := finder.FindCompanion(ctx, binaries.ControllerManager, servers.Binaries.APIServer)
 	servers.ControllerManager = manager.Path
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
@@ -133,7 +134,7 @@ func TestCleanupIgnoresWhatIsNotItsBusiness(t *testing.T) {
 		for _, obj := range []client.Object{&corev1.Namespace{ObjectMeta: named("", "kitchen")}, tracked, &corev1.PersistentVolumeClaim{
 			ObjectMeta: named("kitchen", "pantry"), Spec: corev1.PersistentVolumeClaimSpec{
 				AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-				Resources:   corev1.VolumeResourceRequirements{Requests: count("storage", 1)},
+				Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Mi")}},
 			},
 		}} {
 			g.Expect(c.Client().Create(ctx, obj)).To(Succeed())

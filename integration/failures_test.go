@@ -16,17 +16,21 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/steadyenv/steadyenv/cluster"
 	v2 "github.com/steadyenv/steadyenv/examples/api/v2"
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
 )
@@ -36,14 +40,17 @@ func TestPanicDuringAStartFailsOnlyTheGuiltyTest(t *testing.T) {
 	guilty, innocent := newFakeT(t, "guilty"), newFakeT(t, "innocent")
 	framework.Use(innocent, c)
 	framework.Create(t, c, configMap("a"))
-	// The start waits for this cache, and the innocent test ends meanwhile.
-	proxy := framework.Proxy(t, c.RESTConfig())
-	hold := must(proxy.Inject(fault.HoldEvents{Match: fault.Match{Resource: "secrets"}}))
-	framework.Create(t, c, secret("a"))
+	// The start waits for this source, and the innocent test ends meanwhile.
+	release := make(chan struct{})
+	slow := func(_ context.Context, mgr manager.Manager) error {
+		return builder.ControllerManagedBy(mgr).Named("slow").WatchesRawSource(source.Func(func(ctx context.Context, _ workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+			return poll.Receive(ctx, release)
+		})).Complete(reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) { return reconcile.Result{}, nil }))
+	}
 	var attempts atomic.Int32
 	started := make(chan *operator.Operator)
 	go func() {
-		started <- startOperator(guilty, c, operator.Config{RESTConfig: proxy.RESTConfig(), Setup: all(idle(&corev1.Secret{}),
+		started <- startOperator(guilty, c, operator.Config{Setup: all(slow,
 			controlling(nil, func(context.Context, client.Client, string) (reconcile.Result, error) {
 				attempts.Add(1)
 				panic("boom at the start")
@@ -51,7 +58,7 @@ func TestPanicDuringAStartFailsOnlyTheGuiltyTest(t *testing.T) {
 	}()
 	g.Eventually(attempts.Load).Should(BeNumerically(">", 1))
 	g.Expect(innocent.end()).To(BeEmpty())
-	g.Expect(hold.Remove(t.Context())).To(Succeed())
+	close(release)
 	g.Expect((<-started).Err()).To(MatchError(operator.ErrPanic))
 	g.Expect(guilty.end()).To(ConsistOf(ContainSubstring("boom at the start")))
 }

@@ -186,7 +186,7 @@ var realBinaries = sync.OnceValue(func() (set struct {
 ) {
 	finder := must(binaries.NewFinder(&envtest.Environment{}, must(settings.Read()), ""))
 	set.Set = must(finder.Find(context.Background()))
-	set.ControllerManager = must(finder.FindControllerManager(context.Background(), set.APIServer)).Path
+	set.ControllerManager = must(finder.FindCompanion(context.Background(), binaries.ControllerManager, set.APIServer)).Path
 	return set
 })
 

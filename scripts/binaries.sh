@@ -1,15 +1,13 @@
 #!/usr/bin/env bash
-# Gets kube-apiserver, etcd, kubectl and kube-controller-manager, and prints
-# the directory that holds them. Usage: scripts/binaries.sh [VERSION]
+# Gets kube-apiserver, etcd, kubectl, kube-controller-manager and kube-scheduler,
+# and prints the directory that holds them. Usage: scripts/binaries.sh [VERSION]
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 wanted=${1:-}
 os=$(go env GOHOSTOS)
 arch=$(go env GOHOSTARCH)
-names=(kube-apiserver etcd kubectl)
-# Kubernetes publishes the controller manager for Linux only.
-[ "$os" != linux ] || names+=(kube-controller-manager)
+names=(kube-apiserver etcd kubectl kube-controller-manager kube-scheduler)
 
 complete() {
 	for name in "${names[@]}"; do [ -x "$1/$name" ] || return 1; done
@@ -34,17 +32,23 @@ work=$(mktemp -d "$root/bin/fetch.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 mkdir "$work/out"
 
-if command -v micromamba >/dev/null; then
-	version=${wanted:-1.34.3}
+install() {
+	STEADYENV_OFFLINE=0 go run -C "$root" ./cmd/steadyenv install --dir "$work/out" "$@" >&2
+}
+
+# conda-forge's last build.
+packaged=1.34.3
+if ! command -v micromamba >/dev/null; then
+	install "${wanted:-1.34}"
+elif [ "$(printf '%s\n' "${wanted:-$packaged}" "$packaged" | sort -V | tail -1)" != "$packaged" ]; then
+	install --build "$wanted"
+else
+	version=${wanted:-$packaged}
 	echo "Installing Kubernetes $version from conda-forge and building etcd" >&2
 	micromamba create --yes --quiet --prefix "$work/conda" --override-channels --channel conda-forge \
 		"kubernetes-server=$version" "kubernetes-client=$version" >&2
-	cp "$work"/conda/bin/{kube-apiserver,kubectl,kube-controller-manager} "$work/out"
+	cp "$work"/conda/bin/{kube-apiserver,kubectl,kube-controller-manager,kube-scheduler} "$work/out"
 	CGO_ENABLED=0 go build -C "$root/scripts/etcd" -o "$work/out/etcd" go.etcd.io/etcd/server/v3
-else
-	version=${wanted:-1.34}
-	echo "Downloading the official Kubernetes $version binaries" >&2
-	STEADYENV_OFFLINE=0 go run -C "$root" ./scripts/fetch "$version" "$work/out" >&2
 fi
 
 dest=$root/bin/k8s/$("$work/out/kube-apiserver" --version | grep -oE '[0-9]+\.[0-9]+\.[0-9]+')-$os-$arch

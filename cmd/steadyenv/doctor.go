@@ -63,19 +63,22 @@ func (d *doctor) binaries(ctx context.Context, s settings.Settings) {
 	if d.problem("binaries", err) {
 		return
 	}
-	finder.NoDownload = errors.New("the first start would try it, unless STEADYENV_OFFLINE is set")
+	finder.LookOnly = errors.New("the first start would try it, unless STEADYENV_OFFLINE is set")
 	set, err := finder.Find(ctx)
 	if d.problem("binaries", err) {
 		return
 	}
-	d.binary(ctx, binaries.APIServer, set.APIServer)
-	if advice := binaries.EtcdAdvice(d.binary(ctx, binaries.Etcd, set.Etcd)); advice != "" {
+	kubernetes := d.binary(ctx, binaries.APIServer, set.APIServer)
+	d.problem(binaries.APIServer, binaries.CheckSupported(kubernetes))
+	if advice := binaries.EtcdAdvice(d.binary(ctx, binaries.Etcd, set.Etcd), kubernetes); advice != "" {
 		d.problem(binaries.Etcd, errors.New(advice))
 	}
-	if manager, err := finder.FindControllerManager(ctx, set.APIServer); err != nil {
-		d.say(binaries.ControllerManager, "needed only for Config.Controllers: %v", err)
-	} else {
-		d.binary(ctx, binaries.ControllerManager, manager)
+	for _, companion := range []struct{ name, use string }{{binaries.ControllerManager, "Config.Controllers and Config.Nodes"}, {binaries.Scheduler, "Config.Nodes"}} {
+		if found, err := finder.FindCompanion(ctx, companion.name, set.APIServer); err != nil {
+			d.say(companion.name, "needed only for %s: %v", companion.use, err)
+		} else {
+			d.binary(ctx, companion.name, found)
+		}
 	}
 	if set.Kubectl.Path == "" {
 		d.say(binaries.Kubectl, "not found; no cluster needs it")

@@ -50,6 +50,7 @@ type Plane struct {
 	args    []string     // the API server's
 
 	ownAPIPort, ownEtcdPort, ownData bool
+	etcdVersion                      string
 
 	mu              sync.Mutex // guards apiServer, and the CA's serial numbers
 	etcd, apiServer *child.Process
@@ -256,3 +257,6 @@ func (p *Plane) halt(ctx context.Context) {
 		p.etcd.Stop(ctx, p.cp.Etcd.StopTimeout)
 	}
 }
+
+// EtcdVersion returns the version that etcd gave when it started.
+func (p *Plane) EtcdVersion() string { return p.etcdVersion }

@@ -103,9 +103,7 @@ func (p *Plane) checkEtcd(ctx context.Context, name string) error {
 	if name != "" && !slices.Equal(members, []string{name}) {
 		return errors.New("another etcd answers on its port")
 	}
-	if advice := binaries.EtcdAdvice(version); advice != "" {
-		logs.Warn(ctx, "%s", advice)
-	}
+	p.etcdVersion = version
 	return nil
 }
 

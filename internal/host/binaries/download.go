@@ -2,187 +2,122 @@ package binaries
 
 import (
 	"archive/tar"
-	"bytes"
 	"cmp"
 	"compress/gzip"
 	"context"
 	"crypto/sha256"
 	"crypto/sha512"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
-	"net/http"
 	"os"
 	"path"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
-	"github.com/gofrs/flock"
 	"k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/yaml"
 
-	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
-	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
 
 const downloadLimit = 15 * time.Minute
 
-func (f *Finder) downloadDir() string {
-	if f.env.DownloadBinaryAssets && f.env.BinaryAssetsDirectory != "" {
-		return f.env.BinaryAssetsDirectory
-	}
-	if f.settings.CacheDir != "" {
-		return filepath.Join(f.settings.CacheDir, "bin")
-	}
-	if dir, err := envtest.SetupEnvtestDefaultBinaryAssetsDirectory(); err == nil {
-		return dir
-	}
-	dir, _ := workdir.Shared()
-	return filepath.Join(dir, "bin")
-}
-
-// DownloadEnvtest fetches the newest fitting envtest release, and returns its directory.
-func (f *Finder) DownloadEnvtest(ctx context.Context) (string, error) {
-	if f.NoDownload != nil {
-		return "", f.NoDownload
+// downloadEnvtest fetches the best fitting envtest release, unless another process has done so meanwhile.
+func (f *Finder) downloadEnvtest(ctx context.Context) (set Set, err error) {
+	if err := f.noDownload(); err != nil {
+		return Set{}, err
 	}
 	ctx, cancel := poll.ByDefault(ctx, downloadLimit)
 	defer cancel()
+	home := f.downloadDir()
+	err = alone(ctx, home, "envtest", func(staging string) (err error) {
+		if set, err = f.findIn(ctx, f.impliedFirst(store(home, "downloads"))); err == nil {
+			return nil
+		}
+		r, err := f.chooseRelease(ctx)
+		if err != nil {
+			return err
+		}
+		archive := filepath.Join(staging, "archive")
+		if err := getChecked(ctx, r.link, archive, sha512.New(), r.sum); err != nil {
+			return err
+		}
+		if err := unpack(archive, staging); err != nil {
+			return fmt.Errorf("unpacking %s: %w", r.link, err)
+		}
+		names := slices.DeleteFunc([]string{Kubectl, Etcd, APIServer}, func(name string) bool { return name == Kubectl && !exists(executable(staging, name)) })
+		dir := versionDir(home, r.version)
+		if err := publish(staging, dir, names...); err != nil {
+			return fmt.Errorf("installing %s: %w", r.link, err)
+		}
+		set, err = f.findIn(ctx, []place{{dir: dir, from: "download", version: r.version}})
+		return err
+	})
+	return set, err
+}
+
+// envtestRelease is an archive in the index.
+type envtestRelease struct {
+	version   *version.Version
+	link, sum string
+}
+
+// chooseRelease takes a pre-release only if it was asked for by name.
+func (f *Finder) chooseRelease(ctx context.Context) (envtestRelease, error) {
 	indexURL := cmp.Or(f.env.DownloadBinaryAssetsIndexURL, f.settings.EnvtestIndexURL, envtest.DefaultBinaryAssetsIndexURL)
-	var text bytes.Buffer
-	if err := get(ctx, indexURL, &text); err != nil {
-		return "", err
+	text, err := getText(ctx, indexURL)
+	if err != nil {
+		return envtestRelease{}, err
 	}
 	var index struct {
 		Releases map[string]map[string]struct{ Hash, SelfLink string }
 	}
-	if err := yaml.Unmarshal(text.Bytes(), &index); err != nil {
-		return "", fmt.Errorf("reading %s: %w", indexURL, err)
+	if err := yaml.Unmarshal([]byte(text), &index); err != nil {
+		return envtestRelease{}, fmt.Errorf("reading %s: %w", indexURL, err)
 	}
-	var best *version.Version
-	var link, sum string
+	var releases []envtestRelease
 	for name, archives := range index.Releases {
 		v, err := version.ParseSemantic(name)
 		archive, built := archives["envtest-"+name+"-"+platform+".tar.gz"]
-		if err == nil && built && v.PreRelease() == "" && satisfies(v, f.want) && (best == nil || v.GreaterThan(best)) {
-			best, link, sum = v, archive.SelfLink, archive.Hash
+		if err == nil && built && v.AtLeast(oldest) && (v.PreRelease() == "" || f.want != nil && f.want.PreRelease() != "") {
+			releases = append(releases, envtestRelease{v, archive.SelfLink, archive.Hash})
 		}
 	}
-	if best == nil {
-		return "", fmt.Errorf("%s has no fitting release for %s", indexURL, platform)
+	slices.SortFunc(releases, func(a, b envtestRelease) int { return newestFirst(a.version, b.version) })
+	for _, want := range []*version.Version{cmp.Or(f.want, f.implied), f.want} {
+		if i := slices.IndexFunc(releases, func(r envtestRelease) bool { return satisfies(r.version, want) }); i >= 0 {
+			return releases[i], nil
+		}
 	}
-	dir := f.versionDir(best)
-	return dir, install(ctx, executable(dir, APIServer), func(staging string) error {
-		archive := filepath.Join(staging, "archive")
-		if err := getChecked(ctx, link, archive, sha512.New(), sum); err != nil {
-			return err
-		}
-		if err := unpack(archive, staging); err != nil {
-			return fmt.Errorf("unpacking %s: %w", link, err)
-		}
-		// The API server comes last, and marks the directory complete.
-		for _, name := range []string{Etcd, Kubectl} {
-			if err := os.Rename(executable(staging, name), executable(dir, name)); err != nil && name == Etcd {
-				return fmt.Errorf("%s has no %s: %w", link, name, err)
-			}
-		}
-		return nil
-	})
+	var offered []string
+	for _, r := range releases {
+		offered = append(offered, r.version.String())
+	}
+	return envtestRelease{}, fmt.Errorf("%s has no fitting release for %s; it has %s", indexURL, platform, cmp.Or(strings.Join(offered, ", "), "none"))
 }
 
-// DownloadControllerManager fetches the binary from the Kubernetes release.
-func (f *Finder) DownloadControllerManager(ctx context.Context, v *version.Version, goos string) (string, error) {
+// downloadCompanion fetches a binary from the Kubernetes release into a directory.
+func (f *Finder) downloadCompanion(ctx context.Context, name string, v *version.Version, goos, dir string) error {
 	if goos != "linux" {
-		return "", fmt.Errorf("the Kubernetes project publishes no %s for %s; build it in a checkout of "+
-			"github.com/kubernetes/kubernetes at v%s with `go build ./cmd/%[1]s`", ControllerManager, goos, v)
+		return fmt.Errorf("the Kubernetes project publishes no %s for %s", name, goos)
 	}
-	if f.NoDownload != nil {
-		return "", f.NoDownload
+	if err := f.noDownload(); err != nil {
+		return err
 	}
 	ctx, cancel := poll.ByDefault(ctx, downloadLimit)
 	defer cancel()
-	target := executable(f.versionDir(v), ControllerManager)
-	err := install(ctx, target, func(staging string) error {
-		link := fmt.Sprintf("%s/v%s/bin/%s/%s/%s", strings.TrimSuffix(f.settings.ReleaseURL, "/"), v, goos, runtime.GOARCH, ControllerManager)
-		var sum bytes.Buffer
-		if err := get(ctx, link+".sha256", &sum); err != nil {
-			return err
-		}
-		digest, _, _ := strings.Cut(strings.TrimSpace(sum.String()), " ")
-		return getChecked(ctx, link, executable(staging, ControllerManager), sha256.New(), digest)
-	})
-	if err != nil {
-		return "", err
-	}
-	return target, nil
-}
-
-func (f *Finder) versionDir(v *version.Version) string {
-	return filepath.Join(f.downloadDir(), v.String()+"-"+platform)
-}
-
-// install has one process fetch target into a staging directory, from which
-// it moves into place whole.
-func install(ctx context.Context, target string, fetch func(staging string) error) error {
-	dir := filepath.Dir(target)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	lock := flock.New(dir + ".lock")
-	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
-		return fmt.Errorf("waiting for another download: %w", err)
-	}
-	defer lock.Close()
-	defer os.Remove(dir) // succeeds only if nothing arrived
-	if exists(target) {
-		return nil
-	}
-	staging := filepath.Join(dir, "partial")
-	if err := errors.Join(os.RemoveAll(staging), os.MkdirAll(staging, 0o700)); err != nil {
-		return err
-	}
-	defer os.RemoveAll(staging)
-	if err := fetch(staging); err != nil {
-		return err
-	}
-	return os.Rename(filepath.Join(staging, filepath.Base(target)), target)
-}
-
-func getChecked(ctx context.Context, url, file string, h hash.Hash, want string) error {
-	logs.Info(ctx, "downloading", "url", url)
-	err := writeExecutable(file, func(w io.Writer) error {
-		return get(ctx, url, io.MultiWriter(w, h, &progress{report: func(mb int) { logs.Info(ctx, "downloading", "MB", mb) }}))
-	})
-	if got := hex.EncodeToString(h.Sum(nil)); err == nil && !strings.EqualFold(got, want) {
-		return fmt.Errorf("checksum mismatch for %s: got %s, want %s", url, got, want)
-	}
-	return err
-}
-
-func get(ctx context.Context, url string, w io.Writer) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	link := fmt.Sprintf("%s/v%s/bin/%s/%s/%s", strings.TrimSuffix(f.settings.ReleaseURL, "/"), v, goos, runtime.GOARCH, name)
+	sum, err := getText(ctx, link+".sha256")
 	if err != nil {
 		return err
 	}
-	req.Close = true
-	resp, err := http.DefaultClient.Do(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return fmt.Errorf("GET %s: %s", url, resp.Status)
-	}
-	if _, err := io.Copy(w, resp.Body); err != nil {
-		return fmt.Errorf("GET %s: %w", url, err)
-	}
-	return nil
+	digest, _, _ := strings.Cut(strings.TrimSpace(sum), " ")
+	return getChecked(ctx, link, executable(dir, name), sha256.New(), digest)
 }
 
 // unpack writes the archive's regular files into dir, by their base names only.
@@ -224,19 +159,4 @@ func writeExecutable(name string, fill func(io.Writer) error) error {
 		return err
 	}
 	return errors.Join(fill(f), f.Close())
-}
-
-// progress reports every 10 MB.
-type progress struct {
-	bytes  int
-	report func(mb int)
-}
-
-func (p *progress) Write(b []byte) (int, error) {
-	const step = 10_000_000
-	if (p.bytes+len(b))/step > p.bytes/step {
-		p.report((p.bytes + len(b)) / 1_000_000)
-	}
-	p.bytes += len(b)
-	return len(b), nil
 }

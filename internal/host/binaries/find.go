@@ -1,4 +1,4 @@
-// Package binaries finds the Kubernetes binaries, and downloads those that are missing.
+// Package binaries finds the Kubernetes binaries, and downloads or builds those that are missing.
 package binaries
 
 import (
@@ -26,6 +26,7 @@ const (
 	Etcd              = "etcd"
 	Kubectl           = "kubectl"
 	ControllerManager = "kube-controller-manager"
+	Scheduler         = "kube-scheduler"
 )
 
 // Binary is an executable and how it was found.
@@ -36,34 +37,37 @@ type Set struct{ APIServer, Etcd, Kubectl Binary }
 
 // Finder looks for binaries on behalf of one environment.
 type Finder struct {
-	// NoDownload, if set, is why nothing is downloaded.
-	NoDownload error
+	// LookOnly, if set, is why nothing is downloaded or built.
+	LookOnly error
 
-	env      *envtest.Environment
-	settings settings.Settings
-	want     *version.Version // nil for any
+	env        *envtest.Environment
+	settings   settings.Settings
+	fromSource bool             // nothing is downloaded but Go modules
+	want       *version.Version // nil for any
+	implied    *version.Version // preferred if want is nil
 }
 
 // NewFinder returns a finder for the first Kubernetes version given by
 // chosen, env or the settings.
-func NewFinder(env *envtest.Environment, s settings.Settings, chosen string) (*Finder, error) {
+func NewFinder(env *envtest.Environment, s settings.Settings, chosen string) (_ *Finder, err error) {
 	f := &Finder{env: env, settings: s}
-	if s.Offline {
-		f.NoDownload = errors.New("not tried, because STEADYENV_OFFLINE is set")
+	text := cmp.Or(chosen, env.DownloadBinaryAssetsVersion, s.KubernetesVersion)
+	if text == "" {
+		f.implied = impliedVersion()
+		return f, nil
 	}
-	if text := cmp.Or(chosen, env.DownloadBinaryAssetsVersion, s.KubernetesVersion); text != "" {
-		var err error
-		if f.want, err = version.ParseGeneric(text); err != nil {
-			return nil, fmt.Errorf("the Kubernetes version %q must look like 1.34 or 1.34.3: %w", text, err)
-		}
+	if f.want, err = parseVersion(text); err != nil {
+		return nil, fmt.Errorf("the Kubernetes version %q must look like 1.36 or 1.36.2: %w", text, err)
 	}
-	return f, nil
+	return f, CheckSupported(text)
 }
 
-// place is a directory to look in. A store's directories tell their version.
-type place struct {
-	dir, from string
-	version   *version.Version
+// noDownload returns why nothing may be downloaded, or nil.
+func (f *Finder) noDownload() error {
+	if f.settings.Offline {
+		return errors.New("not tried, because STEADYENV_OFFLINE is set")
+	}
+	return f.LookOnly
 }
 
 // notFound lists what a search tried.
@@ -83,15 +87,15 @@ func (f *Finder) Find(ctx context.Context) (Set, error) {
 	if !errors.As(err, &missing) {
 		return set, err
 	}
-	dir, failed := f.DownloadEnvtest(ctx)
+	set, failed := f.downloadEnvtest(ctx)
 	if failed == nil {
-		return f.findIn(ctx, []place{{dir: dir, from: "download", version: f.want}})
+		return set, nil
 	}
-	wanted := ""
+	command := "go run github.com/steadyenv/steadyenv/cmd/steadyenv@latest install"
 	if f.want != nil {
-		wanted = " " + f.want.String()
+		command += " " + f.want.String()
 	}
-	return Set{}, fmt.Errorf("%w  download: %w\nTo fix it, run: go run sigs.k8s.io/controller-runtime/tools/setup-envtest@latest use%s", err, failed, wanted)
+	return Set{}, fmt.Errorf("%w  download: %w\nTo fix it, run: %s\nAdd --build if your network reaches only a Go proxy", err, failed, command)
 }
 
 func (f *Finder) findIn(ctx context.Context, places []place) (set Set, err error) {
@@ -117,23 +121,27 @@ func (f *Finder) findIn(ctx context.Context, places []place) (set Set, err error
 	return set, nil
 }
 
-// FindControllerManager returns a kube-controller-manager of the API server's minor version.
-func (f *Finder) FindControllerManager(ctx context.Context, apiServer Binary) (Binary, error) {
+// FindCompanion returns the [ControllerManager] or the [Scheduler] of the API server's minor version.
+func (f *Finder) FindCompanion(ctx context.Context, name string, apiServer Binary) (Binary, error) {
 	v, err := Version(ctx, apiServer.Path)
 	if err != nil {
 		return Binary{}, err
 	}
-	found, err := search(ctx, ControllerManager, "", besides(apiServer, f.places()), version.MajorMinor(v.Major(), v.Minor()))
+	minor := version.MajorMinor(v.Major(), v.Minor())
+	if unstamped(v) {
+		minor = nil
+	}
+	found, err := search(ctx, name, "", besides(apiServer, slices.Concat(f.places(), store(f.ownDir(), "downloads"))), minor)
 	var missing *notFound
 	if !errors.As(err, &missing) {
 		return found, err
 	}
-	path, failed := f.DownloadControllerManager(ctx, v, runtime.GOOS)
+	found, failed := f.getCompanion(ctx, name, v, runtime.GOOS)
 	if failed != nil {
-		variable, _ := settings.AssetOverride(ControllerManager)
-		return Binary{}, fmt.Errorf("%w  download: %w\nTo fix it, put one of version %s beside %s, or name it in %s", err, failed, v, apiServer.Path, variable)
+		variable, _ := settings.AssetOverride(name)
+		return Binary{}, fmt.Errorf("%w  %w\nTo fix it, run `steadyenv install %s`, put one of that version beside %s, or name it in %s", err, failed, v, apiServer.Path, variable)
 	}
-	return Binary{Path: path, From: "download"}, nil
+	return found, nil
 }
 
 // besides puts the API server's directory first, after the one that the user chose.
@@ -153,7 +161,7 @@ func search(ctx context.Context, name, explicit string, places []place, want *ve
 	if explicit != "" {
 		path, err := exec.LookPath(explicit)
 		if err == nil {
-			err = checkVersion(ctx, path, nil, want)
+			err = checkVersion(ctx, name, path, nil, want)
 		}
 		if err != nil {
 			return Binary{}, fmt.Errorf("%s, as given by %s: %w", name, from, err)
@@ -172,7 +180,7 @@ func search(ctx context.Context, name, explicit string, places []place, want *ve
 		}
 		path, err := exec.LookPath(candidate)
 		if err == nil {
-			err = checkVersion(ctx, path, p.version, want)
+			err = checkVersion(ctx, name, path, p.version, want)
 		}
 		if err == nil {
 			path, err = filepath.Abs(path)
@@ -186,58 +194,6 @@ func search(ctx context.Context, name, explicit string, places []place, want *ve
 		}
 	}
 	return Binary{}, missing
-}
-
-func (f *Finder) places() []place {
-	if f.env.DownloadBinaryAssets && f.NoDownload == nil {
-		return store(f.downloadDir(), "downloads")
-	}
-	places := []place{{dir: f.settings.Assets, from: "KUBEBUILDER_ASSETS"}}
-	if dir := f.env.BinaryAssetsDirectory; dir != "" {
-		places = append(places, store(dir, "Env.BinaryAssetsDirectory")...)
-	}
-	if dir, err := envtest.SetupEnvtestDefaultBinaryAssetsDirectory(); err == nil {
-		places = append(places, store(dir, "setup-envtest's store")...)
-	}
-	for _, root := range projectRoots() {
-		places = append(places, store(filepath.Join(root, "bin", "k8s"), "the project's bin/k8s")...)
-	}
-	places = append(places, place{from: "PATH"}, place{dir: "/usr/local/kubebuilder/bin", from: "envtest's default"})
-	return append(places, store(f.downloadDir(), "downloads")...)
-}
-
-const platform = runtime.GOOS + "-" + runtime.GOARCH
-
-// store returns dir and its directories named VERSION-OS-ARCH, newest first.
-func store(dir, from string) []place {
-	entries, _ := os.ReadDir(dir) // a missing store is listed as tried
-	var places []place
-	for _, entry := range entries {
-		text, ok := strings.CutSuffix(entry.Name(), "-"+platform)
-		if v, err := version.ParseGeneric(text); ok && err == nil {
-			places = append(places, place{filepath.Join(dir, entry.Name()), from, v})
-		}
-	}
-	slices.SortFunc(places, func(a, b place) int { return slices.Compare(b.version.Components(), a.version.Components()) })
-	return append([]place{{dir: dir, from: from}}, places...)
-}
-
-// projectRoots returns the directories with a go.mod, from the working directory up.
-func projectRoots() []string {
-	dir, err := os.Getwd()
-	if err != nil {
-		return nil
-	}
-	var roots []string
-	for at := dir; at != filepath.Dir(at); at = filepath.Dir(at) {
-		if exists(filepath.Join(at, "go.mod")) {
-			roots = append(roots, at)
-		}
-	}
-	if len(roots) == 0 {
-		return []string{dir}
-	}
-	return roots
 }
 
 func executable(dir, name string) string {

@@ -7,90 +7,120 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
-	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
 
 // memo remembers a fact about each file for as long as the file is unchanged.
-type memo[T any] struct {
+type memo struct {
+	name  string
 	mu    sync.Mutex
-	facts map[string]T
+	facts map[string]string
 }
 
-func (m *memo[T]) get(path string, learn func() (T, error)) (fact T, err error) {
+// smallestServer tells a real binary from a script, whose answer may depend on other files.
+const smallestServer = 10 << 20
+
+// Stamp identifies a file on this machine, without reading it.
+func Stamp(path string) (stamp string, size int64, err error) {
 	info, err := os.Stat(path)
 	if err != nil {
-		return fact, err
+		return "", 0, err
 	}
-	key := fmt.Sprint(path, info.Size(), info.ModTime().UnixNano())
+	return fmt.Sprintf("%s %d %d", path, info.Size(), info.ModTime().UnixNano()), info.Size(), nil
+}
+
+func (m *memo) get(path string, learn func() (string, error)) (fact string, err error) {
+	stamp, size, err := Stamp(path)
+	if err != nil {
+		return "", err
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if fact, ok := m.facts[key]; ok {
+	if fact, ok := m.facts[stamp]; ok {
 		return fact, nil
 	}
-	if fact, err = learn(); err != nil {
-		return fact, err
+	if size >= smallestServer {
+		fact, err = m.shared(path, stamp, learn)
+	} else {
+		fact, err = learn()
 	}
-	if m.facts == nil {
-		m.facts = map[string]T{}
+	if err == nil {
+		m.facts[stamp] = fact
 	}
-	m.facts[key] = fact
-	return fact, nil
+	return fact, err
+}
+
+// shared keeps the fact for the user's other processes, since learning it takes a tenth of a second.
+func (m *memo) shared(path, stamp string, learn func() (string, error)) (string, error) {
+	dir, err := workdir.Shared()
+	if err != nil {
+		return learn()
+	}
+	// One of 256 files, so that they do not pile up. The stamp comes last, and shows that the file is whole.
+	file := filepath.Join(dir, fmt.Sprintf("%s-%02x", m.name, byte(crc32.ChecksumIEEE([]byte(path)))))
+	noted, _ := os.ReadFile(file)
+	if fact, ok := strings.CutSuffix(string(noted), "\n"+stamp); ok {
+		return fact, nil
+	}
+	fact, err := learn()
+	if err == nil {
+		_ = os.WriteFile(file, []byte(fact+"\n"+stamp), 0o600) // or it is learnt again
+	}
+	return fact, err
 }
 
 var (
-	versions       memo[*version.Version]
-	fingerprints   memo[string]
-	versionPattern = regexp.MustCompile(`\d+\.\d+\.\d+`)
+	versions       = memo{name: "version", facts: map[string]string{}}
+	fingerprints   = memo{name: "fingerprint", facts: map[string]string{}}
+	versionPattern = regexp.MustCompile(`\d+\.\d+\.\d+(-(alpha|beta|rc)\.\d+)?`)
 )
 
 // Version asks a server binary for its version.
 func Version(ctx context.Context, path string) (*version.Version, error) {
-	return versions.get(path, func() (*version.Version, error) {
+	text, err := versions.get(path, func() (string, error) {
 		ctx, cancel := poll.Within(ctx, time.Minute)
 		defer cancel()
 		cmd := exec.CommandContext(ctx, path, "--version")
 		cmd.WaitDelay = time.Second
 		out, err := cmd.CombinedOutput()
 		if err != nil {
-			return nil, fmt.Errorf("%s --version: %w: %s", path, err, out)
+			return "", fmt.Errorf("%s --version: %w: %s", path, err, out)
 		}
-		v, err := version.ParseGeneric(string(versionPattern.Find(out)))
-		if err != nil {
-			return nil, fmt.Errorf("%s --version printed no version: %q", path, out)
+		if !versionPattern.Match(out) {
+			return "", fmt.Errorf("%s --version printed no version: %q", path, out)
 		}
-		return v, nil
+		return string(versionPattern.Find(out)), nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	return parseVersion(text)
 }
 
-func checkVersion(ctx context.Context, path string, have, want *version.Version) (err error) {
-	if want == nil {
-		return nil
-	}
-	if have == nil {
+// checkVersion asks the binary only if have is nil and the answer matters.
+func checkVersion(ctx context.Context, name, path string, have, want *version.Version) (err error) {
+	if have == nil && want != nil {
 		if have, err = Version(ctx, path); err != nil {
 			return err
 		}
 	}
-	if !satisfies(have, want) {
+	switch {
+	case have == nil || unstamped(have):
+	case !satisfies(have, want):
 		return fmt.Errorf("%s is version %s, not %s", path, have, want)
+	case name == APIServer && have.LessThan(oldest):
+		return fmt.Errorf("%s is version %s, and steadyenv needs %s or later", path, have, oldest)
 	}
 	return nil
-}
-
-// satisfies reports whether have is the version, or of the minor version, wanted.
-func satisfies(have, want *version.Version) bool {
-	if want == nil {
-		return true
-	}
-	n := len(want.Components())
-	return len(have.Components()) >= n && slices.Equal(have.Components()[:n], want.Components())
 }
 
 // Fingerprint identifies a binary by its content, so it is the same on every
@@ -107,14 +137,4 @@ func Fingerprint(path string) (string, error) {
 		size, err := io.Copy(io.MultiWriter(a, b), f)
 		return fmt.Sprintf("%d-%08x%08x", size, a.Sum32(), b.Sum32()), err
 	})
-}
-
-// EtcdAdvice says what is wrong with an etcd version, or returns "".
-func EtcdAdvice(text string) string {
-	v, err := version.ParseGeneric(text)
-	if err != nil || v.AtLeast(version.MustParseGeneric("3.5.13")) || v.Minor() == 4 && v.Patch() >= 31 {
-		return ""
-	}
-	return fmt.Sprintf("etcd %s is too old for the API server's watches: streaming lists hang, so informers may never sync. "+
-		"Use etcd 3.5.13 or later: name it in TEST_ASSET_ETCD, or run `setup-envtest use`", text)
 }

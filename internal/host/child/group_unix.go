@@ -3,6 +3,7 @@
 package child
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os/exec"
@@ -21,7 +22,13 @@ type group struct {
 }
 
 func startInGroup(cmd *exec.Cmd) (*group, error) {
-	watchdog := exec.Command("/bin/sh", "-c", watchdogScript, "steadyenv-watchdog")
+	shell, err := exec.LookPath("/bin/sh")
+	if err != nil {
+		if shell, err = exec.LookPath("sh"); err != nil {
+			return nil, errors.New("steadyenv needs /bin/sh, or an sh on PATH, to end its servers when the tests are killed; add a shell such as busybox to this image")
+		}
+	}
+	watchdog := exec.Command(shell, "-c", watchdogScript, "steadyenv-watchdog")
 	watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	pipe, err := watchdog.StdinPipe()
 	if err != nil {

@@ -95,18 +95,37 @@ func sweep(base string) {
 
 // Shared returns the directory in which all of the user's processes keep
 // their locks. It ignores TMPDIR where it can, since test runners give each
-// process its own.
-func Shared() (string, error) {
-	var errs []error
-	for _, base := range sharedBases() {
-		dir := filepath.Join(base, fmt.Sprintf("steadyenv-%d", os.Getuid()))
-		err := Private(dir)
-		if err == nil {
-			return dir, nil
+// process its own. It passes over a name that another user has taken.
+func Shared() (string, error) { return sharedIn(sharedBases()) }
+
+// sharedNames is how many names are tried in each place.
+const sharedNames = 10
+
+func sharedIn(bases []string) (_ string, err error) {
+	for _, base := range bases {
+		for i := range sharedNames {
+			dir := filepath.Join(base, strings.TrimSuffix(fmt.Sprintf("steadyenv-%d-%d", os.Getuid(), i), "-0"))
+			if err = claim(dir); err == nil {
+				return dir, nil
+			}
 		}
-		errs = append(errs, err)
 	}
-	return "", fmt.Errorf("no directory for locks: %w", errors.Join(errs...))
+	return "", fmt.Errorf("no directory for locks in %s: %w", strings.Join(bases, " or "), err)
+}
+
+// claim is [Private] in a place where others can write, and so trusts no link.
+func claim(dir string) error {
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, os.ErrExist) {
+		return err
+	}
+	info, err := os.Lstat(dir)
+	if err != nil {
+		return err
+	}
+	if !info.IsDir() || !mine(info) || writableByOthers(info) {
+		return fmt.Errorf("%s is not a directory of this user's alone", dir)
+	}
+	return Private(dir)
 }
 
 // Private makes dir if need be, and makes sure that it is the user's alone.

@@ -1,0 +1,151 @@
+package binaries
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/host/child"
+)
+
+const (
+	buildLimit       = 3 * time.Hour
+	kubernetesModule = "k8s.io/kubernetes"
+	// progressEvery is the number of compiled packages between two lines of progress.
+	progressEvery = 200
+)
+
+var (
+	stagingModule = regexp.MustCompile(`(?m)^\s*(?:replace\s+)?(\S+) => \./staging/`)
+	languageLine  = regexp.MustCompile(`(?m)^(go|godebug) [^(\r\n]+`)
+)
+
+// builder compiles binaries with the user's Go, in a directory of its own. Go's
+// build cache keeps each compiled package, so a build that is cut off resumes.
+type builder struct {
+	dir     string
+	offline bool
+}
+
+// build leaves the named binaries in the builder's directory, and returns the version that the query led to.
+func (b builder) build(ctx context.Context, why, query string, names ...string) (*version.Version, error) {
+	v, err := b.writeModule(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	announce(ctx, fmt.Sprintf("building %s %s from source (%s). This takes 5 to 20 minutes, once; if it is cut off, the next run resumes it. "+
+		"`steadyenv install` does it ahead of the tests", strings.Join(names, ", "), v, why))
+	flags := "-s -w"
+	for _, pkg := range []string{"k8s.io/component-base/version", "k8s.io/client-go/pkg/version"} {
+		flags += fmt.Sprintf(" -X %s.gitVersion=v%s -X %[1]s.gitMajor=%[3]d -X %[1]s.gitMinor=%[4]d", pkg, v, v.Major(), v.Minor())
+	}
+	for _, name := range names {
+		pkg := kubernetesModule + "/cmd/" + name
+		if name == Etcd {
+			pkg = "go.etcd.io/etcd/server/v3" // of the version that Kubernetes requires
+		}
+		if _, err := b.run(ctx, "build", "-v", "-mod=mod", "-trimpath", "-buildvcs=false", "-ldflags="+flags, "-o", executable(b.dir, name), pkg); err != nil {
+			return nil, fmt.Errorf("building %s: %w", name, err)
+		}
+	}
+	return v, nil
+}
+
+// announce also writes to the terminal, since go test shows a test's log only at its end.
+func announce(ctx context.Context, line string) {
+	logs.Warn(ctx, "%s", line)
+	if terminal, err := os.OpenFile("/dev/tty", os.O_WRONLY, 0); err == nil {
+		if testing.Testing() {
+			fmt.Fprintln(terminal, "steadyenv:", line)
+		}
+		_ = terminal.Close()
+	}
+}
+
+// writeModule makes a module that requires Kubernetes. `go install` refuses that
+// one, for the replace directives that lead to its staging directories.
+func (b builder) writeModule(ctx context.Context, query string) (*version.Version, error) {
+	goMod := filepath.Join(b.dir, "go.mod")
+	if err := os.WriteFile(goMod, []byte("module build\n"), 0o600); err != nil {
+		return nil, err
+	}
+	out, err := b.run(ctx, "mod", "download", "-json", kubernetesModule+"@"+query)
+	var module struct{ Version, GoMod, Error string }
+	if json.Unmarshal(out, &module) == nil && module.Error != "" {
+		err = errors.New(module.Error)
+	}
+	if err != nil && b.offline {
+		return nil, fmt.Errorf("STEADYENV_OFFLINE is set, and the modules are not at hand: %w", err)
+	} else if err != nil {
+		return nil, err
+	}
+	theirs, err := os.ReadFile(module.GoMod)
+	if err != nil {
+		return nil, err
+	}
+	lines := slices.Concat([]string{"module build"}, languageLine.FindAllString(string(theirs), -1), []string{"require " + kubernetesModule + " " + module.Version})
+	for _, match := range stagingModule.FindAllStringSubmatch(string(theirs), -1) {
+		lines = append(lines, fmt.Sprintf("replace %s => %[1]s v0%s", match[1], strings.TrimPrefix(module.Version, "v1")))
+	}
+	if err := os.WriteFile(goMod, []byte(strings.Join(lines, "\n")+"\n"), 0o600); err != nil {
+		return nil, err
+	}
+	return parseVersion(module.Version)
+}
+
+// run returns the go command's standard output. The command ends with this process.
+func (b builder) run(ctx context.Context, args ...string) ([]byte, error) {
+	cmd := exec.Command("go", args...)
+	cmd.Dir = b.dir
+	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0", "GOWORK=off", "GO111MODULE=on", "GOFLAGS=-mod=mod", "GOOS="+runtime.GOOS, "GOARCH="+runtime.GOARCH, "GOTMPDIR="+b.dir)
+	if b.offline {
+		cmd.Env = append(cmd.Env, "GOPROXY=off", "GONOPROXY=none", "GOSUMDB=off")
+	}
+	var stdout bytes.Buffer
+	stderr := &buildOutput{report: func(lines int) { logs.Info(ctx, "building", "packages", lines) }}
+	cmd.Stdout, cmd.Stderr = &stdout, stderr
+	process, err := child.StartCmd(cmd)
+	if err != nil {
+		return nil, err
+	}
+	defer process.Kill()
+	if err := poll.Receive(ctx, process.Done()); err != nil {
+		return nil, err
+	}
+	if !process.State().Success() {
+		lines := strings.Split(strings.TrimSpace(stderr.text.String()), "\n")
+		err = fmt.Errorf("go %s: %s: %s", args[0], process.State(), strings.Join(lines[max(0, len(lines)-10):], "\n    "))
+	}
+	return stdout.Bytes(), err
+}
+
+// buildOutput counts the lines of `go build -v`, which names each package that it compiles.
+type buildOutput struct {
+	text   bytes.Buffer
+	lines  int
+	report func(lines int)
+}
+
+func (o *buildOutput) Write(p []byte) (int, error) {
+	for range bytes.Count(p, []byte("\n")) {
+		if o.lines++; o.lines%progressEvery == 0 {
+			o.report(o.lines)
+		}
+	}
+	return o.text.Write(p)
+}
