@@ -22,6 +22,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/host/ports"
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
+	"github.com/steadyenv/steadyenv/kubelet"
 )
 
 // operationLimit is the deadline of the waits that have no setting.
@@ -51,6 +52,7 @@ type Cluster struct {
 	ports      ports.Set
 	end        context.CancelCauseFunc // of the running cluster's life
 	stopping   sync.Once
+	kubelet    *kubelet.Kubelet
 	kubeconfig []byte
 	http       *http.Client
 

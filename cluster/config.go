@@ -28,6 +28,10 @@ type Config struct {
 	// Controllers has kube-controller-manager's names of the controllers to
 	// run, or [CommonControllers]. An attached cluster has its own.
 	Controllers []string
+	// Nodes is the number of simulated nodes. With any, the real scheduler and
+	// workload controllers run too, besides the common ones, so that Deployments
+	// roll out and Jobs run. See [Cluster.Kubelet]. An attached cluster has its own.
+	Nodes int
 	// KubernetesVersion chooses the binaries: "1.36" or "1.36.2". By default it is
 	// whatever the project has installed, or else the version that its k8s.io/api implies.
 	KubernetesVersion string

@@ -10,7 +10,6 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
 
-	"github.com/steadyenv/steadyenv/internal/control/controllers"
 	"github.com/steadyenv/steadyenv/internal/control/envfill"
 	"github.com/steadyenv/steadyenv/internal/control/plane"
 	"github.com/steadyenv/steadyenv/internal/control/store"
@@ -42,23 +41,10 @@ func (o *own) equip(ctx context.Context, s *starter) error {
 		StartAPIServer: func() error { return o.cluster.StartAPIServer(quiet) },
 		Etcd:           o.plane.Etcd(),
 	})
-	servers := s.blueprint.Servers
-	if err != nil || len(servers.Controllers) == 0 {
-		return err
-	}
-	s.enter(ctx, "starting the controllers")
-	runner, err := controllers.Start(ctx, controllers.Config{
-		Binary: servers.ControllerManager, Names: servers.Controllers,
-		Admin: o.plane.Admin, Clients: o.plane.Clients, CRDs: s.running.CRDs(), Failures: blame.Of(s),
-		SigningKey: o.plane.Flag("service-account-signing-key-file"), Dir: s.dir.Path, LogDir: s.LogDir(),
-	})
 	if err != nil {
 		return err
 	}
-	if err := s.running.Join(ctx, runner); err != nil {
-		return errors.Join(err, runner.Stop(ctx))
-	}
-	return nil
+	return s.startComponents(ctx, o.plane)
 }
 
 // watch ends the cluster if the server dies.

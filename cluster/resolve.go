@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -20,7 +21,9 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/conversion"
 	"github.com/steadyenv/steadyenv/internal/control/envfill"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
+	"github.com/steadyenv/steadyenv/internal/control/workloads"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
+	"github.com/steadyenv/steadyenv/kubelet"
 )
 
 // resolved is a checked configuration, with all that can fail without a server done.
@@ -51,6 +54,9 @@ func (r *resolved) complete(ctx context.Context, cfg Config) (phase string, err 
 	if r.settings, err = settings.Read(); err != nil {
 		return configuring, err
 	}
+	if cfg.Nodes < 0 || cfg.Nodes > kubelet.MaxNodes {
+		return configuring, fmt.Errorf("there can be from 0 to %d Nodes, not %d", kubelet.MaxNodes, cfg.Nodes)
+	}
 	if err := envfill.Claim(env); err != nil {
 		return configuring, err
 	}
@@ -72,10 +78,13 @@ func (r *resolved) complete(ctx context.Context, cfg Config) (phase string, err 
 		return "loading webhooks", err
 	}
 	if r.existing != nil {
-		if len(cfg.Controllers) > 0 {
-			logs.Info(ctx, "not starting controllers: an attached cluster has its own")
+		if len(cfg.Controllers)+cfg.Nodes > 0 {
+			logs.Info(ctx, "not starting controllers or nodes: an attached cluster has its own")
 		}
 		return "", nil
+	}
+	if b.Servers.Nodes = cfg.Nodes; cfg.Nodes > 0 {
+		cfg.Controllers = slices.Concat(cfg.Controllers, []string{CommonControllers}, workloads.Controllers)
 	}
 	b.Servers.PrivateEtcd = cfg.Env == nil || cfg.PrivateEtcd || r.settings.PrivateEtcd
 	if err := r.findBinaries(ctx, cfg); err != nil {
@@ -112,6 +121,10 @@ func (r *resolved) findBinaries(ctx context.Context, cfg Config) error {
 		return err
 	}
 	manager, err := finder.FindCompanion(ctx, binaries.ControllerManager, servers.Binaries.APIServer)
-	servers.ControllerManager = manager.Path
+	if servers.ControllerManager = manager.Path; err != nil || cfg.Nodes == 0 {
+		return err
+	}
+	placer, err := finder.FindCompanion(ctx, binaries.Scheduler, servers.Binaries.APIServer)
+	servers.Scheduler = placer.Path
 	return err
 }

@@ -153,7 +153,7 @@ func (f *fixtures) remove(ctx context.Context) error {
 	if len(list) == 0 || c.Ended() != nil {
 		return nil
 	}
-	errs := []error{running.Exclusively(ctx, []*running.Cluster{c}, func() error { return c.EndOutage(ctx) })}
+	errs := []error{endOutage(ctx, c)}
 	purger, patience := c.Purger(ctx), purge.Patience
 	for _, one := range slices.Backward(list) {
 		ctx, cancel := poll.Within(ctx, patience)
@@ -196,4 +196,9 @@ func (s *scope) removeFixtures(ctx context.Context, n int) error {
 		errs = append(errs, remove(ctx))
 	}
 	return errors.Join(errs...)
+}
+
+// endOutage starts an API server that the test has left stopped, for a cleanup that needs it.
+func endOutage(ctx context.Context, c *running.Cluster) error {
+	return running.Exclusively(ctx, []*running.Cluster{c}, func() error { return c.EndOutage(ctx) })
 }

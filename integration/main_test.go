@@ -26,6 +26,7 @@ import (
 var (
 	plainPool   = newPool(func() cluster.Config { return cluster.Config{Scheme: api.Scheme()} })
 	widgetPool  = newPool(widgetConfig)
+	nodePool    = newPool(func() cluster.Config { return cluster.Config{Nodes: 3} })
 	managedPool = newPool(func() cluster.Config { return cluster.Config{Controllers: []string{cluster.CommonControllers}} })
 )
 
@@ -69,7 +70,7 @@ func TestMain(m *testing.M) {
 	}
 	code := m.Run()
 	ctx := context.Background()
-	err = errors.Join(plainPool.Stop(ctx), widgetPool.Stop(ctx), managedPool.Stop(ctx), testkit.Leftovers(dir), leftInProcess())
+	err = errors.Join(plainPool.Stop(ctx), widgetPool.Stop(ctx), managedPool.Stop(ctx), nodePool.Stop(ctx), testkit.Leftovers(dir), leftInProcess())
 	fmt.Printf("tally: %d clusters %d operators %d resets\n", tally.clusters.Load(), tally.operators.Load(), tally.resets.Load())
 	if err != nil {
 		fmt.Println("FAIL:", err)

@@ -22,6 +22,7 @@ const maxClusters = 100
 // clusterFlags are the flags of run and up.
 type clusterFlags struct {
 	crds, controllers []string
+	nodes             int
 	count             int
 	version           string
 }
@@ -31,7 +32,8 @@ func (f *clusterFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.crds, "crds", nil, "a file or directory of CRDs to install; can be repeated")
 	flags.IntVar(&f.count, "clusters", 1, "how many clusters to start")
 	flags.StringSliceVar(&f.controllers, "controllers", nil, `kube-controller-manager's controllers to run, or "common"`)
-	flags.StringVar(&f.version, "kubernetes", "", "the Kubernetes version, such as 1.34")
+	flags.IntVar(&f.nodes, "nodes", 0, "how many simulated nodes each cluster has, with the real scheduler and workload controllers")
+	flags.StringVar(&f.version, "kubernetes", "", "the Kubernetes version, such as 1.36")
 }
 
 // session is running clusters.
@@ -81,7 +83,7 @@ func (f *clusterFlags) with(ctx context.Context, use func(session) error) (err e
 func (f *clusterFlags) start(ctx context.Context, signals <-chan os.Signal) (clusters []*cluster.Cluster, interrupted os.Signal, err error) {
 	cfgs := make([]cluster.Config, f.count)
 	for i := range cfgs {
-		cfgs[i] = cluster.Config{CRDs: []crdinstall.Source{crdinstall.Paths(f.crds...)}, Controllers: f.controllers, KubernetesVersion: f.version}
+		cfgs[i] = cluster.Config{CRDs: []crdinstall.Source{crdinstall.Paths(f.crds...)}, Controllers: f.controllers, Nodes: f.nodes, KubernetesVersion: f.version}
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -61,6 +61,8 @@ type Servers struct {
 	Binaries          binaries.Set
 	ControllerManager string   // its path, if any controller runs
 	Controllers       []string // as --controllers takes them
+	Nodes             int
+	Scheduler         string // its path, if there are nodes
 	// PrivateEtcd keeps other users of the machine out of etcd.
 	PrivateEtcd bool
 }

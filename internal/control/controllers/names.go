@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/workloads"
 )
 
 // Common stands for the four controllers that most suites want.
@@ -62,7 +63,9 @@ func Resolve(ctx context.Context, binary string, given []string) (Names, error) 
 		}
 	}
 	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(names, "-"+name) })
-	if !slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(shortNames[Common], name) }) {
+	if !slices.ContainsFunc(names, func(name string) bool {
+		return !slices.Contains(shortNames[Common], name) && !slices.Contains(workloads.Controllers, name)
+	}) {
 		return names, nil
 	}
 	// It checks the names before it finds that the kubeconfig is missing.

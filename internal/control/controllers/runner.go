@@ -28,6 +28,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/control/workloads"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
 	"github.com/steadyenv/steadyenv/internal/host/child"
 )
@@ -53,6 +54,7 @@ type Runner struct {
 	changes changes
 	monitor *traffic.Monitor
 	current atomic.Pointer[child.Process] // process, for those who do not have the turn
+	backlog running.BacklogMemo
 	cancel  context.CancelFunc
 	healing sync.WaitGroup
 
@@ -221,6 +223,8 @@ func (r *Runner) launch(ctx context.Context, v *view) error {
 			"--root-ca-file=" + caFile, "--service-account-private-key-file=" + r.SigningKey,
 			// A full recount mends usage that admission charged for a create that then failed.
 			"--resource-quota-sync-period=10s",
+			// The volume controller leaves a write that met a conflict to this period.
+			"--pvclaimbinder-sync-period=1s",
 		},
 	})
 	if err != nil {
@@ -277,4 +281,15 @@ func (r *Runner) heal(ctx context.Context) {
 		}
 		r.turn.Release()
 	}
+}
+
+// Backlog implements [running.BacklogReader].
+func (r *Runner) Backlog(ctx context.Context, c *running.Cluster) (running.Backlog, error) {
+	if !slices.ContainsFunc(workloads.Controllers, r.Names.Has) {
+		return running.Backlog{}, nil
+	}
+	return r.backlog.Get(c, workloads.Resources, func() (running.Backlog, error) {
+		what, err := workloads.Lagging(ctx, r.Clients, r.Names.Has)
+		return running.Backlog{What: what, Patience: workloads.Patience}, err
+	})
 }

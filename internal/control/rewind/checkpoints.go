@@ -12,6 +12,7 @@ import (
 // Checkpoint is a state to return to, with the operators' time then.
 type Checkpoint struct {
 	State State
+	Taken time.Time
 	// Skipped is how far the operators' clock had been moved on.
 	Skipped time.Duration
 }

@@ -66,6 +66,12 @@ type (
 	}
 	// Program runs in another process.
 	Program interface{ Observe() Outside }
+	// BacklogReader can tell from the cluster's objects that work is left, such as work that waits for a timer.
+	BacklogReader interface {
+		Backlog(context.Context, *Cluster) (Backlog, error)
+	}
+	// Forgetter has a memory that a Reset takes back to the time of its checkpoint.
+	Forgetter interface{ ForgetSince(time.Time) }
 	// Noter has lines for a failed test's diagnostics: what may have gone wrong, and a timeline of its writes.
 	Noter interface {
 		Notes() (findings, writes []string)

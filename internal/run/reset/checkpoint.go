@@ -3,6 +3,7 @@ package reset
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
@@ -22,7 +23,7 @@ func Checkpoint(ctx context.Context, clusters []*running.Cluster, keep func(*run
 			rewinder, _ := c.Rewinder()
 			// While they are paused, none of the components' probes can be captured.
 			resume, err := running.Pause(ctx, running.KeepRunning, c.List(running.System))
-			if checkpoints[i].Skipped = c.Clock().Skipped(); err == nil {
+			if checkpoints[i].Taken, checkpoints[i].Skipped = time.Now(), c.Clock().Skipped(); err == nil {
 				checkpoints[i].State, err = rewinder.Capture(ctx)
 			}
 			if err := errors.Join(err, resume(ctx)); err != nil {

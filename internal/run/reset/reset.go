@@ -114,6 +114,11 @@ func rewindOne(ctx context.Context, c *running.Cluster) (changed []store.Key, er
 	rewinder, _ := c.Rewinder()
 	checkpoint, system := c.Checkpoints.Top(), c.List(running.System)
 	c.Clock().SetSkipped(checkpoint.Skipped)
+	for _, component := range system {
+		if forgetter, ok := component.(running.Forgetter); ok {
+			forgetter.ForgetSince(checkpoint.Taken)
+		}
+	}
 	if len(system) > 0 {
 		if differences, err := rewinder.Differences(ctx, checkpoint.State); err != nil || len(differences) == 0 {
 			return nil, err

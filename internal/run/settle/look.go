@@ -106,7 +106,7 @@ func (s *session) look(ctx context.Context, v view) (why reason, err error) {
 	// What changed between the view and the count is in a second view.
 	v = s.view()
 	for _, check := range []func(context.Context, view, *reason) error{
-		s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkGoroutines,
+		s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkBacklogs, s.checkGoroutines,
 		// Again, for what a goroutine has done meanwhile that nothing counts: a write
 		// through a client that we do not see, or an addition to a queue that we do not wrap.
 		s.checkWatches, s.checkQueues,
@@ -196,6 +196,27 @@ func (s *session) checkGoroutines(_ context.Context, v view, why *reason) error 
 			continue
 		}
 		why.busy = worker.String()
+	}
+	return nil
+}
+
+// checkBacklogs finds the work that silence hides, such as a Job controller that batches its events for a second.
+func (s *session) checkBacklogs(ctx context.Context, v view, why *reason) error {
+	for _, c := range s.clusters {
+		for _, component := range c.List(running.System) {
+			reader, ok := component.(running.BacklogReader)
+			if !ok {
+				continue
+			}
+			backlog, err := reader.Backlog(ctx, c)
+			if err != nil {
+				return fmt.Errorf("looking for the work of %s: %w", component.Name(), err)
+			}
+			if backlog.What != "" && (backlog.Patience == 0 || time.Since(v.lastActive(time.Time{})) < backlog.Patience) {
+				why.busy = backlog.What
+				return nil
+			}
+		}
 	}
 	return nil
 }

@@ -1,0 +1,69 @@
+package cluster
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"github.com/steadyenv/steadyenv/internal/api/traffic"
+	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/run/settle"
+	"github.com/steadyenv/steadyenv/kubelet"
+)
+
+// Kubelet returns what controls the cluster's simulated nodes and their pods.
+// Without [Config.Nodes] it is nil, and the calls on it return an error that says so.
+func (c *Cluster) Kubelet() *kubelet.Kubelet { return c.kubelet }
+
+func (s *starter) startKubelet(ctx context.Context, admin *rest.Config) (err error) {
+	n, config := &nodes{monitor: traffic.New()}, rest.CopyConfig(admin)
+	config.UserAgent = "steadyenv-kubelet"
+	config.Wrap(n.monitor.Wrap)
+	if n.kubelet, err = kubelet.Start(ctx, config, kubelet.Config{Nodes: s.blueprint.Servers.Nodes}); err != nil {
+		return err
+	}
+	s.kubelet = n.kubelet
+	return s.join(ctx, n)
+}
+
+// nodes is the kubelet as one of the cluster's components.
+type nodes struct {
+	kubelet *kubelet.Kubelet
+	monitor *traffic.Monitor
+	backlog running.BacklogMemo
+}
+
+func (n *nodes) Name() string               { return "the kubelet" }
+func (n *nodes) Role() running.Role         { return running.System }
+func (n *nodes) KeysLeftAlone() []store.Key { return nil }
+func (n *nodes) Inspect() settle.Inside     { return settle.Inside{Traffic: n.monitor} }
+func (n *nodes) ForgetSince(t time.Time)    { n.kubelet.ForgetRulesSince(t) }
+
+func (n *nodes) Pause(_ context.Context, mode running.PauseMode) (running.Resume, error) {
+	if mode != running.Restart {
+		return running.NothingToResume, nil
+	}
+	n.kubelet.Suspend()
+	return func(context.Context) error {
+		n.kubelet.Resume()
+		return nil
+	}, nil
+}
+
+func (n *nodes) Stop(context.Context) error {
+	n.kubelet.Close()
+	return nil
+}
+
+var ofTheKubelet = []schema.GroupResource{corev1.Resource("pods"), corev1.Resource("nodes"), corev1.Resource("persistentvolumeclaims"), corev1.Resource("persistentvolumes")}
+
+func (n *nodes) Backlog(ctx context.Context, c *running.Cluster) (running.Backlog, error) {
+	return n.backlog.Get(c, ofTheKubelet, func() (running.Backlog, error) {
+		what, err := n.kubelet.Pending(ctx)
+		return running.Backlog{What: what}, err
+	})
+}

@@ -1,0 +1,71 @@
+package scheduler
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/steadyenv/steadyenv/internal/api/inforce"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/relay"
+	"github.com/steadyenv/steadyenv/internal/api/request"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+)
+
+// Probe returns when a pod has been scheduled and has run, and is gone again.
+func (r *Runner) Probe(ctx context.Context) error {
+	process := r.current.Load()
+	ctx, cancel := process.Bound(ctx)
+	defer cancel()
+	api := atOnce{r.Clients.CoreV1().Pods(inforce.Namespace)}
+	err := inforce.With(ctx, api, probePod(), func(pod *corev1.Pod) error {
+		return poll.Until(ctx, func(ctx context.Context) error {
+			now, err := api.Get(ctx, pod.Name, metav1.GetOptions{})
+			if err == nil && now.Status.Phase != corev1.PodRunning {
+				return fmt.Errorf("a pod is still %s, on node %q", now.Status.Phase, now.Spec.NodeName)
+			}
+			return err
+		})
+	})
+	if err != nil {
+		return cmp.Or(process.Died(), fmt.Errorf("%w; %s's %s", err, r.Name(), process.LastOutput()))
+	}
+	return nil
+}
+
+// probePod passes the strictest pod security level.
+func probePod() *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: inforce.NewName()}, Spec: corev1.PodSpec{
+		AutomountServiceAccountToken: ptr.To(false),
+		Containers: []corev1.Container{{Name: "probe", Image: "none", SecurityContext: &corev1.SecurityContext{
+			RunAsNonRoot: ptr.To(true), AllowPrivilegeEscalation: ptr.To(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		}}},
+	}}
+}
+
+// atOnce deletes pods without a grace period.
+type atOnce struct{ corev1client.PodInterface }
+
+func (a atOnce) Delete(ctx context.Context, name string, _ metav1.DeleteOptions) error {
+	return a.PodInterface.Delete(ctx, name, *metav1.NewDeleteOptions(0))
+}
+
+// withoutProbeEvents keeps the scheduler's events about the probe out of the cluster.
+func withoutProbeEvents(next http.RoundTripper) http.RoundTripper {
+	return kube.Around(next, func(req *http.Request) (*http.Response, error) {
+		if info := request.Parse(req.Method, req.URL); info.Verb == "create" && info.Resource.Resource == "events" {
+			if body := request.Peek(&req.Body); bytes.Contains(body, []byte(inforce.Prefix)) {
+				return relay.Respond(req, http.StatusCreated, req.Header.Get("Content-Type"), body), nil
+			}
+		}
+		return next.RoundTrip(req)
+	})
+}
