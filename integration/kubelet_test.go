@@ -142,7 +142,9 @@ func TestKubeletOnItsOwn(t *testing.T) {
 
 func TestADeadSchedulerIsReported(t *testing.T) {
 	t.Parallel()
-	g, c := NewWithT(t), start(t, cluster.Config{Nodes: 1})
+	g, test := NewWithT(t), newFakeT(t, "bereaved")
+	c := start(test, cluster.Config{Nodes: 1})
 	kill(g, c, "kube-scheduler")
-	g.Eventually(c.Err).Should(failWith("kube-scheduler exited"))
+	g.Eventually(c.Err).Should(HaveOccurred())
+	g.Expect(test.end()).To(ConsistOf(ContainSubstring("kube-scheduler exited")))
 }

@@ -47,7 +47,7 @@ func widgetConfig() cluster.Config {
 }
 
 // tally is what `make soak` adds up. It counts what goes through the helpers.
-var tally struct{ clusters, operators, resets atomic.Int64 }
+var tally struct{ clusters, operators, resets, trials atomic.Int64 }
 
 func TestMain(m *testing.M) {
 	gomega.SetDefaultEventuallyTimeout(time.Minute)
@@ -71,7 +71,7 @@ func TestMain(m *testing.M) {
 	code := m.Run()
 	ctx := context.Background()
 	err = errors.Join(plainPool.Stop(ctx), widgetPool.Stop(ctx), managedPool.Stop(ctx), nodePool.Stop(ctx), testkit.Leftovers(dir), leftInProcess())
-	fmt.Printf("tally: %d clusters %d operators %d resets\n", tally.clusters.Load(), tally.operators.Load(), tally.resets.Load())
+	fmt.Printf("tally: %d clusters %d operators %d resets %d trials\n", tally.clusters.Load(), tally.operators.Load(), tally.resets.Load(), tally.trials.Load())
 	if err != nil {
 		fmt.Println("FAIL:", err)
 	}

@@ -24,6 +24,7 @@ var roles = map[string]func(){
 	"held":     func() { asTest(failOnCluster) },
 	"stuck":    func() { asTest(getStuck) },
 	"operator": runOperatorBinary,
+	"key-pair": runKeyPairBinary,
 }
 
 func asTest(test func(*testing.T)) {

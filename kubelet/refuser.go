@@ -9,7 +9,8 @@ import (
 	"github.com/steadyenv/steadyenv/internal/host/ports"
 )
 
-const refusal = "this pod runs on a node that steadyenv simulates, so it has no containers: logs, exec, attach and port-forward do not work"
+// With a colon in it, the API server would read this as a Status in YAML, and lose the text.
+const refusal = "logs, exec, attach and port-forward do not work, because the pod is on a node that steadyenv simulates and has no containers"
 
 // refuser answers the requests that the API server passes on to a node.
 type refuser struct {
