@@ -114,6 +114,9 @@ func (b *baseline) compareState(n int, s state) (differences []difference) {
 			differences = append(differences, numberDiffers(id, len(want), len(got)))
 			continue
 		}
+		if s.unwritten.Has(id) && b.states[n].unwritten.Has(id) {
+			continue
+		}
 		for _, f := range b.fieldsThatDiffer(id, want, got) {
 			text := fmt.Sprintf("%s has %s = %s, and undisturbed %s", id, f.Path, objdiff.Show(f.After), objdiff.Show(f.Before))
 			if id.resource.Resource == "secrets" && objdiff.Within(f.Path, "data") {

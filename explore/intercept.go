@@ -114,6 +114,9 @@ func (t *trial) describe(req *http.Request, info request.Info) (w *write, stored
 			return nil, nil, err
 		}
 	}
+	if w.isDeletion() {
+		object.Kind = "" // the body has the options
+	}
 	name := cmp.Or(info.Name, object.Name)
 	if info.Name != "" {
 		if stored, err = t.etcd.Get(req.Context(), store.KeyOf(info.Resource.GroupResource(), info.Namespace, name)); stored != nil {

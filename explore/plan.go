@@ -89,3 +89,6 @@ func parsePlan(text string, steps int) (p plan, err error) {
 
 // hidesStates reports whether the plan may rightly keep the operator from acting on a state.
 func (p plan) hidesStates() bool { return p.kind == lag || p.kind == lagOwnWrites || p.kind == missed }
+
+// holdsAtAWrite reports whether events are held from one of the operator's writes on.
+func (p plan) holdsAtAWrite() bool { return p.kind == lagOwnWrites || p.kind == lostWithEvents }

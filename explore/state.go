@@ -25,6 +25,8 @@ import (
 // state is the compared objects at one moment, without what is new in every run. Generated names share an id.
 type state struct {
 	objects map[objectID][]map[string]any
+	// unwritten has the objects that are as they were before the operator's start. They may differ between clusters.
+	unwritten sets.Set[objectID]
 	// listed has the resources that were looked at, and untouched their objects from before the operator's start.
 	listed    sets.Set[schema.GroupResource]
 	untouched map[objectID][]map[string]any
@@ -51,7 +53,7 @@ func (t *trial) readState(ctx context.Context, n int) (s state, err error) {
 	if _, err := t.countChanges(ctx); err != nil { // which learns the names of objects that are gone
 		return s, err
 	}
-	if s.objects, err = t.list(ctx, written, metav1.ListOptions{}); err != nil {
+	if s.objects, s.unwritten, err = t.list(ctx, written, metav1.ListOptions{}); err != nil {
 		return s, err
 	}
 	s.listed = sets.New[schema.GroupResource]()
@@ -61,19 +63,19 @@ func (t *trial) readState(ctx context.Context, n int) (s state, err error) {
 	if t.baseline != nil {
 		// What the undisturbed runs had not written to was, in them, as at the start.
 		unknown := slices.DeleteFunc(written, func(r schema.GroupVersionResource) bool { return t.baseline.states[n].listed.Has(r.GroupResource()) })
-		s.untouched, err = t.list(ctx, unknown, metav1.ListOptions{ResourceVersion: t.steps[0].began.String(), ResourceVersionMatch: metav1.ResourceVersionMatchExact})
+		s.untouched, _, err = t.list(ctx, unknown, metav1.ListOptions{ResourceVersion: t.steps[0].began.String(), ResourceVersionMatch: metav1.ResourceVersionMatchExact})
 	}
 	return s, err
 }
 
-func (t *trial) list(ctx context.Context, resources []schema.GroupVersionResource, opts metav1.ListOptions) (map[objectID][]map[string]any, error) {
+func (t *trial) list(ctx context.Context, resources []schema.GroupVersionResource, opts metav1.ListOptions) (_ map[objectID][]map[string]any, unwritten sets.Set[objectID], _ error) {
 	lists, live := map[schema.GroupResource][]unstructured.Unstructured{}, sets.New[types.UID]()
 	for _, resource := range resources {
 		list, err := t.running.Clients().Dynamic.Resource(resource).List(ctx, opts)
 		if apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err) {
 			continue
 		} else if err != nil {
-			return nil, fmt.Errorf("listing %s: %w", resource.GroupResource(), err)
+			return nil, nil, fmt.Errorf("listing %s: %w", resource.GroupResource(), err)
 		}
 		lists[resource.GroupResource()] = list.Items
 		for _, item := range list.Items {
@@ -81,14 +83,17 @@ func (t *trial) list(ctx context.Context, resources []schema.GroupVersionResourc
 			live.Insert(item.GetUID())
 		}
 	}
-	objects := map[objectID][]map[string]any{}
+	objects, written := map[objectID][]map[string]any{}, sets.New[objectID]()
 	for resource, items := range lists {
 		for _, item := range items {
 			id := t.names.identify(resource, &item)
+			if store.ParseRevision(item.GetResourceVersion()) > t.steps[0].began {
+				written.Insert(id)
+			}
 			objects[id] = append(objects[id], normaliser{&t.names, live}.object(item.Object))
 		}
 	}
-	return objects, nil
+	return objects, sets.KeySet(objects).Difference(written), nil
 }
 
 // countChanges counts from etcd's writes, so it sees what the garbage collector has done too.

@@ -115,7 +115,7 @@ func (t *trial) step(ctx context.Context, n int) error {
 			return nil
 		}
 	}
-	if len(t.holds.resources()) > 0 {
+	if len(t.holds.resources()) > 0 || t.plan.holdsAtAWrite() {
 		if t.settleBehindHolds(limited); t.plan.kind == missed && n < t.plan.to {
 			return nil
 		}
@@ -201,6 +201,10 @@ func (t *trial) finishWork(ctx context.Context) {
 		rounds++
 		return changes > before && rounds <= maxRequeues
 	})
+	if held := t.holds.resources(); len(held) > 0 && t.holds.release(ctx, held...) == nil { // a requeue has triggered the plan
+		t.finishWork(ctx)
+		return
+	}
 	switch failure := t.keeper.failure(); {
 	case isPanic(failure):
 		t.fail("the operator panicked", failure)

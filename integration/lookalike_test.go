@@ -165,7 +165,7 @@ func trackMember(w *world) {
 	}
 	if sizeOf(app) == 0 && (w.mended || app.Annotations["member"] == "joined") {
 		w.deleteByName(pod)
-		w.note(app, "configuration", "")
+		w.note(app, "configuration", "removed")
 		w.note(app, "member", "left")
 	}
 }
