@@ -28,50 +28,61 @@ import (
 	"github.com/steadyenv/steadyenv/internal/host/slots"
 )
 
-// open brings up a control plane of our own, from a snapshot if there is one.
+// open brings up a control plane of our own.
 func (o *own) open(ctx context.Context, s *starter) (_ *rest.Config, _ *kube.Clients, err error) {
-	o.plane, err = plane.Prepare(ctx, plane.Config{
-		Env: s.env, Servers: s.blueprint.Servers, Settings: s.settings, Dir: s.dir.Path, LogDir: s.LogDir(),
-		Addressed: func(cp *envtest.ControlPlane) {
-			s.filling.ControlPlane = cp
-			envfill.Fill(s.env, s.filling)
-		},
-	})
-	if err != nil {
+	cfg := s.planeConfig()
+	cfg.Addressed = s.tellEnv
+	if o.plane, err = plane.Prepare(ctx, cfg); err != nil {
 		return nil, nil, err
 	}
-	shape, err := o.plane.Shape()
-	if err != nil {
+	if err := o.launch(ctx, s, o.plane); err != nil {
 		return nil, nil, err
+	}
+	o.watchServers()
+	return o.plane.Admin, o.plane.Clients, nil
+}
+
+func (s *starter) planeConfig() plane.Config {
+	return plane.Config{Env: s.env, Servers: s.blueprint.Servers, Settings: s.settings, Dir: s.dir.Path, LogDir: s.LogDir(), Addressed: func(*envtest.ControlPlane) {}}
+}
+
+func (s *starter) tellEnv(cp *envtest.ControlPlane) {
+	s.filling.ControlPlane = cp
+	envfill.Fill(s.env, s.filling)
+}
+
+func (s *starter) conversionAddress() snapshot.Run {
+	return snapshot.Run{ConversionURL: s.router.ConversionURL(), ConversionCA: s.router.CA}
+}
+
+// launch starts a plane's servers in a start slot, from a snapshot if there is one.
+func (o *own) launch(ctx context.Context, s *starter, p *plane.Plane) error {
+	shape, err := p.Shape()
+	if err != nil {
+		return err
 	}
 	s.phase = "looking for a snapshot"
-	snap, err := snapshot.Find(ctx, cache.Open(s.settings), shape, objects(s.crds), snapshot.Run{ConversionURL: s.router.ConversionURL(), ConversionCA: s.router.CA})
+	snap, err := snapshot.Find(ctx, cache.Open(s.settings), shape, objects(s.crds), s.conversionAddress())
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
 	defer snap.Close()
 	s.phase = "waiting for a start slot"
 	release, err := slots.Acquire(ctx, s.settings.MaxStarts)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
 	o.freeSlot = sync.OnceFunc(release)
-
-	l := &launcher{starter: s, plane: o.plane, snap: snap}
+	l := &launcher{starter: s, plane: p, snap: snap}
 	err = l.launch(ctx)
 	if err != nil && snap.Found() && ctx.Err() == nil && !errors.As(err, new(finalRefusal)) {
 		logs.Warn(ctx, "rebuilding a snapshot: %v", err)
 		snap.Reject()
-		if err = o.plane.Discard(ctx); err == nil {
+		if err = p.Discard(ctx); err == nil {
 			err = l.launch(ctx)
 		}
 	}
-	if err != nil {
-		return nil, nil, err
-	}
-	go o.watch(o.plane.Etcd())
-	go o.watch(o.plane.APIServer())
-	return o.plane.Admin, o.plane.Clients, nil
+	return err
 }
 
 // launcher takes the servers from nothing to serving the blueprint's CRDs.
@@ -91,7 +102,7 @@ func (l *launcher) launch(ctx context.Context) error {
 	if l.snap.Found() {
 		l.enter(ctx, "starting the servers from a snapshot")
 		seed = func(ctx context.Context, etcd *store.Store) error {
-			return l.snap.SeedBuiltIns(ctx, etcd, l.filling.ControlPlane.APIServer.Port)
+			return l.snap.SeedBuiltIns(ctx, etcd, l.plane.Port())
 		}
 	} else {
 		l.enter(ctx, "starting the servers")

@@ -47,6 +47,11 @@ func (o *own) equip(ctx context.Context, s *starter) error {
 	return s.startComponents(ctx, o.plane)
 }
 
+func (o *own) watchServers() {
+	go o.watch(o.plane.Etcd())
+	go o.watch(o.plane.APIServer())
+}
+
 // watch ends the cluster if the server dies.
 func (o *own) watch(server *child.Process) {
 	err := server.Wait()
@@ -66,9 +71,7 @@ func (o *own) watch(server *child.Process) {
 }
 
 func (o *own) close(ctx context.Context) error {
-	if o.freeSlot != nil {
-		o.freeSlot()
-	}
+	o.freeSlot()
 	if o.plane == nil {
 		return nil
 	}

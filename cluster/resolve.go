@@ -20,9 +20,11 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/controllers"
 	"github.com/steadyenv/steadyenv/internal/control/conversion"
 	"github.com/steadyenv/steadyenv/internal/control/envfill"
+	"github.com/steadyenv/steadyenv/internal/control/plane"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 	"github.com/steadyenv/steadyenv/internal/control/workloads"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
+	"github.com/steadyenv/steadyenv/internal/host/keeper"
 	"github.com/steadyenv/steadyenv/kubelet"
 )
 
@@ -35,6 +37,8 @@ type resolved struct {
 	// scheme is for clients and operators, and envScheme is the Env's.
 	scheme, envScheme *kruntime.Scheme
 	conversion        conversion.Rule
+	// registry has the kept clusters. It is nil unless this one is to be kept.
+	registry *keeper.Registry
 	// existing is the cluster to attach to, or nil.
 	existing *rest.Config
 }
@@ -86,7 +90,8 @@ func (r *resolved) complete(ctx context.Context, cfg Config) (phase string, err 
 	if b.Servers.Nodes = cfg.Nodes; cfg.Nodes > 0 {
 		cfg.Controllers = slices.Concat(cfg.Controllers, []string{CommonControllers}, workloads.Controllers)
 	}
-	b.Servers.PrivateEtcd = cfg.Env == nil || cfg.PrivateEtcd || r.settings.PrivateEtcd
+	r.decideKeeping(ctx)
+	b.Servers.PrivateEtcd = r.registry != nil || cfg.Env == nil || cfg.PrivateEtcd || r.settings.PrivateEtcd
 	if err := r.findBinaries(ctx, cfg); err != nil {
 		return "finding binaries", err
 	}
@@ -127,4 +132,20 @@ func (r *resolved) findBinaries(ctx context.Context, cfg Config) error {
 	placer, err := finder.FindCompanion(ctx, binaries.Scheduler, servers.Binaries.APIServer)
 	servers.Scheduler = placer.Path
 	return err
+}
+
+func (r *resolved) decideKeeping(ctx context.Context) {
+	if r.settings.Keep == 0 {
+		return
+	}
+	why := plane.WhyNotKeepable(r.env, r.settings)
+	if why == "" {
+		registry, err := keeper.Open(r.settings)
+		if err == nil {
+			r.registry = registry
+			return
+		}
+		why = err.Error()
+	}
+	logs.Warn(ctx, "STEADYENV_KEEP is set, but this cluster will not be kept: %s", why)
 }

@@ -31,6 +31,8 @@ type starter struct {
 	phase  string
 	router *webhooks.Router
 	crds   []crdinstall.CRD // the blueprint's, with this run's conversion address
+	// known is what the cluster held a moment ago, if the backing knows. It saves reading that again.
+	known rewind.State
 	// filling is what the Env has been told so far.
 	filling envfill.Filling
 }
@@ -44,8 +46,13 @@ func (s *starter) enter(ctx context.Context, phase string) {
 func (r *resolved) start(ctx context.Context) (*Cluster, error) {
 	ctx = logs.With(ctx, "cluster", r.blueprint.Name)
 	c := &Cluster{resolved: r, failureHolder: blame.Hold(blame.NewLog(ctx, nil))}
-	if c.backing = (&own{cluster: c}); r.existing != nil {
+	switch servers := (&own{cluster: c, freeSlot: func() {}}); {
+	case r.existing != nil:
 		c.backing = &attached{config: r.existing, resolved: r}
+	case r.registry != nil:
+		c.backing = &kept{own: servers}
+	default:
+		c.backing = servers
 	}
 	s := &starter{Cluster: c, began: time.Now(), phase: "preparing"}
 	s.life, c.end = context.WithCancelCause(context.Background())
@@ -62,13 +69,13 @@ func (r *resolved) start(ctx context.Context) (*Cluster, error) {
 	if s.running != nil && ctx.Err() == nil && poll.Pause(s.life, 100*time.Millisecond) != nil {
 		err = context.Cause(s.life)
 	}
-	kept := ""
+	keptLogs := ""
 	if c.dir != nil && !errors.Is(context.Cause(ctx), context.Canceled) {
-		kept = diagnose.KeepLogs(c.Name(), c.LogDir())
+		keptLogs = diagnose.KeepLogs(c.Name(), c.LogDir())
 	}
 	cleanup, cancel := kube.CleanupContext(ctx)
 	defer cancel()
-	err = errors.Join(fmt.Errorf("cluster %q: %s: %w%s", c.Name(), s.phase, poll.WithCause(ctx, err), kept), c.teardown(cleanup))
+	err = errors.Join(fmt.Errorf("cluster %q: %s: %w%s", c.Name(), s.phase, poll.WithCause(ctx, err), keptLogs), c.teardown(cleanup))
 	_, _ = blame.Of(c).Claim(), blame.Of(c).Close() // a server's death is in err already
 	return nil, err
 }
@@ -93,7 +100,7 @@ func (s *starter) run(ctx context.Context) error {
 	}
 	if rewinder, refusal := s.running.Rewinder(); refusal == nil {
 		s.phase = "taking the first checkpoint"
-		state, err := rewinder.Capture(ctx)
+		state, err := rewinder.CaptureSince(ctx, s.known)
 		if err != nil {
 			return err
 		}
@@ -114,7 +121,11 @@ func (s *starter) prepare(ctx context.Context) (err error) {
 	if err := os.Mkdir(s.LogDir(), 0o700); err != nil {
 		return err
 	}
-	options, address, err := webhooks.Prepare(s.env.WebhookInstallOptions, s.blueprint.Webhooks, &s.ports, s.dir.Path)
+	return s.chooseWebhookAddress(webhooks.Endpoint{})
+}
+
+func (s *starter) chooseWebhookAddress(earlier webhooks.Endpoint) error {
+	options, address, err := webhooks.Prepare(s.env.WebhookInstallOptions, s.blueprint.Webhooks, &s.ports, s.dir.Path, earlier)
 	if err != nil {
 		return err
 	}

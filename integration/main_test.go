@@ -70,7 +70,7 @@ func TestMain(m *testing.M) {
 	}
 	code := m.Run()
 	ctx := context.Background()
-	err = errors.Join(plainPool.Stop(ctx), widgetPool.Stop(ctx), managedPool.Stop(ctx), nodePool.Stop(ctx), testkit.Leftovers(dir), leftInProcess())
+	err = errors.Join(plainPool.Stop(ctx), widgetPool.Stop(ctx), managedPool.Stop(ctx), nodePool.Stop(ctx), testkit.EndKeptClusters(), testkit.Leftovers(dir), leftInProcess())
 	fmt.Printf("tally: %d clusters %d operators %d resets %d trials\n", tally.clusters.Load(), tally.operators.Load(), tally.resets.Load(), tally.trials.Load())
 	if err != nil {
 		fmt.Println("FAIL:", err)

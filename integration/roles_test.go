@@ -24,6 +24,8 @@ var roles = map[string]func(){
 	"held":     func() { asTest(failOnCluster) },
 	"stuck":    func() { asTest(getStuck) },
 	"operator": runOperatorBinary,
+	"messy":    messAbout,
+	"visitor":  func() { visit(context.Background(), cluster.Config{}) },
 	"key-pair": runKeyPairBinary,
 }
 

@@ -20,7 +20,7 @@ import (
 func doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
-		Short: "Show the binaries, cache and start slots, and what to do next",
+		Short: "Show the binaries, cache, kept clusters and start slots, and what to do next",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			fmt.Println(versionLine())
@@ -29,6 +29,7 @@ func doctorCommand() *cobra.Command {
 			d.problem("variables", err)
 			d.binaries(cmd.Context(), s)
 			d.cache(s)
+			d.keptClusters(s)
 			d.temporaryDirectory(cmd.Context())
 			busy, err := slots.Busy(s.MaxStarts)
 			if !d.problem("start slots", err) {

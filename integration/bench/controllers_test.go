@@ -23,20 +23,25 @@ import (
 var common = cluster.Config{Controllers: []string{cluster.CommonControllers}}
 
 func BenchmarkControllersStart(b *testing.B) {
+	benchmarkAddition(b, "common controllers add, against an empty start", common, 0.3)
+}
+
+// benchmarkAddition measures what a configuration adds to an empty start.
+func benchmarkAddition(b *testing.B, what string, with cluster.Config, target float64) {
 	ours := func(cfg cluster.Config) float64 {
 		var c *cluster.Cluster
 		defer func() { check(c.Stop(ctx)) }()
 		return timed(func() { c = must(cluster.Start(ctx, cfg)) })
 	}
-	ours(common)
+	ours(with)
 	var theirs, added series
 	for range pairs {
 		env := stock()
 		theirs.add(timed(func() { must(env.Start()) }))
 		check(env.Stop())
-		added.add(ours(common) - ours(cluster.Config{}))
+		added.add(ours(with) - ours(cluster.Config{}))
 	}
-	atMost(b, "common controllers add, against an empty start", "s", theirs.median(), added.median(), 0.3)
+	atMost(b, what, "s", theirs.median(), added.median(), target)
 }
 
 func awaitGone(c *cluster.Cluster, obj client.Object) {

@@ -32,6 +32,10 @@ var (
 
 func TestMain(m *testing.M) {
 	logf.SetLogger(logr.Discard())
+	if text := os.Getenv(roleVariable); text != "" {
+		playSuite(text)
+		return
+	}
 	sandbox = must(testkit.Sandbox())
 	code := m.Run()
 	for _, line := range results {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/host/keeper"
 )
 
 // Sandbox points this process's temporary files and cache at a new directory,
@@ -18,7 +20,8 @@ func Sandbox() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return dir, errors.Join(os.Setenv("TMPDIR", dir), os.Setenv("STEADYENV_CACHE", filepath.Join(dir, "cache")), os.Setenv("STEADYENV_OFFLINE", "1"))
+	return dir, errors.Join(os.Setenv("TMPDIR", dir), os.Setenv("STEADYENV_CACHE", filepath.Join(dir, "cache")), os.Setenv("STEADYENV_OFFLINE", "1"),
+		os.Setenv("STEADYENV_KEEP_DIR", filepath.Join(dir, "kept")))
 }
 
 // AwaitNoProcess waits until no process has dir in its command line.
@@ -41,6 +44,25 @@ func Leftovers(dir string) error {
 		if left, _ := filepath.Glob(filepath.Join(dir, pattern)); len(left) > 0 {
 			err = errors.Join(err, fmt.Errorf("directories are left: %q", left))
 		}
+	}
+	return err
+}
+
+// KeptClusters returns those in this process's STEADYENV_KEEP_DIR.
+func KeptClusters() []*keeper.Group {
+	s, _ := settings.Read() // a test may have set a bad value elsewhere
+	registry, err := keeper.Open(s)
+	if err != nil {
+		return nil
+	}
+	return registry.List()
+}
+
+// EndKeptClusters ends those that nobody holds.
+func EndKeptClusters() (err error) {
+	for _, g := range KeptClusters() {
+		_, failed := g.Retire()
+		err = errors.Join(err, failed)
 	}
 	return err
 }

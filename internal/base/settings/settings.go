@@ -9,7 +9,9 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -35,7 +37,11 @@ type Settings struct {
 	Skew              bool
 	SkewSeed          int64
 	SkewMax           time.Duration
-	PrivateEtcd       bool
+	// Keep is how long a stopped cluster stays for the next start, KeepMax how many do, and KeepDir where.
+	Keep        time.Duration
+	KeepMax     int
+	KeepDir     string
+	PrivateEtcd bool
 
 	// envtest's own variables.
 	Assets       string
@@ -65,6 +71,8 @@ func Read() (Settings, error) {
 		APIServerLogLevel: r.number("STEADYENV_APISERVER_LOG_LEVEL", 0, 0),
 		Audit:             r.flag("STEADYENV_AUDIT"),
 		SkewMax:           r.duration("STEADYENV_SKEW_MAX"),
+		KeepMax:           r.number("STEADYENV_KEEP_MAX", 1, 8),
+		KeepDir:           get("STEADYENV_KEEP_DIR"),
 		PrivateEtcd:       r.flag("STEADYENV_PRIVATE_ETCD"),
 		Assets:            get("KUBEBUILDER_ASSETS"),
 		UseExisting:       strings.EqualFold(get("USE_EXISTING_CLUSTER"), "true"),
@@ -76,6 +84,9 @@ func Read() (Settings, error) {
 		s.Hold = r.duration("STEADYENV_HOLD")
 	} else if on {
 		s.Hold = Forever
+	}
+	if on, ok := parseFlag(get("STEADYENV_KEEP")); on || !ok {
+		s.Keep = r.duration("STEADYENV_KEEP")
 	}
 	_, assetsSet := os.LookupEnv("KUBEBUILDER_ASSETS")
 	s.AssetsEmpty = assetsSet && s.Assets == ""
@@ -176,4 +187,11 @@ func Absence(name string) string {
 		return "set, but empty; did the command that fills it fail?"
 	}
 	return "not set"
+}
+
+var readByServers = regexp.MustCompile(`^(?i:https?_proxy|no_proxy)=|^(KUBE_|ETCD_|SSL_CERT_|ENABLE_HTTP2=|DISABLE_HTTP2=|TZ=|GO(GC|MEMLIMIT|MAXPROCS|DEBUG)=)`)
+
+// ServerVariables returns the variables that change how etcd or the API server behaves, as NAME=value.
+func ServerVariables() []string {
+	return slices.Sorted(slices.Values(slices.DeleteFunc(os.Environ(), func(variable string) bool { return !readByServers.MatchString(variable) })))
 }

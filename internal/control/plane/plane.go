@@ -25,6 +25,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
 	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/host/keeper"
 	"github.com/steadyenv/steadyenv/internal/host/ports"
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
@@ -36,21 +37,28 @@ type Config struct {
 	Servers     blueprint.Servers
 	Settings    settings.Settings
 	Dir, LogDir string
+	// Kept gives the plane credentials that another process can take over.
+	Kept bool
+	// Group, if set, runs the servers so that they outlive this process. Dir is then its directory.
+	Group *keeper.Group
 	// Addressed is given the plane's own copy of the ControlPlane, whenever ports have been chosen.
 	Addressed func(*envtest.ControlPlane)
 }
 
 // Plane is one control plane.
 type Plane struct {
-	cfg     Config
-	cp      envtest.ControlPlane
-	member  string // tells our etcd from another on its port
-	ports   ports.Set
-	sockets *workdir.Dir // of a private etcd
-	args    []string     // the API server's
+	cfg       Config
+	cp        envtest.ControlPlane
+	member    string // tells our etcd from another on its port
+	ports     ports.Set
+	sockets   *workdir.Dir // of a private etcd
+	socketDir string
+	args      []string // the API server's
 
 	ownAPIPort, ownEtcdPort, ownData bool
-	etcdVersion                      string
+	// front is set while the servers are kept ones, which this plane's addresses lead to.
+	front       *front
+	etcdVersion string
 
 	mu              sync.Mutex // guards apiServer, and the CA's serial numbers
 	etcd, apiServer *child.Process
@@ -95,6 +103,9 @@ func (p *Plane) prepare(ctx context.Context) error {
 		if err := p.useSockets(ctx); err != nil {
 			return err
 		}
+	}
+	if p.cfg.Kept {
+		api.Authn = &fileAuthn{}
 	}
 	api.Address = cmp.Or(api.Address, ports.Loopback)
 	etcd.DataDir = cmp.Or(etcd.DataDir, filepath.Join(p.cfg.Dir, "etcd"))
@@ -176,7 +187,7 @@ func (p *Plane) OwnsStorage() bool {
 
 // Disposable reports whether the data begins empty, is ours alone, and is not encrypted.
 func (p *Plane) Disposable() bool {
-	return p.ownData && p.OwnsStorage() && p.Flag("encryption-provider-config") == ""
+	return (p.ownData || p.front != nil) && p.OwnsStorage() && p.Flag("encryption-provider-config") == ""
 }
 
 // Shape returns all that decides what a new server stores, or nil unless its
@@ -244,6 +255,10 @@ func (p *Plane) halt(ctx context.Context) {
 	}
 	if p.Store != nil {
 		p.Store.Close()
+	}
+	if p.front != nil {
+		p.leaveFront()
+		return
 	}
 	if server := p.APIServer(); server != nil {
 		server.Kill()

@@ -20,11 +20,14 @@ func (p *Plane) useSockets(ctx context.Context) (err error) {
 	if runtime.GOOS == "windows" {
 		return nil
 	}
-	if p.sockets, err = workdir.NewShort(ctx); err != nil {
-		return err
+	if p.socketDir = p.cfg.Dir; p.cfg.Group == nil {
+		if p.sockets, err = workdir.NewShort(ctx); err != nil {
+			return err
+		}
+		p.socketDir = p.sockets.Path
 	}
 	etcd := p.cp.Etcd
-	etcd.URL, p.ownEtcdPort = &url.URL{Scheme: "unix", Path: filepath.Join(p.sockets.Path, clientSocket)}, false
+	etcd.URL, p.ownEtcdPort = &url.URL{Scheme: "unix", Path: filepath.Join(p.socketDir, clientSocket)}, false
 	if etcd.DataDir != "" {
 		etcd.DataDir, err = filepath.Abs(etcd.DataDir)
 	}
@@ -33,15 +36,15 @@ func (p *Plane) useSockets(ctx context.Context) (err error) {
 
 // etcdListeners returns etcd's working directory, and the URLs on which it listens.
 func (p *Plane) etcdListeners() (dir, clients, peers string) {
-	if p.sockets == nil {
+	if p.socketDir == "" {
 		return "", p.cp.Etcd.URL.String(), "http://" + ports.Address(0)
 	}
-	return p.sockets.Path, "unix://" + clientSocket, "unix://" + peerSocket
+	return p.socketDir, "unix://" + clientSocket, "unix://" + peerSocket
 }
 
 func (p *Plane) dialEtcd(ctx context.Context) error {
 	network, address := "tcp", p.cp.Etcd.URL.Host
-	if p.sockets != nil {
+	if p.socketDir != "" {
 		network, address = "unix", p.cp.Etcd.URL.Path
 	}
 	conn, err := (&net.Dialer{}).DialContext(ctx, network, address)

@@ -75,7 +75,7 @@ func (p *Plane) startEtcd(ctx context.Context) (err error) {
 		return fmt.Errorf("etcd's Args: %w", err)
 	}
 	dir, _, _ := p.etcdListeners()
-	p.etcd, err = child.Start(child.Spec{
+	p.etcd, err = p.run(child.Spec{
 		Name: binaries.Etcd, Path: etcd.Path, Args: args, Dir: dir,
 		Log: filepath.Join(p.cfg.LogDir, "etcd.log"), Out: etcd.Out, Err: etcd.Err,
 	})
@@ -84,7 +84,7 @@ func (p *Plane) startEtcd(ctx context.Context) (err error) {
 	}
 	// A gRPC client that is refused once waits a second before it dials again.
 	if err = await(ctx, p.etcd, etcd.StartTimeout, p.dialEtcd); err == nil {
-		p.Store, err = store.Open(etcd.URL.String(), cmp.Or(p.Flag("etcd-prefix"), "registry"))
+		p.Store, err = store.Open(etcd.URL.String(), p.etcdPrefix())
 	}
 	if err == nil {
 		err = await(ctx, p.etcd, etcd.StartTimeout, func(ctx context.Context) error { return p.checkEtcd(ctx, Flag(args, "name")) })
@@ -115,6 +115,11 @@ func (p *Plane) startAPIServer(ctx context.Context) (err error) {
 	if err := p.launchAPIServer(); err != nil {
 		return err
 	}
+	return p.connect(ctx)
+}
+
+// connect makes the admin's clients, and waits until they can be used.
+func (p *Plane) connect(ctx context.Context) (err error) {
 	if p.Admin, err = p.AddUser("admin", []string{"system:masters"}, &rest.Config{QPS: 1000, Burst: 2000}); err != nil {
 		return fmt.Errorf("adding the admin user: %w", err)
 	}
@@ -126,6 +131,9 @@ func (p *Plane) startAPIServer(ctx context.Context) (err error) {
 
 // RestartAPIServer runs an API server that has been ended again, with the same flags.
 func (p *Plane) RestartAPIServer(ctx context.Context) error {
+	if p.front != nil {
+		p.front.apiServer.Close() // the new server is this process's own, and listens there itself
+	}
 	if err := p.launchAPIServer(); err != nil {
 		return err
 	}
@@ -134,7 +142,7 @@ func (p *Plane) RestartAPIServer(ctx context.Context) error {
 
 func (p *Plane) launchAPIServer() error {
 	api := p.cp.APIServer
-	process, err := child.Start(child.Spec{
+	process, err := p.run(child.Spec{
 		Name: binaries.APIServer, Path: api.Path, Args: p.args,
 		Log: filepath.Join(p.cfg.LogDir, "kube-apiserver.log"), Out: api.Out, Err: api.Err,
 	})
@@ -218,3 +226,15 @@ func await(ctx context.Context, server *child.Process, limit time.Duration, chec
 	}
 	return err
 }
+
+func (p *Plane) etcdPrefix() string { return cmp.Or(p.Flag("etcd-prefix"), "registry") }
+
+func (p *Plane) run(spec child.Spec) (*child.Process, error) {
+	if p.cfg.Group != nil {
+		return p.cfg.Group.Start(spec)
+	}
+	return child.Start(spec)
+}
+
+// Port returns the port of the API server's address.
+func (p *Plane) Port() string { return p.cp.APIServer.Port }

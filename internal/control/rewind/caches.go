@@ -42,9 +42,9 @@ func (r *Rewinder) awaitCaches(ctx context.Context, latest revisions) (err error
 		mappings = append(mappings, found...)
 	}
 	return catch.Each(ctx, writers, mappings, func(ctx context.Context, m *meta.RESTMapping) error {
-		mark := cacheMark{resource: m.Resource, revision: latest[m.GroupVersionKind.GroupKind()]}
+		mark := CacheMark{Resource: m.Resource, Revision: latest[m.GroupVersionKind.GroupKind()]}
 		if m.Scope.Name() == meta.RESTScopeNameNamespace {
-			mark.namespace = inforce.Namespace
+			mark.Namespace = inforce.Namespace
 		}
 		glance, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
 		defer cancel()
@@ -59,21 +59,21 @@ func (r *Rewinder) awaitCaches(ctx context.Context, latest revisions) (err error
 	})
 }
 
-// cacheMark is a revision that a watch cache has to reach.
-type cacheMark struct {
-	resource  schema.GroupVersionResource
-	namespace string
-	revision  store.Revision
+// CacheMark is a revision that a watch cache has to reach.
+type CacheMark struct {
+	Resource  schema.GroupVersionResource
+	Namespace string
+	Revision  store.Revision
 }
 
-func (r *Rewinder) awaitCache(ctx context.Context, mark cacheMark) error {
-	opts := metav1.GetOptions{ResourceVersion: mark.revision.String()}
+func (r *Rewinder) awaitCache(ctx context.Context, mark CacheMark) error {
+	opts := metav1.GetOptions{ResourceVersion: mark.Revision.String()}
 	return poll.Until(ctx, func(ctx context.Context) error {
-		_, err := r.Prover.Metadata.Resource(mark.resource).Namespace(mark.namespace).Get(ctx, inforce.Prefix+"none", opts)
+		_, err := r.Prover.Metadata.Resource(mark.Resource).Namespace(mark.Namespace).Get(ctx, inforce.Prefix+"none", opts)
 		if err == nil || apierrors.IsNotFound(err) {
 			return nil
 		}
-		return fmt.Errorf("the API server's cache of %s is behind: %w", mark.resource.GroupResource(), err)
+		return fmt.Errorf("the API server's cache of %s is behind: %w", mark.Resource.GroupResource(), err)
 	})
 }
 
@@ -96,10 +96,25 @@ func (r *Rewinder) CatchUp(ctx context.Context) (err error) {
 		if !r.Converting(ctx) {
 			return false
 		}
-		if err = r.awaitCache(ctx, mark.(cacheMark)); err == nil {
+		if err = r.awaitCache(ctx, mark.(CacheMark)); err == nil {
 			r.behind.CompareAndDelete(gvr, mark)
 		}
 		return err == nil
 	})
 	return err
+}
+
+// Behind returns the marks that [Rewinder.CatchUp] has yet to wait for.
+func (r *Rewinder) Behind() (marks []CacheMark) {
+	for _, mark := range r.behind.Range {
+		marks = append(marks, mark.(CacheMark))
+	}
+	return marks
+}
+
+// Inherit takes over the marks of an earlier rewinder of the same servers.
+func (r *Rewinder) Inherit(marks []CacheMark) {
+	for _, mark := range marks {
+		r.behind.Store(mark.Resource, mark)
+	}
 }

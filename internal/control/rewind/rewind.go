@@ -42,7 +42,7 @@ type Rewinder struct {
 	Cluster
 	followers   map[store.Key]store.Revision // revisions of the keys for which followsCRDs holds
 	mapper      meta.RESTMapper
-	behind      sync.Map       // of cacheMark, by resource
+	behind      sync.Map       // of CacheMark, by resource
 	kinds       sync.Map       // of servedKind, by directory
 	written     store.Revision // the last revision of the last rewind
 	compactable store.Revision // written, at the last call of Compact

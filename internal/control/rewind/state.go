@@ -52,6 +52,47 @@ func (r *Rewinder) Capture(ctx context.Context) (State, error) {
 	return s, nil
 }
 
+// CaptureSince is [Rewinder.Capture] that reads only what has been written since an earlier state.
+func (r *Rewinder) CaptureSince(ctx context.Context, earlier State) (State, error) {
+	if earlier == nil {
+		return r.Capture(ctx)
+	}
+	all, err := r.Etcd.Keys(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s, leftAlone := State{}, r.leftAlone()
+	var written []store.Key
+	for _, record := range all {
+		if old := earlier[record.Key]; old != nil && old.revision == record.Revision {
+			s[record.Key] = old
+		} else if !leftAlone(record.Key) || record.Key.In(store.Namespaces) {
+			written = append(written, record.Key)
+		}
+	}
+	rest, err := r.Read(ctx, written)
+	maps.DeleteFunc(rest, func(key store.Key, read *saved) bool { return followsCRDs(store.Record{Key: key, Value: read.value}) })
+	maps.Copy(s, rest)
+	return s, err
+}
+
+// Records returns a state that has no encrypted objects as plain data.
+func (s State) Records() (records []store.Record) {
+	for key, object := range s {
+		records = append(records, store.Record{Key: key, Value: object.value, Revision: object.revision})
+	}
+	return records
+}
+
+// StateOf is the reverse of [State.Records].
+func StateOf(records []store.Record) State {
+	s := State{}
+	for _, r := range records {
+		s[r.Key] = &saved{value: r.Value, revision: r.Revision, taken: r.Revision}
+	}
+	return s
+}
+
 // Read is [Rewinder.Capture] for some keys.
 func (r *Rewinder) Read(ctx context.Context, keys []store.Key) (State, error) {
 	s := State{}

@@ -9,11 +9,14 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/host/cache"
@@ -57,17 +60,12 @@ func Find(ctx context.Context, entries *cache.Store, shape []string, crds []*crd
 	if entries == nil || shape == nil {
 		return p, nil
 	}
-	p.head = cache.Head{Kind: cache.Snapshot, Family: cache.Key(shape...), Parts: map[string]string{}}
-	var hashes []string
-	for _, crd := range crds {
-		hash, err := run.hash(crd)
-		if err != nil {
-			return nil, err
-		}
-		p.head.Parts[crd.Name] = hash
-		hashes = append(hashes, hash)
+	parts, err := run.Hashes(crds)
+	if err != nil {
+		return nil, err
 	}
-	slices.Sort(hashes)
+	p.head = cache.Head{Kind: cache.Snapshot, Family: cache.Key(shape...), Parts: parts}
+	hashes := slices.Sorted(maps.Values(parts))
 	p.head.Key = cache.Key(append(hashes, p.head.Family)...)
 
 	if p.load(p.head) == nil {
@@ -93,9 +91,23 @@ func Find(ctx context.Context, entries *cache.Store, shape []string, crds []*crd
 	return p, nil
 }
 
+// Hashes identifies each CRD apart from this run's conversion address, by its name.
+func (r Run) Hashes(crds []*crdstate.CRD) (map[string]string, error) {
+	var mu sync.Mutex
+	hashes := map[string]string{}
+	err := catch.Each(context.Background(), runtime.GOMAXPROCS(0), crds, func(_ context.Context, crd *crdstate.CRD) error {
+		hash, err := r.hash(crd)
+		mu.Lock()
+		defer mu.Unlock()
+		hashes[crd.Name] = hash
+		return err
+	})
+	return hashes, err
+}
+
 // hash identifies a CRD apart from this run's conversion address.
 func (r Run) hash(crd *crdstate.CRD) (string, error) {
-	if r.converts(crd) {
+	if r.Converts(crd) {
 		neutral := *crd
 		neutral.Spec.Conversion = crd.Spec.Conversion.DeepCopy()
 		neutral.Spec.Conversion.Webhook.ClientConfig = nil
@@ -105,7 +117,8 @@ func (r Run) hash(crd *crdstate.CRD) (string, error) {
 	return fmt.Sprintf("%x", sha256.Sum256(data))[:32], err
 }
 
-func (r Run) converts(crd *crdstate.CRD) bool {
+// Converts reports whether the CRD's conversion goes to this run's address.
+func (r Run) Converts(crd *crdstate.CRD) bool {
 	if !crdstate.Converts(crd) {
 		return false
 	}

@@ -87,7 +87,7 @@ func (p *Plan) portableCRD(ctx context.Context, clients *kube.Clients, name stri
 
 // encodeCRD moves the CRD's conversion from one run's address to another's.
 func encodeCRD(crd *crdstate.CRD, from, to Run) ([]byte, error) {
-	if from.converts(crd) {
+	if from.Converts(crd) {
 		config := crd.Spec.Conversion.Webhook.ClientConfig
 		config.URL, config.CABundle = &to.ConversionURL, to.ConversionCA
 	}

@@ -38,10 +38,15 @@ type Address struct {
 func (a Address) ConversionURL() string { return "https://" + a.Public + ConversionPath }
 
 // Prepare returns a copy of the options with an address, a certificate, and the
-// configurations pointed at them, as envtest does.
-func Prepare(o envtest.WebhookInstallOptions, w blueprint.Webhooks, reserved *ports.Set, dir string) (envtest.WebhookInstallOptions, Address, error) {
+// configurations pointed at them, as envtest does. It uses the earlier endpoint, if one is given and is free.
+func Prepare(o envtest.WebhookInstallOptions, w blueprint.Webhooks, reserved *ports.Set, dir string, earlier Endpoint) (envtest.WebhookInstallOptions, Address, error) {
 	o.LocalServingHost = cmp.Or(o.LocalServingHost, ports.Loopback)
 	var err error
+	reuse := earlier.Port != 0 && o.LocalServingHost == ports.Loopback && o.LocalServingHostExternalName == "" &&
+		(o.LocalServingPort == earlier.Port || o.LocalServingPort == 0 && reserved.ReserveThis(earlier.Port) == nil)
+	if reuse {
+		o.LocalServingPort = earlier.Port
+	}
 	if o.LocalServingPort == 0 {
 		if o.LocalServingPort, err = reserved.Reserve(); err != nil {
 			return o, Address{}, err
@@ -53,7 +58,10 @@ func Prepare(o envtest.WebhookInstallOptions, w blueprint.Webhooks, reserved *po
 	if made := o.LocalServingCertDir; made != userDir {
 		// In our directory the certificate is swept if the process is killed.
 		o.LocalServingCertDir = filepath.Join(dir, "webhook-certs")
-		err = errors.Join(err, os.Rename(made, o.LocalServingCertDir), os.RemoveAll(made))
+		err = errors.Join(err, os.RemoveAll(o.LocalServingCertDir), os.Rename(made, o.LocalServingCertDir), os.RemoveAll(made))
+	}
+	if reuse && err == nil {
+		o.LocalServingCAData, err = earlier.CA, earlier.write(o.LocalServingCertDir)
 	}
 	port := strconv.Itoa(o.LocalServingPort)
 	a := Address{

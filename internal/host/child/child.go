@@ -1,4 +1,4 @@
-// Package child runs processes that cannot outlive this one.
+// Package child runs processes that cannot outlive this one, and follows those that others have started.
 package child
 
 import (
@@ -30,6 +30,10 @@ type Spec struct {
 // Process is a running or ended child.
 type Process struct {
 	name     string
+	pid      int
+	handle   *os.Process
+	state    *os.ProcessState // set before done is closed, and never for an adopted process
+	detach   func()
 	cmd      *exec.Cmd
 	log      string
 	logStart int64
@@ -83,9 +87,10 @@ func (p *Process) start(ended func()) (err error) {
 	if p.group, err = startInGroup(p.cmd); err != nil {
 		return fmt.Errorf("starting %s: %w", p.name, err)
 	}
-	p.done = make(chan struct{})
+	p.pid, p.handle, p.done = p.cmd.Process.Pid, p.cmd.Process, make(chan struct{})
 	go func() {
 		_ = p.cmd.Wait() // ProcessState has the outcome
+		p.state = p.cmd.ProcessState
 		p.group.end()
 		ended()
 		close(p.done)
@@ -94,10 +99,10 @@ func (p *Process) start(ended func()) (err error) {
 }
 
 // PID returns the process's id.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
+func (p *Process) PID() int { return p.pid }
 
 // OS returns the handle of the process alone.
-func (p *Process) OS() *os.Process { return p.cmd.Process }
+func (p *Process) OS() *os.Process { return p.handle }
 
 // Done is closed when the process and all that it started have ended.
 func (p *Process) Done() <-chan struct{} { return p.done }
@@ -105,17 +110,20 @@ func (p *Process) Done() <-chan struct{} { return p.done }
 // State returns how the process ended, once it has.
 func (p *Process) State() *os.ProcessState {
 	<-p.done
-	return p.cmd.ProcessState
+	return p.state
 }
 
 // Terminated reports whether the process has ended as one does on SIGTERM.
 func (p *Process) Terminated() bool {
+	if p.State() == nil {
+		return true // only its parent could tell
+	}
 	status, ok := p.State().Sys().(syscall.WaitStatus)
 	return p.State().Success() || ok && status.Signaled() && status.Signal() == syscall.SIGTERM
 }
 
 // Signal sends sig to the process alone.
-func (p *Process) Signal(sig os.Signal) error { return p.cmd.Process.Signal(sig) }
+func (p *Process) Signal(sig os.Signal) error { return p.handle.Signal(sig) }
 
 // Wait returns when the process has ended: nil if we ended it and it did not
 // crash on the way, and otherwise an error with its exit status and last output.
@@ -128,7 +136,10 @@ func (p *Process) Wait() error {
 		}
 		when = " while it was being stopped"
 	}
-	return fmt.Errorf("%s exited (%w)%s%s; %s", p.name, &exec.ExitError{ProcessState: p.cmd.ProcessState}, when, p.diskTrouble(), p.LastOutput())
+	if p.state == nil {
+		return fmt.Errorf("%s exited%s; %s", p.name, p.diskTrouble(), p.LastOutput())
+	}
+	return fmt.Errorf("%s exited (%w)%s%s; %s", p.name, &exec.ExitError{ProcessState: p.state}, when, p.diskTrouble(), p.LastOutput())
 }
 
 // Died is Wait without the waiting: nil while the process runs.
@@ -186,6 +197,6 @@ func (p *Process) Stop(ctx context.Context, grace time.Duration) {
 		case <-time.After(grace):
 		}
 	}
-	_ = p.cmd.Process.Kill() // fails only if it has ended
+	_ = p.handle.Kill() // fails only if it has ended
 	<-p.done
 }

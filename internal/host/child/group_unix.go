@@ -3,7 +3,6 @@
 package child
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os/exec"
@@ -22,11 +21,9 @@ type group struct {
 }
 
 func startInGroup(cmd *exec.Cmd) (*group, error) {
-	shell, err := exec.LookPath("/bin/sh")
+	shell, err := Shell()
 	if err != nil {
-		if shell, err = exec.LookPath("sh"); err != nil {
-			return nil, errors.New("steadyenv needs /bin/sh, or an sh on PATH, to end its servers when the tests are killed; add a shell such as busybox to this image")
-		}
+		return nil, err
 	}
 	watchdog := exec.Command(shell, "-c", watchdogScript, "steadyenv-watchdog")
 	watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

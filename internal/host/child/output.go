@@ -100,7 +100,10 @@ const raceDetectorStatus = 66
 
 // crashed tells a crash from the many ways in which programs obey SIGTERM.
 func (p *Process) crashed() bool {
-	state := p.cmd.ProcessState
+	state := p.state
+	if state == nil {
+		return false
+	}
 	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 		return status.Signal() != syscall.SIGTERM && status.Signal() != syscall.SIGKILL
 	}

@@ -21,21 +21,12 @@ const first, count = 20000, 10000
 type Set struct{ claims []net.PacketConn }
 
 // Reserve returns a port that is free now and that no other Set will return.
-func (s *Set) Reserve() (int, error) {
-	var err error
+func (s *Set) Reserve() (port int, err error) {
 	for range 200 {
-		port := first + rand.IntN(count)
-		var claim net.PacketConn
-		if claim, err = net.ListenPacket("udp4", Address(port)); err != nil {
-			continue
+		port = first + rand.IntN(count)
+		if err = s.ReserveThis(port); err == nil {
+			return port, nil
 		}
-		var probe net.Listener
-		if probe, err = net.Listen("tcp4", Address(port)); err != nil {
-			err = errors.Join(err, claim.Close())
-			continue
-		}
-		s.claims = append(s.claims, claim)
-		return port, probe.Close()
 	}
 	return 0, fmt.Errorf("no free port on %s: %w", Loopback, err)
 }
@@ -50,3 +41,17 @@ func (s *Set) Release() {
 
 // Address returns the loopback address with the given port.
 func Address(port int) string { return net.JoinHostPort(Loopback, strconv.Itoa(port)) }
+
+// ReserveThis is [Set.Reserve] for one port.
+func (s *Set) ReserveThis(port int) error {
+	claim, err := net.ListenPacket("udp4", Address(port))
+	if err != nil {
+		return err
+	}
+	probe, err := net.Listen("tcp4", Address(port))
+	if err != nil {
+		return errors.Join(err, claim.Close())
+	}
+	s.claims = append(s.claims, claim)
+	return probe.Close()
+}

@@ -105,7 +105,7 @@ func sharedIn(bases []string) (_ string, err error) {
 	for _, base := range bases {
 		for i := range sharedNames {
 			dir := filepath.Join(base, strings.TrimSuffix(fmt.Sprintf("steadyenv-%d-%d", os.Getuid(), i), "-0"))
-			if err = claim(dir); err == nil {
+			if err = Claim(dir); err == nil {
 				return dir, nil
 			}
 		}
@@ -113,8 +113,8 @@ func sharedIn(bases []string) (_ string, err error) {
 	return "", fmt.Errorf("no directory for locks in %s: %w", strings.Join(bases, " or "), err)
 }
 
-// claim is [Private] in a place where others can write, and so trusts no link.
-func claim(dir string) error {
+// Claim is [Private] in a place where others can write, and so trusts no link.
+func Claim(dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}

@@ -1,0 +1,105 @@
+package plane
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/host/binaries"
+	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/host/forward"
+	"github.com/steadyenv/steadyenv/internal/host/keeper"
+	"github.com/steadyenv/steadyenv/internal/host/ports"
+)
+
+// Kept is what a later process needs, besides their group, to use kept servers.
+type Kept struct {
+	Port   int
+	CA     []byte
+	Issuer string // of service account tokens
+	// FrontPorts are those through which earlier holders reached the API server.
+	FrontPorts []int
+}
+
+// Leave lets go of servers that [Config.Group] runs, and describes them.
+func (p *Plane) Leave() (Kept, error) {
+	p.Clients.Close()
+	p.Store.Close()
+	p.APIServer().Detach()
+	p.etcd.Detach()
+	return Kept{Port: p.cp.APIServer.SecurePort, CA: p.cp.APIServer.CA, Issuer: p.Flag("service-account-issuer")}, p.release()
+}
+
+// front forwards a plane's addresses to kept servers. They end with their
+// holder, so nothing that it leaves behind can write, whatever its credentials.
+type front struct{ apiServer, etcd *forward.Forwarder }
+
+// ChooseFrontPort gives the plane an address that no earlier holder has had, and adds it to theirs.
+func (p *Plane) ChooseFrontPort(k *Kept) (err error) {
+	for err == nil && slices.Contains(k.FrontPorts, p.cp.APIServer.SecurePort) {
+		err = p.choosePorts()
+	}
+	k.FrontPorts = append(k.FrontPorts, p.cp.APIServer.SecurePort)
+	return err
+}
+
+// Front is [Plane.Start] for servers that a group already runs. It returns when
+// they have answered. [Plane.Stop] and [Plane.Discard] then leave them running.
+func (p *Plane) Front(ctx context.Context, group *keeper.Group, k Kept) (err error) {
+	api, etcdSocket := p.cp.APIServer, filepath.Join(group.Dir, clientSocket)
+	api.CA, p.cp.Etcd.DataDir, p.ownData, p.front = k.CA, filepath.Join(group.Dir, "etcd"), false, &front{}
+	if err := errors.Join(os.RemoveAll(api.CertDir), os.CopyFS(api.CertDir, os.DirFS(filepath.Join(group.Dir, "certs")))); err != nil {
+		return err
+	}
+	if p.args, err = p.apiServerFlags(); err != nil {
+		return err
+	}
+	// A restarted server must accept the tokens that the kept one has issued.
+	p.args = append(slices.DeleteFunc(p.args, func(arg string) bool {
+		return arg == "--service-account-issuer="+api.SecureServing.URL("https", "/").String()
+	}), "--service-account-issuer="+k.Issuer)
+	if p.etcd, err = group.Adopt(binaries.Etcd); err != nil {
+		return err
+	}
+	if p.apiServer, err = group.Adopt(binaries.APIServer); err != nil {
+		return err
+	}
+	if p.front.etcd, err = forward.Start("unix", p.cp.Etcd.URL.Path, etcdSocket); err != nil {
+		return err
+	}
+	if p.front.apiServer, err = forward.Start("tcp4", ports.Address(api.SecurePort), ports.Address(k.Port)); err != nil {
+		return err
+	}
+	if p.Store, err = store.Open("unix://"+etcdSocket, p.etcdPrefix()); err != nil {
+		return err
+	}
+	ctx, cancel := poll.Within(ctx, keptAnswerLimit)
+	defer cancel()
+	return p.connect(ctx)
+}
+
+// keptAnswerLimit is how long a kept server may take to say that it is ready.
+const keptAnswerLimit = 10 * time.Second
+
+func (p *Plane) leaveFront() {
+	for _, f := range []*forward.Forwarder{p.front.apiServer, p.front.etcd} {
+		if f != nil {
+			f.Close()
+		}
+	}
+	for _, server := range []*child.Process{p.APIServer(), p.etcd} {
+		if server != nil {
+			server.Detach()
+		}
+	}
+}
+
+// ControlPlane returns the plane's own copy, with its addresses.
+func (p *Plane) ControlPlane() *envtest.ControlPlane { return &p.cp }

@@ -1,0 +1,61 @@
+package plane
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/host/binaries"
+)
+
+// ofOneRun matches the flags that name a file, a directory or an address.
+var ofOneRun = regexp.MustCompile(`^--?(secure-port|bind-address|etcd-servers[a-z-]*|[a-z-]*(file|path|dir|config|urls|cert-key))(=|$)`)
+
+// WhyNotKeepable says what ties the Env's servers to one run, or returns "".
+func WhyNotKeepable(env *envtest.Environment, s settings.Settings) string {
+	api, etcd := *cmp.Or(env.ControlPlane.APIServer, &envtest.APIServer{}), *cmp.Or(env.ControlPlane.Etcd, &envtest.Etcd{})
+	switch {
+	case etcd.DataDir != "" || api.CertDir != "":
+		return "its Env has a DataDir or CertDir of its own"
+	case etcd.URL != nil || api.Port != "" || api.SecurePort != 0 || api.Address != "":
+		return "its Env has a fixed address"
+	case api.Authn != nil:
+		return "its Env has an authenticator of its own"
+	case env.AttachControlPlaneOutput || s.AttachOutput || api.Out != nil || api.Err != nil || etcd.Out != nil || etcd.Err != nil:
+		return "its servers' output goes to this process"
+	case s.Audit:
+		return "STEADYENV_AUDIT is set"
+	}
+	for _, flag := range slices.Concat(api.Configure().AsStrings(nil), api.Args, etcd.Configure().AsStrings(nil), etcd.Args) {
+		if match := ofOneRun.FindStringSubmatch(flag); match != nil {
+			return fmt.Sprintf("its flag --%s names a file or an address", match[1])
+		}
+	}
+	return ""
+}
+
+// Identity returns all that decides how the plane's servers behave, apart from this run's addresses.
+func (p *Plane) Identity() (identity []string, err error) {
+	etcdArgs, err := p.etcdFlags()
+	if err != nil {
+		return nil, err
+	}
+	neutral := strings.NewReplacer(p.cfg.Dir, "", p.socketDir, "", p.member, "", "="+p.Port(), "=", ":"+p.Port(), ":")
+	for _, arg := range slices.Concat(p.args, etcdArgs) {
+		identity = append(identity, neutral.Replace(arg))
+	}
+	slices.SortStableFunc(identity, func(a, b string) int { return strings.Compare(strings.Split(a, "=")[0], strings.Split(b, "=")[0]) })
+	for _, binary := range []string{p.cp.APIServer.Path, p.cp.Etcd.Path} {
+		stamp, _, err := binaries.Stamp(binary)
+		if err != nil {
+			return nil, err
+		}
+		identity = append(identity, stamp)
+	}
+	return append(identity, settings.ServerVariables()...), nil
+}
