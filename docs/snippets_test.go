@@ -10,6 +10,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
@@ -19,6 +20,7 @@ import (
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/framework/gomegaenv"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -48,11 +50,6 @@ func _(ctx context.Context, t *testing.T, c *cluster.Cluster, proxy *fault.Proxy
 	Expect(hold.WaitHit(ctx)).To(Succeed())
 	framework.Create(t, c, job) // the operator sees this first
 	Expect(hold.Remove(ctx)).To(Succeed())
-
-	converged := time.Now()
-	Consistently(proxy.Requests).ShouldNot(ContainElement(Satisfy(func(r fault.Request) bool {
-		return r.IsWrite() && r.Time.After(converged)
-	})))
 }
 
 func _(ctx context.Context, t *testing.T, c *cluster.Cluster, quota *corev1.ResourceQuota) {
@@ -63,4 +60,36 @@ func _(ctx context.Context, t *testing.T, c *cluster.Cluster, quota *corev1.Reso
 
 func _(c *cluster.Cluster) {
 	BeforeEach(func() { framework.Reset(GinkgoT(), c) })
+}
+
+func _(ctx context.Context, t *testing.T, c *cluster.Cluster, backup, job client.Object) {
+	framework.Create(t, c, backup)
+	framework.Settle(t, c)
+	Expect(c.Client().Get(ctx, client.ObjectKeyFromObject(job), job)).To(Succeed())
+
+	framework.FastForward(t, 24*time.Hour, c)
+}
+
+type Framework struct {
+	environment func() *envtest.Environment
+	cluster     *cluster.Cluster
+	operator    *operator.Operator
+}
+
+func (f *Framework) Init() *rest.Config {
+	f.cluster = framework.Start(GinkgoT(), cluster.Config{Env: f.environment()})
+	gomegaenv.WakeOnWrites(GinkgoT(), f.cluster)
+	return f.cluster.RESTConfig()
+}
+
+func (f *Framework) StartManager(setup func(context.Context, ctrl.Manager) error) {
+	f.operator = framework.StartOperator(GinkgoT(), f.cluster, operator.Config{Setup: setup})
+}
+
+func _(op *operator.Operator) (featureEnabled bool) {
+	It("is restarted with another configuration", func(ctx SpecContext) {
+		featureEnabled = true // Setup reads this
+		Expect(op.Restart(ctx)).To(Succeed())
+	})
+	return featureEnabled
 }

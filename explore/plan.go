@@ -78,7 +78,7 @@ func parsePlan(text string, steps int) (p plan, err error) {
 		p = plan{disturbance(part("kind")), target{part("write"), number("step"), number("nth")}, part("resource"),
 			number("from") + number("in"), number("to") + number("in") + number("after")}
 	}
-	if !slices.Contains(disturbances, p.kind) || p.String() != text || p.from > p.to {
+	if !slices.Contains(disturbances, p.kind) || p.String() != text || p.from > p.to || p.hidesStates() && p.from == 0 {
 		return plan{}, fmt.Errorf("%q is not a plan; copy one from a finding, such as %q", text, "crash after create secrets default/key")
 	}
 	if last := max(p.to, p.target.step); last > steps {

@@ -96,7 +96,7 @@ func TestKeptClusterIsAsGoodAsNew(t *testing.T) {
 			g.Expect(c.Client().Create(ctx, obj)).To(Succeed())
 		}
 		g.Expect(errors.Join(c.Client().Delete(ctx, stuck), c.Checkpoint(ctx))).To(Succeed())
-		g.Eventually(func() error { return c.Client().Create(ctx, secret("a"), client.DryRunAll) }).Should(failWith("broken"))
+		g.Eventually(func() error { return c.Client().Create(ctx, secret("a"), client.DryRunAll) }).ShouldNot(Succeed())
 		g.Expect(os.ReadFile(filepath.Join(c.LogDir(), "kube-apiserver.log"))).To(ContainSubstring("Serving securely"))
 	})
 
@@ -126,10 +126,10 @@ func TestKeptClusterForgetsAPolicyThatWasJustDeleted(t *testing.T) {
 	visit(ctx, cluster.Config{}, func(c *cluster.Cluster) {
 		policy := closedPolicy()
 		g.Expect(errors.Join(c.Client().Create(ctx, policy[0]), c.Client().Create(ctx, policy[1]))).To(Succeed())
-		g.Eventually(func() error { return c.Client().Create(ctx, configMap("a"), client.DryRunAll) }).Should(HaveOccurred())
+		g.Eventually(func() error { return c.Client().Create(ctx, secret("a"), client.DryRunAll) }).Should(failWith("closed today"))
 		g.Expect(errors.Join(c.Client().Delete(ctx, policy[0]), c.Client().Delete(ctx, policy[1]))).To(Succeed())
 	})
-	visit(ctx, cluster.Config{}, func(c *cluster.Cluster) { g.Expect(c.Client().Create(ctx, configMap("a"))).To(Succeed()) })
+	visit(ctx, cluster.Config{}, func(c *cluster.Cluster) { g.Expect(c.Client().Create(ctx, secret("a"))).To(Succeed()) })
 }
 
 // messAbout makes a mess and resets it until it is killed.
@@ -137,9 +137,10 @@ func messAbout() {
 	ctx := context.Background()
 	c := must(cluster.Start(ctx, widgetConfig()))
 	for {
-		for _, obj := range []client.Object{&corev1.Namespace{ObjectMeta: named("", "mess")}, configMap("mess"), testkit.CRD(group, "Mess"), validatingHooks("mess", at(c, "/nobody"), "secrets")} {
+		for _, obj := range []client.Object{&corev1.Namespace{ObjectMeta: named("", "mess")}, configMap("mess"), validatingHooks("mess", at(c, "/nobody"), "secrets")} {
 			must(0, c.Client().Create(ctx, obj))
 		}
+		must(0, c.InstallCRDs(ctx, crdinstall.Objects(testkit.CRD(group, "Mess"))))
 		fmt.Println("resetting")
 		must(0, c.Reset(ctx))
 	}

@@ -51,6 +51,7 @@ check() {
 			framework.Create(t, c, obj)
 		}
 	GO
+	sed "s/^package mirror/package user/" "$root/examples/test/tutorial/mirror_test.go" >mirror_test.go
 	go get "$module@$version" 2>&1 | grep -v -e '^go: downloading' -e '^go: added' || true
 	go test -mod=mod -trimpath . 2> >(grep -v '^go: ' >&2)
 	GOBIN=$user/bin go install -trimpath "$module/cmd/steadyenv@$version" 2> >(grep -v '^go: downloading' >&2)

@@ -13,26 +13,34 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-go@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-go@v6
         with:
           go-version: stable
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: bin
           key: bin-${{ runner.os }}-${{ hashFiles('scripts/binaries.sh', 'scripts/lint.sh') }}
       - run: .ci/run
 
   kubernetes:
-    runs-on: ubuntu-latest
-    timeout-minutes: 30
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 90
     strategy:
       fail-fast: false
       matrix:
-        version: ["1.30", "1.32", "1.34"]
+        os: [ubuntu-latest]
+        version: ["1.30", "1.31", "1.32", "1.33", "1.34", "1.35", "1.36", "1.37"]
+        include:
+          - os: macos-latest
+            version: "1.37"
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-go@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-go@v6
         with:
           go-version: stable
+      - uses: actions/cache@v5
+        with:
+          path: bin/k8s
+          key: k8s-${{ runner.os }}-${{ matrix.version }}
       - run: make matrix KUBERNETES=${{ matrix.version }}

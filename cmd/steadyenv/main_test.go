@@ -39,7 +39,7 @@ func cli(t *testing.T, env ...string) (*WithT, func(args ...string) *gexec.Sessi
 	return g, func(args ...string) *gexec.Session {
 		self, _ := os.Executable()
 		cmd := exec.Command(self, args...)
-		cmd.Env = append(append(os.Environ(), "BE_THE_COMMAND=1", "STEADYENV_OFFLINE=1", "TMPDIR="+dir, "STEADYENV_CACHE="+filepath.Join(dir, "cache")), env...)
+		cmd.Env = append(append(os.Environ(), "BE_THE_COMMAND=1", "STEADYENV_OFFLINE=1", "STEADYENV_KEEP_DIR="+filepath.Join(dir, "k"), "TMPDIR="+dir, "STEADYENV_CACHE="+filepath.Join(dir, "cache")), env...)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // away from the terminal
 		session, err := gexec.Start(cmd, nil, nil)
 		g.Expect(err).NotTo(HaveOccurred())
@@ -88,7 +88,10 @@ func TestBadUse(t *testing.T) {
 	g, run := cli(t, "TEST_ASSET_ETCD=/no/etcd")
 	for args, want := range map[string]string{
 		"run": "no command given", "run -- no-such-command": "no-such-command", "up --clusters 0": "at least 1", "up --clusters 9223372036854775807": "at most",
-		"up --crds no/such": "no/such", "up --nope": "unknown flag", "doctor": "PROBLEM.*TEST_ASSET_ETCD",
+		"up --crds no/such": "no/such", "down nobody": "no kept cluster has the ID",
+		"install 1.2.x": "1.30 or later",
+		"up --nodes -1": "Nodes, not -1",
+		"up --nope":     "unknown flag", "doctor": "PROBLEM.*TEST_ASSET_ETCD",
 	} {
 		s := run(strings.Fields(args)...).Wait()
 		g.Expect(s.ExitCode()).NotTo(BeZero())
@@ -109,4 +112,38 @@ func TestUnusualSurroundings(t *testing.T) {
 	self, _ := os.Executable()
 	_, run = cli(t)
 	g.Expect(run("run", "--", "sh", "-c", `"$0" up 1</dev/null`, self).Wait()).To(And(gexec.Exit(1), HaveField("Err", gbytes.Say("printing the kubeconfig"))))
+}
+
+func TestInstallAndNodes(t *testing.T) {
+	g, run := cli(t)
+	dir := t.TempDir()
+	g.Expect(run("install", "--dir", dir).Wait()).To(gexec.Exit(0))
+	g.Expect(os.ReadDir(dir)).To(HaveLen(5))
+
+	_, run = cli(t, "KUBEBUILDER_ASSETS="+dir)
+	s := run("run", "--nodes", "3", "--", "sh", "-c", `"$0" "$1" create deployment web --image web --replicas 2 && "$0" "$1" rollout status deployment web --timeout 1m`,
+		filepath.Join(dir, "kubectl"), "--cache-dir="+t.TempDir()).Wait()
+	g.Expect(s).To(And(gexec.Exit(0), gbytes.Say("successfully rolled out")))
+}
+
+func TestPsAndDown(t *testing.T) {
+	dir, err := os.MkdirTemp("", "k")
+	g, run := cli(t, "STEADYENV_KEEP=10m", "STEADYENV_KEEP_DIR="+dir)
+	g.Expect(err).To(Succeed())
+	defer os.RemoveAll(dir) // which ends what a failure has left
+	g.Expect(run("run", "--", "true").Wait()).To(gexec.Exit(0))
+	g.Expect(run("ps").Wait()).To(gbytes.Say(`none +[1-9]\d+\.\d MB +(9m\d+s|10m0s) +Kubernetes v1\.\d+`))
+	g.Expect(run("doctor").Wait()).To(gbytes.Say(`kept clusters +1, in`))
+
+	up := run("up")
+	g.Eventually(up.Out).Should(gbytes.Say("export KUBECONFIG="))
+	g.Expect(up.Err).To(gbytes.Say("taking kept cluster"))
+	g.Expect(run("ps").Wait()).To(gbytes.Say("process %d ", up.Command.Process.Pid))
+	g.Expect(run("down").Wait()).To(gbytes.Say("is in use"))
+	g.Eventually(up.Interrupt()).Should(gexec.Exit(0))
+	g.Expect(run("ps").Wait()).To(gbytes.Say("No cluster is kept"))
+
+	g.Expect(run("run", "--", "true").Wait()).To(gexec.Exit(0))
+	g.Expect(run("down").Wait()).To(gbytes.Say("Ended"))
+	g.Expect(testkit.Processes(dir)).To(BeEmpty())
 }

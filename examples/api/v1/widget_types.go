@@ -14,14 +14,17 @@ type Widget struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	Paint   string `json:"paint,omitempty"`
-	Painted string `json:"painted,omitempty"`
+	Paint    string `json:"paint,omitempty"`
+	Painted  string `json:"painted,omitempty"`
+	Replicas int32  `json:"replicas,omitempty"`
+	Ready    int32  `json:"ready,omitempty"`
 }
 
 // ConvertTo writes the widget as v2.
 func (w *Widget) ConvertTo(hub conversion.Hub) error {
 	to := hub.(*v2.Widget)
 	to.ObjectMeta, to.Spec.Color, to.Status.Painted = w.ObjectMeta, w.Paint, w.Painted
+	to.Spec.Replicas, to.Status.Ready = w.Replicas, w.Ready
 	return nil
 }
 
@@ -29,6 +32,7 @@ func (w *Widget) ConvertTo(hub conversion.Hub) error {
 func (w *Widget) ConvertFrom(hub conversion.Hub) error {
 	from := hub.(*v2.Widget)
 	w.ObjectMeta, w.Paint, w.Painted = from.ObjectMeta, from.Spec.Color, from.Status.Painted
+	w.Replicas, w.Ready = from.Spec.Replicas, from.Status.Ready
 	return nil
 }
 

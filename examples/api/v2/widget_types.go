@@ -6,12 +6,16 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 type WidgetSpec struct {
 	// Color is "grey" by default.
 	Color string `json:"color,omitempty"`
+	// Replicas is the number of pods that show the widget.
+	Replicas int32 `json:"replicas,omitempty"`
 }
 
 // WidgetStatus is what the operator has done.
 type WidgetStatus struct {
 	// Painted is the color in the widget's ConfigMap.
 	Painted string `json:"painted,omitempty"`
+	// Ready is the number of pods that are ready.
+	Ready int32 `json:"ready,omitempty"`
 }
 
 // Widget is a thing with a color.

@@ -4,6 +4,8 @@ package controller
 import (
 	"context"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -15,10 +17,14 @@ import (
 // +kubebuilder:rbac:groups=examples.steadyenv.io,resources=widgets,verbs=get;list;watch
 // +kubebuilder:rbac:groups=examples.steadyenv.io,resources=widgets/status,verbs=update
 // +kubebuilder:rbac:groups="",resources=configmaps,verbs=get;list;watch;create;update
+// +kubebuilder:rbac:groups=batch,resources=jobs,verbs=get;list;watch;create
+// +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;update
 
-// Setup adds the controller that keeps a ConfigMap for each widget.
+// Setup adds the controller that keeps a ConfigMap, a Job and a Deployment for each widget.
 func Setup(_ context.Context, mgr ctrl.Manager) error {
-	return ctrl.NewControllerManagedBy(mgr).For(&v2.Widget{}).Owns(&corev1.ConfigMap{}).Complete(painter{mgr.GetClient()})
+	return ctrl.NewControllerManagedBy(mgr).For(&v2.Widget{}).
+		Owns(&corev1.ConfigMap{}).Owns(&batchv1.Job{}).Owns(&appsv1.Deployment{}).
+		Complete(painter{mgr.GetClient()})
 }
 
 type painter struct{ client.Client }
@@ -33,10 +39,14 @@ func (r painter) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, 
 		config.Data = map[string]string{"color": widget.Spec.Color}
 		return ctrl.SetControllerReference(&widget, config, r.Scheme())
 	})
-	if err != nil || widget.Status.Painted == widget.Spec.Color {
+	if err != nil {
 		return ctrl.Result{}, err
 	}
-	ctrl.LoggerFrom(ctx).Info("painted", "color", widget.Spec.Color)
-	widget.Status.Painted = widget.Spec.Color
+	status := v2.WidgetStatus{Painted: widget.Spec.Color}
+	if status.Ready, err = r.show(ctx, &widget); err != nil || status == widget.Status {
+		return ctrl.Result{}, err
+	}
+	ctrl.LoggerFrom(ctx).Info("painted", "color", status.Painted, "ready", status.Ready)
+	widget.Status = status
 	return ctrl.Result{}, r.Status().Update(ctx, &widget)
 }

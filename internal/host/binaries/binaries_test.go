@@ -4,8 +4,10 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"context"
 	"crypto/sha256"
 	"crypto/sha512"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -14,12 +16,15 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
+	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
 
 // bare is a machine with no binaries, offline. It returns the project's directory.
@@ -57,7 +62,7 @@ func finder(g *WithT, chosen string) *Finder {
 func TestOrderOfPlaces(t *testing.T) {
 	g, dir := NewWithT(t), bare(t)
 	_, err := finder(g, "").Find(t.Context())
-	for _, text := range []string{"TEST_ASSET_KUBE_APISERVER", "KUBEBUILDER_ASSETS", "setup-envtest's store", "bin/k8s", "PATH", "STEADYENV_OFFLINE", "setup-envtest@latest use"} {
+	for _, text := range []string{"TEST_ASSET_KUBE_APISERVER", "KUBEBUILDER_ASSETS", "setup-envtest's store", "bin/k8s", "PATH", "STEADYENV_OFFLINE", "steadyenv@latest install"} {
 		g.Expect(err).To(MatchError(ContainSubstring(text)))
 	}
 	expect := func(chosen, want string) {
@@ -67,13 +72,18 @@ func TestOrderOfPlaces(t *testing.T) {
 	}
 	onPath := put(g, os.Getenv("PATH"), "1.30.1")
 	expect("", onPath)
-	expect("", put(g, filepath.Join(dir, "bin", "k8s", "1.31.0-"+platform), "1.31.0"))
 	store, _ := envtest.SetupEnvtestDefaultBinaryAssetsDirectory()
 	older := put(g, filepath.Join(store, "1.32.9-"+platform), "1.32.9")
 	expect("", put(g, filepath.Join(store, "1.32.10-"+platform), "1.32.10"))
+	implied := put(g, filepath.Join(store, "1.31.2-"+platform), "1.31.2")
+	g.Expect(os.WriteFile("go.mod", []byte("module a\r\n\r\nrequire (\r\n\tk8s.io/api v0.31.4 // indirect\r\n)\r\n"), 0o600)).To(Succeed())
+	expect("", implied)
+	put(g, filepath.Join(dir, "bin", "k8s", "1.29.0-"+platform), "1.29.0")
+	expect("", implied)
+	expect("", put(g, filepath.Join(dir, "bin", "k8s", "1.30.0-"+platform), "1.30.0"))
 	t.Setenv("KUBEBUILDER_ASSETS", put(g, filepath.Join(dir, "assets"), "1.33.0"))
 	expect("", filepath.Join(dir, "assets"))
-	expect("1.30", onPath)
+	expect("1.30.1", onPath)
 	expect("v1.32.9", older)
 
 	t.Setenv("TEST_ASSET_ETCD", filepath.Join(dir, "typo"))
@@ -124,26 +134,71 @@ func TestDownload(t *testing.T) {
 
 	corrupt.Store(true)
 	g.Expect(finder(g, "").Find(ctx)).Error().To(MatchError(ContainSubstring("checksum mismatch")))
-	g.Expect(finder(g, "").DownloadControllerManager(ctx, v, "linux")).Error().To(MatchError(ContainSubstring("checksum mismatch")))
+	g.Expect(finder(g, "").getCompanion(ctx, Scheduler, v, "linux")).Error().To(MatchError(ContainSubstring("checksum mismatch")))
 	g.Expect(dir).NotTo(BeADirectory())
-	corrupt.Store(false)
-	g.Expect(finder(g, "1.29").Find(ctx)).Error().To(MatchError(ContainSubstring("no fitting release")))
 
+	corrupt.Store(false)
+	g.Expect(finder(g, "1.34.2").Find(ctx)).Error().To(MatchError(ContainSubstring("it has 1.34.3, 1.34.0")))
+	g.Expect(finder(g, "v1.35.0-alpha.3").Find(ctx)).Error().To(MatchError(ContainSubstring("no fitting release")))
 	g.Expect(finder(g, "").Find(ctx)).To(HaveField("Etcd.Path", filepath.Join(dir, Etcd)))
-	g.Expect(finder(g, "").DownloadControllerManager(ctx, v, "linux")).To(Equal(filepath.Join(dir, ControllerManager)))
+	g.Expect(finder(g, "").getCompanion(ctx, Scheduler, v, "linux")).To(HaveField("Path", filepath.Join(dir, Scheduler)))
 	g.Expect(os.ReadDir(dir)).To(HaveLen(3))
 
 	before := requests.Load()
 	set, err := finder(g, "1.34").Find(ctx)
 	g.Expect(err).NotTo(HaveOccurred())
-	g.Expect(finder(g, "").FindControllerManager(ctx, set.APIServer)).To(HaveField("Path", filepath.Join(dir, ControllerManager)))
-	g.Expect(finder(g, "").DownloadControllerManager(ctx, v, "darwin")).Error().To(MatchError(ContainSubstring("go build ./cmd/kube-controller-manager")))
+	g.Expect(finder(g, "").FindCompanion(ctx, Scheduler, set.APIServer)).To(HaveField("Path", filepath.Join(dir, Scheduler)))
 	g.Expect(requests.Load()).To(Equal(before))
+	g.Expect(finder(g, "v1.35.0-alpha.1").Find(ctx)).To(HaveField("APIServer.Path", ContainSubstring("1.35.0-alpha.1")))
+}
+
+func TestOneOfManyStartsDownloads(t *testing.T) {
+	g, _ := NewWithT(t), bare(t)
+	requests := release(t, new(atomic.Bool))
+	g.Expect(catch.Each(t.Context(), -1, make([]int, 4), func(ctx context.Context, _ int) error {
+		_, err := finder(g, "").Find(ctx)
+		return err
+	})).To(Succeed())
+	g.Expect(requests.Load()).To(BeEquivalentTo(2), "the index and the archive")
+}
+
+func TestADownloadIsTriedAgain(t *testing.T) {
+	g, codes := NewWithT(t), make(chan int, 20)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Retry-After", "0")
+		code := <-codes
+		w.WriteHeader(code)
+		fmt.Fprint(w, code)
+	}))
+	defer server.Close()
+	for _, code := range []int{404, 503, 504, 200, 403, 429, 500, 502, 503, 504} {
+		codes <- code
+	}
+	g.Expect(getText(t.Context(), server.URL)).To(Equal("200"))
+	g.Expect(getText(t.Context(), server.URL)).Error().To(MatchError(HaveSuffix("403 Forbidden")))
+	g.Expect(getText(t.Context(), server.URL)).Error().To(MatchError(ContainSubstring("tried 5 times")))
+	g.Expect(passing{retryAfter: "7"}.wait(time.Second)).To(Equal(7 * time.Second))
+	g.Expect(passing{retryAfter: "soon"}.wait(time.Second)).To(Equal(time.Second))
+}
+
+func TestDownloadsStayOutOfOtherToolsStores(t *testing.T) {
+	g, dir := NewWithT(t), bare(t)
+	shared, err := workdir.Shared()
+	g.Expect(errors.Join(err, os.WriteFile("file", nil, 0o600))).To(Succeed())
+	for _, cache := range []string{"off", filepath.Join(dir, "file", "unwritable")} {
+		t.Setenv("STEADYENV_CACHE", cache)
+		g.Expect(finder(g, "").downloadDir()).To(Equal(filepath.Join(shared, "bin")))
+	}
+}
+
+func TestAnOldServerIsRefused(t *testing.T) {
+	NewWithT(t).Expect(NewFinder(&envtest.Environment{}, settings.Settings{}, "1.29")).Error().To(MatchError(ContainSubstring("1.30 or later")))
 }
 
 func TestEtcdAdvice(t *testing.T) {
+	NewWithT(t).Expect(EtcdAdvice("3.5.12", "v1.30.3")).To(BeEmpty())
 	for v, tooOld := range map[string]bool{"3.4.16": true, "3.4.31": false, "3.5.12": true, "3.5.13": false, "3.7.0": false} {
-		if advice := EtcdAdvice(v); strings.Contains(advice, "TEST_ASSET_ETCD") != tooOld {
+		if advice := EtcdAdvice(v, "v1.31.0"); strings.Contains(advice, "TEST_ASSET_ETCD") != tooOld {
 			t.Errorf("etcd %s: %q", v, advice)
 		}
 	}

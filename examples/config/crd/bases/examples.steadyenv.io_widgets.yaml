@@ -40,6 +40,12 @@ spec:
             type: string
           painted:
             type: string
+          ready:
+            format: int32
+            type: integer
+          replicas:
+            format: int32
+            type: integer
         type: object
     served: true
     storage: false
@@ -71,6 +77,10 @@ spec:
               color:
                 description: Color is "grey" by default.
                 type: string
+              replicas:
+                description: Replicas is the number of pods that show the widget.
+                format: int32
+                type: integer
             type: object
           status:
             description: WidgetStatus is what the operator has done.
@@ -78,6 +88,10 @@ spec:
               painted:
                 description: Painted is the color in the widget's ConfigMap.
                 type: string
+              ready:
+                description: Ready is the number of pods that are ready.
+                format: int32
+                type: integer
             type: object
         type: object
     served: true
