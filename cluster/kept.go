@@ -142,7 +142,7 @@ func (k *kept) takeOver(ctx context.Context, s *starter, hashes map[string]strin
 	if s.known, err = last.Clean(cleaning, k.group, rewinder, outdated); err != nil {
 		return poll.WithCause(cleaning, err)
 	}
-	k.behind = rewinder.Behind()
+	k.behind, k.record.Index = rewinder.Behind(), rewinder.CRDs.Known()
 	for _, name := range serverNames {
 		if err := os.Truncate(k.group.Log(name), 0); err != nil {
 			return err
@@ -162,9 +162,10 @@ func (k *kept) takeOver(ctx context.Context, s *starter, hashes map[string]strin
 
 // rewinder is for the time before the running cluster has one.
 func (k *kept) rewinder() *rewind.Rewinder {
-	p := k.plane
+	p, index := k.plane, crdstate.NewIndex(k.plane.Clients)
+	index.Remember(k.record.Index)
 	return rewind.New(rewind.Cluster{
-		Etcd: p.Store, Config: p.Admin, Prover: inforce.Prover{Clients: p.Clients, Flags: p.FlagValues}, CRDs: crdstate.NewIndex(p.Clients),
+		Etcd: p.Store, Config: p.Admin, Prover: inforce.Prover{Clients: p.Clients, Flags: p.FlagValues}, CRDs: index,
 		Converting: func(context.Context) bool { return false }, LeftAlone: func() []store.Key { return nil }, CRDsChanged: func() {},
 	})
 }
@@ -204,6 +205,7 @@ func (k *kept) linkLogs(s *starter) (err error) {
 func (k *kept) equip(ctx context.Context, s *starter) error {
 	rewinder, _ := s.running.Rewinder() // flags that would refuse it are not kept
 	rewinder.Inherit(k.behind)
+	s.running.CRDs().Remember(k.record.Index)
 	return k.own.equip(ctx, s)
 }
 
@@ -223,6 +225,7 @@ func (k *kept) close(ctx context.Context) error {
 	if k.writes != nil {
 		if healthy = healthy && k.plane.Died() == nil; healthy && k.cluster.running != nil {
 			rewinder, _ := k.cluster.running.Rewinder()
+			k.record.Index = k.cluster.running.CRDs().Known()
 			k.record.Note = handover.NoteOf(ctx, k.writes, k.since, rewinder.Behind())
 		}
 		k.endWrites()

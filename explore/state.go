@@ -53,7 +53,7 @@ func (t *trial) readState(ctx context.Context, n int) (s state, err error) {
 	if _, err := t.countChanges(ctx); err != nil { // which learns the names of objects that are gone
 		return s, err
 	}
-	if s.objects, s.unwritten, err = t.list(ctx, written, metav1.ListOptions{}); err != nil {
+	if s.objects, s.unwritten, err = t.list(ctx, written, t.running.Feed().UpToDate); err != nil {
 		return s, err
 	}
 	s.listed = sets.New[schema.GroupResource]()
@@ -63,15 +63,17 @@ func (t *trial) readState(ctx context.Context, n int) (s state, err error) {
 	if t.baseline != nil {
 		// What the undisturbed runs had not written to was, in them, as at the start.
 		unknown := slices.DeleteFunc(written, func(r schema.GroupVersionResource) bool { return t.baseline.states[n].listed.Has(r.GroupResource()) })
-		s.untouched, _, err = t.list(ctx, unknown, metav1.ListOptions{ResourceVersion: t.steps[0].began.String(), ResourceVersionMatch: metav1.ResourceVersionMatchExact})
+		s.untouched, _, err = t.list(ctx, unknown, func(context.Context, schema.GroupResource) metav1.ListOptions {
+			return metav1.ListOptions{ResourceVersion: t.steps[0].began.String(), ResourceVersionMatch: metav1.ResourceVersionMatchExact}
+		})
 	}
 	return s, err
 }
 
-func (t *trial) list(ctx context.Context, resources []schema.GroupVersionResource, opts metav1.ListOptions) (_ map[objectID][]map[string]any, unwritten sets.Set[objectID], _ error) {
+func (t *trial) list(ctx context.Context, resources []schema.GroupVersionResource, when func(context.Context, schema.GroupResource) metav1.ListOptions) (_ map[objectID][]map[string]any, unwritten sets.Set[objectID], _ error) {
 	lists, live := map[schema.GroupResource][]unstructured.Unstructured{}, sets.New[types.UID]()
 	for _, resource := range resources {
-		list, err := t.running.Clients().Dynamic.Resource(resource).List(ctx, opts)
+		list, err := t.running.Clients().Dynamic.Resource(resource).List(ctx, when(ctx, resource.GroupResource()))
 		if apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err) {
 			continue
 		} else if err != nil {

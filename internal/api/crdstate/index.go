@@ -56,3 +56,17 @@ func (x *Index) List(ctx context.Context) ([]*CRD, error) {
 	x.known = known
 	return crds, nil
 }
+
+// Known returns the CRDs of the last List.
+func (x *Index) Known() map[string]*CRD {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.known
+}
+
+// Remember takes what an earlier index of the same cluster has known. List fetches what has changed since.
+func (x *Index) Remember(known map[string]*CRD) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.known = known
+}

@@ -65,9 +65,13 @@ func (r *Record) Clean(ctx context.Context, g *keeper.Group, rewinder *rewind.Re
 			unsure = nil
 		}
 	}
-	if _, err := rewinder.Rewind(ctx, state); err != nil {
+	undone, err := rewinder.Rewind(ctx, state)
+	if err != nil {
 		return nil, err
 	}
+	unsure = slices.DeleteFunc(slices.Clone(unsure), func(resource schema.GroupResource) bool { // Rewind has waited for these
+		return resource != crdResource && slices.ContainsFunc(undone, func(key store.Key) bool { return key.In(store.Dir(resource)) })
+	})
 	// The last holder may have undone a write itself, and not have waited.
 	if err := rewinder.Prover.Await(ctx, unsure...); err != nil || !slices.Contains(unsure, crdResource) {
 		return state, err

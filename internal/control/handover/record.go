@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/control/plane"
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
 	"github.com/steadyenv/steadyenv/internal/control/snapshot"
@@ -43,6 +44,8 @@ type Record struct {
 	// Conversion is where the CRDs point, and Endpoint is what was served there.
 	Conversion snapshot.Run
 	Endpoint   webhooks.Endpoint
+	// Index saves fetching each CRD for its names and versions.
+	Index map[string]*crdstate.CRD
 	// StateFile has the cluster's content when it is clean.
 	StateFile string
 	// Note is nil unless the last holder has let go in good order.

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
@@ -165,4 +166,24 @@ func (f *Feed) Covers(ctx context.Context, resource schema.GroupResource) bool {
 		f.custom.Store(resource, nil)
 	}
 	return len(crd) > 0
+}
+
+// UpToDate returns the options of a list that shows every write that the feed
+// has seen. A plain list waits for the server's cache to reach etcd's latest
+// revision, which the server asks etcd for only ten times a second.
+func (f *Feed) UpToDate(ctx context.Context, resource schema.GroupResource) metav1.ListOptions {
+	if f == nil || !f.Covers(ctx, resource) {
+		return metav1.ListOptions{}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	h := cmp.Or(f.byDir[Dir(resource)], &history{})
+	last := h.forgotten
+	if len(h.changes) > 0 {
+		last = h.changes[len(h.changes)-1].Revision
+	}
+	if last < f.forgotten {
+		return metav1.ListOptions{}
+	}
+	return metav1.ListOptions{ResourceVersion: last.String()}
 }
