@@ -24,7 +24,7 @@ import (
 // It waits for a minute unless ctx has a deadline.
 //
 // A quota whose status is empty limits nothing, and admission sees the status a
-// moment after clients do. To prove that it has, Quota briefly stores a quota of
+// moment after clients do. To make sure that it has, Quota briefly stores a quota of
 // its own in the namespace kube-node-lease.
 func Quota(ctx context.Context, cfg *rest.Config, key client.ObjectKey, used corev1.ResourceList) error {
 	return run(ctx, cfg, "quota "+key.String(), time.Minute, func(ctx context.Context, c *kube.Clients) error {

@@ -143,8 +143,8 @@ func (c *Cluster) setAPIServer(ctx context.Context, what string, up bool) error 
 }
 
 // Stop stops the cluster's operators and servers, and removes its files. It
-// also returns the death of a server, unless [Cluster.Err] or a test has
-// already been told. Later calls do nothing.
+// also returns the death of a server, unless [Cluster.Err] has returned
+// that or it has failed a test. Later calls do nothing.
 func (c *Cluster) Stop(ctx context.Context) (err error) {
 	c.stopping.Do(func() {
 		if err = errors.Join(c.teardown(ctx), blame.Of(c).Close()); err != nil {

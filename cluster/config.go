@@ -23,7 +23,8 @@ type Config struct {
 	// decides which CRDs get the conversion webhook, and defaults to this one.
 	Scheme *kruntime.Scheme
 	// CRDs are installed beside those of Env, and treated alike.
-	CRDs    []crdinstall.Source
+	CRDs []crdinstall.Source
+	// Install has the time-out for each CRD, and the pause between two.
 	Install crdinstall.Options
 	// Controllers has kube-controller-manager's names of the controllers to
 	// run, or [CommonControllers]. An attached cluster has its own.

@@ -73,6 +73,11 @@ func (o *own) launch(ctx context.Context, s *starter, p *plane.Plane) error {
 		return err
 	}
 	o.freeSlot = sync.OnceFunc(release)
+	size := 0
+	for _, crd := range s.crds {
+		size += crd.Object.Size()
+	}
+	p.ExpectCRDs(size)
 	l := &launcher{starter: s, plane: p, snap: snap}
 	err = l.launch(ctx)
 	if err != nil && snap.Found() && ctx.Err() == nil && !errors.As(err, new(finalRefusal)) {

@@ -16,7 +16,7 @@ import (
 )
 
 // Kubelet returns what controls the cluster's simulated nodes and their pods.
-// Without [Config.Nodes] it is nil, and the calls on it return an error that says so.
+// Without [Config.Nodes] it is nil, and its methods for pods, nodes and rules return an error that says so.
 func (c *Cluster) Kubelet() *kubelet.Kubelet { return c.kubelet }
 
 func (s *starter) startKubelet(ctx context.Context, admin *rest.Config) (err error) {

@@ -138,7 +138,7 @@ func (p *Pool) recall(c *Cluster) bool {
 
 // Release stops the operators left on a cluster from [Pool.Take], resets it,
 // and lends it again. One that cannot be cleaned is stopped, and will be replaced.
-// The error has the death of a server, unless [Cluster.Err] or a test has already been told.
+// The error has the death of a server, unless [Cluster.Err] has returned that or it has failed a test.
 func (p *Pool) Release(ctx context.Context, c *Cluster) error {
 	if !p.recall(c) {
 		if p.life.Err() != nil {

@@ -36,7 +36,7 @@ func Install(ctx context.Context, cfg *rest.Config, crds []CRD, opts Options) er
 	if err := inTurn(ctx, tasks, opts.Pause, (*task).install); err != nil {
 		return err
 	}
-	// Newest first: meanwhile the older ones come of age at no cost.
+	// Newest first: the older ones then need less waiting, or none.
 	for _, t := range slices.Backward(tasks) {
 		if err := t.run(ctx, (*task).endCreateDelay); err != nil {
 			return err

@@ -11,6 +11,7 @@ import (
 
 // CRD is a definition that is ready to install.
 type CRD struct {
+	// Object is the definition, without what a server has added to it.
 	Object *apiextensionsv1.CustomResourceDefinition
 	Origin string // where it was read, for messages
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/go-logr/logr"
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
 	"golang.org/x/text/encoding/unicode"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"sigs.k8s.io/yaml"
@@ -241,8 +242,8 @@ func FuzzLoad(f *testing.F) {
 
 func TestGeneratedStubsArePassedOver(t *testing.T) {
 	const head = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\n"
-	var log strings.Builder
-	ctx := logr.NewContext(t.Context(), logs.Lines(0, func(line string) { log.WriteString(line) }))
+	log := gbytes.NewBuffer() // files are read concurrently
+	ctx := logr.NewContext(t.Context(), logs.Lines(0, func(line string) { fmt.Fprintln(log, line) }))
 	whole := head + "metadata: {name: kettles.example.com}\nspec: {group: example.com, names: {kind: Kettle, plural: kettles}, versions: [{name: v1}]}"
 	crds, err := crdinstall.Load(ctx, crdinstall.FS(fstest.MapFS{
 		"_.yaml":        {Data: []byte(head + `spec: {group: "", names: {kind: "", plural: ""}, scope: "", versions: null}`)},
@@ -250,5 +251,5 @@ func TestGeneratedStubsArePassedOver(t *testing.T) {
 		"kettles.yaml":  {Data: []byte(whole)},
 	}))
 	NewWithT(t).Expect(crds, err).To(ConsistOf(HaveField("Origin", "kettles.yaml")))
-	NewWithT(t).Expect(log.String()).To(And(MatchRegexp(`warning: _\.yaml: [^"]*stub`), ContainSubstring("warning: _kettles.yaml")))
+	NewWithT(t).Expect(string(log.Contents())).To(And(MatchRegexp(`warning: _\.yaml: [^"]*stub`), ContainSubstring("warning: _kettles.yaml")))
 }

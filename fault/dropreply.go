@@ -7,6 +7,7 @@ import (
 
 // DropReply lets the server carry out matching requests, and loses the answers.
 type DropReply struct {
+	// Match selects the requests whose answers are lost.
 	Match Match
 	Times int // 0 means until removed
 }

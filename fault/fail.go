@@ -17,6 +17,7 @@ import (
 
 // Fail answers matching requests with an error Status. They do not reach the server.
 type Fail struct {
+	// Match selects the requests that fail.
 	Match Match
 	Code  int // from 400 to 599; 500 by default
 	Times int // 0 means until removed

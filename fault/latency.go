@@ -9,7 +9,9 @@ import (
 // Latency delays matching requests on their way to the server. Removing it
 // lets those that are waiting go on.
 type Latency struct {
+	// Match selects the requests that wait.
 	Match Match
+	// Delay is how long each of them waits.
 	Delay time.Duration
 }
 

@@ -95,7 +95,7 @@ func (p *Proxy) Requests() []Request {
 func (p *Proxy) Err() error { return blame.Of(p).Err() }
 
 // Close cuts all connections and ends all faults. It also returns the proxy's
-// failures, unless [Proxy.Err] or a test has already been told.
+// failures, unless [Proxy.Err] has returned them or they have failed a test.
 func (p *Proxy) Close() error {
 	p.mu.Lock()
 	p.closed = true

@@ -12,11 +12,13 @@ import (
 
 // Request is an entry in a proxy's log.
 type Request struct {
+	// Time is when the request reached the proxy.
 	Time time.Time
 	// Verb is the API's: get, list, watch, create, update, patch, delete or deletecollection.
 	Verb string
 	// Resource is spelled as in [Match]. It is empty for paths such as /version.
-	Resource        string
+	Resource string
+	// Namespace and Name are the object's, where the request names one, and Path is the URL's.
 	Namespace, Name string
 	Path            string
 	Code            int    // the response's status; 0 if there was none, or none yet

@@ -16,6 +16,7 @@ import (
 // resource always gets the same delay, but goroutines and the server keep
 // their own timing.
 type Skew struct {
+	// Seed decides the delays. The same seed repeats them.
 	Seed int64
 	Max  time.Duration // the longest delay; 200 ms by default
 }

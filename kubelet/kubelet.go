@@ -113,7 +113,7 @@ func (k *Kubelet) Resume() {
 // Stop removes the nodes that this kubelet has added, with their pods, and its
 // storage class. Later calls do nothing.
 func (k *Kubelet) Stop(ctx context.Context) (err error) {
-	if k.stopped.Load() {
+	if k == nil || k.stopped.Load() {
 		return nil
 	}
 	defer k.Close()

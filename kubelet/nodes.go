@@ -34,9 +34,11 @@ const parallelWrites = 16
 
 // Node describes a simulated node.
 type Node struct {
+	// Name is required, and is also the host name label.
 	Name string
 	// Labels are added to the host name, system and architecture that every node has.
 	Labels map[string]string
+	// Taints keep pods that do not tolerate them from being scheduled to the node.
 	Taints []corev1.Taint
 	// Capacity adds to or replaces the defaults: 64 CPUs, 256 GiB of memory,
 	// 1 TiB of ephemeral storage and 110 pods.

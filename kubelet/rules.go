@@ -16,6 +16,7 @@ import (
 
 // Match selects pods, present and future. Empty fields match every pod.
 type Match struct {
+	// Namespace and Name must equal the pod's.
 	Namespace, Name string
 	// Selector is a label selector, such as "app=web,tier!=cache".
 	Selector string

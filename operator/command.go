@@ -32,10 +32,12 @@ import (
 //	STEADYENV_WEBHOOK_CERT_DIR    a directory with tls.crt and tls.key
 //	STEADYENV_METRICS_ADDRESS     a spare host:port
 type Command struct {
+	// Path is the binary, or a name to look for on PATH, and Args are its arguments.
 	Path string
 	Args []string
 	Env  []string // KEY=value, added to this process's
-	Dir  string
+	// Dir is its working directory; this process's by default.
+	Dir string
 	// ReadyPath is the readiness probe, over HTTP; "/readyz" by default.
 	ReadyPath string
 	// NoProbe is for a binary that has no readiness probe.

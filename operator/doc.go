@@ -1,4 +1,4 @@
-// Package operator runs the code under test on a cluster, and proves it ready.
+// Package operator runs the code under test on a cluster, and knows when it is ready and when it has finished.
 //
 // [Start] runs controller-runtime managers in this process, and [Exec] runs a
 // binary. Both return only when the API server reaches every configured webhook.

@@ -115,8 +115,8 @@ func (p *Process) Restart(ctx context.Context) error {
 
 // Stop sends SIGTERM, and kills the process and all that it started after 10 s.
 // A panic or a data race on the way is an error.
-// It also returns what [Process.Err] would, unless Err or a test has already
-// been told. Later calls do nothing.
+// It also returns what [Process.Err] would, unless Err has returned
+// that or it has failed a test. Later calls do nothing.
 func (p *Process) Stop(ctx context.Context) error {
 	return p.base.stop(ctx, p.component(), func(ctx context.Context) error {
 		ctx, cancel := poll.Within(ctx, replica.StopLimit)

@@ -66,7 +66,7 @@ type Operator struct {
 
 // Start returns when the managers' caches have synced, the leader's controllers
 // run, and the API server reaches every configured webhook, which every replica
-// serves. No handler of the user's is called to prove that.
+// serves. No handler of the user's is called to check that.
 //
 // The operator's log goes to the context's logger, to the logger in the
 // manager's options or else controller-runtime's global one, and to [Operator.Logs].
@@ -110,7 +110,7 @@ func (o *Operator) Leader() int {
 }
 
 // Restart stops every replica and starts all again, with new managers and new
-// calls of Setup. The operator's owner and logger stay the same.
+// calls of Setup. Its failures and its log go where they did before.
 func (o *Operator) Restart(ctx context.Context) error {
 	return o.base.change(ctx, "restarting", func(ctx context.Context) error {
 		o.update(func() { o.starting = true })
@@ -172,7 +172,7 @@ func (o *Operator) ExpectReconcileError(text string) (done func()) {
 }
 
 // Stop waits for the managers to end. It also returns what [Operator.Err] would,
-// unless Err or a test has already been told. Later calls do nothing.
+// unless Err has returned that or it has failed a test. Later calls do nothing.
 func (o *Operator) Stop(ctx context.Context) error {
 	return o.base.stop(ctx, o.component(), func(ctx context.Context) error {
 		err := errors.Join(o.stop(ctx, o.every()), o.journal.Close())

@@ -1,9 +1,11 @@
 package bench
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -15,6 +17,7 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 )
 
@@ -191,4 +194,26 @@ func BenchmarkThousandResets(b *testing.B) {
 	atMost(b, "API server's memory, likewise", "MB", server, serverAfter, 1.2)
 	_, serverLater := resets(1000)
 	atMost(b, "API server's memory, over 1,000 more", "MB", serverAfter, serverLater, 1.2)
+}
+
+// With large CRDs the API server gets a memory limit, which must not slow a suite with many objects.
+func BenchmarkManyObjects(b *testing.B) {
+	w := givenCRDs(b)
+	b.Setenv("STEADYENV_CACHE", b.TempDir())
+	suite := func(gogc string) float64 {
+		b.Setenv("GOGC", gogc)
+		c := must(cluster.Start(ctx, w.config()))
+		defer func() { check(c.Stop(ctx)) }()
+		return timed(func() {
+			check(catch.Each(ctx, 4, make([]int, 10000), func(ctx context.Context, _ int) error {
+				return c.Client().Create(ctx, &corev1.ConfigMap{ObjectMeta: anyName(), Data: map[string]string{"a": strings.Repeat("a", 2000)}})
+			}))
+		})
+	}
+	var untuned, tuned series
+	for range 3 {
+		untuned.add(suite("100"))
+		tuned.add(suite(""))
+	}
+	atMost(b, "10,000 objects, against the default collector", "s", untuned.median(), tuned.median(), 1.1)
 }

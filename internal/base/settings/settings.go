@@ -43,6 +43,9 @@ type Settings struct {
 	KeepDir     string
 	PrivateEtcd bool
 
+	// TunesGC is set if the user has chosen how Go programs collect garbage.
+	TunesGC bool
+
 	// envtest's own variables.
 	Assets       string
 	AssetsEmpty  bool // the variable is set, to nothing
@@ -72,6 +75,7 @@ func Read() (Settings, error) {
 		Audit:             r.flag("STEADYENV_AUDIT"),
 		SkewMax:           r.duration("STEADYENV_SKEW_MAX"),
 		KeepMax:           r.number("STEADYENV_KEEP_MAX", 1, 8),
+		TunesGC:           get("GOGC")+get("GOMEMLIMIT") != "",
 		KeepDir:           get("STEADYENV_KEEP_DIR"),
 		PrivateEtcd:       r.flag("STEADYENV_PRIVATE_ETCD"),
 		Assets:            get("KUBEBUILDER_ASSETS"),

@@ -57,8 +57,9 @@ type Plane struct {
 
 	ownAPIPort, ownEtcdPort, ownData bool
 	// front is set while the servers are kept ones, which this plane's addresses lead to.
-	front       *front
-	etcdVersion string
+	front        *front
+	apiServerEnv []string
+	etcdVersion  string
 
 	mu              sync.Mutex // guards apiServer, and the CA's serial numbers
 	etcd, apiServer *child.Process

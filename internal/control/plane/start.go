@@ -143,7 +143,7 @@ func (p *Plane) RestartAPIServer(ctx context.Context) error {
 func (p *Plane) launchAPIServer() error {
 	api := p.cp.APIServer
 	process, err := p.run(child.Spec{
-		Name: binaries.APIServer, Path: api.Path, Args: p.args,
+		Name: binaries.APIServer, Path: api.Path, Args: p.args, Env: p.apiServerEnv,
 		Log: filepath.Join(p.cfg.LogDir, "kube-apiserver.log"), Out: api.Out, Err: api.Err,
 	})
 	if err == nil {

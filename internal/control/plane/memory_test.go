@@ -1,0 +1,21 @@
+package plane
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+)
+
+func TestOnlyLargeCRDsTuneACollectorThatTheUserHasNot(t *testing.T) {
+	g := NewWithT(t)
+	tuning := func(bytes int, byUser bool) []string {
+		p := &Plane{cfg: Config{Settings: settings.Settings{TunesGC: byUser}}}
+		p.ExpectCRDs(bytes)
+		return p.apiServerEnv
+	}
+	g.Expect(tuning(3<<20, false)).To(ConsistOf("GOGC=400", "GOMEMLIMIT=750MiB"))
+	g.Expect(tuning(3<<20, true)).To(BeEmpty())
+	g.Expect(tuning(50<<10, false)).To(BeEmpty())
+}
