@@ -24,7 +24,7 @@ type Report struct {
 }
 
 func (r *Report) String() string {
-	text := fmt.Sprintf("%d trials, %d findings", r.Trials, len(r.Findings))
+	text := counted(r.Trials, "trial") + ", " + counted(len(r.Findings), "finding")
 	for _, part := range []struct {
 		n    int
 		what string
@@ -37,6 +37,13 @@ func (r *Report) String() string {
 		text += ": " + kube.Enumerate(r.Unconfirmed)
 	}
 	return text
+}
+
+func counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
 }
 
 // Finding is a disturbance after which the scenario ends differently.

@@ -77,7 +77,9 @@ func (r *record) timeline(p plan) (lines []string) {
 		}
 		for _, w := range r.writes {
 			line := "  " + w.inWords()
-			if w.code/100 != 2 {
+			if w.code == http.StatusConflict && w.Verb == "create" {
+				line += ": Already Exists"
+			} else if w.code/100 != 2 {
 				line += ": " + http.StatusText(w.code)
 			}
 			if w.step == n && w.disturbed {
