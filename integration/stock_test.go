@@ -84,8 +84,9 @@ func TestHandlesInTheEnvWork(t *testing.T) {
 	g.Expect(testkit.Processes(filepath.Dir(c.LogDir())+"/", "/kube-apiserver --")).To(HaveLen(1))
 	g.Expect(c.StopAPIServer(ctx)).To(Succeed())
 	reset(g, c)
-	g.Expect(get(clientFor(t, must(env.ControlPlane.RESTClientConfig())), configMap("kept"))()).To(beNotFound())
-	out, _, err := env.ControlPlane.KubeCtl().Run("--cache-dir", t.TempDir(), "get", "namespaces")
+	config, kubectl := must(env.ControlPlane.RESTClientConfig()), env.ControlPlane.KubeCtl() //nolint:staticcheck // suites still call these
+	g.Expect(get(clientFor(t, config), configMap("kept"))()).To(beNotFound())
+	out, _, err := kubectl.Run("--cache-dir", t.TempDir(), "get", "namespaces")
 	g.Expect(err).To(Succeed())
 	g.Expect(io.ReadAll(out)).To(ContainSubstring("kube-system"))
 

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/onsi/gomega"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -75,7 +74,7 @@ func TestEventuallyWakesOnWrites(t *testing.T) {
 
 // Not parallel: it replaces Gomega's Default.
 func TestWakeOnWritesEndsWithItsTest(t *testing.T) {
-	g, c, before, test := NewWithT(t), framework.Take(t, plainPool), gomega.Default, newFakeT(t, "wakes")
+	g, c, before, test := NewWithT(t), framework.Take(t, plainPool), Default, newFakeT(t, "wakes")
 	gomegaenv.WakeOnWrites(test, c)
 	RegisterTestingT(t)
 	looks := 0
@@ -84,5 +83,5 @@ func TestWakeOnWritesEndsWithItsTest(t *testing.T) {
 		return looks, c.Client().Create(t.Context(), secret(fmt.Sprint("look-", looks)))
 	}).WithPolling(time.Hour).Should(Equal(20))
 	g.Expect(test.end()).To(BeEmpty())
-	g.Expect(gomega.Default).To(BeIdenticalTo(before))
+	g.Expect(Default).To(BeIdenticalTo(before))
 }

@@ -29,7 +29,7 @@ func TestEveryPodComesToRest(t *testing.T) {
 			if sometimes() {
 				s.exitCode = ptr.To(random.Int32N(2))
 			}
-			if sometimes() && sometimes() {
+			if random.IntN(16) == 0 {
 				pod.DeletionTimestamp = &s.now
 			}
 			ended, before := hasEnded(pod), pod.Status.DeepCopy()

@@ -89,10 +89,9 @@ func Load(ctx context.Context, path string, kinds []Kind, visit func(file string
 		objects, warnings, err := Select(data, kinds...)
 		file.Warn(ctx, warnings)
 		for i := 0; i < len(objects) && err == nil; i++ {
-			switch object := objects[i]; {
-			case object.Meta.Name == "":
+			if object := objects[i]; object.Meta.Name == "" {
 				err = fmt.Errorf("a %s lacks metadata.name", object.Kind)
-			default:
+			} else {
 				err = visit(file.Name, object)
 			}
 		}
