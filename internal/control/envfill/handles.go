@@ -27,11 +27,15 @@ func ConnectHandles(env *envtest.Environment, s Servers) error {
 	cp := &env.ControlPlane
 	cp.APIServer.Authn = &serverSwitch{Authn: cp.APIServer.Authn, server: cp.APIServer, servers: s}
 
-	// Etcd.Stop signals the process in its state, and waits for it.
+	// Etcd.Stop signals the process in its state, or in newer versions its group, and waits for it.
 	if state := private.Value(reflect.ValueOf(cp.Etcd), "processState"); state.IsValid() {
+		handle, err := s.Etcd.Handle()
+		if err != nil {
+			return err
+		}
 		state.Set(reflect.New(state.Type().Elem()))
 		exited := make(chan struct{})
-		private.Set(state.Interface(), "Cmd", &exec.Cmd{Process: s.Etcd.OS()})
+		private.Set(state.Interface(), "Cmd", &exec.Cmd{Process: handle})
 		private.Set(state.Interface(), "StopTimeout", cp.Etcd.StopTimeout)
 		private.Set(state.Interface(), "waitDone", exited)
 		go func(state any) {

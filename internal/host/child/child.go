@@ -101,9 +101,6 @@ func (p *Process) start(ended func()) (err error) {
 // PID returns the process's id.
 func (p *Process) PID() int { return p.pid }
 
-// OS returns the handle of the process alone.
-func (p *Process) OS() *os.Process { return p.handle }
-
 // Done is closed when the process and all that it started have ended.
 func (p *Process) Done() <-chan struct{} { return p.done }
 

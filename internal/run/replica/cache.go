@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -33,6 +34,9 @@ func (r *Replica) guardCache(opts *manager.Options) {
 		newInformer = toolscache.NewSharedIndexInformer
 	}
 	opts.Cache.NewInformer = func(lw toolscache.ListerWatcher, obj runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+		if _, metadataOnly := obj.(*metav1.PartialObjectMetadata); metadataOnly {
+			drainOnStop(lw)
+		}
 		return guardedInformer{newInformer(lw, obj, resync, indexers), r}
 	}
 	opts.NewCache = func(config *rest.Config, opts cache.Options) (cache.Cache, error) {
