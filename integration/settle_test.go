@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"testing"
 	"time"
@@ -324,6 +325,17 @@ func TestSettleAndResetWithABinary(t *testing.T) {
 	framework.Reset(t, c)
 	framework.Settle(t, c)
 	g.Expect(p.PID()).To(Equal(killed), "a Reset does not revive it")
+}
+
+// Without a probe, the binary counts as ready while it is still asleep.
+func TestSettleWaitsForABinaryThatIsStillStarting(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	g.Expect(keyPair(false).Steps[0](ctx, c.Client())).To(Succeed())
+	framework.ExecOperator(t, c, operator.Command{
+		Path: "sh", Args: []string{"-c", `sleep 0.3; exec "$0"`, must(os.Executable())}, Env: []string{roleVariable + "=key-pair"}, NoProbe: true, StableFor: time.Millisecond,
+	})
+	framework.Settle(t, c)
+	g.Expect(get(c.Client(), secret("cert"))()).To(Succeed())
 }
 
 func TestBusyAndAdopt(t *testing.T) {

@@ -110,11 +110,12 @@ func TestBadInputStartsNoServer(t *testing.T) {
 	ctx, log := logged(t.Context())
 	broken := writeFile(dir, "broken.yaml", "a: [")
 	for want, cfg := range map[string]cluster.Config{
-		broken:                         {CRDs: []crdinstall.Source{crdinstall.Paths(dir)}},
-		"no/such":                      {Env: &envtest.Environment{CRDDirectoryPaths: []string{"no/such"}, ErrorIfCRDPathMissing: true}},
-		"webhook path no/such":         {Env: &envtest.Environment{WebhookInstallOptions: envtest.WebhookInstallOptions{Paths: []string{"no/such"}}}},
-		"garbage-collector-controller": {Controllers: []string{"garbage"}},
-		"setup-envtest@latest use 1.2": {KubernetesVersion: "1.2"},
+		broken:                          {CRDs: []crdinstall.Source{crdinstall.Paths(dir)}},
+		"no/such":                       {Env: &envtest.Environment{CRDDirectoryPaths: []string{"no/such"}, ErrorIfCRDPathMissing: true}},
+		"webhook path no/such":          {Env: &envtest.Environment{WebhookInstallOptions: envtest.WebhookInstallOptions{Paths: []string{"no/such"}}}},
+		"garbage-collector-controller":  {Controllers: []string{"garbage"}},
+		"steadyenv@latest install 1.99": {KubernetesVersion: "1.99"},
+		"Kubernetes 1.30 or later":      {KubernetesVersion: "1.2"},
 	} {
 		cfg.Name = "bad"
 		g.Expect(second(cluster.StartAll(ctx, cluster.Config{Name: "good"}, cfg))).To(failWith(`cluster "bad"`, want))

@@ -174,7 +174,7 @@ func (p program) KeysLeftAlone() []store.Key {
 }
 
 func (p program) Observe() running.Outside {
-	o := running.Outside{Traffic: p.traffic, Quiet: cmp.Or(p.process.cmd.QuietFor, 200*time.Millisecond)}
+	o := running.Outside{Traffic: p.traffic, Quiet: cmp.Or(p.process.cmd.QuietFor, 200*time.Millisecond), ReadyEarly: true}
 	if s := p.process.supervisor.Load(); s != nil {
 		if status := s.Status(); !status.Starting() {
 			o.Process = status.Process

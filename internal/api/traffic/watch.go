@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -28,6 +29,7 @@ type Scope struct {
 // Watch is an open watch. It passes events on one at a time, and decodes one only when asked how far it has come.
 type Watch struct {
 	Scope
+	Opened   time.Time
 	activity *poll.Counter
 	framing  frames.Framing
 	next     func() ([]byte, error)
@@ -51,7 +53,7 @@ type Progress struct {
 
 func (m *Monitor) watch(next http.RoundTripper, req *http.Request, r *Request) (*http.Response, error) {
 	query := req.URL.Query()
-	w := &Watch{activity: &m.activity, Scope: Scope{r.Host, r.Resource, r.Namespace, query.Get("labelSelector"), query.Get("fieldSelector")}}
+	w := &Watch{Opened: time.Now(), activity: &m.activity, Scope: Scope{r.Host, r.Resource, r.Namespace, query.Get("labelSelector"), query.Get("fieldSelector")}}
 	if r.Name != "" && w.FieldSelector == "" {
 		w.FieldSelector = fields.OneTermEqualSelector("metadata.name", r.Name).String()
 	}

@@ -85,6 +85,8 @@ type Outside struct {
 	Process *child.Process
 	// Quiet is how long it must have been silent to count as idle.
 	Quiet time.Duration
+	// ReadyEarly is set if it may count as ready before its controllers run.
+	ReadyEarly bool
 }
 
 // Components is a cluster's one list of them.

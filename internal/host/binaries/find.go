@@ -59,7 +59,10 @@ func NewFinder(env *envtest.Environment, s settings.Settings, chosen string) (_ 
 	if f.want, err = parseVersion(text); err != nil {
 		return nil, fmt.Errorf("the Kubernetes version %q must look like 1.36 or 1.36.2: %w", text, err)
 	}
-	return f, CheckSupported(text)
+	if err := CheckSupported(text); err != nil {
+		return nil, err
+	}
+	return f, nil
 }
 
 // noDownload returns why nothing may be downloaded, or nil.

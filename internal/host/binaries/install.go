@@ -95,7 +95,10 @@ func (f *Finder) getCompanion(ctx context.Context, name string, v *version.Versi
 		}
 		return publish(staging, dir, name)
 	})
-	return got, err
+	if err != nil {
+		return Binary{}, err
+	}
+	return got, nil
 }
 
 // alone calls do with an empty directory, in one process at a time for each name.

@@ -31,6 +31,7 @@ type Spec struct {
 type Process struct {
 	name     string
 	pid      int
+	started  time.Time // zero for an adopted process
 	handle   *os.Process
 	state    *os.ProcessState // set before done is closed, and never for an adopted process
 	detach   func()
@@ -87,7 +88,7 @@ func (p *Process) start(ended func()) (err error) {
 	if p.group, err = startInGroup(p.cmd); err != nil {
 		return fmt.Errorf("starting %s: %w", p.name, err)
 	}
-	p.pid, p.handle, p.done = p.cmd.Process.Pid, p.cmd.Process, make(chan struct{})
+	p.pid, p.handle, p.started, p.done = p.cmd.Process.Pid, p.cmd.Process, time.Now(), make(chan struct{})
 	go func() {
 		_ = p.cmd.Wait() // ProcessState has the outcome
 		p.state = p.cmd.ProcessState
@@ -100,6 +101,9 @@ func (p *Process) start(ended func()) (err error) {
 
 // PID returns the process's id.
 func (p *Process) PID() int { return p.pid }
+
+// Started returns when this process started it.
+func (p *Process) Started() time.Time { return p.started }
 
 // Done is closed when the process and all that it started have ended.
 func (p *Process) Done() <-chan struct{} { return p.done }

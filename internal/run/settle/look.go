@@ -9,13 +9,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/internal/api/relay"
-	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/goroutines"
 )
-
-// attachedQuiet stands in for what the controllers of an attached cluster may be about to do.
-const attachedQuiet = 100 * time.Millisecond
 
 // member is a component and what can be seen of it.
 type member struct {
@@ -147,31 +143,6 @@ func (s *session) checkQueues(_ context.Context, v view, why *reason) error {
 		for _, q := range m.Queues {
 			if why.busy = q.Busy(); !why.idle() {
 				return nil
-			}
-		}
-	}
-	return nil
-}
-
-// checkPrograms has to go by silence, since another process shows only its traffic and its threads.
-func (s *session) checkPrograms(_ context.Context, v view, why *reason) error {
-	quiet := func(who string, period time.Duration, since time.Time) {
-		if left := period - time.Since(since); left > why.again {
-			why.busy, why.again = fmt.Sprintf("%s has not been silent for %s", who, period), left
-		}
-	}
-	for _, m := range v {
-		_, last := m.Traffic.Activity().Read()
-		switch o := m.outside; {
-		case o == nil:
-			if m.cluster.Feed() == nil {
-				quiet(m.name, attachedQuiet, view{m}.lastActive(s.began))
-			}
-		case o.Process == nil:
-			why.busy = m.name + " is starting"
-		case !poll.Closed(o.Process.Done()):
-			if quiet(m.name, o.Quiet, last); why.idle() && o.Process.Computing() {
-				why.busy, why.again = m.name+" is computing", time.Millisecond
 			}
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/traffic"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/run/goroutines"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
@@ -68,6 +69,8 @@ type session struct {
 	clusters []*running.Cluster
 	census   goroutines.Census
 	holds    map[*queues.Tracker]func()
+	// computed has when each process was last seen computing.
+	computed map[*child.Process]time.Time
 
 	// These are of the current wait.
 	began   time.Time
@@ -76,7 +79,7 @@ type session struct {
 }
 
 func newSession(clusters []*running.Cluster, opts Options) *session {
-	return &session{Options: opts, clusters: clusters, holds: map[*queues.Tracker]func(){}}
+	return &session{Options: opts, clusters: clusters, holds: map[*queues.Tracker]func(){}, computed: map[*child.Process]time.Time{}}
 }
 
 func (s *session) close() {
