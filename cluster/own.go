@@ -10,6 +10,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
 
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/envfill"
 	"github.com/steadyenv/steadyenv/internal/control/plane"
 	"github.com/steadyenv/steadyenv/internal/control/store"
@@ -98,6 +99,9 @@ func (o *own) ActAs(name string, groups []string) (*rest.Config, error) {
 }
 
 func (o *own) SetAPIServer(ctx context.Context, up bool) (changed bool, err error) {
+	if up && poll.Closed(o.plane.Etcd().Done()) {
+		return false, errors.New("etcd has ended")
+	}
 	if !o.outage.CompareAndSwap(up, !up) {
 		return false, nil
 	}

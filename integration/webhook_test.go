@@ -18,6 +18,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -122,7 +123,7 @@ var hookedKinds = map[string]func(metav1.ObjectMeta) client.Object{
 }
 
 func createKind(c *cluster.Cluster, resource string) error {
-	return c.Client().Create(context.Background(), hookedKinds[resource](metav1.ObjectMeta{Namespace: "default", GenerateName: "a-"}))
+	return c.Client().Create(context.Background(), hookedKinds[resource](named("default", "a-"+rand.String(12)))) // before 1.31, generated names can clash
 }
 
 // A Service in front of two replicas, of which one is not yet listening.

@@ -227,6 +227,18 @@ func TestNodesComeAndGo(t *testing.T) {
 	g.Expect(podsOf(c, "agent")).To(HaveLen(2))
 }
 
+// A scheduler may bind a pod to a node whose removal it has not seen yet.
+func TestNodesLoseAPodThatIsBoundTooLate(t *testing.T) {
+	g, ctx, c := borrow(t, nodePool)
+	late, placed := newPod("late", ""), newPod("placed", "")
+	late.Spec.SchedulerName, placed.Spec.NodeName = "the-test", "node-2"
+	g.Expect(c.Kubelet().RemoveNode(ctx, "node-2")).To(Succeed())
+	framework.Create(t, c, late, placed)
+	g.Expect(c.Client().SubResource("binding").Create(ctx, late, &corev1.Binding{ObjectMeta: named("default", "late"), Target: corev1.ObjectReference{Name: "node-2"}})).To(Succeed())
+	g.Expect(settled(t, c, placed).ResourceVersion).To(Equal(placed.ResourceVersion), "the suite may yet create that node")
+	g.Expect(get(c.Client(), late)()).To(beNotFound())
+}
+
 func TestNodesHonourADisruptionBudget(t *testing.T) {
 	g, ctx, c := borrow(t, nodePool)
 	budget := &policyv1.PodDisruptionBudget{ObjectMeta: named("default", "web"), Spec: policyv1.PodDisruptionBudgetSpec{

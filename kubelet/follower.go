@@ -95,7 +95,7 @@ func (f *follower) handle(ctx context.Context, next item) error {
 	case *corev1.Pod:
 		if node, known := f.get("nodes", object.Spec.NodeName).(*corev1.Node); known {
 			return f.kubelet.advancePod(ctx, object, node)
-		} else if hasSimulatedHost(object) { // only the server can say that its node is gone
+		} else if f.kubelet.runsHere(object, nil) { // only the server can say that its node is gone
 			return f.kubelet.updatePod(ctx, client.ObjectKeyFromObject(object))
 		}
 	case *corev1.PersistentVolumeClaim:

@@ -34,6 +34,8 @@ type Kubelet struct {
 	refuser                     *refuser
 	rules                       rules
 	nodeAddresses, podAddresses addresses
+	// nodeNames has every node that it has added, removed ones too.
+	nodeNames sync.Map
 	// dropsGeneration is set for a server that does not store a pod's observedGeneration.
 	dropsGeneration atomic.Bool
 	lastFailure     atomic.Pointer[error]

@@ -59,6 +59,7 @@ func (k *Kubelet) AddNodes(ctx context.Context, nodes ...Node) error {
 				return err
 			}
 			added.Store(n.Name, nil)
+			k.nodeNames.Store(n.Name, nil)
 			// Admission taints each new node as not ready.
 			return k.setNodeReady(ctx, n.Name, true)
 		})

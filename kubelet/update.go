@@ -23,8 +23,13 @@ func (k *Kubelet) newStep(pod *corev1.Pod, node *corev1.Node) step {
 }
 
 // runsHere reports whether a pod is the kubelet's to look after. node is nil if there is none of that name.
-func runsHere(pod *corev1.Pod, node *corev1.Node) bool {
-	return node != nil && isSimulated(node) || node == nil && hasSimulatedHost(pod)
+func (k *Kubelet) runsHere(pod *corev1.Pod, node *corev1.Node) bool {
+	if node != nil {
+		return isSimulated(node)
+	}
+	// A scheduler may bind a pod just before the node goes, or just after.
+	_, wasOurs := k.nodeNames.Load(pod.Spec.NodeName)
+	return hasSimulatedHost(pod) || wasOurs && (step{pod: pod}).condition(corev1.PodScheduled) != nil
 }
 
 // write stores one change of a pod's status, or deletes a pod that is done.
@@ -53,7 +58,7 @@ func (k *Kubelet) write(ctx context.Context, pod *corev1.Pod, node *corev1.Node,
 
 // advancePod writes until the pod is at rest.
 func (k *Kubelet) advancePod(ctx context.Context, pod *corev1.Pod, node *corev1.Node) (err error) {
-	for pod != nil && runsHere(pod, node) {
+	for pod != nil && k.runsHere(pod, node) {
 		pod, err = k.write(ctx, pod, node, step.advance)
 	}
 	return client.IgnoreNotFound(err)
@@ -109,7 +114,7 @@ func (k *Kubelet) podsDue(ctx context.Context, namespace string, which metav1.Li
 	defer k.rules.RUnlock()
 	for _, pod := range pods.Items {
 		node := byName[pod.Spec.NodeName]
-		if !runsHere(&pod, node) {
+		if !k.runsHere(&pod, node) {
 			continue
 		}
 		s := k.newStep(&pod, node)
