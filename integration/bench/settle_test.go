@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -130,50 +131,57 @@ func BenchmarkPollingSuite(b *testing.B) {
 	faster(b, "30 specs that poll at 250 ms, waking", timed(func() { suite(plain) }), timed(func() { suite(gomegaenv.Wrap(b, plain, c)) }), 3)
 }
 
-// The baseline is a manager without any of our hooks.
+// patching has a controller that changes each ConfigMap of a namespace again and
+// again, once for each value that it receives.
+func patching(namespace string, turns <-chan struct{}) operator.Config {
+	return operator.Config{
+		Options: func(o *manager.Options) { o.Cache.DefaultNamespaces = map[string]cache.Config{namespace: {}} },
+		Setup: func(_ context.Context, mgr manager.Manager) error {
+			return builder.ControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+				select {
+				case <-turns:
+				case <-ctx.Done():
+				}
+				patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"data":{"n":"%d"}}`, time.Now().UnixNano()))
+				return reconcile.Result{}, mgr.GetClient().Patch(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: req.Name}}, patch)
+			}))
+		},
+	}
+}
+
+// The baseline is a manager without any of our hooks. The two take short turns,
+// since the machine's speed varies by more than the target from second to second.
 func BenchmarkReconcileRate(b *testing.B) {
 	c := started(b, cluster.Config{})
-	const objects = 300
-	for range objects {
-		createOne(c)
-	}
-	rate := func(start func(operator.Config) (stop func())) float64 {
-		var done atomic.Int32
-		stop := start(reconciling(func(ctx context.Context, cl client.Client, name string) reconcile.Result {
-			patch := fmt.Sprintf(`{"data":{"n":"%d"}}`, time.Now().UnixNano())
-			_ = cl.Patch(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}}, client.RawPatch(types.MergePatchType, []byte(patch)))
-			done.Add(1)
-			return reconcile.Result{}
-		}))
-		defer stop()
-		for done.Load() < objects {
-			time.Sleep(10 * time.Millisecond)
-		}
-		before := done.Load()
-		seconds := timed(func() { time.Sleep(time.Second) })
-		return float64(done.Load()-before) / seconds
+	fill(c, "bare", 300)
+	fill(c, "ours", 300)
+	bareTurns, ourTurns, rc := make(chan struct{}), make(chan struct{}), c.RESTConfig()
+	rc.QPS = -1
+
+	cfg := patching("ours", ourTurns)
+	cfg.RESTConfig = rc
+	operating(b, c, cfg)
+
+	cfg = patching("bare", bareTurns)
+	opts := manager.Options{Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: ptr.To(true)}}
+	cfg.Options(&opts)
+	mgr := must(manager.New(rc, opts))
+	check(cfg.Setup(ctx, mgr))
+	go func() { check(mgr.Start(b.Context())) }()
+
+	const reconciles = 30
+	turn := func(turns chan<- struct{}) float64 {
+		turns <- struct{}{} // the other's last reconcile may still run
+		return timed(func() {
+			for range reconciles {
+				turns <- struct{}{}
+			}
+		}) / reconciles
 	}
 	var bare, ours series
-	for range 3 * pairs {
-		bare.add(1 / rate(func(cfg operator.Config) func() {
-			rc := c.RESTConfig()
-			rc.QPS = -1
-			mgr := must(manager.New(rc, manager.Options{Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: ptr.To(true)}}))
-			ctx, cancel := context.WithCancel(ctx)
-			check(cfg.Setup(ctx, mgr))
-			ended := make(chan error)
-			go func() { ended <- mgr.Start(ctx) }()
-			return func() {
-				cancel()
-				check(<-ended)
-			}
-		}))
-		ours.add(1 / rate(func(cfg operator.Config) func() {
-			cfg.RESTConfig = c.RESTConfig()
-			cfg.RESTConfig.QPS = -1
-			op := must(operator.Start(ctx, c, cfg))
-			return func() { check(op.Stop(ctx)) }
-		}))
+	for range 200 {
+		bare.add(turn(bareTurns))
+		ours.add(turn(ourTurns))
 	}
 	atMost(b, "time for a reconcile, against a bare manager", "s", bare.median(), ours.median(), 1.05)
 }

@@ -18,44 +18,33 @@ type Finisher struct {
 	running sync.Map // the set of writes, as *http.Request
 }
 
-// RoundTrip sends a write. When the request's context ends, it returns at
-// once, and the write goes on for as long as grace then says.
+// RoundTrip sends a write. If the request's context ends first, the write goes
+// on for as long as grace then says, and the context's error is returned after it.
 func (f *Finisher) RoundTrip(next http.RoundTripper, req *http.Request, grace func() time.Duration) (*http.Response, error) {
 	f.running.Store(req, nil)
-	if err := req.Context().Err(); err != nil {
-		f.running.Delete(req)
+	defer f.running.Delete(req)
+	ctx := req.Context()
+	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	type outcome struct {
-		resp *http.Response
-		err  error
-	}
-	detached, cancel := context.WithCancel(context.WithoutCancel(req.Context()))
-	answered := make(chan outcome)
-	go func() {
-		resp, err := next.RoundTrip(req.WithContext(detached))
-		f.running.Delete(req)
-		if err != nil {
-			cancel()
-		} else {
-			resp.Body = Body{resp.Body, resp.Body, cancel}
+	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	inTime := context.AfterFunc(ctx, func() {
+		_ = poll.Pause(detached, grace()) // the answer ends it early
+		cancel()
+	})
+	resp, err := next.RoundTrip(req.WithContext(detached))
+	if !inTime() {
+		if err == nil {
+			_ = resp.Body.Close()
 		}
-		select {
-		case answered <- outcome{resp, err}:
-		case <-req.Context().Done():
-			if err == nil {
-				_ = resp.Body.Close()
-			}
-		}
-	}()
-	select {
-	case o := <-answered:
-		return o.resp, o.err
-	case <-req.Context().Done():
-		timer := time.AfterFunc(grace(), cancel)
-		context.AfterFunc(detached, func() { timer.Stop() })
-		return nil, req.Context().Err()
+		err = ctx.Err()
 	}
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	resp.Body = Body{resp.Body, resp.Body, cancel}
+	return resp, nil
 }
 
 // Wait returns when the writes that are on their way now have ended.
