@@ -6,7 +6,7 @@ export CRDS
 WITH_SERVERS = assets=$$(scripts/binaries.sh $(1)) && export KUBEBUILDER_ASSETS="$$assets" STEADYENV_OFFLINE=1 &&
 
 # The scenarios that also run on the newest libraries, and on kept clusters.
-CORE = Install|Uninstall|HugeCRDs|EnvKeeps|FlagsAre|RestoredCluster|ResetUndoes|AdmissionAgrees|FlakeCured|Proof|EachPanic|StartWaits|RestartsLeak|Ginkgo|MissingVerb|Partition|HeldEvents|CustomOwner|UnservedConversion|DeleteNamespace|Settle|FastForward|ResetIsFinal|HandlesInTheEnv|EnvsEtcd|OperatorProvides|Wake|ShareTheAddress|TestNodes|ExploreOnAPool|ExploreWithNodes|ExploreKeeps|AsGoodAsNew
+CORE = Install|Uninstall|HugeCRDs|EnvKeeps|FlagsAre|RestoredCluster|ResetUndoes|AdmissionAgrees|FlakeCured|Proof|EachPanic|StartWaits|RestartsLeak|Ginkgo|MissingVerb|Partition|HeldEvents|CustomOwner|UnservedConversion|DeleteNamespace|Settle|FastForward|ResetIsFinal|HandlesInTheEnv|EnvsEtcd|OperatorProvides|Wake|ShareTheAddress|NodesRollOut|NodesThroughAReset|ExploreOnAPool|ExploreKeeps
 # These look at how a fresh server starts, or at its files and processes.
 NOT_KEPT = RestoredCluster|EnvKeeps|EnvsEtcd|FlagsAre
 KUBERNETES ?= 1.30.3 1.37.2
