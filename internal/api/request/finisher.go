@@ -18,33 +18,44 @@ type Finisher struct {
 	running sync.Map // the set of writes, as *http.Request
 }
 
-// RoundTrip sends a write. If the request's context ends first, the write goes
-// on for as long as grace then says, and the context's error is returned after it.
+// RoundTrip sends a write. When the request's context ends, it returns at
+// once, and the write goes on for as long as grace then says.
 func (f *Finisher) RoundTrip(next http.RoundTripper, req *http.Request, grace func() time.Duration) (*http.Response, error) {
 	f.running.Store(req, nil)
-	defer f.running.Delete(req)
-	ctx := req.Context()
-	if err := ctx.Err(); err != nil {
+	if err := req.Context().Err(); err != nil {
+		f.running.Delete(req)
 		return nil, err
 	}
-	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	inTime := context.AfterFunc(ctx, func() {
-		_ = poll.Pause(detached, grace()) // the answer ends it early
-		cancel()
-	})
-	resp, err := next.RoundTrip(req.WithContext(detached))
-	if !inTime() {
-		if err == nil {
-			_ = resp.Body.Close()
+	type outcome struct {
+		resp *http.Response
+		err  error
+	}
+	detached, cancel := context.WithCancel(context.WithoutCancel(req.Context()))
+	answered := make(chan outcome)
+	go func() {
+		resp, err := next.RoundTrip(req.WithContext(detached))
+		f.running.Delete(req)
+		if err != nil {
+			cancel()
+		} else {
+			resp.Body = Body{resp.Body, resp.Body, cancel}
 		}
-		err = ctx.Err()
+		select {
+		case answered <- outcome{resp, err}:
+		case <-req.Context().Done():
+			if err == nil {
+				_ = resp.Body.Close()
+			}
+		}
+	}()
+	select {
+	case o := <-answered:
+		return o.resp, o.err
+	case <-req.Context().Done():
+		timer := time.AfterFunc(grace(), cancel)
+		context.AfterFunc(detached, func() { timer.Stop() })
+		return nil, req.Context().Err()
 	}
-	if err != nil {
-		cancel()
-		return nil, err
-	}
-	resp.Body = Body{resp.Body, resp.Body, cancel}
-	return resp, nil
 }
 
 // Wait returns when the writes that are on their way now have ended.
