@@ -104,8 +104,9 @@ func (s *session) look(ctx context.Context, v view) (why reason, err error) {
 	for _, check := range []func(context.Context, view, *reason) error{
 		s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkBacklogs, s.checkGoroutines,
 		// Again, for what a goroutine has done meanwhile that nothing counts: a write
-		// through a client that we do not see, or an addition to a queue that we do not wrap.
-		s.checkWatches, s.checkQueues,
+		// through a client that we do not see, an addition to a queue that we do not wrap,
+		// or an event that a relay has only now passed on to its program.
+		s.checkWatches, s.checkQueues, s.checkPrograms,
 	} {
 		if err := check(ctx, v, &why); err != nil || !why.idle() {
 			return why, err
