@@ -10,7 +10,7 @@ linters:
     presets: [std-error-handling]
     rules:
       # envtest's deprecated fields keep their meaning here.
-      - path: internal/control/plane/
+      - path: internal/control/plane/|integration/stock_test.go
         text: SA1019
   settings:
     revive:

@@ -84,7 +84,7 @@ func TestHandlesInTheEnvWork(t *testing.T) {
 	g.Expect(testkit.Processes(filepath.Dir(c.LogDir())+"/", "/kube-apiserver --")).To(HaveLen(1))
 	g.Expect(c.StopAPIServer(ctx)).To(Succeed())
 	reset(g, c)
-	config, kubectl := must(env.ControlPlane.RESTClientConfig()), env.ControlPlane.KubeCtl() //nolint:staticcheck // suites still call these
+	config, kubectl := must(env.ControlPlane.RESTClientConfig()), env.ControlPlane.KubeCtl()
 	g.Expect(get(clientFor(t, config), configMap("kept"))()).To(beNotFound())
 	out, _, err := kubectl.Run("--cache-dir", t.TempDir(), "get", "namespaces")
 	g.Expect(err).To(Succeed())
