@@ -16,6 +16,9 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -26,6 +29,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/crdinstall"
 	v2 "github.com/steadyenv/steadyenv/examples/api/v2"
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
@@ -155,11 +159,18 @@ func TestPoolReportsADeadServerAndASecondTake(t *testing.T) {
 func TestDeadControllerManagerDoesNotCountAsRunning(t *testing.T) {
 	t.Parallel()
 	g, test := NewWithT(t), newFakeT(t, "dead")
-	c := start(test, cluster.Config{Controllers: []string{cluster.CommonControllers}})
+	labelled := testkit.CRD("dead.test.steadyenv.io", "Label")
+	c := start(test, cluster.Config{CRDs: []crdinstall.Source{crdinstall.Objects(labelled)}, Controllers: []string{cluster.CommonControllers}})
 	kill(g, c, "kube-controller-manager")
 	g.Eventually(c.Err).Should(HaveOccurred())
-	other := newFakeT(t, "namespace")
-	g.Expect(other.run(func() { framework.Namespace(other, c) }).end()).To(ConsistOf(ContainSubstring("kube-controller-manager exited")))
+	crds := must(apiextensions.NewForConfig(c.RESTConfig())).CustomResourceDefinitions()
+	for round := range 10 {
+		// An event that changes nothing for the controllers does not bring them back.
+		label := fmt.Appendf(nil, `{"metadata":{"labels":{"round":"%d"}}}`, round)
+		must(crds.Patch(t.Context(), labelled.Name, types.MergePatchType, label, metav1.PatchOptions{}))
+		other := newFakeT(t, "namespace")
+		g.Expect(other.run(func() { framework.Namespace(other, c) }).end()).To(ConsistOf(ContainSubstring("kube-controller-manager exited")))
+	}
 	g.Expect(c.InstallCRDs(t.Context())).To(Succeed())
 	framework.Namespace(test, c) // it runs again
 	g.Expect(test.end()).To(ConsistOf(ContainSubstring("kube-controller-manager exited")))

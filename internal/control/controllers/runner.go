@@ -113,6 +113,9 @@ func (r *Runner) Pause(ctx context.Context, mode running.PauseMode) (running.Res
 	}
 	return func(ctx context.Context) error {
 		defer r.turn.Release()
+		if r.process != nil && r.process.Died() != nil {
+			r.halt()
+		}
 		err := r.sync(ctx)
 		if err != nil || len(r.view.hidden) > 0 {
 			// The healer finishes a call that was cut short, and keeps an eye on what is hidden.
@@ -156,6 +159,8 @@ func (r *Runner) halt() {
 
 var errOutdated = errors.New("the CRDs changed while the controllers were starting")
 
+// sync starts the controllers if they are halted or the CRDs have changed. A process
+// that has died stays down otherwise, however late a watch event arrives.
 func (r *Runner) sync(ctx context.Context) error {
 	ctx, cancel := poll.Within(ctx, startLimit)
 	defer cancel()
@@ -164,7 +169,7 @@ func (r *Runner) sync(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("listing the CRDs for the controllers: %w", err)
 		}
-		if missed := r.changes.adopt(v); !missed && r.process != nil && r.process.Died() == nil && v.equal(r.view) {
+		if missed := r.changes.adopt(v); !missed && r.process != nil && v.equal(r.view) {
 			return nil
 		}
 		r.halt()
