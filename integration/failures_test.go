@@ -202,8 +202,13 @@ func TestDiagnosticsNameAFrozenServer(t *testing.T) {
 	g, c := NewWithT(t), start(t, cluster.Config{})
 	for _, binary := range []string{"kube-apiserver", "etcd"} {
 		text, _ := diagnostics(t, c, func() {
-			pid := must(testkit.Processes(filepath.Dir(c.LogDir())+"/", "/"+binary+" --"))[0].PID
-			g.Expect(command(t, "sh", "-c", `kill -STOP "$0"`, strconv.Itoa(pid)).Run()).To(Succeed())
+			server := func() testkit.Process {
+				return must(testkit.Processes(filepath.Dir(c.LogDir())+"/", "/"+binary+" --"))[0]
+			}
+			g.Expect(server().Frozen).To(BeFalse())
+			g.Expect(command(t, "sh", "-c", `kill -STOP "$0"`, strconv.Itoa(server().PID)).Run()).To(Succeed())
+			// The other threads go on answering until one of them has taken the signal.
+			g.Eventually(server).Should(HaveField("Frozen", true))
 		})
 		g.Expect(text).To(ContainSubstring(binary + " is running, but does not answer"))
 	}

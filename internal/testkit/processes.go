@@ -9,6 +9,7 @@ import (
 type Process struct {
 	PID     int
 	RSS     int64 // bytes
+	Frozen  bool  // a signal has stopped it
 	Command string
 }
 

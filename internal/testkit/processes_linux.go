@@ -18,9 +18,11 @@ func allProcesses() (all []Process, err error) {
 		}
 		command, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
 		memory, _ := os.ReadFile("/proc/" + entry.Name() + "/statm")
+		status, _ := os.ReadFile("/proc/" + entry.Name() + "/status")
+		frozen := strings.Contains(string(status), "\nState:\tT")
 		var size, resident int64
 		_, _ = fmt.Sscan(string(memory), &size, &resident)
-		all = append(all, Process{pid, resident * int64(os.Getpagesize()), strings.ReplaceAll(string(command), "\x00", " ")})
+		all = append(all, Process{pid, resident * int64(os.Getpagesize()), frozen, strings.ReplaceAll(string(command), "\x00", " ")})
 	}
 	return all, err
 }
