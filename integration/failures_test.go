@@ -214,8 +214,25 @@ func TestDiagnosticsNameAFrozenServer(t *testing.T) {
 	}
 }
 
-func TestDiagnosticsSayEachThingOnceAndWhatIsCut(t *testing.T) {
+func TestDiagnosticsPutARefusedWriteBeforeAFailedConversion(t *testing.T) {
 	g, ctx, c := borrow(t, widgetPool)
+	op := startOperator(t, c, operator.Config{Setup: widgetWebhooks(func(*v2.Widget) {})})
+	g.Expect(c.Client().Create(ctx, &v2.Widget{ObjectMeta: named("default", "left")})).To(Succeed())
+	g.Expect(op.Stop(ctx)).To(Succeed())
+	text, _ := diagnostics(t, c, func() {
+		log := filepath.Join(c.LogDir(), "kube-apiserver.log")
+		before := len(must(os.ReadFile(log)))
+		g.Expect(c.Reset(ctx)).To(Succeed())
+		// The watch cache tries to convert the deleted Widget.
+		g.Eventually(func() string { return string(must(os.ReadFile(log))[before:]) }).Should(ContainSubstring("conversion webhook for"))
+		g.Expect(c.Client().Create(ctx, &v2.Widget{ObjectMeta: named("default", "a")})).NotTo(Succeed())
+	})
+	g.Expect(strings.Split(text, "\n")[1:3]).To(HaveExactElements(ContainSubstring("failed calling webhook"), ContainSubstring("conversion webhook for")))
+}
+
+func TestDiagnosticsSayEachThingOnceAndWhatIsCut(t *testing.T) {
+	// A borrowed cluster may still be failing to convert an earlier test's Widget, which adds lines.
+	g, ctx, c := NewWithT(t), t.Context(), start(t, widgetConfig())
 	for i := range 8 {
 		framework.Create(t, c, validatingHooks(fmt.Sprint("idle-", i), at(c, fmt.Sprint("/idle-", i)), "pods"))
 	}

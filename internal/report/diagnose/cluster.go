@@ -76,7 +76,7 @@ func (e *clusterEvidence) Findings(ctx context.Context) (lines []string) {
 	}
 	e.down.Store(down != nil)
 	calls := e.failedCalls()
-	lines = append(lines, last(calls)...)
+	lines = append(lines, calls[:min(len(calls), linesEach)]...)
 	var timelines []string
 	for _, component := range c.List() {
 		if noter, ok := component.(running.Noter); ok {
@@ -114,16 +114,21 @@ func (e *clusterEvidence) unserved(ctx context.Context, failedCalls string) (lin
 
 var failedCall = regexp.MustCompile(`(failed calling webhook "[^"]*"|conversion webhook for \S+ \S+).*`)
 
-// failedCalls returns the last failure of each webhook.
+// failedCalls returns the last failure of each webhook. Conversions come last: the
+// watch cache goes on trying them for objects that an earlier test has left.
 func (e *clusterEvidence) failedCalls() (lines []string) {
 	log, _ := child.ReadTail(e.serverLog(), e.logOffset, 1<<20) // an attached cluster has none
-	latest := map[string]string{}
+	admissions, conversions := map[string]string{}, map[string]string{}
 	for _, match := range failedCall.FindAllStringSubmatch(strings.ReplaceAll(string(log), `\"`, `"`), -1) {
-		if !strings.Contains(match[0], inforce.Prefix) {
-			latest[match[1]] = match[0]
+		switch line, webhook := match[0], match[1]; {
+		case strings.Contains(line, inforce.Prefix):
+		case strings.HasPrefix(webhook, "conversion"):
+			conversions[webhook] = line
+		default:
+			admissions[webhook] = line
 		}
 	}
-	return slices.Sorted(maps.Values(latest))
+	return append(slices.Sorted(maps.Values(admissions)), slices.Sorted(maps.Values(conversions))...)
 }
 
 func warnings(ctx context.Context, clients *kube.Clients) (lines []string) {
