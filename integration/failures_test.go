@@ -16,8 +16,6 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
-	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/ptr"
@@ -163,11 +161,11 @@ func TestDeadControllerManagerDoesNotCountAsRunning(t *testing.T) {
 	c := start(test, cluster.Config{CRDs: []crdinstall.Source{crdinstall.Objects(labelled)}, Controllers: []string{cluster.CommonControllers}})
 	kill(g, c, "kube-controller-manager")
 	g.Eventually(c.Err).Should(HaveOccurred())
-	crds := must(apiextensions.NewForConfig(c.RESTConfig())).CustomResourceDefinitions()
+	stored := must(storedCRD(c, labelled.Name))
 	for round := range 10 {
 		// An event that changes nothing for the controllers does not bring them back.
 		label := fmt.Appendf(nil, `{"metadata":{"labels":{"round":"%d"}}}`, round)
-		must(crds.Patch(t.Context(), labelled.Name, types.MergePatchType, label, metav1.PatchOptions{}))
+		g.Expect(c.Client().Patch(t.Context(), stored, client.RawPatch(types.MergePatchType, label))).To(Succeed())
 		other := newFakeT(t, "namespace")
 		g.Expect(other.run(func() { framework.Namespace(other, c) }).end()).To(ConsistOf(ContainSubstring("kube-controller-manager exited")))
 	}
@@ -202,9 +200,7 @@ func TestDiagnosticsNameAFrozenServer(t *testing.T) {
 	g, c := NewWithT(t), start(t, cluster.Config{})
 	for _, binary := range []string{"kube-apiserver", "etcd"} {
 		text, _ := diagnostics(t, c, func() {
-			server := func() testkit.Process {
-				return must(testkit.Processes(filepath.Dir(c.LogDir())+"/", "/"+binary+" --"))[0]
-			}
+			server := func() testkit.Process { return onlyProcess(g, c, binary) }
 			g.Expect(server().Frozen).To(BeFalse())
 			g.Expect(command(t, "sh", "-c", `kill -STOP "$0"`, strconv.Itoa(server().PID)).Run()).To(Succeed())
 			// The other threads go on answering until one of them has taken the signal.

@@ -210,9 +210,18 @@ func script(t *testing.T, body string) string {
 
 // kill ends one of the cluster's servers.
 func kill(g *WithT, c *cluster.Cluster, binary string) {
-	found := must(testkit.Processes(filepath.Dir(c.LogDir())+"/", "/"+binary+" --"))
+	g.Expect(must(os.FindProcess(onlyProcess(g, c, binary).PID)).Kill()).To(Succeed())
+}
+
+// processesOf returns the cluster's processes that run binary.
+func processesOf(c *cluster.Cluster, binary string) []testkit.Process {
+	return must(testkit.Processes(filepath.Dir(c.LogDir())+"/", "/"+binary+" --"))
+}
+
+func onlyProcess(g *WithT, c *cluster.Cluster, binary string) testkit.Process {
+	found := processesOf(c, binary)
 	g.Expect(found).To(HaveLen(1))
-	g.Expect(must(os.FindProcess(found[0].PID)).Kill()).To(Succeed())
+	return found[0]
 }
 
 func key(namespace, name string) client.ObjectKey {

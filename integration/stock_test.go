@@ -81,7 +81,7 @@ func TestHandlesInTheEnvWork(t *testing.T) {
 		g.Expect(get(c.Client(), configMap("kept"))()).To(Succeed())
 		expectWatchable(t, c.RESTConfig(), env.CRDs[0])
 	}
-	g.Expect(testkit.Processes(filepath.Dir(c.LogDir())+"/", "/kube-apiserver --")).To(HaveLen(1))
+	g.Expect(processesOf(c, "kube-apiserver")).To(HaveLen(1))
 	g.Expect(c.StopAPIServer(ctx)).To(Succeed())
 	reset(g, c)
 	config, kubectl := must(env.ControlPlane.RESTClientConfig()), env.ControlPlane.KubeCtl()
@@ -259,13 +259,13 @@ func TestEtcdIsClosedUnlessTheSuiteMayUseIt(t *testing.T) {
 	g := NewWithT(t)
 	for name, cfg := range map[string]cluster.Config{"no Env": {}, "asked": {Env: &envtest.Environment{}, PrivateEtcd: true}, "open": {Env: &envtest.Environment{}}} {
 		c := start(t, cfg)
-		etcd := must(testkit.Processes(filepath.Dir(c.LogDir())+"/", "/etcd --"))[0].Command
+		etcd := onlyProcess(g, c, "etcd").Command
 		if name == "open" {
 			g.Expect(must(net.Dial("tcp", cfg.Env.ControlPlane.Etcd.URL.Host)).Close()).To(Succeed())
 			continue
 		}
 		g.Expect(etcd).NotTo(ContainSubstring("http://"), name)
-		server := must(testkit.Processes(filepath.Dir(c.LogDir())+"/", "/kube-apiserver --"))[0].Command
+		server := onlyProcess(g, c, "kube-apiserver").Command
 		socket := regexp.MustCompile(`--etcd-servers=unix://(\S+)`).FindStringSubmatch(server)[1]
 		g.Expect(must(os.Stat(filepath.Dir(socket))).Mode().Perm()).To(BeEquivalentTo(0o700), name)
 		g.Expect(c.Stop(t.Context())).To(Succeed())
