@@ -14,6 +14,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
@@ -40,7 +41,7 @@ type kept struct {
 	behind []rewind.CacheMark
 	// writes follows this holder's, from the revision since on.
 	writes    *store.Feed
-	since     store.Revision
+	since     history.Revision
 	endWrites context.CancelFunc
 	// spoilt is set once the API server has been stopped.
 	spoilt atomic.Bool

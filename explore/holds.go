@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/fault"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 )
@@ -140,7 +141,7 @@ func (t *trial) relist(ctx context.Context) error {
 	return nil
 }
 
-func (t *trial) changedSince(ctx context.Context, revision store.Revision, among sets.Set[string]) (sets.Set[string], error) {
+func (t *trial) changedSince(ctx context.Context, revision history.Revision, among sets.Set[string]) (sets.Set[string], error) {
 	feed, changed := t.running.Feed(), sets.New[string]()
 	err := feed.CatchUp(ctx)
 	for resource := range among {

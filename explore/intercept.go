@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/relay"
 	"github.com/steadyenv/steadyenv/internal/api/request"
@@ -185,7 +186,7 @@ func (t *trial) read(l *life, next http.RoundTripper, req *http.Request, info re
 			return respond(req, apierrors.NewBadRequest("this server has no streaming lists")), nil
 		}
 		if info.Verb == "list" && query.Get("resourceVersion") == "0" {
-			query.Set("resourceVersion", store.Revision(older).String())
+			query.Set("resourceVersion", history.Revision(older).String())
 			query.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchExact))
 			query.Del("limit")
 			req = req.Clone(req.Context())

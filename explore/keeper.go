@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/traffic"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
@@ -59,7 +60,7 @@ type keeper struct {
 	current    *life
 	down       bool
 	lives      int
-	olderState store.Revision // for the next life
+	olderState history.Revision // for the next life
 	errs       []error
 }
 
@@ -99,7 +100,7 @@ func (k *keeper) crash(l *life) {
 }
 
 // restartFrom crashes the operator, whose next life first sees the state at a revision, until endOlderState.
-func (k *keeper) restartFrom(revision store.Revision) (endOlderState func()) {
+func (k *keeper) restartFrom(revision history.Revision) (endOlderState func()) {
 	var l *life
 	k.update(func() { k.olderState, l = revision, k.current })
 	k.crash(l)

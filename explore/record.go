@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/request"
-	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // record is what happened in one run.
@@ -30,7 +30,7 @@ type record struct {
 }
 
 type stepRecord struct {
-	began store.Revision
+	began history.Revision
 	took  time.Duration
 	// wrote has the resources that the step itself wrote to, and writes counts its requests.
 	wrote  sets.Set[string]
@@ -52,7 +52,7 @@ type write struct {
 	changed   bool
 	code      int
 	// before is etcd's revision when it was sent.
-	before    store.Revision
+	before    history.Revision
 	disturbed bool
 }
 

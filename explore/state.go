@@ -18,6 +18,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 )
@@ -89,7 +90,7 @@ func (t *trial) list(ctx context.Context, resources []schema.GroupVersionResourc
 	for resource, items := range lists {
 		for _, item := range items {
 			id := t.names.identify(resource, &item)
-			if store.ParseRevision(item.GetResourceVersion()) > t.steps[0].began {
+			if history.ParseRevision(item.GetResourceVersion()) > t.steps[0].began {
 				written.Insert(id)
 			}
 			objects[id] = append(objects[id], normaliser{&t.names, live}.object(item.Object))
@@ -128,7 +129,7 @@ func (t *trial) countChanges(ctx context.Context) (map[objectID]count, error) {
 			return nil, fmt.Errorf("one run of the scenario writes more to %s than can be followed; make it smaller", resource)
 		}
 	}
-	counts, created := map[objectID]count{}, map[store.Key]store.Revision{}
+	counts, created := map[objectID]count{}, map[store.Key]history.Revision{}
 	for _, c := range slices.Backward(changes) {
 		id := t.names.identify(c.resource, c.object)
 		n := counts[id]

@@ -13,11 +13,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
-	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/run/settle"
 )
 
@@ -217,7 +217,7 @@ func (t *trial) finishWork(ctx context.Context) {
 
 // showOlderState restarts the operator with caches from just before the plan's write, which then catch up.
 func (t *trial) showOlderState(ctx context.Context) error {
-	var revision store.Revision
+	var revision history.Revision
 	t.update(func() {
 		if i := slices.IndexFunc(t.writes, func(w *write) bool { return w.changed && w.target == t.plan.target }); i >= 0 {
 			revision, t.triggered, t.writes[i].disturbed = t.writes[i].before, true, true

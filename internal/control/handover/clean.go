@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
 	"github.com/steadyenv/steadyenv/internal/control/snapshot"
@@ -85,7 +86,7 @@ func (r *Record) Clean(ctx context.Context, g *keeper.Group, rewinder *rewind.Re
 
 // NoteOf writes the note of a holder whose writes the feed has followed since a revision.
 // It returns nil if the feed cannot tell.
-func NoteOf(ctx context.Context, feed *store.Feed, since store.Revision, behind []rewind.CacheMark) *Note {
+func NoteOf(ctx context.Context, feed *store.Feed, since history.Revision, behind []rewind.CacheMark) *Note {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	if feed.CatchUp(ctx) != nil {

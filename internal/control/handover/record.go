@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/plane"
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
 	"github.com/steadyenv/steadyenv/internal/control/snapshot"
@@ -56,7 +57,7 @@ type Record struct {
 type Note struct {
 	Written time.Time
 	// Began is etcd's revision when the holder had the cluster clean.
-	Began store.Revision
+	Began history.Revision
 	// Changed has those resources that the API server acts on, and that were written to.
 	Changed []schema.GroupResource
 	Behind  []rewind.CacheMark

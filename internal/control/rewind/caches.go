@@ -12,15 +12,15 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
-	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // revisions has the last revision written for each kind.
-type revisions map[schema.GroupKind]store.Revision
+type revisions map[schema.GroupKind]history.Revision
 
 // awaitCaches uses that a get with a resource version waits for the watch
 // cache to reach it. Each version of a custom kind has a cache of its own.
@@ -63,7 +63,7 @@ func (r *Rewinder) awaitCaches(ctx context.Context, latest revisions) (err error
 type CacheMark struct {
 	Resource  schema.GroupVersionResource
 	Namespace string
-	Revision  store.Revision
+	Revision  history.Revision
 }
 
 func (r *Rewinder) awaitCache(ctx context.Context, mark CacheMark) error {

@@ -8,7 +8,7 @@ import (
 
 	. "github.com/onsi/gomega"
 
-	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
 func TestCheckpointsComeOffInAnyOrder(t *testing.T) {
@@ -30,7 +30,7 @@ func TestCheckpointsComeOffInAnyOrder(t *testing.T) {
 }
 
 func TestPinnedObjects(t *testing.T) {
-	g, at := NewWithT(t), func(r store.Revision) *saved { return &saved{taken: r} }
+	g, at := NewWithT(t), func(r history.Revision) *saved { return &saved{taken: r} }
 	var cs Checkpoints
 	cs.Begin(Checkpoint{State: State{"namespaces/default": at(1), "roles/a/older": at(1), "roles/a/newer": at(9)}})
 	cs.Pin(State{"namespaces/default": at(5), "namespaces/a": at(5), "roles/a/older": at(5), "roles/a/newer": at(5)})

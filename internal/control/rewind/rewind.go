@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
@@ -40,17 +41,17 @@ type Cluster struct {
 // Rewinder rewinds one cluster. Its methods must not be called concurrently.
 type Rewinder struct {
 	Cluster
-	followers   map[store.Key]store.Revision // revisions of the keys for which followsCRDs holds
+	followers   map[store.Key]history.Revision // revisions of the keys for which followsCRDs holds
 	mapper      meta.RESTMapper
-	behind      sync.Map       // of CacheMark, by resource
-	kinds       sync.Map       // of servedKind, by directory
-	written     store.Revision // the last revision of the last rewind
-	compactable store.Revision // written, at the last call of Compact
+	behind      sync.Map         // of CacheMark, by resource
+	kinds       sync.Map         // of servedKind, by directory
+	written     history.Revision // the last revision of the last rewind
+	compactable history.Revision // written, at the last call of Compact
 }
 
 // New returns a rewinder.
 func New(c Cluster) *Rewinder {
-	return &Rewinder{Cluster: c, followers: map[store.Key]store.Revision{}}
+	return &Rewinder{Cluster: c, followers: map[store.Key]history.Revision{}}
 }
 
 // Differences returns the keys in which the cluster has left the state.
@@ -147,9 +148,9 @@ func split(steps []*step, dir store.Key) (with, without []*step) {
 
 // A writer performs its half of a step, and returns the object and the
 // revision; nil if the step has no such half.
-type writer func(context.Context, *step) (*metav1.PartialObjectMetadata, store.Revision, error)
+type writer func(context.Context, *step) (*metav1.PartialObjectMetadata, history.Revision, error)
 
-func (r *Rewinder) remove(ctx context.Context, s *step) (*metav1.PartialObjectMetadata, store.Revision, error) {
+func (r *Rewinder) remove(ctx context.Context, s *step) (*metav1.PartialObjectMetadata, history.Revision, error) {
 	if !s.remove {
 		return nil, 0, nil
 	}
@@ -163,7 +164,7 @@ func (r *Rewinder) remove(ctx context.Context, s *step) (*metav1.PartialObjectMe
 	return s.was, last.Revision, err
 }
 
-func (r *Rewinder) restore(ctx context.Context, s *step) (_ *metav1.PartialObjectMetadata, _ store.Revision, err error) {
+func (r *Rewinder) restore(ctx context.Context, s *step) (_ *metav1.PartialObjectMetadata, _ history.Revision, err error) {
 	if s.restore == nil {
 		return nil, 0, nil
 	}

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
@@ -19,9 +20,9 @@ type State map[store.Key]*saved
 type saved struct {
 	value []byte
 	// revision is the latest at which etcd is known to have held the value.
-	revision store.Revision
+	revision history.Revision
 	// taken is the revision of the value when it was read.
-	taken store.Revision
+	taken history.Revision
 	// meta is set for a value that only the API server can read.
 	meta *metav1.PartialObjectMetadata
 }

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
@@ -24,7 +25,7 @@ type Backlog struct {
 type BacklogMemo struct {
 	mu       sync.Mutex
 	backlog  Backlog
-	revision store.Revision
+	revision history.Revision
 }
 
 // Get calls read only if its last answer may be out of date.

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
@@ -23,7 +24,7 @@ const (
 // Change is one write. Before is empty for a creation, and After for a deletion.
 type Change struct {
 	Key           Key
-	Revision      Revision
+	Revision      history.Revision
 	Before, After []byte
 }
 
@@ -33,23 +34,23 @@ type Feed struct {
 	custom sync.Map // the set of resources that are known to have a CRD
 
 	mu        sync.Mutex
-	reached   Revision
-	byDir     map[Key]*history
-	order     []*history // the directory of each remembered change, oldest first
+	reached   history.Revision
+	byDir     map[Key]*dirChanges
+	order     []*dirChanges // the directory of each remembered change, oldest first
 	bytes     int
-	forgotten Revision // changes up to here were compacted before the feed saw them
+	forgotten history.Revision // changes up to here were compacted before the feed saw them
 	ended     error
 	next      chan struct{} // closed at the next write
 }
 
-type history struct {
+type dirChanges struct {
 	changes   []Change
-	forgotten Revision
+	forgotten history.Revision
 }
 
 // Follow returns a feed of the writes after a revision, which ends with life.
-func (s *Store) Follow(life context.Context, after Revision) *Feed {
-	f := &Feed{store: s, reached: after, byDir: map[Key]*history{}, next: make(chan struct{})}
+func (s *Store) Follow(life context.Context, after history.Revision) *Feed {
+	f := &Feed{store: s, reached: after, byDir: map[Key]*dirChanges{}, next: make(chan struct{})}
 	go func() {
 		err := f.follow(life)
 		f.update(func() { f.ended = poll.WithCause(life, err) })
@@ -83,7 +84,7 @@ func (f *Feed) update(change func()) {
 
 func (f *Feed) accept(batch clientv3.WatchResponse) {
 	if batch.CompactRevision != 0 {
-		f.reached = Revision(batch.CompactRevision)
+		f.reached = history.Revision(batch.CompactRevision)
 		f.forgotten = f.reached
 	}
 	for _, event := range batch.Events {
@@ -99,7 +100,7 @@ func (f *Feed) accept(batch clientv3.WatchResponse) {
 func (f *Feed) remember(c Change) {
 	h := f.byDir[c.Key.Dir()]
 	if h == nil {
-		h = &history{}
+		h = &dirChanges{}
 		f.byDir[c.Key.Dir()] = h
 	}
 	f.reached, f.bytes = c.Revision, f.bytes+len(c.Before)+len(c.After)
@@ -121,7 +122,7 @@ func (f *Feed) Next() <-chan struct{} {
 }
 
 // Reached returns the revision of the last write that the feed has seen.
-func (f *Feed) Reached() Revision {
+func (f *Feed) Reached() history.Revision {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.reached
@@ -146,10 +147,10 @@ func (f *Feed) CatchUp(ctx context.Context) error {
 
 // Any reports whether a change in a directory after a revision matches, trying
 // the newest first, and whether the feed still remembers all such changes.
-func (f *Feed) Any(dir Key, after Revision, matches func(Change) bool) (found, complete bool) {
+func (f *Feed) Any(dir Key, after history.Revision, matches func(Change) bool) (found, complete bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	h := cmp.Or(f.byDir[dir], &history{})
+	h := cmp.Or(f.byDir[dir], &dirChanges{})
 	for i := len(h.changes) - 1; i >= 0 && h.changes[i].Revision > after && !found; i-- {
 		found = matches(h.changes[i])
 	}
@@ -177,7 +178,7 @@ func (f *Feed) UpToDate(ctx context.Context, resource schema.GroupResource) meta
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	h := cmp.Or(f.byDir[Dir(resource)], &history{})
+	h := cmp.Or(f.byDir[Dir(resource)], &dirChanges{})
 	last := h.forgotten
 	if len(h.changes) > 0 {
 		last = h.changes[len(h.changes)-1].Revision

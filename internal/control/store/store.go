@@ -6,31 +6,20 @@ import (
 	"context"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
 )
-
-// Revision counts etcd's writes. An object's resource version is that of its last write.
-type Revision int64
-
-// ParseRevision reads a resource version, and returns 0 for one that is no number.
-func ParseRevision(resourceVersion string) Revision {
-	n, _ := strconv.ParseInt(resourceVersion, 10, 64)
-	return Revision(n)
-}
-
-// String returns the revision as a resource version.
-func (r Revision) String() string { return strconv.FormatInt(int64(r), 10) }
 
 // Record is a stored object.
 type Record struct {
 	Key      Key
 	Value    []byte
-	Revision Revision // of the last write
+	Revision history.Revision // of the last write
 }
 
 // Store is a connection to one cluster's etcd.
@@ -68,7 +57,7 @@ func (s *Store) Identify(ctx context.Context) (members []string, version string,
 }
 
 func (s *Store) record(kv *mvccpb.KeyValue) Record {
-	return Record{Key(strings.TrimPrefix(string(kv.Key), s.prefix)), kv.Value, Revision(kv.ModRevision)}
+	return Record{Key(strings.TrimPrefix(string(kv.Key), s.prefix)), kv.Value, history.Revision(kv.ModRevision)}
 }
 
 func (s *Store) read(ctx context.Context, key Key, opts ...clientv3.OpOption) (records []Record, err error) {
@@ -102,21 +91,21 @@ func (s *Store) Get(ctx context.Context, key Key) (*Record, error) {
 }
 
 // Head returns the revision of the last write.
-func (s *Store) Head(ctx context.Context) (Revision, error) {
+func (s *Store) Head(ctx context.Context) (history.Revision, error) {
 	got, err := s.client.Get(ctx, compactionKey, clientv3.WithCountOnly())
 	if err != nil {
 		return 0, err
 	}
-	return Revision(got.Header.Revision), nil
+	return history.Revision(got.Header.Revision), nil
 }
 
 // Put writes one key, in a revision of its own.
-func (s *Store) Put(ctx context.Context, key Key, value []byte) (Revision, error) {
+func (s *Store) Put(ctx context.Context, key Key, value []byte) (history.Revision, error) {
 	done, err := s.client.Put(ctx, s.prefix+string(key), string(value))
 	if err != nil {
 		return 0, err
 	}
-	return Revision(done.Header.Revision), nil
+	return history.Revision(done.Header.Revision), nil
 }
 
 // batchKeys is below etcd's limit for one transaction.
@@ -152,7 +141,7 @@ func (s *Store) Delete(ctx context.Context, key Key) (*Record, error) {
 	if err != nil || len(done.PrevKvs) == 0 {
 		return nil, err
 	}
-	return &Record{Key: key, Value: done.PrevKvs[0].Value, Revision: Revision(done.Header.Revision)}, nil
+	return &Record{Key: key, Value: done.PrevKvs[0].Value, Revision: history.Revision(done.Header.Revision)}, nil
 }
 
 // compactionKey is where API servers learn how far etcd has been compacted.
@@ -160,7 +149,7 @@ func (s *Store) Delete(ctx context.Context, key Key) (*Record, error) {
 const compactionKey = "compact_rev_key"
 
 // Compact drops the history before a revision, which etcd would keep for five minutes.
-func (s *Store) Compact(ctx context.Context, revision Revision) error {
+func (s *Store) Compact(ctx context.Context, revision history.Revision) error {
 	if _, err := s.client.Compact(ctx, int64(revision)); err != nil {
 		return nil // the API server has compacted further
 	}

@@ -6,6 +6,8 @@ import (
 
 	. "github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
 func TestKeys(t *testing.T) {
@@ -25,10 +27,10 @@ func TestKeys(t *testing.T) {
 // A feed that calls its answer complete has every change, however much it has had to forget.
 func TestFeedKnowsWhatItHasForgotten(t *testing.T) {
 	g, random := NewWithT(t), rand.New(rand.NewPCG(1, 0))
-	f, large := &Feed{byDir: map[Key]*history{}}, make([]byte, feedBytes/20)
+	f, large := &Feed{byDir: map[Key]*dirChanges{}}, make([]byte, feedBytes/20)
 	var pods []Revision
 	incomplete := 0
-	for revision := Revision(1); revision <= 500; revision++ {
+	for revision := history.Revision(1); revision <= 500; revision++ {
 		key := []Key{"pods/n/a", "secrets/n/a"}[random.IntN(2)]
 		if f.remember(Change{Key: key, Revision: revision, After: large}); key.In("pods/") {
 			pods = append(pods, revision)

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/relay"
 	"github.com/steadyenv/steadyenv/internal/api/traffic"
@@ -95,7 +96,7 @@ func behindFeed(ctx context.Context, feed *store.Feed, w *traffic.Watch) (behind
 	reached, dir, changed := feed.Reached(), store.Dir(resource), false
 	sure = true
 	filter := sync.OnceValue(func() filter { return newFilter(w.Scope) })
-	behind, complete := feed.Any(dir, store.ParseRevision(progress.Version), func(c store.Change) bool {
+	behind, complete := feed.Any(dir, history.ParseRevision(progress.Version), func(c store.Change) bool {
 		name, _ := c.Key.Below(dir)
 		shown, known := filter().shows(name, c)
 		changed, sure = true, sure && known

@@ -1,0 +1,84 @@
+package history
+
+import (
+	"net/http"
+	"path"
+	"strings"
+	"time"
+)
+
+// Request is a request with its outcome. It is recorded when the answer comes,
+// which for a watch is when the watch opens.
+type Request struct {
+	// Verb is the API's: get, list, watch, create, update, patch, delete or deletecollection.
+	Verb string
+	// Object has no resource for paths such as /version. A generated name is as the server made it.
+	Object
+	Version, Subresource string
+	// Kind is the object's, where a write's body or answer has named it.
+	Kind string
+	Path string
+
+	// Sent is when the request began, and Began the last record before that.
+	Sent  time.Time
+	Began Seq
+	// Reconcile is the record of the reconcile whose context the request had, or 0.
+	Reconcile Seq
+	// Source is the file and line of the code that made a write. It is empty for another process.
+	Source string
+
+	// Number counts the actor's writes from 1, and is 0 for all else. Dry runs,
+	// reviews, tokens and the requests of a leader's election are no writes.
+	Number int
+	// Body is what a write has sent.
+	Body []byte
+	// GenerateName is set for a create that has left the name to the server.
+	GenerateName string
+	// Expected is the version that a write has named as its precondition, or 0.
+	Expected Revision
+	// Cached is set for a get or list that the manager's cache has answered.
+	Cached bool
+
+	// Code is the answer's status, or 0 if there was none.
+	Code int
+	// Reason and Message are those of a refusal, such as "AlreadyExists".
+	Reason, Message string
+	// Warnings are the server's, such as that it has dropped an unknown field.
+	Warnings []string
+	// Revision is the version of the object that a write or a cached get has returned.
+	Revision Revision
+	// Removed is set if the write has taken its object out of storage, as the removal of the last finalizer does too.
+	Removed bool
+	// Fault describes the last fault that affected the request.
+	Fault string
+}
+
+// IsWrite reports whether the request has changed an object, or tried to.
+func (r *Request) IsWrite() bool { return r.Number > 0 }
+
+// Accepted reports whether the server has carried out the request.
+func (r *Request) Accepted() bool { return r.Code/100 == 2 }
+
+// Spelled returns the resource as kubectl spells it: "pods", "jobs.batch" or "jobs.batch/status".
+func (r *Request) Spelled() string { return strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/") }
+
+// String says what was asked, such as "update jobs.batch/status default/a".
+func (r *Request) String() string {
+	if r.Resource == "" {
+		return r.Verb + " " + r.Path
+	}
+	return strings.TrimSpace(r.Verb + " " + r.Spelled() + " " + path.Join(r.Namespace, r.Name))
+}
+
+// Refusal says in a word or two why the request was not accepted, or returns "".
+func (r *Request) Refusal() string {
+	switch {
+	case r.Accepted():
+		return ""
+	case r.Code == 0:
+		return "no answer"
+	case r.Reason == "AlreadyExists":
+		return "Already Exists" // which shares its code with Conflict
+	}
+	return http.StatusText(r.Code)
+}
