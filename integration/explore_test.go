@@ -26,6 +26,7 @@ import (
 	"github.com/steadyenv/steadyenv/explore"
 	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/operator"
+	"github.com/steadyenv/steadyenv/testhook"
 )
 
 const keyPairPlan = "crash after create secrets default/key"
@@ -146,7 +147,7 @@ func TestExploreCanFastForward(t *testing.T) {
 		return controlling(nil, func(ctx context.Context, cl client.Client, name string) (reconcile.Result, error) {
 			err := cl.Create(ctx, secret(name))
 			if err == nil {
-				operator.Clock(ctx).AfterFunc(time.Hour, func() { _ = cl.Delete(context.Background(), secret(name)) })
+				testhook.Clock(ctx).AfterFunc(time.Hour, func() { _ = cl.Delete(context.Background(), secret(name)) })
 			}
 			return reconcile.Result{}, client.IgnoreAlreadyExists(err)
 		})(ctx, mgr)

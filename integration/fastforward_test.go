@@ -19,6 +19,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/operator"
+	"github.com/steadyenv/steadyenv/testhook"
 )
 
 func TestFastForwardFiresTimersInOrder(t *testing.T) {
@@ -38,7 +39,7 @@ func TestFastForwardFiresTimersInOrder(t *testing.T) {
 			var ticks transcript
 			began := time.Now()
 			startOperator(t, c, operator.Config{Setup: build(func(ctx context.Context, _ client.Client, name string) (reconcile.Result, error) {
-				ticks.add(fmt.Sprint(name, " at ", operator.Clock(ctx).Since(began).Round(10*time.Minute)))
+				ticks.add(fmt.Sprint(name, " at ", testhook.Clock(ctx).Since(began).Round(10*time.Minute)))
 				return reconcile.Result{RequeueAfter: must(time.ParseDuration(name))}, nil
 			})})
 			framework.Create(t, c, configMap("1h"), configMap("100m"))
@@ -56,7 +57,7 @@ func TestClock(t *testing.T) {
 	g, ctx, c := borrow(t, plainPool)
 	var now func() time.Time
 	startOperator(t, c, operator.Config{Setup: func(ctx context.Context, mgr manager.Manager) error {
-		operatorClock := operator.Clock(ctx)
+		operatorClock := testhook.Clock(ctx)
 		now = operatorClock.Now
 		operatorClock.AfterFunc(90*time.Minute, func() { _, _ = ensure(ctx, mgr.GetClient(), secret("once")) })
 		ticker := operatorClock.NewTicker(time.Hour)
@@ -94,7 +95,7 @@ func TestClock(t *testing.T) {
 	reset(g, c)
 	g.Expect(lead()).To(BeZero())
 	g.Expect(operator.FastForward(ctx, -time.Second, c)).To(failWith("negative"))
-	g.Expect(operator.Clock(ctx)).To(Equal(clock.RealClock{}))
+	g.Expect(testhook.Clock(ctx)).To(Equal(clock.RealClock{}))
 }
 
 func TestFastForwardEndsBesideAFastPoller(t *testing.T) {

@@ -37,6 +37,7 @@ import (
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/operator"
+	"github.com/steadyenv/steadyenv/testhook"
 )
 
 func secret(name string) *corev1.Secret { return &corev1.Secret{ObjectMeta: named("default", name)} }
@@ -343,7 +344,7 @@ func TestBusyAndAdopt(t *testing.T) {
 	other := start(t, cluster.Config{})
 	remote, gate := skewed(t, other.RESTConfig()), make(chan struct{})
 	op := startOperator(t, c, operator.Config{Setup: func(ctx context.Context, mgr manager.Manager) error {
-		far := must(ctrlcache.New(operator.Adopt(ctx, remote), ctrlcache.Options{}))
+		far := must(ctrlcache.New(testhook.Adopt(ctx, remote), ctrlcache.Options{}))
 		go func() { _ = far.Start(ctx) }()
 		return all(
 			controlling(func(b *builder.Builder) {
@@ -352,7 +353,7 @@ func TestBusyAndAdopt(t *testing.T) {
 				return ensure(ctx, cl, account(name))
 			}),
 			reconciling(&corev1.Secret{}, func(ctx context.Context, _ client.Client, _ string) {
-				done := operator.Busy(ctx, "a call to the bank")
+				done := testhook.Busy(ctx, "a call to the bank")
 				go func() {
 					<-gate
 					done()

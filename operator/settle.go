@@ -36,7 +36,7 @@ func Settle(ctx context.Context, clusters ...*cluster.Cluster) error {
 }
 
 // FastForward moves the operators' time on by d. It fires the timers of their
-// queues and of [Clock] that come due, in order, and settles before the first and
+// queues and of testhook.Clock that come due, in order, and settles before the first and
 // after each. time.Now and the servers' time do not move.
 func FastForward(ctx context.Context, d time.Duration, clusters ...*cluster.Cluster) error {
 	all, err := running.All(clusters)

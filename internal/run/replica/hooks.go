@@ -9,20 +9,15 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/harness"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/run/goroutines"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
-type replicaKey struct{}
-
-func withReplica(ctx context.Context, r *Replica) context.Context {
-	return context.WithValue(ctx, replicaKey{}, r)
-}
-
 // Of returns the replica whose Setup, reconciler, runnable or webhook was given ctx, or nil.
 func Of(ctx context.Context) *Replica {
-	r, _ := ctx.Value(replicaKey{}).(*Replica)
+	r, _ := harness.Of(ctx).(*Replica)
 	return r
 }
 

@@ -16,6 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"github.com/steadyenv/steadyenv/internal/base/harness"
 )
 
 // options returns our defaults as the user has edited them, with our hooks
@@ -73,7 +75,7 @@ func (r *Replica) options() manager.Options {
 		if base != nil {
 			ctx = base()
 		}
-		return logr.NewContext(withReplica(ctx, r), logger)
+		return logr.NewContext(harness.With(ctx, r), logger)
 	}
 	r.guardCache(&opts)
 	return opts

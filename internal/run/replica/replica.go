@@ -19,6 +19,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/traffic"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/harness"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
@@ -89,7 +90,7 @@ type start struct {
 // Launch calls Setup and then starts the manager, both in the background.
 func Launch(cfg Config) *Replica {
 	r := &Replica{cfg: cfg, setUp: make(chan struct{}), exited: make(chan struct{}), busy: map[*string]struct{}{}}
-	r.life, r.cancel = context.WithCancel(withReplica(context.Background(), r))
+	r.life, r.cancel = context.WithCancel(harness.With(context.Background(), r))
 	r.server, r.goroutines = newWebhookServer(r), goroutines.NewGroup(r)
 	r.clock = sync.OnceValue(func() clock.WithTickerAndDelayedExecution { return cfg.Cluster.Clock().For(r.life, r.spawn) })
 	go func() {

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/harness"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/base/private"
 )
@@ -137,7 +138,7 @@ func (s *webhookServer) Serves(path string) bool {
 
 func (s *webhookServer) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	where := "the webhook at " + req.URL.Path
-	ctx := logr.NewContext(context.WithValue(withReplica(req.Context(), s.replica), whereKey{}, where), s.logger)
+	ctx := logr.NewContext(context.WithValue(harness.With(req.Context(), s.replica), whereKey{}, where), s.logger)
 	catch.Run(where+" of "+s.replica.cfg.Name, func() {
 		s.replica.goroutines.Run(func() { s.mux.ServeHTTP(w, req.WithContext(ctx)) })
 	}, func(p *catch.Panic) {
