@@ -38,22 +38,31 @@ func PushCheckpoint(ctx context.Context, clusters ...*Cluster) (pop func(), err 
 	}, nil
 }
 
-// Reset returns the cluster to its state after Start, or at the checkpoint in
-// force. It writes to etcd, and so passes over finalizers and admission.
-// Informers see every change as an event. It returns when the API server's
-// caches, admission and authorisation agree. Attached clusters refuse it.
-//
-// Operators keep running. Reset lets them finish with what they have seen, undoes
-// what they have written meanwhile, and returns when nothing is left. If that does
-// not end, it fails and names the writer; operator.Reset restarts them instead.
-// If a fault or a stuck reconcile keeps them from finishing, it warns.
-func (c *Cluster) Reset(ctx context.Context) error { return ResetAll(ctx, c) }
+// Reset is the function [Reset] for this cluster alone.
+func (c *Cluster) Reset(ctx context.Context) error { return Reset(ctx, c) }
 
-// ResetAll is [Cluster.Reset] for clusters whose operators write to each other.
-func ResetAll(ctx context.Context, clusters ...*Cluster) error {
+// Reset returns the clusters to their state after Start, or at the checkpoint in
+// force, and clears the operators' memory. It stops the operators of all the
+// clusters, and starts them again in the order of their first starts.
+//
+// It writes to etcd, and so passes over finalizers and admission. It returns when the
+// API server's caches, admission and authorisation agree. Attached clusters refuse it.
+func Reset(ctx context.Context, clusters ...*Cluster) error {
+	return toCheckpoints(ctx, clusters, running.Restart)
+}
+
+// Rewind is [Reset] with the operators left running, so they keep their memory.
+// Their informers see every change as an event. Rewind lets them finish, undoes what
+// they have written meanwhile, and returns when nothing is left. If that does
+// not end, it fails and names the writer.
+func Rewind(ctx context.Context, clusters ...*Cluster) error {
+	return toCheckpoints(ctx, clusters, running.KeepRunning)
+}
+
+func toCheckpoints(ctx context.Context, clusters []*Cluster, operators running.PauseMode) error {
 	all, err := running.All(clusters)
 	if err != nil {
 		return fmt.Errorf("resetting: %w", err)
 	}
-	return reset.All(ctx, all, running.KeepRunning)
+	return reset.All(ctx, all, operators)
 }

@@ -23,7 +23,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/store"
-	"github.com/steadyenv/steadyenv/operator"
 )
 
 // stage is a cluster that is set up for trials.
@@ -76,7 +75,7 @@ func (st *stage) open(ctx context.Context) (err error) {
 				_ = os.Remove(file) // a replay shows the log that matters
 			}
 		}
-		return operator.Reset(ctx, c)
+		return cluster.Reset(ctx, c)
 	})
 	if st.proxy, err = fault.NewProxy(config); err != nil {
 		return err
@@ -117,7 +116,7 @@ func (st *stage) close(ctx context.Context) (err error) {
 // play runs the scenario once from the stage's first state.
 func (st *stage) play(ctx context.Context, p plan, b *baseline) (*record, error) {
 	// A Reset that is cut off would leave the cluster's controllers stopped.
-	if err := cmp.Or(context.Cause(ctx), operator.Reset(context.WithoutCancel(ctx), st.cluster)); err != nil {
+	if err := cmp.Or(context.Cause(ctx), cluster.Reset(context.WithoutCancel(ctx), st.cluster)); err != nil {
 		return nil, err
 	}
 	t := &trial{stage: st, plan: p, baseline: b}
@@ -139,5 +138,5 @@ func (st *stage) copyTo(ctx context.Context, other *cluster.Cluster) error {
 	}
 	mine, start := st.running.Checkpoints.Top(), st.running.Checkpoints.Initial()
 	rc.Checkpoints.Replace(rewind.Checkpoint{State: rc.Checkpoints.Top().State.Changed(start.State, mine.State), Skipped: mine.Skipped})
-	return other.Reset(ctx)
+	return cluster.Rewind(ctx, other)
 }

@@ -4,19 +4,18 @@ import (
 	"context"
 
 	"github.com/steadyenv/steadyenv/cluster"
-	"github.com/steadyenv/steadyenv/operator"
 )
 
-// Reset resets a cluster and restarts the operators on it. See [operator.Reset].
-func Reset(t TB, c *cluster.Cluster) {
+// Reset returns the clusters to their checkpoints, and restarts the operators on them. See [cluster.Reset].
+func Reset(t TB, clusters ...*cluster.Cluster) {
 	t.Helper()
-	ResetAll(t, c)
+	run(t, func(ctx context.Context) error { return cluster.Reset(ctx, clusters...) })
 }
 
-// ResetAll resets clusters together, and restarts the operators on them. See [operator.ResetAll].
-func ResetAll(t TB, clusters ...*cluster.Cluster) {
+// Rewind returns the clusters to their checkpoints, and leaves the operators running. See [cluster.Rewind].
+func Rewind(t TB, clusters ...*cluster.Cluster) {
 	t.Helper()
-	run(t, func(ctx context.Context) error { return operator.ResetAll(ctx, clusters...) })
+	run(t, func(ctx context.Context) error { return cluster.Rewind(ctx, clusters...) })
 }
 
 // Checkpoint lets the operators finish, and makes the clusters' present state the

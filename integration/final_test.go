@@ -55,7 +55,7 @@ func TestResetNamesTheWriter(t *testing.T) {
 	g.Expect(c.Client().Create(ctx, configMap("parent"))).To(Succeed())
 	g.Expect(c.Checkpoint(ctx)).To(Succeed())
 	startOperator(t, c, operator.Config{Name: "stubborn", Setup: parenting(same)})
-	g.Expect(c.Reset(ctx)).To(failWith("keeps writing", "secrets/default/parent", "stubborn", "controller maps for default/parent", "Checkpoint"))
+	g.Expect(cluster.Rewind(ctx, c)).To(failWith("keeps writing", "secrets/default/parent", "stubborn", "controller maps for default/parent", "Checkpoint"))
 	g.Expect(c.Checkpoint(ctx)).To(Succeed())
 	reset(g, c)
 	g.Expect(get(c.Client(), secret("parent"))()).To(Succeed())
@@ -74,7 +74,7 @@ func TestResetSucceedsBesideOperatorsThatCannotFinish(t *testing.T) {
 	resetAfter := func(name string) string {
 		ctx, log := logged(t.Context())
 		g.Expect(c.Client().Create(ctx, configMap(name))).To(Succeed())
-		g.Expect(c.Reset(ctx)).To(Succeed())
+		g.Expect(cluster.Rewind(ctx, c)).To(Succeed())
 		g.Expect(get(c.Client(), configMap(name))()).To(beNotFound())
 		return log.text()
 	}
@@ -111,7 +111,7 @@ func TestCheckpointsNest(t *testing.T) {
 	g.Expect(present()).To(BeEmpty())
 }
 
-func TestResetAll(t *testing.T) {
+func TestResetOfSeveralClusters(t *testing.T) {
 	g, ctx, hub := borrow(t, plainPool)
 	worker := start(t, cluster.Config{})
 	var starts transcript
@@ -127,15 +127,15 @@ func TestResetAll(t *testing.T) {
 	startOperator(t, worker, operator.Config{Setup: starting("third")})
 	for i := range volume(20, 200) {
 		g.Expect(hub.Client().Create(ctx, configMap("parent"))).To(Succeed())
-		g.Expect(cluster.ResetAll(ctx, worker, hub, hub)).To(Succeed())
+		g.Expect(cluster.Rewind(ctx, worker, hub, hub)).To(Succeed())
 		framework.Settle(t, hub, worker)
 		g.Expect(get(worker.Client(), secret("parent"))()).To(beNotFound(), "round %d", i)
 	}
-	framework.ResetAll(t, hub, worker)
+	framework.Reset(t, hub, worker)
 	g.Expect(starts.all()).To(Equal([]string{"first", "second", "third", "first", "second", "third"}))
 
 	attached := framework.Attach(t, worker.RESTConfig(), cluster.Config{})
-	g.Expect(operator.ResetAll(ctx, hub, attached)).To(MatchError(cluster.ErrAttached))
+	g.Expect(cluster.Reset(ctx, hub, attached)).To(MatchError(cluster.ErrAttached))
 	g.Expect(starts.all()).To(HaveLen(6), "it is refused before any operator is disturbed")
 }
 

@@ -107,7 +107,7 @@ func TestRestartDuringResetLeavesNoManager(t *testing.T) {
 		return nil
 	})})
 	done := make(chan error)
-	go func() { done <- operator.Reset(ctx, c) }()
+	go func() { done <- cluster.Reset(ctx, c) }()
 	<-stopping
 	g.Expect(errors.Join(op.Restart(ctx), <-done)).To(Succeed())
 	g.Expect(managers.Load()).To(BeEquivalentTo(1))
@@ -128,7 +128,7 @@ func TestStopFindsAnOperatorThatIsStarting(t *testing.T) {
 		}}))
 	}()
 	setupCtx := <-entered
-	g.Expect(c.Reset(briefly(t))).To(failWith("to start or stop"))
+	g.Expect(cluster.Rewind(briefly(t), c)).To(failWith("to start or stop"))
 	g.Expect(c.Stop(t.Context())).To(Succeed())
 	g.Expect(setupCtx.Err()).To(HaveOccurred())
 	g.Expect(<-result).To(MatchError(operator.ErrStopped))

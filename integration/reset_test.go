@@ -33,7 +33,7 @@ import (
 func reset(g *WithT, c *cluster.Cluster) {
 	g.THelper()
 	tally.resets.Add(1)
-	g.Expect(c.Reset(context.Background())).To(Succeed())
+	g.Expect(cluster.Rewind(context.Background(), c)).To(Succeed())
 }
 
 func TestResetUndoesEveryKindOfChange(t *testing.T) {
@@ -189,7 +189,7 @@ func TestResetAndOperators(t *testing.T) {
 			return nil
 		}))
 	}})
-	g.Eventually(func() error { return c.Reset(ctx) }).Should(failWith("keeps writing", "configmaps/default/restless-", "operator.Reset"))
+	g.Eventually(func() error { return cluster.Rewind(ctx, c) }).Should(failWith("keeps writing", "configmaps/default/restless-", "as Reset does"))
 
 	framework.Reset(t, c)
 	g.Expect(setups.Load()).To(BeEquivalentTo(2))

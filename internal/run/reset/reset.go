@@ -146,7 +146,7 @@ func blameWriters(keys rewind.Restless, operators []running.Component) error {
 	if len(writers) > 0 {
 		who = "the writer is " + strings.Join(writers, ", and ")
 	}
-	return fmt.Errorf("%w; %s; stop it first, as operator.Reset does, or take a Checkpoint once it has settled", keys, who)
+	return fmt.Errorf("%w; %s; stop it first, as Reset does, or take a Checkpoint once it has settled", keys, who)
 }
 
 func trafficOf(operator running.Component) *traffic.Monitor {
