@@ -21,7 +21,7 @@ func readFile(ctx context.Context, file manifest.File) ([]CRD, error) {
 	if err != nil {
 		return nil, err
 	}
-	objects, warnings, err := decodeCached(data)
+	objects, warnings, err := decodeCached(ctx, data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file.Name, err)
 	}

@@ -72,7 +72,7 @@ func moduleDir(ctx context.Context, module, dir string) (string, error) {
 }
 
 func goJSON(ctx context.Context, into any, args ...string) error {
-	s, err := settings.Read()
+	s, err := settings.From(ctx)
 	if err != nil {
 		return err
 	}

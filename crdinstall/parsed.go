@@ -1,6 +1,7 @@
 package crdinstall
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"reflect"
@@ -18,8 +19,8 @@ const cacheFrom = 64 << 10
 
 // decodeCached keeps what large files decode to in the cache, as protobuf.
 // The cache only saves time, so none of its errors is one of ours.
-func decodeCached(data []byte) (crds []apiextensionsv1.CustomResourceDefinition, warnings []string, err error) {
-	s, _ := settings.Read()
+func decodeCached(ctx context.Context, data []byte) (crds []apiextensionsv1.CustomResourceDefinition, warnings []string, err error) {
+	s, _ := settings.From(ctx)
 	store := cache.Open(s)
 	if store == nil || len(data) < cacheFrom {
 		return decode(data)

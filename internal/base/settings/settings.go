@@ -3,6 +3,7 @@ package settings
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -56,6 +57,21 @@ type Settings struct {
 }
 
 var randomSeed = sync.OnceValue(func() int64 { return rand.Int64N(1e9) })
+
+type contextKey struct{}
+
+// With returns a context in which [From] gives s.
+func With(ctx context.Context, s Settings) context.Context {
+	return context.WithValue(ctx, contextKey{}, s)
+}
+
+// From returns the settings that ctx carries, or else those of [Read].
+func From(ctx context.Context) (Settings, error) {
+	if s, ok := ctx.Value(contextKey{}).(Settings); ok {
+		return s, nil
+	}
+	return Read()
+}
 
 // Read parses the environment. The error names every variable with a bad
 // value; the other fields are valid even then.
