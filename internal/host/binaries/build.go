@@ -9,13 +9,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"golang.org/x/mod/modfile"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/steadyenv/steadyenv/internal/base/logs"
@@ -28,11 +27,6 @@ const (
 	kubernetesModule = "k8s.io/kubernetes"
 	// progressEvery is the number of compiled packages between two lines of progress.
 	progressEvery = 200
-)
-
-var (
-	stagingModule = regexp.MustCompile(`(?m)^\s*(?:replace\s+)?(\S+) => \./staging/`)
-	languageLine  = regexp.MustCompile(`(?m)^(go|godebug) [^(\r\n]+`)
 )
 
 // builder compiles binaries with the user's Go, in a directory of its own. Go's
@@ -98,11 +92,18 @@ func (b builder) writeModule(ctx context.Context, query string) (*version.Versio
 	if err != nil {
 		return nil, err
 	}
-	lines := slices.Concat([]string{"module build"}, languageLine.FindAllString(string(theirs), -1), []string{"require " + kubernetesModule + " " + module.Version})
-	for _, match := range stagingModule.FindAllStringSubmatch(string(theirs), -1) {
-		lines = append(lines, fmt.Sprintf("replace %s => %[1]s v0%s", match[1], strings.TrimPrefix(module.Version, "v1")))
+	file, err := modfile.Parse(module.GoMod, theirs, nil)
+	if err != nil {
+		return nil, err
 	}
-	if err := os.WriteFile(goMod, []byte(strings.Join(lines, "\n")+"\n"), 0o600); err != nil {
+	// Ours is theirs under another name, with the published modules in place of the staging directories.
+	err = errors.Join(file.AddModuleStmt("build"), file.AddRequire(kubernetesModule, module.Version))
+	for _, r := range file.Replace {
+		if modfile.IsDirectoryPath(r.New.Path) {
+			err = errors.Join(err, file.AddReplace(r.Old.Path, "", r.Old.Path, "v0"+strings.TrimPrefix(module.Version, "v1")))
+		}
+	}
+	if err := errors.Join(err, os.WriteFile(goMod, modfile.Format(file.Syntax), 0o600)); err != nil {
 		return nil, err
 	}
 	return parseVersion(module.Version)

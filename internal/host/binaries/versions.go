@@ -9,16 +9,14 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/mod/modfile"
 	"k8s.io/apimachinery/pkg/util/version"
 )
 
 // oldest is the oldest Kubernetes that steadyenv supports.
 var oldest = version.MajorMinor(1, 30)
 
-var (
-	preRelease     = regexp.MustCompile(`-(alpha|beta|rc)\.\d+`)
-	apiRequirement = regexp.MustCompile(`(?m)^\s*(?:require\s+)?k8s\.io/api\s+v0\.(\d+)\.`)
-)
+var preRelease = regexp.MustCompile(`-(alpha|beta|rc)\.\d+`)
 
 // parseVersion reads "1.34", "v1.34.1" or "1.35.0-alpha.3".
 func parseVersion(text string) (*version.Version, error) {
@@ -57,9 +55,14 @@ func CheckSupported(kubernetes string) error {
 func impliedVersion() *version.Version {
 	for _, root := range projectRoots() {
 		text, _ := os.ReadFile(filepath.Join(root, "go.mod")) // without one, nothing is implied
-		if match := apiRequirement.FindSubmatch(text); match != nil {
-			v, _ := version.ParseGeneric("1." + string(match[1])) // nil for an absurd number
-			return v
+		file, err := modfile.ParseLax("go.mod", text, nil)
+		if err != nil {
+			continue // the go command reports a broken one
+		}
+		for _, required := range file.Require {
+			if v, err := version.ParseGeneric(required.Mod.Version); err == nil && required.Mod.Path == "k8s.io/api" && v.Minor() > 0 {
+				return version.MajorMinor(1, v.Minor())
+			}
 		}
 	}
 	return nil
