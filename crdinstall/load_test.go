@@ -103,7 +103,7 @@ func save(random *rand.Rand, crds []*crd) (extension, text string) {
 		}
 	}
 	text = strings.TrimSuffix(text, pick("\n", ""))
-	text = strings.ReplaceAll(text, "\n", pick("\n", "\r\n", "\r"))
+	text = strings.ReplaceAll(text, "\n", pick("\n", "\r\n"))
 	switch random.IntN(4) {
 	case 0:
 		text = "\uFEFF" + text
@@ -149,6 +149,7 @@ func TestBadFilesAreNamed(t *testing.T) {
 		strings.Replace(clean, "served: true", "served: maybe", 1):                                          "served",
 		clean[:strings.Index(clean, "\n  versions:")]:                                                       "lacks spec.versions",
 		"kind: ConfigMap": "no CRD found",
+		strings.ReplaceAll(clean+"---\n"+clean, "\n", "\r"): "bare CR",
 	} {
 		_, _, err := load(crdinstall.FS(files("crds/bad.yaml", text), "crds/bad.yaml"))
 		NewWithT(t).Expect(err).To(failWith("crds/bad.yaml", cause), text)

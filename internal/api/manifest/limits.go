@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 
 	yamlv3 "go.yaml.in/yaml/v3"
@@ -13,22 +14,18 @@ const maxDepth = 256
 
 // depth returns how deeply a JSON text is nested.
 func depth(text []byte) (deepest int) {
-	level, quoted := 0, false
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case quoted:
-		case c == '{' || c == '[':
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	for level := 0; ; deepest = max(deepest, level) {
+		switch token, err := decoder.Token(); {
+		case err != nil:
+			return deepest
+		case token == json.Delim('{') || token == json.Delim('['):
 			level++
-			deepest = max(deepest, level)
-		case c == '}' || c == ']':
+		case token == json.Delim('}') || token == json.Delim(']'):
 			level--
 		}
 	}
-	return deepest
 }
 
 // aliasGrowth is how many times its size a file may become through YAML aliases, beyond a first MiB.

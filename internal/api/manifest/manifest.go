@@ -35,8 +35,6 @@ var templateAction = regexp.MustCompile(`(?m)^\s*\{\{|[:-] \{\{`)
 
 var helmExpression = regexp.MustCompile(`\{\{[^}]*(\.(Values|Release|Chart)\b|\b(include|template) )`)
 
-var lineEnds = regexp.MustCompile("\r\n?")
-
 // HasTemplate reports whether text has an expression of Helm's.
 func HasTemplate(text []byte) bool { return helmExpression.Match(text) }
 
@@ -47,7 +45,10 @@ func Parse(data []byte) ([]Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	text = lineEnds.ReplaceAllLiteral(text, []byte("\n"))
+	// The decoder would find only the first document of such a file.
+	if bytes.Contains(text, []byte("\r---")) {
+		return nil, errors.New("its lines end with a bare CR; save it with LF or CRLF")
+	}
 	if err := checkAliases(text); err != nil {
 		return nil, err
 	}
