@@ -2,21 +2,16 @@ package plane
 
 import (
 	"cmp"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"os"
 	"path/filepath"
-	"time"
 
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/keyutil"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/steadyenv/steadyenv/internal/host/certs"
 )
 
 // fileAuthn gives users client certificates, as envtest's authenticator does.
@@ -30,36 +25,18 @@ func (a *fileAuthn) Configure(dir string, args *envtest.Arguments) error {
 }
 
 func (a *fileAuthn) Start() error {
-	cert, key, err := issue(&x509.Certificate{Subject: pkix.Name{CommonName: "steadyenv clients"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}, nil)
+	cert, key, err := certs.NewCA("steadyenv clients")
 	return errors.Join(err, os.WriteFile(a.certFile, cert, 0o600), os.WriteFile(a.keyFile, key, 0o600))
 }
 
 func (a *fileAuthn) Stop() error { return nil }
 
-func (a *fileAuthn) AddUser(user envtest.User, base *rest.Config) (*rest.Config, error) {
-	ca, err := tls.LoadX509KeyPair(a.certFile, a.keyFile)
-	if err != nil {
-		return nil, err
+func (a *fileAuthn) AddUser(user envtest.User, base *rest.Config) (_ *rest.Config, err error) {
+	ca, caErr := os.ReadFile(a.certFile)
+	key, keyErr := os.ReadFile(a.keyFile)
+	cfg, template := rest.CopyConfig(base), x509.Certificate{
+		Subject: pkix.Name{CommonName: user.Name, Organization: user.Groups}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
-	cfg := rest.CopyConfig(base)
-	cfg.CertData, cfg.KeyData, err = issue(&x509.Certificate{
-		Subject: pkix.Name{CommonName: user.Name, Organization: user.Groups}, KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}, &ca)
-	return cfg, err
-}
-
-// issue returns a certificate and its key in PEM. Without a CA, it signs itself.
-func issue(template *x509.Certificate, ca *tls.Certificate) (certPEM, keyPEM []byte, err error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, nil, err
-	}
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(0, 0, 7)
-	ca = cmp.Or(ca, &tls.Certificate{Leaf: template, PrivateKey: key})
-	der, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf, key.Public(), ca.PrivateKey)
-	if err != nil {
-		return nil, nil, err
-	}
-	keyPEM, err = keyutil.MarshalPrivateKeyToPEM(key)
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), keyPEM, err
+	cfg.CertData, cfg.KeyData, err = certs.Issue(template, ca, key)
+	return cfg, cmp.Or(caErr, keyErr, err)
 }
