@@ -13,6 +13,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/host/filelock"
+	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
 
 // Install gets all binaries that a suite can need, and returns them by name.
@@ -144,6 +145,5 @@ func (b Binary) CopyTo(dir, name string) (Binary, error) {
 		return Binary{}, err
 	}
 	b.Path = executable(dir, name)
-	// A running binary cannot be overwritten, but it can be replaced.
-	return b, errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(b.Path+".partial", content, 0o755), os.Rename(b.Path+".partial", b.Path))
+	return b, errors.Join(os.MkdirAll(dir, 0o755), workdir.WriteFile(b.Path, content, 0o755))
 }

@@ -9,6 +9,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -139,16 +140,7 @@ func (s *Store) Put(head Head, body []byte) error {
 	if err := workdir.Private(s.Dir); err != nil {
 		return err
 	}
-	f, err := os.CreateTemp(s.Dir, "*.partial")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.Write(append(data, sum[:]...))
-	if err := errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(f.Name(), s.path(head.Kind, head.Key)); err != nil {
+	if err := workdir.WriteFile(s.path(head.Kind, head.Key), append(data, sum[:]...), 0o600); err != nil {
 		return err
 	}
 	return s.evict()
@@ -161,7 +153,7 @@ func (s *Store) evict() error {
 	entries, err := s.List()
 	var total int64
 	for _, e := range entries {
-		if strings.HasSuffix(e.Path, ".partial") {
+		if strings.HasSuffix(e.Path, workdir.PartialSuffix) {
 			if time.Since(e.Used) > 10*time.Minute { // its writer was killed
 				_ = os.Remove(e.Path)
 			}
@@ -222,10 +214,7 @@ func (s *Store) Writable() error {
 	if err := workdir.Private(s.Dir); err != nil {
 		return err
 	}
-	f, err := os.CreateTemp(s.Dir, "*.partial")
-	if err != nil {
-		return err
-	}
-	_, err = f.WriteString(format)
-	return errors.Join(err, f.Close(), os.Remove(f.Name()))
+	probe := filepath.Join(s.Dir, rand.Text()+workdir.PartialSuffix)
+	defer os.Remove(probe)
+	return os.WriteFile(probe, []byte(format), 0o600)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
 
 const (
@@ -38,10 +39,7 @@ func (g *Group) Log(name string) string { return g.path(name + ".log") }
 
 // WriteFile replaces a file in the group's directory, so that readers never see a part of it.
 func (g *Group) WriteFile(name string, content []byte) error {
-	if err := os.WriteFile(g.path(name+".partial"), content, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(g.path(name+".partial"), g.path(name))
+	return workdir.WriteFile(g.path(name), content, 0o600)
 }
 
 // ReadFile reads a file in the group's directory.

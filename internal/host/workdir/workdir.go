@@ -4,6 +4,7 @@ package workdir
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -144,4 +145,17 @@ func Private(dir string) error {
 		return nil
 	}
 	return os.Chmod(dir, info.Mode().Perm()&0o700)
+}
+
+// PartialSuffix ends the name of a file that [WriteFile] has not finished.
+const PartialSuffix = ".partial"
+
+// WriteFile replaces a file in one step, so that a reader never sees a part of it. The file may be a running program.
+func WriteFile(name string, content []byte, mode os.FileMode) error {
+	partial := name + "-" + rand.Text() + PartialSuffix
+	defer os.Remove(partial)
+	if err := os.WriteFile(partial, content, mode); err != nil {
+		return err
+	}
+	return os.Rename(partial, name)
 }
