@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"strings"
@@ -14,8 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/steadyenv/steadyenv/internal/base/logs"
-	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/base/backoff"
 )
 
 // The server gives up on a write after 34 s. A request that takes longer than
@@ -30,31 +28,14 @@ func (r *Retrier) Attempts() int { return r.retries + 1 }
 
 // Do calls request until it succeeds, fails for good, or ctx ends.
 func (r *Retrier) Do(ctx context.Context, what string, request func(context.Context) error) error {
-	backoff := wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 1 << 30, Cap: 2 * time.Second}
-	var last error
-	for attempt := 1; ; attempt++ {
-		err := once(ctx, request)
-		if err == nil {
-			return nil
-		}
-		if ctx.Err() == nil && !Transient(err) {
-			return fmt.Errorf("%s: %w", what, err)
-		}
-		if last == nil || ctx.Err() == nil {
-			last = err
-		}
-		pause := backoff.Step()
-		if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
-			pause = max(pause, wait.Jitter(time.Duration(min(seconds, 5))*time.Second, 0.2))
-		}
-		if ctx.Err() == nil {
-			logs.Info(ctx, "retrying", "request", what, "attempt", attempt, "in", pause.Round(time.Millisecond), "error", err.Error())
-		}
-		if err := poll.Pause(ctx, pause); err != nil {
-			return fmt.Errorf("%s: %w: %w", what, err, last)
-		}
-		r.retries++
-	}
+	attempts, err := backoff.Do(ctx, what, 50*time.Millisecond, rule, func() error { return once(ctx, request) })
+	r.retries += attempts - 1
+	return err
+}
+
+func rule(err error, _ int, usual time.Duration) (time.Duration, bool) {
+	seconds, _ := apierrors.SuggestsClientDelay(err)
+	return max(usual, wait.Jitter(time.Duration(min(seconds, 5))*time.Second, 0.2)), Transient(err)
 }
 
 // once leaves time for another attempt when this one gets no answer.

@@ -38,6 +38,10 @@ func TestDoStopsAtTheFirstLastingError(t *testing.T) {
 	g, lasting := NewWithT(t), apierrors.NewBadRequest("no")
 	answers := []error{io.EOF, lasting, nil}
 	var r Retrier
-	g.Expect(r.Do(t.Context(), "a request", func(context.Context) error { return answers[r.Attempts()-1] })).To(MatchError(lasting))
+	g.Expect(r.Do(t.Context(), "a request", func(context.Context) error {
+		answer := answers[0]
+		answers = answers[1:]
+		return answer
+	})).To(MatchError(lasting))
 	g.Expect(r.Attempts()).To(Equal(2))
 }

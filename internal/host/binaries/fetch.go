@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/base/backoff"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
-	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
 const (
@@ -43,27 +43,21 @@ func (p passing) wait(otherwise time.Duration) time.Duration {
 	return otherwise
 }
 
-func withRetries(ctx context.Context, attempt func() error) error {
-	for n := 1; ; n++ {
-		err := attempt()
+func withRetries(ctx context.Context, url string, attempt func() error) error {
+	n, err := backoff.Do(ctx, "GET "+url, firstBackoff, func(err error, n int, usual time.Duration) (time.Duration, bool) {
 		var p passing
-		if !errors.As(err, &p) || ctx.Err() != nil {
-			return poll.WithCause(ctx, err)
-		}
-		if n == fetchAttempts {
-			return fmt.Errorf("%w (tried %d times)", err, n)
-		}
-		wait := min(p.wait(firstBackoff<<(n-1)), longestBackoff)
-		logs.Info(ctx, "trying again", "after", wait, "error", err.Error())
-		if poll.Pause(ctx, wait) != nil {
-			return poll.WithCause(ctx, err)
-		}
+		again := errors.As(err, &p) && n < fetchAttempts
+		return min(p.wait(usual), longestBackoff), again
+	}, attempt)
+	if err != nil && n > 1 {
+		return fmt.Errorf("tried %d times: %w", n, err)
 	}
+	return err
 }
 
 func getText(ctx context.Context, url string) (string, error) {
 	var text strings.Builder
-	err := withRetries(ctx, func() error {
+	err := withRetries(ctx, url, func() error {
 		text.Reset()
 		return get(ctx, url, &text)
 	})
@@ -72,7 +66,7 @@ func getText(ctx context.Context, url string) (string, error) {
 
 func getChecked(ctx context.Context, url, file string, h hash.Hash, want string) error {
 	logs.Info(ctx, "downloading", "url", url)
-	err := withRetries(ctx, func() error {
+	err := withRetries(ctx, url, func() error {
 		h.Reset()
 		shown := &progress{report: func(mb int) { logs.Info(ctx, "downloading", "MB", mb) }}
 		return writeExecutable(file, func(w io.Writer) error { return get(ctx, url, io.MultiWriter(w, h, shown)) })
@@ -95,7 +89,7 @@ func get(ctx context.Context, url string, w io.Writer) error {
 	}
 	defer resp.Body.Close()
 	if code := resp.StatusCode; code != http.StatusOK {
-		err := fmt.Errorf("GET %s: %s", url, resp.Status)
+		err := errors.New(resp.Status)
 		// The release host now and then answers 404 for a file that it has.
 		if code == http.StatusNotFound || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError {
 			return passing{err, resp.Header.Get("Retry-After")}
@@ -103,7 +97,7 @@ func get(ctx context.Context, url string, w io.Writer) error {
 		return err
 	}
 	if _, err := io.Copy(w, resp.Body); err != nil {
-		return passing{error: fmt.Errorf("GET %s: %w", url, err)}
+		return passing{error: err}
 	}
 	return nil
 }
