@@ -57,7 +57,7 @@ func (s *starter) conversionAddress() snapshot.Run {
 
 // launch starts a plane's servers in a start slot, from a snapshot if there is one.
 func (o *own) launch(ctx context.Context, s *starter, p *plane.Plane) error {
-	shape, err := p.Shape()
+	shape, err := p.Shape(ctx)
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func psCommand() *cobra.Command {
 				return err
 			}
 			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-			fmt.Fprintln(table, "ID\tHOLDER\tMEMORY\tTIME LEFT\tCONFIGURATION")
+			fmt.Fprintln(table, "ID\tHOLDER\tTIME LEFT\tCONFIGURATION")
 			for _, g := range groups {
 				status, holder := g.Status(), "none"
 				left := status.Left.Round(time.Second).String()
@@ -49,7 +49,7 @@ func psCommand() *cobra.Command {
 					holder, left = fmt.Sprint("process ", status.Holder), left+" after use"
 				}
 				record, _ := handover.Read(g) // one that is starting has none
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", g.ID(), holder, megabytes(g.Memory()), left, cmp.Or(record.Summary, "starting"))
+				fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", g.ID(), holder, left, cmp.Or(record.Summary, "starting"))
 			}
 			return table.Flush()
 		},
@@ -98,10 +98,6 @@ func (d *doctor) keptClusters(s settings.Settings) {
 	if err != nil && s.Keep == 0 {
 		d.say(subject, "none: %v", err)
 	} else if !d.problem(subject, err) {
-		groups, memory := registry.List(), int64(0)
-		for _, g := range groups {
-			memory += g.Memory()
-		}
-		d.say(subject, "%d, in %s; see `steadyenv ps`", len(groups), megabytes(memory))
+		d.say(subject, "%d; see `steadyenv ps`", len(registry.List()))
 	}
 }

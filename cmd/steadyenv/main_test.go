@@ -132,8 +132,8 @@ func TestPsAndDown(t *testing.T) {
 	g.Expect(err).To(Succeed())
 	defer os.RemoveAll(dir) // which ends what a failure has left
 	g.Expect(run("run", "--", "true").Wait()).To(gexec.Exit(0))
-	g.Expect(run("ps").Wait()).To(gbytes.Say(`none +[1-9]\d+\.\d MB +(9m\d+s|10m0s) +Kubernetes v1\.\d+`))
-	g.Expect(run("doctor").Wait()).To(gbytes.Say(`kept clusters +1, in`))
+	g.Expect(run("ps").Wait()).To(gbytes.Say(`none +(9m\d+s|10m0s) +Kubernetes v1\.\d+`))
+	g.Expect(run("doctor").Wait()).To(gbytes.Say(`kept clusters +1;`))
 
 	up := run("up")
 	g.Eventually(up.Out).Should(gbytes.Say("export KUBECONFIG="))

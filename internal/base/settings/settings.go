@@ -120,6 +120,15 @@ func AssetOverride(binary string) (name, value string) {
 	return name, get(name)
 }
 
+// SharedBase returns where the directory is that all of the user's processes share. It does
+// not follow TMPDIR, since test runners give each process its own.
+func SharedBase() string {
+	if runtime.GOOS == "windows" {
+		return cmp.Or(get("STEADYENV_TMPDIR"), os.TempDir())
+	}
+	return cmp.Or(get("STEADYENV_TMPDIR"), "/tmp")
+}
+
 func get(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
 func cacheDir() string {

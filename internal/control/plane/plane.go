@@ -193,14 +193,14 @@ func (p *Plane) Disposable() bool {
 
 // Shape returns all that decides what a new server stores, or nil unless its
 // data is disposable.
-func (p *Plane) Shape() ([]string, error) {
+func (p *Plane) Shape(ctx context.Context) ([]string, error) {
 	cp := &p.cp
 	if !p.Disposable() {
 		return nil, nil
 	}
 	shape := shapingFlags(p.args)
 	for _, binary := range []string{cp.APIServer.Path, cp.Etcd.Path} {
-		fingerprint, err := binaries.Fingerprint(binary)
+		fingerprint, err := binaries.Fingerprint(ctx, binary)
 		if err != nil {
 			return nil, err
 		}

@@ -7,24 +7,16 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
-	"strings"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
-	"github.com/steadyenv/steadyenv/internal/host/workdir"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/host/cache"
 )
-
-// memo remembers a fact about each file for as long as the file is unchanged.
-type memo struct {
-	name  string
-	mu    sync.Mutex
-	facts map[string]string
-}
 
 // smallestServer tells a real binary from a script, whose answer may depend on other files.
 const smallestServer = 10 << 20
@@ -38,55 +30,44 @@ func Stamp(path string) (stamp string, size int64, err error) {
 	return fmt.Sprintf("%s %d %d", path, info.Size(), info.ModTime().UnixNano()), info.Size(), nil
 }
 
-func (m *memo) get(path string, learn func() (string, error)) (fact string, err error) {
+// facts has what this process has learnt about files, by question and stamp.
+var facts sync.Map
+
+// remember returns what learn says about a file. Learning takes a tenth of a second, so
+// the answer is kept for as long as the file is unchanged, and for a real binary in the cache too.
+func remember(ctx context.Context, question, path string, learn func() (string, error)) (string, error) {
 	stamp, size, err := Stamp(path)
 	if err != nil {
 		return "", err
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if fact, ok := m.facts[stamp]; ok {
-		return fact, nil
+	key := cache.Key(question, stamp)
+	if fact, ok := facts.Load(key); ok {
+		return fact.(string), nil
 	}
-	if size >= smallestServer {
-		fact, err = m.shared(path, stamp, learn)
-	} else {
-		fact, err = learn()
-	}
-	if err == nil {
-		m.facts[stamp] = fact
-	}
-	return fact, err
-}
-
-// shared keeps the fact for the user's other processes, since learning it takes a tenth of a second.
-func (m *memo) shared(path, stamp string, learn func() (string, error)) (string, error) {
-	dir, err := workdir.Shared()
-	if err != nil {
-		return learn()
-	}
-	// One of 256 files, so that they do not pile up. The stamp comes last, and shows that the file is whole.
-	file := filepath.Join(dir, fmt.Sprintf("%s-%02x", m.name, byte(crc32.ChecksumIEEE([]byte(path)))))
-	noted, _ := os.ReadFile(file)
-	if fact, ok := strings.CutSuffix(string(noted), "\n"+stamp); ok {
-		return fact, nil
+	s, _ := settings.From(ctx) // the start reports bad values
+	store := cache.Open(s)
+	shared := store != nil && size >= smallestServer
+	if shared {
+		if fact, err := store.Get(cache.BinaryFact, key); err == nil {
+			return string(fact), nil
+		}
 	}
 	fact, err := learn()
-	if err == nil {
-		_ = os.WriteFile(file, []byte(fact+"\n"+stamp), 0o600) // or it is learnt again
+	if err != nil {
+		return "", err
 	}
-	return fact, err
+	facts.Store(key, fact)
+	if shared {
+		_ = store.Put(cache.Head{Kind: cache.BinaryFact, Key: key, Summary: "the " + question + " of " + path}, []byte(fact)) // or it is learnt again
+	}
+	return fact, nil
 }
 
-var (
-	versions       = memo{name: "version", facts: map[string]string{}}
-	fingerprints   = memo{name: "fingerprint", facts: map[string]string{}}
-	versionPattern = regexp.MustCompile(`\d+\.\d+\.\d+(-(alpha|beta|rc)\.\d+)?`)
-)
+var versionPattern = regexp.MustCompile(`\d+\.\d+\.\d+(-(alpha|beta|rc)\.\d+)?`)
 
 // Version asks a server binary for its version.
 func Version(ctx context.Context, path string) (*version.Version, error) {
-	text, err := versions.get(path, func() (string, error) {
+	text, err := remember(ctx, "version", path, func() (string, error) {
 		ctx, cancel := poll.Within(ctx, time.Minute)
 		defer cancel()
 		cmd := exec.CommandContext(ctx, path, "--version")
@@ -126,8 +107,8 @@ func checkVersion(ctx context.Context, name, path string, have, want *version.Ve
 // Fingerprint identifies a binary by its content, so it is the same on every
 // machine. It guards against accidents only, and two CRCs take a tenth of the
 // time of a cryptographic hash.
-func Fingerprint(path string) (string, error) {
-	return fingerprints.get(path, func() (string, error) {
+func Fingerprint(ctx context.Context, path string) (string, error) {
+	return remember(ctx, "fingerprint", path, func() (string, error) {
 		f, err := os.Open(path)
 		if err != nil {
 			return "", err

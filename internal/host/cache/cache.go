@@ -41,6 +41,7 @@ type Kind string
 const (
 	Snapshot   Kind = "snapshot"
 	ParsedCRDs Kind = "crds"
+	BinaryFact Kind = "binary"
 )
 
 // Head describes an entry, and can be read without its body.

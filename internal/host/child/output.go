@@ -2,11 +2,9 @@ package child
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -75,19 +73,10 @@ func (t tee) Write(p []byte) (int, error) {
 // The operating system's words for a write that found no room.
 var noRoom = regexp.MustCompile(`(?i)no space left on device|disk quota exceeded|file too large|not enough space on the disk`)
 
-// diskTrouble returns a phrase for an error if the process could not write its files, and else "".
+// diskTrouble returns a phrase for an error if the process says that it could not write its files, and else "".
 func (p *Process) diskTrouble() string {
-	if p.log == "" {
-		return ""
-	}
 	output, _ := ReadTail(p.log, p.logStart, tailBytes) // LastOutput reports what cannot be read
-	// A full disk has no room for the process's complaint either.
-	probe, err := os.CreateTemp(filepath.Dir(p.log), "room")
-	if err == nil {
-		_, err = probe.Write(make([]byte, 64<<10))
-		err = errors.Join(err, probe.Close(), os.Remove(probe.Name()))
-	}
-	if words := noRoom.Find(fmt.Append(output, err)); words != nil {
+	if words := noRoom.Find(output); words != nil {
 		return fmt.Sprintf(" because it cannot write its files (%s)", words)
 	}
 	return ""

@@ -98,14 +98,6 @@ func (g *Group) Adopt(name string) (*child.Process, error) {
 	return child.Adopt(name, pid, g.Log(name), func() bool { return g.alive(name) })
 }
 
-// Memory returns the resident bytes of the group's processes.
-func (g *Group) Memory() (bytes int64) {
-	for _, name := range g.members() {
-		bytes += resident(g.pid(name))
-	}
-	return bytes
-}
-
 // End kills the processes of a group that the caller holds, and removes its directory.
 func (g *Group) End() error {
 	defer g.held.Close()

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"strconv"
 	"syscall"
@@ -59,16 +58,3 @@ func lastInheritable() (last int) {
 }
 
 func killGroup(leader int) { _ = syscall.Kill(-leader, syscall.SIGKILL) } // fails only if it has ended
-
-// resident returns 0 for a process that has ended.
-func resident(pid int) int64 {
-	var size, used int64
-	if runtime.GOOS == "linux" {
-		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
-		_, _ = fmt.Sscan(string(text), &size, &used)
-		return used * int64(os.Getpagesize())
-	}
-	text, _ := exec.Command("ps", "-o", "rss=", "-p", strconv.Itoa(pid)).Output()
-	_, _ = fmt.Sscan(string(text), &used)
-	return used << 10
-}

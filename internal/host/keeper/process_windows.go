@@ -11,5 +11,3 @@ import (
 func (g *Group) spawn(child.Spec, int) error { return errors.ErrUnsupported }
 
 func killGroup(int) {}
-
-func resident(int) int64 { return 0 }

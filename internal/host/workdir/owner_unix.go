@@ -8,8 +8,6 @@ import (
 	"syscall"
 )
 
-func sharedBases() []string { return []string{"/tmp", os.TempDir()} }
-
 func mine(info fs.FileInfo) bool {
 	stat, ok := info.Sys().(*syscall.Stat_t)
 	return ok && int(stat.Uid) == os.Getuid()

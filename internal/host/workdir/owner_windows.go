@@ -2,10 +2,7 @@ package workdir
 
 import (
 	"io/fs"
-	"os"
 )
-
-func sharedBases() []string { return []string{os.TempDir()} }
 
 // The temporary and cache directories are inside the user's profile.
 func mine(fs.FileInfo) bool { return true }

@@ -3,6 +3,7 @@
 package workdir
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/host/filelock"
 )
 
@@ -94,24 +96,13 @@ func sweep(base string) {
 	}
 }
 
-// Shared returns the directory in which all of the user's processes keep
-// their locks. It ignores TMPDIR where it can, since test runners give each
-// process its own. It passes over a name that another user has taken.
-func Shared() (string, error) { return sharedIn(sharedBases()) }
-
-// sharedNames is how many names are tried in each place.
-const sharedNames = 10
-
-func sharedIn(bases []string) (_ string, err error) {
-	for _, base := range bases {
-		for i := range sharedNames {
-			dir := filepath.Join(base, strings.TrimSuffix(fmt.Sprintf("steadyenv-%d-%d", os.Getuid(), i), "-0"))
-			if err = Claim(dir); err == nil {
-				return dir, nil
-			}
-		}
+// Shared returns the directory in which all of the user's processes keep their locks and sockets.
+func Shared() (string, error) {
+	dir, err := filepath.Abs(filepath.Join(settings.SharedBase(), fmt.Sprint("steadyenv-", os.Getuid())))
+	if err := cmp.Or(err, Claim(dir)); err != nil {
+		return "", fmt.Errorf("%w; set STEADYENV_TMPDIR to a directory in which steadyenv can make its own", err)
 	}
-	return "", fmt.Errorf("no directory for locks in %s: %w", strings.Join(bases, " or "), err)
+	return dir, nil
 }
 
 // Claim is [Private] in a place where others can write, and so trusts no link.
