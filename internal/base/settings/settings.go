@@ -34,6 +34,7 @@ type Settings struct {
 	ReleaseURL        string
 	APIServerLogLevel int
 	Audit             bool
+	Timeline          bool // passing tests keep their timeline too
 	Hold              time.Duration
 	Skew              bool
 	SkewSeed          int64
@@ -89,6 +90,7 @@ func Read() (Settings, error) {
 		ReleaseURL:        cmp.Or(get("STEADYENV_RELEASE_URL"), "https://dl.k8s.io/release"),
 		APIServerLogLevel: r.number("STEADYENV_APISERVER_LOG_LEVEL", 0, 0),
 		Audit:             r.flag("STEADYENV_AUDIT"),
+		Timeline:          r.flag("STEADYENV_TIMELINE"),
 		SkewMax:           r.duration("STEADYENV_SKEW_MAX"),
 		KeepMax:           r.number("STEADYENV_KEEP_MAX", 1, 8),
 		TunesGC:           get("GOGC")+get("GOMEMLIMIT") != "",

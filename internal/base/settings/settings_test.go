@@ -60,6 +60,7 @@ func TestEveryVariableIsRead(t *testing.T) {
 		{"STEADYENV_RELEASE_URL", "http://127.0.0.1/b", "ReleaseURL", "http://127.0.0.1/b"},
 		{"STEADYENV_APISERVER_LOG_LEVEL", "4", "APIServerLogLevel", 4},
 		{"STEADYENV_AUDIT", "on", "Audit", true},
+		{"STEADYENV_TIMELINE", "1", "Timeline", true},
 		{"STEADYENV_HOLD", "1", "Hold", Forever},
 		{"STEADYENV_HOLD", "10m", "Hold", 10 * time.Minute},
 		{"STEADYENV_SKEW", "random", "Skew", true},
