@@ -1,6 +1,7 @@
 package crdinstall
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -142,31 +143,14 @@ func places(names []string, list func(string) ([]manifest.File, error)) Source {
 }
 
 func readFiles(ctx context.Context, files []manifest.File) ([]CRD, error) {
-	type result struct {
-		file manifest.File
-		crds []CRD
-		err  error
-	}
-	results := make([]*result, len(files))
-	for i, file := range files {
-		results[i] = &result{file: file}
-	}
-	// Errors wait in the results, so that the one reported is always the first file's.
-	err := catch.Each(ctx, runtime.GOMAXPROCS(0), results, func(ctx context.Context, r *result) error {
+	crds, errs := make([][]CRD, len(files)), make([]error, len(files))
+	// Errors wait until all are read, so that the one reported is always the first file's.
+	err := catch.Each(ctx, runtime.GOMAXPROCS(0), files, func(ctx context.Context, file manifest.File) error {
 		if ctx.Err() == nil {
-			r.crds, r.err = readFile(ctx, r.file)
+			i := slices.IndexFunc(files, func(f manifest.File) bool { return f.Name == file.Name })
+			crds[i], errs[i] = readFile(ctx, file)
 		}
 		return context.Cause(ctx)
 	})
-	if err != nil {
-		return nil, err
-	}
-	var crds []CRD
-	for _, r := range results {
-		if r.err != nil {
-			return nil, r.err
-		}
-		crds = append(crds, r.crds...)
-	}
-	return crds, nil
+	return slices.Concat(crds...), cmp.Or(err, cmp.Or(errs...))
 }

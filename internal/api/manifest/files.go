@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -17,34 +16,28 @@ const MaxFileSize = 64 << 20
 // File is a manifest that has not been read yet.
 type File struct {
 	Name string
-	open func() (fs.File, error)
+	fsys fs.FS
 }
 
+// disk is the machine's file system, with relative and absolute paths.
+type disk struct{}
+
+func (disk) Open(name string) (fs.File, error)     { return os.Open(name) }
+func (disk) Stat(name string) (fs.FileInfo, error) { return os.Stat(name) }
+
 // InPath returns the file at name, or the manifests directly in that directory.
-func InPath(name string) ([]File, error) {
-	return list(name, filepath.Join, os.Stat, os.ReadDir, func(name string) (fs.File, error) { return os.Open(name) })
-}
+func InPath(name string) ([]File, error) { return InFS(disk{}, name) }
 
 // InFS is [InPath] within fsys.
 func InFS(fsys fs.FS, name string) ([]File, error) {
-	return list(name, path.Join,
-		func(name string) (fs.FileInfo, error) { return fs.Stat(fsys, name) },
-		func(name string) ([]fs.DirEntry, error) { return fs.ReadDir(fsys, name) },
-		fsys.Open)
-}
-
-func list(name string, join func(...string) string, stat func(string) (fs.FileInfo, error),
-	readDir func(string) ([]fs.DirEntry, error), open func(string) (fs.File, error),
-) ([]File, error) {
-	file := func(name string) File { return File{name, func() (fs.File, error) { return open(name) }} }
-	info, err := stat(name)
+	info, err := fs.Stat(fsys, name)
 	if err != nil {
 		return nil, err
 	}
 	if !info.IsDir() {
-		return []File{file(name)}, nil
+		return []File{{Name: name, fsys: fsys}}, nil
 	}
-	entries, err := readDir(name)
+	entries, err := fs.ReadDir(fsys, name)
 	if err != nil {
 		return nil, err
 	}
@@ -53,10 +46,10 @@ func list(name string, join func(...string) string, stat func(string) (fs.FileIn
 		if !IsManifestName(entry.Name()) {
 			continue
 		}
-		full := join(name, entry.Name())
+		full := path.Join(name, entry.Name())
 		// Stat follows links. What it cannot follow is reported when read.
-		if info, err := stat(full); err != nil || info.Mode().IsRegular() {
-			files = append(files, file(full))
+		if info, err := fs.Stat(fsys, full); err != nil || info.Mode().IsRegular() {
+			files = append(files, File{Name: full, fsys: fsys})
 		}
 	}
 	return files, nil
@@ -70,7 +63,7 @@ func IsManifestName(base string) bool {
 
 // Read returns the file's bytes, unless there are more than [MaxFileSize].
 func (f File) Read() ([]byte, error) {
-	r, err := f.open()
+	r, err := f.fsys.Open(f.Name)
 	if err != nil {
 		return nil, err
 	}

@@ -76,7 +76,7 @@ func (o Object) Invalid(err error) error {
 
 // Load calls visit for each object of the given kinds in the file or directory
 // at path. Warnings and errors, visit's too, name the file.
-func Load(ctx context.Context, path string, kinds []Kind, visit func(file string, o Object) error) error {
+func Load(ctx context.Context, path string, kinds []Kind, visit func(Object) error) error {
 	files, err := InPath(path)
 	if err != nil {
 		return err
@@ -89,10 +89,12 @@ func Load(ctx context.Context, path string, kinds []Kind, visit func(file string
 		objects, warnings, err := Select(data, kinds...)
 		file.Warn(ctx, warnings)
 		for i := 0; i < len(objects) && err == nil; i++ {
-			if object := objects[i]; object.Meta.Name == "" {
+			object := objects[i]
+			object.File = file.Name
+			if object.Meta.Name == "" {
 				err = fmt.Errorf("a %s lacks metadata.name", object.Kind)
 			} else {
-				err = visit(file.Name, object)
+				err = visit(object)
 			}
 		}
 		if err != nil {

@@ -3,6 +3,7 @@ package webhooks
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,7 +12,7 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/steadyenv/steadyenv/internal/api/manifest"
@@ -26,7 +27,7 @@ var kinds = []manifest.Kind{
 	{GroupVersionKind: admissionv1.SchemeGroupVersion.WithKind(validatingKind), Fragment: fragment},
 }
 
-// fragment tells a patch by that none of its webhooks has rules or review versions.
+// fragment takes a configuration for a patch if none of its webhooks has rules or review versions.
 func fragment(o manifest.Object) string {
 	var config admissionv1.ValidatingWebhookConfiguration
 	whole := func(h admissionv1.ValidatingWebhook) bool { return len(h.Rules)+len(h.AdmissionReviewVersions) > 0 }
@@ -36,30 +37,29 @@ func fragment(o manifest.Object) string {
 	return manifest.Patch
 }
 
+// configuration is of either kind. A mutating webhook has all the fields of a validating one.
+type configuration struct {
+	admissionv1.MutatingWebhookConfiguration
+	origin    string // where it was read
+	givenName string // its name there
+}
+
 // Load returns copies of the configurations in the options, and those in its paths.
 func Load(ctx context.Context, o envtest.WebhookInstallOptions) (blueprint.Webhooks, error) {
-	mutating := list[*admissionv1.MutatingWebhookConfiguration]{hooks: func(c *admissionv1.MutatingWebhookConfiguration) (hooks []hook) {
-		for _, h := range c.Webhooks {
-			hooks = append(hooks, hook{h.Name, h.ClientConfig, h.SideEffects, h.AdmissionReviewVersions})
-		}
-		return hooks
-	}}
-	validating := list[*admissionv1.ValidatingWebhookConfiguration]{hooks: func(c *admissionv1.ValidatingWebhookConfiguration) (hooks []hook) {
-		for _, h := range c.Webhooks {
-			hooks = append(hooks, hook{h.Name, h.ClientConfig, h.SideEffects, h.AdmissionReviewVersions})
-		}
-		return hooks
-	}}
-	if err := errors.Join(mutating.addObjects(ctx, o.MutatingWebhooks), validating.addObjects(ctx, o.ValidatingWebhooks)); err != nil {
+	var all configurations
+	if err := errors.Join(addObjects(ctx, &all, mutatingKind, o.MutatingWebhooks), addObjects(ctx, &all, validatingKind, o.ValidatingWebhooks)); err != nil {
 		return blueprint.Webhooks{}, err
 	}
 	for _, path := range o.Paths {
 		found := 0
-		err := manifest.Load(ctx, path, kinds, func(file string, object manifest.Object) error {
-			if found++; object.Kind == mutatingKind {
-				return mutating.decode(ctx, file, object, &admissionv1.MutatingWebhookConfiguration{})
+		err := manifest.Load(ctx, path, kinds, func(object manifest.Object) error {
+			config := configuration{origin: object.File}
+			if err := object.Into(&config); err != nil {
+				return object.Invalid(err)
 			}
-			return validating.decode(ctx, file, object, &admissionv1.ValidatingWebhookConfiguration{})
+			config.ObjectMeta = object.Meta
+			found++
+			return all.add(ctx, config)
 		})
 		switch {
 		case err != nil && (!o.IgnoreErrorIfPathMissing || !errors.Is(err, fs.ErrNotExist)):
@@ -68,94 +68,73 @@ func Load(ctx context.Context, o envtest.WebhookInstallOptions) (blueprint.Webho
 			logs.Warn(ctx, "webhook path %s: no webhook configuration found (subdirectories are not read)", path)
 		}
 	}
-	return blueprint.Webhooks{Mutating: mutating.configs, Validating: validating.configs, Timeout: cmp.Or(o.MaxTime, time.Minute)}, nil
+	w := blueprint.Webhooks{Timeout: cmp.Or(o.MaxTime, time.Minute)}
+	err := errors.Join(recast(all.ofKind(mutatingKind), &w.Mutating), recast(all.ofKind(validatingKind), &w.Validating))
+	return w, err
 }
 
-// hook is what mutating and validating webhooks have in common.
-type hook struct {
-	name           string
-	client         admissionv1.WebhookClientConfig
-	sideEffects    *admissionv1.SideEffectClass
-	reviewVersions []string
+// recast copies the fields that two types have in common.
+func recast(from, to any) error {
+	text, err := json.Marshal(from)
+	return cmp.Or(err, json.Unmarshal(text, to))
 }
 
-func (h hook) check() error {
-	switch {
-	case h.name == "":
-		return errors.New("a webhook lacks its name")
-	case h.client.URL == nil && h.client.Service == nil:
-		return fmt.Errorf("webhook %s lacks clientConfig.service and clientConfig.url", h.name)
-	case h.sideEffects == nil || len(h.reviewVersions) == 0:
-		return fmt.Errorf("webhook %s lacks sideEffects or admissionReviewVersions", h.name)
-	}
-	return nil
+type configurations []configuration
+
+func (all configurations) ofKind(kind string) configurations {
+	return slices.DeleteFunc(slices.Clone(all), func(c configuration) bool { return c.Kind != kind })
 }
 
-type configuration[T any] interface {
-	comparable
-	metav1.Object
-	metav1.ObjectMetaAccessor
-	DeepCopy() T
-}
-
-// list is the configurations of one kind.
-type list[T configuration[T]] struct {
-	hooks   func(T) []hook
-	configs []T
-	origins []origin
-}
-
-type origin struct{ file, name string }
-
-func (l *list[T]) addObjects(ctx context.Context, configs []T) error {
-	for i, config := range configs {
-		var none T
-		where := fmt.Sprintf("Go object %d", i+1)
-		if config == none {
-			return fmt.Errorf("%s: the webhook configuration is nil", where)
+func addObjects[T any](ctx context.Context, all *configurations, kind string, objects []*T) error {
+	for i, object := range objects {
+		config := configuration{origin: fmt.Sprintf("Go object %d", i+1)}
+		if object == nil {
+			return fmt.Errorf("%s: the webhook configuration is nil", config.origin)
 		}
-		if err := l.add(ctx, where, config.DeepCopy()); err != nil {
-			return fmt.Errorf("%s: %w", where, err)
+		err := recast(object, &config)
+		config.Kind = kind
+		if err := cmp.Or(err, all.add(ctx, config)); err != nil {
+			return fmt.Errorf("%s: %w", config.origin, err)
 		}
 	}
 	return nil
-}
-
-func (l *list[T]) decode(ctx context.Context, file string, object manifest.Object, config T) error {
-	if err := object.Into(config); err != nil {
-		return object.Invalid(err)
-	}
-	*config.GetObjectMeta().(*metav1.ObjectMeta) = object.Meta
-	config.SetNamespace("")
-	return l.add(ctx, file, config)
 }
 
 // add keeps the configurations of two projects apart, though every kubebuilder
 // project names its own alike. Two that share a webhook are versions of one, and the last wins.
-func (l *list[T]) add(ctx context.Context, file string, config T) error {
-	hooks, name, namesakes := l.hooks(config), config.GetName(), 0
-	for _, h := range hooks {
-		if err := h.check(); err != nil {
-			return err
+func (all *configurations) add(ctx context.Context, config configuration) error {
+	config.APIVersion, config.Namespace, config.givenName = admissionv1.SchemeGroupVersion.String(), "", config.Name
+	hooks, namesakes := sets.New[string](), 0
+	for _, h := range config.Webhooks {
+		hooks.Insert(h.Name)
+		switch {
+		case h.Name == "":
+			return errors.New("a webhook lacks its name")
+		case h.ClientConfig.URL == nil && h.ClientConfig.Service == nil:
+			return fmt.Errorf("webhook %s lacks clientConfig.service and clientConfig.url", h.Name)
+		case h.SideEffects == nil || len(h.AdmissionReviewVersions) == 0:
+			return fmt.Errorf("webhook %s lacks sideEffects or admissionReviewVersions", h.Name)
 		}
 	}
-	for i, other := range l.configs {
-		if l.origins[i].name != name {
+	for i, other := range *all {
+		if other.Kind != config.Kind || other.givenName != config.givenName {
 			continue
 		}
 		namesakes++
-		if slices.ContainsFunc(l.hooks(other), func(a hook) bool { return slices.ContainsFunc(hooks, func(b hook) bool { return a.name == b.name }) }) {
-			if config.SetName(other.GetName()); !equality.Semantic.DeepEqual(other, config) {
-				logs.Warn(ctx, "webhook configuration %s differs between %s and %s; using the one from %[3]s", name, l.origins[i].file, file)
-			}
-			l.configs[i], l.origins[i].file = config, file
-			return nil
+		if !slices.ContainsFunc(other.Webhooks, func(h admissionv1.MutatingWebhook) bool { return hooks.Has(h.Name) }) {
+			continue
 		}
+		if !equality.Semantic.DeepEqual(other.Webhooks, config.Webhooks) {
+			logs.Warn(ctx, "webhook configuration %s differs between %s and %s; using the one from %[3]s", config.Name, other.origin, config.origin)
+		}
+		config.Name = other.Name
+		(*all)[i] = config
+		return nil
 	}
 	if namesakes > 0 {
-		config.SetName(fmt.Sprintf("%s-%d", name, namesakes+1))
-		logs.Info(ctx, "renaming a webhook configuration, since another project's has its name", "file", file, "to", config.GetName())
+		config.Name = fmt.Sprintf("%s-%d", config.Name, namesakes+1)
+		logs.Info(ctx, "renaming a webhook configuration, since another project's has its name", "file", config.origin, "to", config.Name)
 	}
-	l.configs, l.origins = append(l.configs, config), append(l.origins, origin{file, name})
+	*all = append(*all, config)
 	return nil
 }

@@ -83,8 +83,8 @@ func lacking(fields ...string) func(manifest.Object) string {
 // Load reads the roles, bindings and service accounts in files and directories.
 func Load(ctx context.Context, paths []string) (all []*Object, err error) {
 	for _, path := range paths {
-		err := manifest.Load(ctx, path, kinds, func(file string, found manifest.Object) error {
-			o := &Object{File: file}
+		err := manifest.Load(ctx, path, kinds, func(found manifest.Object) error {
+			o := &Object{File: found.File}
 			if err := found.Into(o); err != nil {
 				return found.Invalid(err)
 			}
