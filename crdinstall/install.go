@@ -99,7 +99,7 @@ func (t *task) update(ctx context.Context, want *crdstate.CRD) error {
 	old := t.stored
 	next := want.DeepCopy()
 	next.Finalizers = old.Finalizers
-	if same(next, clean(old.DeepCopy())) {
+	if equality.Semantic.DeepEqual(defaulted(next), clean(defaulted(old))) {
 		return nil
 	}
 	next.ResourceVersion, next.OwnerReferences = old.ResourceVersion, old.OwnerReferences

@@ -2,11 +2,10 @@ package crdinstall
 
 import (
 	"context"
+	"fmt"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-
-	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
 
 // CRD is a definition that is ready to install.
@@ -16,8 +15,8 @@ type CRD struct {
 	Origin string // where it was read, for messages
 }
 
-// Load reads the sources in order, and a directory's files by name. Of several
-// CRDs with one name the last given wins, with a warning if they differ.
+// Load reads the sources in order, and a directory's files by name. CRDs of one
+// name must have the same spec, and the last given stands for them all.
 // A file may be up to 64 MiB.
 func Load(ctx context.Context, sources ...Source) ([]CRD, error) {
 	var crds []CRD
@@ -32,19 +31,21 @@ func Load(ctx context.Context, sources ...Source) ([]CRD, error) {
 			if !duplicate {
 				position[crd.Object.Name] = len(crds)
 				crds = append(crds, crd)
-			} else if !same(crds[i].Object, crd.Object) {
-				logs.Warn(ctx, "CRD %s differs between %s and %s; using the one from %[3]s", crd.Object.Name, crds[i].Origin, crd.Origin)
-				crds[i] = crd
+				continue
 			}
+			if !equality.Semantic.DeepEqual(defaulted(crds[i].Object).Spec, defaulted(crd.Object).Spec) {
+				return nil, fmt.Errorf("CRD %s differs between %s and %s; name only one of the files, or leave it out of one source with crdinstall.Without",
+					crd.Object.Name, crds[i].Origin, crd.Origin)
+			}
+			crds[i] = crd
 		}
 	}
 	return crds, nil
 }
 
-// same compares CRDs as the server would store them.
-func same(a, b *apiextensionsv1.CustomResourceDefinition) bool {
-	a, b = a.DeepCopy(), b.DeepCopy()
-	apiextensionsv1.SetObjectDefaults_CustomResourceDefinition(a)
-	apiextensionsv1.SetObjectDefaults_CustomResourceDefinition(b)
-	return equality.Semantic.DeepEqual(a, b)
+// defaulted returns a copy of a CRD as the server would store it.
+func defaulted(crd *apiextensionsv1.CustomResourceDefinition) *apiextensionsv1.CustomResourceDefinition {
+	crd = crd.DeepCopy()
+	apiextensionsv1.SetObjectDefaults_CustomResourceDefinition(crd)
+	return crd
 }

@@ -183,9 +183,12 @@ func TestDuplicates(t *testing.T) {
 	other.Spec.Scope = apiextensionsv1.ClusterScoped
 	fsys := files("a.yaml", asYAML(apple), "same.yaml", asYAML(asStored(apple)), "other.yaml", asYAML(other))
 	g.Expect(load(crdinstall.FS(fsys, "a.yaml", "same.yaml"), crdinstall.Objects(apple))).To(Equal([]*crd{apple}))
-	crds, warnings, err := load(crdinstall.FS(fsys, "a.yaml"), crdinstall.FS(fsys, "o*"))
-	g.Expect(crds, err).To(Equal([]*crd{other}))
-	g.Expect(warnings).To(And(ContainSubstring("a.yaml"), ContainSubstring("using the one from other.yaml")))
+	_, _, err := load(crdinstall.FS(fsys, "a.yaml"), crdinstall.FS(fsys, "o*"))
+	g.Expect(err).To(failWith("a.yaml", "other.yaml", "Without"))
+	g.Expect(load(crdinstall.Without(crdinstall.FS(fsys, "a.yaml"), apple.Name), crdinstall.FS(fsys, "o*"))).To(Equal([]*crd{other}))
+	labelled := apple.DeepCopy()
+	labelled.Labels = map[string]string{"generator": "v2"}
+	g.Expect(load(crdinstall.Objects(apple, labelled))).To(Equal([]*crd{labelled}))
 }
 
 func TestLargeFilesLoadAlikeFromTheCache(t *testing.T) {

@@ -62,10 +62,12 @@ func Load(ctx context.Context, o envtest.WebhookInstallOptions) (blueprint.Webho
 			return all.add(ctx, config)
 		})
 		switch {
-		case err != nil && (!o.IgnoreErrorIfPathMissing || !errors.Is(err, fs.ErrNotExist)):
+		case o.IgnoreErrorIfPathMissing && (err == nil || errors.Is(err, fs.ErrNotExist)):
+		case err != nil:
 			return blueprint.Webhooks{}, fmt.Errorf("webhook path %s: %w", path, err)
-		case err == nil && found == 0:
-			logs.Warn(ctx, "webhook path %s: no webhook configuration found (subdirectories are not read)", path)
+		case found == 0:
+			return blueprint.Webhooks{}, fmt.Errorf("webhook path %s has no webhook configuration (subdirectories are not read); "+
+				"leave the path out, or set IgnoreErrorIfPathMissing", path)
 		}
 	}
 	w := blueprint.Webhooks{Timeout: cmp.Or(o.MaxTime, time.Minute)}
@@ -101,7 +103,7 @@ func addObjects[T any](ctx context.Context, all *configurations, kind string, ob
 }
 
 // add keeps the configurations of two projects apart, though every kubebuilder
-// project names its own alike. Two that share a webhook are versions of one, and the last wins.
+// project names its own alike. Two that share a webhook are one project's, and must be equal.
 func (all *configurations) add(ctx context.Context, config configuration) error {
 	config.APIVersion, config.Namespace, config.givenName = admissionv1.SchemeGroupVersion.String(), "", config.Name
 	hooks, namesakes := sets.New[string](), 0
@@ -116,7 +118,7 @@ func (all *configurations) add(ctx context.Context, config configuration) error 
 			return fmt.Errorf("webhook %s lacks sideEffects or admissionReviewVersions", h.Name)
 		}
 	}
-	for i, other := range *all {
+	for _, other := range *all {
 		if other.Kind != config.Kind || other.givenName != config.givenName {
 			continue
 		}
@@ -125,10 +127,8 @@ func (all *configurations) add(ctx context.Context, config configuration) error 
 			continue
 		}
 		if !equality.Semantic.DeepEqual(other.Webhooks, config.Webhooks) {
-			logs.Warn(ctx, "webhook configuration %s differs between %s and %s; using the one from %[3]s", config.Name, other.origin, config.origin)
+			return fmt.Errorf("webhook configuration %s differs from the one in %s; name only one of the two", config.Name, other.origin)
 		}
-		config.Name = other.Name
-		(*all)[i] = config
 		return nil
 	}
 	if namesakes > 0 {

@@ -51,9 +51,17 @@ func TestUntidyDirectoriesGiveTheSame(t *testing.T) {
 		got, _, err := load(t, files...)
 		g.Expect(got, err).To(Equal(want), name)
 	}
-	got, log, _ := load(t, clean, strings.Replace(clean, "/a", "/b", 1))
-	g.Expect(got.Mutating).To(HaveLen(1))
-	g.Expect(log).To(MatchRegexp("warning.*file-0.yaml and .*file-1.yaml"))
+}
+
+func TestWhatWouldBeLeftOutIsRefused(t *testing.T) {
+	g := NewWithT(t)
+	_, _, err := load(t, clean, strings.Replace(clean, "/a", "/b", 1))
+	g.Expect(err).To(MatchError(MatchRegexp("file-1.yaml.*differs.*file-0.yaml")))
+
+	options := envtest.WebhookInstallOptions{Paths: []string{t.TempDir()}}
+	g.Expect(Load(t.Context(), options)).Error().To(MatchError(MatchRegexp(options.Paths[0] + ".*IgnoreErrorIfPathMissing")))
+	options.IgnoreErrorIfPathMissing = true
+	g.Expect(Load(t.Context(), options)).To(HaveField("Mutating", BeEmpty()))
 }
 
 func TestErrorsNameTheFile(t *testing.T) {

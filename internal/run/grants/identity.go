@@ -76,6 +76,9 @@ func Resolve(shipped []*Object, id Identity) (Identity, []*Object, error) {
 		}
 		subjects = append(subjects, o.Subjects...)
 	}
+	if err := checkDuplicates(shipped); err != nil {
+		return id, nil, err
+	}
 	all = append(all, shipped...)
 	if len(only(shipped, (*Object).isBinding)) == 0 {
 		return id, append(all, bindings(only(shipped, (*Object).isRole), id.subject())...), nil

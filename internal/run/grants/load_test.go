@@ -37,3 +37,12 @@ func TestLoadErrorsNameTheFile(t *testing.T) {
 		NewWithT(t).Expect(load(t, text)).Error().To(MatchError(MatchRegexp("rbac.yaml.*" + want)))
 	}
 }
+
+func TestDifferingDuplicatesAreRefused(t *testing.T) {
+	for other, want := range map[string]OmegaMatcher{clean: Succeed(), strings.Replace(clean, "pods", "secrets", 1): MatchError(ContainSubstring("differs"))} {
+		shipped, err := load(t, clean+"---\n"+other)
+		NewWithT(t).Expect(err).To(Succeed())
+		_, _, err = Resolve(shipped, Identity{})
+		NewWithT(t).Expect(err).To(want)
+	}
+}

@@ -28,6 +28,18 @@ type objectID struct{ kind, namespace, name string }
 
 func (o *Object) id() objectID { return objectID{o.Kind, o.Namespace, o.Name} }
 
+// checkDuplicates refuses objects of one project and name that grant different things.
+func checkDuplicates(objects []*Object) error {
+	for i, o := range objects {
+		for _, other := range objects[:i] {
+			if other.id() == o.id() && filepath.Dir(other.File) == filepath.Dir(o.File) && other.fingerprint() != o.fingerprint() {
+				return fmt.Errorf("%s differs from the one in %s; name only one of the files", o, other.File)
+			}
+		}
+	}
+	return nil
+}
+
 // Separate keeps projects apart that give their objects the same names, as all
 // of kubebuilder's do. A directory counts as a project. If one of its roles or
 // bindings differs from one that another has applied, then all its roles and
@@ -55,9 +67,6 @@ func Separate(ctx context.Context, c *kube.Clients, objects []*Object, id Identi
 			}
 		}
 		for _, o := range project {
-			if other := earlier[o.id()]; other != nil && other.fingerprint() != o.fingerprint() {
-				logs.Warn(ctx, "%s %s differs between %s and %s; using the one from %[4]s", o.Kind, o.Name, other.File, o.File)
-			}
 			earlier[o.id()] = o
 		}
 	}
@@ -66,11 +75,7 @@ func Separate(ctx context.Context, c *kube.Clients, objects []*Object, id Identi
 
 // clashes returns an object whose name is taken, in this call or an earlier one, by one that grants something else.
 func clashes(ctx context.Context, c *kube.Clients, project []*Object, earlier map[objectID]*Object) (*Object, error) {
-	last := map[objectID]*Object{}
 	for _, o := range project {
-		last[o.id()] = o
-	}
-	for _, o := range only(project, func(o *Object) bool { return last[o.id()] == o }) {
 		if other := earlier[o.id()]; other != nil && other.fingerprint() != o.fingerprint() {
 			return o, nil
 		}
