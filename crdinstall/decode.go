@@ -17,7 +17,7 @@ var crdType = metav1.TypeMeta{APIVersion: apiextensionsv1.SchemeGroupVersion.Str
 var crdKind = manifest.Kind{GroupVersionKind: crdType.GroupVersionKind(), Fragment: fragment}
 
 func readFile(ctx context.Context, file manifest.File) ([]CRD, error) {
-	data, err := file.Read()
+	data, err := file.Read(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -27,7 +27,8 @@ type sourceFunc func(ctx context.Context, optional bool) ([]CRD, error)
 func (f sourceFunc) load(ctx context.Context, optional bool) ([]CRD, error) { return f(ctx, optional) }
 
 // Paths reads files, or the .yaml, .yml and .json files directly in
-// directories. A path that is missing or has no CRD is an error.
+// directories. A directory whose kustomization has patches, or draws on other
+// directories, gives what `kubectl kustomize` gives. A path that is missing or has no CRD is an error.
 func Paths(paths ...string) Source { return places(paths, manifest.InPath) }
 
 // FS reads the files and directories of fsys that match the patterns of
@@ -56,7 +57,7 @@ func FS(fsys fs.FS, patterns ...string) Source {
 			}
 			// A wildcard also catches the README beside the CRDs.
 			files = append(files, slices.DeleteFunc(found, func(f manifest.File) bool {
-				return f.Name != pattern && !manifest.IsManifestName(path.Base(f.Name))
+				return f.Name == match && match != pattern && !manifest.IsManifestName(path.Base(f.Name))
 			})...)
 		}
 		return files, nil

@@ -82,7 +82,7 @@ func (d *doctor) binaries(ctx context.Context, s settings.Settings) {
 		}
 	}
 	if set.Kubectl.Path == "" {
-		d.say(binaries.Kubectl, "not found; no cluster needs it")
+		d.say(binaries.Kubectl, "not found; needed only to build kustomizations")
 	} else {
 		d.say(binaries.Kubectl, "%s (from %s)", set.Kubectl.Path, set.Kubectl.From)
 	}

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"io/fs"
@@ -16,7 +17,10 @@ const MaxFileSize = 64 << 20
 // File is a manifest that has not been read yet.
 type File struct {
 	Name string
-	fsys fs.FS
+	// Unlisted is set if its directory has a kustomization that leaves it out.
+	Unlisted      bool
+	fsys          fs.FS
+	kustomization *kustomization // if set, the content is what that builds
 }
 
 // disk is the machine's file system, with relative and absolute paths.
@@ -25,7 +29,8 @@ type disk struct{}
 func (disk) Open(name string) (fs.File, error)     { return os.Open(name) }
 func (disk) Stat(name string) (fs.FileInfo, error) { return os.Stat(name) }
 
-// InPath returns the file at name, or the manifests directly in that directory.
+// InPath returns the file at name, or the manifests directly in that directory. If the directory has
+// a kustomization with patches, or one that draws on other directories, it returns one file with what that builds.
 func InPath(name string) ([]File, error) { return InFS(disk{}, name) }
 
 // InFS is [InPath] within fsys.
@@ -36,6 +41,13 @@ func InFS(fsys fs.FS, name string) ([]File, error) {
 	}
 	if !info.IsDir() {
 		return []File{{Name: name, fsys: fsys}}, nil
+	}
+	k, err := kustomizationIn(fsys, name)
+	if err != nil {
+		return nil, err
+	}
+	if k != nil && !k.onlyListsFiles() {
+		return []File{{Name: k.file, fsys: fsys, kustomization: k}}, nil
 	}
 	entries, err := fs.ReadDir(fsys, name)
 	if err != nil {
@@ -49,7 +61,7 @@ func InFS(fsys fs.FS, name string) ([]File, error) {
 		full := path.Join(name, entry.Name())
 		// Stat follows links. What it cannot follow is reported when read.
 		if info, err := fs.Stat(fsys, full); err != nil || info.Mode().IsRegular() {
-			files = append(files, File{Name: full, fsys: fsys})
+			files = append(files, File{Name: full, Unlisted: k != nil && k.leavesOut(entry.Name()), fsys: fsys})
 		}
 	}
 	return files, nil
@@ -62,18 +74,25 @@ func IsManifestName(base string) bool {
 }
 
 // Read returns the file's bytes, unless there are more than [MaxFileSize].
-func (f File) Read() ([]byte, error) {
-	r, err := f.fsys.Open(f.Name)
+func (f File) Read(ctx context.Context) ([]byte, error) {
+	if f.kustomization != nil {
+		return f.kustomization.build(ctx, f.fsys)
+	}
+	return readFile(f.fsys, f.Name)
+}
+
+func readFile(fsys fs.FS, name string) ([]byte, error) {
+	r, err := fsys.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer r.Close()
 	data, err := io.ReadAll(io.LimitReader(r, MaxFileSize+1))
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", f.Name, err)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	if len(data) > MaxFileSize {
-		return nil, fmt.Errorf("%s: too large: the size limit for one file is %d MiB", f.Name, MaxFileSize>>20)
+		return nil, fmt.Errorf("%s: too large: the size limit for one file is %d MiB", name, MaxFileSize>>20)
 	}
 	return data, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -77,25 +78,43 @@ func (o Object) Invalid(err error) error {
 // Load calls visit for each object of the given kinds in the file or directory
 // at path. Warnings and errors, visit's too, name the file.
 func Load(ctx context.Context, path string, kinds []Kind, visit func(Object) error) error {
+	return each(ctx, path, func(data []byte) ([]Object, []string, error) { return Select(data, kinds...) }, func(o Object) error {
+		if o.Meta.Name == "" {
+			return fmt.Errorf("a %s lacks metadata.name", o.Kind)
+		}
+		return visit(o)
+	})
+}
+
+// Read returns the Kubernetes objects of every kind in the file or directory at path, as they are written.
+func Read(ctx context.Context, path string) (all []Object, err error) {
+	err = each(ctx, path, func(data []byte) ([]Object, []string, error) {
+		objects, err := Parse(data)
+		return objects, nil, err
+	}, func(o Object) error {
+		if o.Kind != "" && !strings.HasPrefix(o.APIVersion, "kustomize.config.k8s.io/") {
+			all = append(all, o)
+		}
+		return nil
+	})
+	return all, err
+}
+
+func each(ctx context.Context, path string, decode func([]byte) (_ []Object, warnings []string, _ error), visit func(Object) error) error {
 	files, err := InPath(path)
 	if err != nil {
 		return err
 	}
 	for _, file := range files {
-		data, err := file.Read()
+		data, err := file.Read(ctx)
 		if err != nil {
 			return err
 		}
-		objects, warnings, err := Select(data, kinds...)
+		objects, warnings, err := decode(data)
 		file.Warn(ctx, warnings)
 		for i := 0; i < len(objects) && err == nil; i++ {
-			object := objects[i]
-			object.File = file.Name
-			if object.Meta.Name == "" {
-				err = fmt.Errorf("a %s lacks metadata.name", object.Kind)
-			} else {
-				err = visit(object)
-			}
+			objects[i].File, objects[i].Unlisted = file.Name, file.Unlisted
+			err = visit(objects[i])
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", file.Name, err)

@@ -23,6 +23,7 @@ type Object struct {
 	APIVersion, Kind string
 	JSON             []byte
 	Meta             metav1.ObjectMeta // set by Select
+	Unlisted         bool              // as its [File]
 	File             string            // where it was read; set by Load and Read
 }
 

@@ -120,8 +120,22 @@ func (f *Finder) findIn(ctx context.Context, places []place) (set Set, err error
 	if set.Etcd, err = search(ctx, Etcd, etcdPath, places, nil); err != nil {
 		return Set{}, err
 	}
-	set.Kubectl, _ = search(ctx, Kubectl, plane.KubectlPath, places, nil) // no cluster needs it
+	set.Kubectl, _ = search(ctx, Kubectl, plane.KubectlPath, places, nil) // only kustomizations need it
 	return set, nil
+}
+
+// FindKubectl returns the path of a kubectl, for a caller that has no cluster. It downloads nothing.
+func FindKubectl(ctx context.Context) (string, error) {
+	s, err := settings.From(ctx)
+	if err != nil {
+		return "", err
+	}
+	f := &Finder{env: &envtest.Environment{}, settings: s}
+	kubectl, err := search(ctx, Kubectl, "", f.places(), nil)
+	if err != nil {
+		return "", fmt.Errorf("%w`steadyenv install` gets one", err)
+	}
+	return kubectl.Path, nil
 }
 
 // FindCompanion returns the [ControllerManager] or the [Scheduler] of the API server's minor version.

@@ -84,6 +84,9 @@ func lacking(fields ...string) func(manifest.Object) string {
 func Load(ctx context.Context, paths []string) (all []*Object, err error) {
 	for _, path := range paths {
 		err := manifest.Load(ctx, path, kinds, func(found manifest.Object) error {
+			if found.Unlisted {
+				return nil // the project does not ship it
+			}
 			o := &Object{File: found.File}
 			if err := found.Into(o); err != nil {
 				return found.Invalid(err)

@@ -1,0 +1,154 @@
+package manifest
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/host/binaries"
+	"github.com/steadyenv/steadyenv/internal/host/workdir"
+)
+
+// kustomization has the fields that change objects, or that name other files.
+type kustomization struct {
+	file string
+
+	Resources, Bases, Components           []string
+	PatchesStrategicMerge, Transformers    []string
+	Patches, PatchesJSON6902, Replacements []struct{ Path string }
+	Configurations, CRDs, Generators       []string
+}
+
+// kustomizationIn returns nil if dir has none.
+func kustomizationIn(fsys fs.FS, dir string) (*kustomization, error) {
+	for _, name := range []string{"kustomization.yaml", "kustomization.yml", "Kustomization"} {
+		k := &kustomization{file: path.Join(dir, name)}
+		if _, err := fs.Stat(fsys, k.file); err != nil {
+			continue
+		}
+		data, err := readFile(fsys, k.file)
+		if err != nil {
+			return nil, err
+		}
+		documents, err := Parse(data)
+		if len(documents) > 0 {
+			err = json.Unmarshal(documents[0].JSON, k)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", k.file, err)
+		}
+		return k, nil
+	}
+	return nil, nil
+}
+
+// onlyListsFiles reports whether the objects are those in the directory's own files, with no patch.
+func (k *kustomization) onlyListsFiles() bool {
+	edits := len(k.Patches) + len(k.PatchesJSON6902) + len(k.PatchesStrategicMerge) + len(k.Replacements) + len(k.Transformers)
+	return edits+len(k.Bases)+len(k.Components) == 0 && !slices.ContainsFunc(k.Resources, func(name string) bool {
+		return path.Dir(name) != "." || !IsManifestName(path.Base(name))
+	})
+}
+
+// leavesOut reports whether it lists resources, and the named file is not among them.
+func (k *kustomization) leavesOut(base string) bool {
+	return len(k.Resources) > 0 && !slices.ContainsFunc(k.Resources, func(name string) bool { return path.Clean(name) == base })
+}
+
+// checkLocal refuses what kustomize would look for on the network, here and in the kustomizations that this one draws on.
+func (k *kustomization) checkLocal(fsys fs.FS, seen sets.Set[string]) error {
+	if seen.Has(k.file) {
+		return nil
+	}
+	seen.Insert(k.file)
+	names := slices.Concat(k.Resources, k.Bases, k.Components, k.PatchesStrategicMerge, k.Transformers, k.Configurations, k.CRDs, k.Generators)
+	for _, patch := range slices.Concat(k.Patches, k.PatchesJSON6902, k.Replacements) {
+		names = append(names, patch.Path)
+	}
+	for _, name := range names {
+		if name == "" || strings.ContainsAny(name, "\n{") {
+			continue // it is written in place
+		}
+		full := name
+		if !filepath.IsAbs(name) {
+			full = path.Join(path.Dir(k.file), name)
+		}
+		if _, err := fs.Stat(fsys, full); err != nil {
+			return fmt.Errorf("%s names %s, which is not on this machine, and nothing remote is fetched", k.file, name)
+		}
+		base, err := kustomizationIn(fsys, full)
+		if base != nil {
+			err = base.checkLocal(fsys, seen)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type kubectlKey struct{}
+
+// WithKubectl returns a context in which kustomizations are built by the kubectl at path. For "", one is looked for.
+func WithKubectl(ctx context.Context, path string) context.Context {
+	return context.WithValue(ctx, kubectlKey{}, path)
+}
+
+// build returns what kustomize makes of the kustomization.
+func (k *kustomization) build(ctx context.Context, fsys fs.FS) (_ []byte, err error) {
+	defer func() {
+		if err != nil {
+			// The cause is not wrapped, since a file that is missing here does not make the directory a missing path.
+			err = fmt.Errorf("building %s: %s\nTo read the manifests as they are, name the files and not their directory", k.file, err.Error())
+		}
+	}()
+	if err := k.checkLocal(fsys, sets.New[string]()); err != nil {
+		return nil, err
+	}
+	kubectl, _ := ctx.Value(kubectlKey{}).(string)
+	if kubectl == "" {
+		if kubectl, err = binaries.FindKubectl(ctx); err != nil {
+			return nil, err
+		}
+	}
+	dir := path.Dir(k.file)
+	if _, onDisk := fsys.(disk); !onDisk {
+		scratch, err := workdir.New(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = scratch.Remove() }() // or the next start sweeps it
+		sub, err := fs.Sub(fsys, dir)
+		if err != nil {
+			return nil, err
+		}
+		dir = filepath.Join(scratch.Path, "files")
+		if err := os.CopyFS(dir, sub); err != nil {
+			return nil, err
+		}
+	}
+	ctx, cancel := poll.ByDefault(ctx, 3*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, kubectl, "kustomize", "--load-restrictor=LoadRestrictionsNone", ".")
+	// No connection can be made to port 0, so a URL in a field that we do not know fails too.
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "HTTP_PROXY=127.0.0.1:0", "HTTPS_PROXY=127.0.0.1:0", "https_proxy=127.0.0.1:0", "NO_PROXY=", "no_proxy=")
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("kubectl kustomize: %w: %s", poll.WithCause(ctx, err), bytes.TrimSpace(stderr.Bytes()))
+	}
+	return out, nil
+}
