@@ -21,6 +21,12 @@ type Kind struct {
 	Fragment func(Object) string
 }
 
+// CSV is the kind in which an OLM bundle has the operator's permissions and webhooks.
+var CSV = Kind{GroupVersionKind: schema.GroupVersionKind{Group: "operators.coreos.com", Version: "v1alpha1", Kind: "ClusterServiceVersion"}, Fragment: Whole}
+
+// Whole is the [Kind.Fragment] of a kind whose patches cannot be told from its objects.
+func Whole(Object) string { return "" }
+
 // Patch is the usual answer of [Kind.Fragment].
 const Patch = "a kustomize patch"
 

@@ -25,6 +25,7 @@ const mutatingKind, validatingKind = "MutatingWebhookConfiguration", "Validating
 var kinds = []manifest.Kind{
 	{GroupVersionKind: admissionv1.SchemeGroupVersion.WithKind(mutatingKind), Fragment: fragment},
 	{GroupVersionKind: admissionv1.SchemeGroupVersion.WithKind(validatingKind), Fragment: fragment},
+	manifest.CSV,
 }
 
 // fragment takes a configuration for a patch if none of its webhooks has rules or review versions.
@@ -53,13 +54,12 @@ func Load(ctx context.Context, o envtest.WebhookInstallOptions) (blueprint.Webho
 	for _, path := range o.Paths {
 		found := 0
 		err := manifest.Load(ctx, path, kinds, func(object manifest.Object) error {
-			config := configuration{origin: object.File}
-			if err := object.Into(&config); err != nil {
-				return object.Invalid(err)
+			configs, err := decode(object)
+			for _, config := range configs {
+				err = cmp.Or(err, all.add(ctx, config))
 			}
-			config.ObjectMeta = object.Meta
-			found++
-			return all.add(ctx, config)
+			found += len(configs)
+			return err
 		})
 		switch {
 		case o.IgnoreErrorIfPathMissing && (err == nil || errors.Is(err, fs.ErrNotExist)):
@@ -73,6 +73,18 @@ func Load(ctx context.Context, o envtest.WebhookInstallOptions) (blueprint.Webho
 	w := blueprint.Webhooks{Timeout: cmp.Or(o.MaxTime, time.Minute)}
 	err := errors.Join(recast(all.ofKind(mutatingKind), &w.Mutating), recast(all.ofKind(validatingKind), &w.Validating))
 	return w, err
+}
+
+func decode(object manifest.Object) ([]configuration, error) {
+	if object.Kind == manifest.CSV.Kind {
+		return ofBundle(object)
+	}
+	config := configuration{origin: object.File}
+	if err := object.Into(&config); err != nil {
+		return nil, object.Invalid(err)
+	}
+	config.ObjectMeta = object.Meta
+	return []configuration{config}, nil
 }
 
 // recast copies the fields that two types have in common.

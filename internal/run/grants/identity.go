@@ -90,13 +90,14 @@ func Resolve(shipped []*Object, id Identity) (Identity, []*Object, error) {
 	return id, all, nil
 }
 
-// defaultAccount is the manifests' only service account. Its namespace is the
+// defaultAccount is the manifests' only service account, or the operator's in an OLM bundle. Its namespace is the
 // one that the bindings give it, if it has none. Without one, it is the only
 // account that the bindings name, or a new one if there are no bindings.
 func defaultAccount(shipped []*Object) (account types.NamespacedName, err error) {
 	defined, bound := sets.New[types.NamespacedName](), sets.New[types.NamespacedName]()
+	bundled := slices.ContainsFunc(shipped, func(o *Object) bool { return o.runsOperator })
 	for _, o := range shipped {
-		if o.isAccount() {
+		if o.isAccount() && o.runsOperator == bundled {
 			defined.Insert(types.NamespacedName{Namespace: o.Namespace, Name: o.Name})
 		}
 		for _, s := range o.Subjects {

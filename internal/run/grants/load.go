@@ -42,6 +42,8 @@ type Object struct {
 
 	// File is where it was read. It is empty for one that we have added.
 	File string `json:"-"`
+	// runsOperator marks the account that an OLM bundle has for the operator itself.
+	runsOperator bool
 }
 
 func (o *Object) isRole() bool    { return o.Kind == role || o.Kind == clusterRole }
@@ -62,11 +64,12 @@ func only(objects []*Object, keep func(*Object) bool) []*Object {
 }
 
 var kinds = []manifest.Kind{
-	{GroupVersionKind: corev1.SchemeGroupVersion.WithKind(serviceAccount), Fragment: func(manifest.Object) string { return "" }},
+	{GroupVersionKind: corev1.SchemeGroupVersion.WithKind(serviceAccount), Fragment: manifest.Whole},
 	{GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind(role), Fragment: lacking("rules")},
 	{GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind(clusterRole), Fragment: lacking("rules", "aggregationRule")},
 	{GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind(roleBinding), Fragment: lacking("roleRef")},
 	{GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind(clusterRoleBinding), Fragment: lacking("roleRef")},
+	manifest.CSV,
 }
 
 // lacking takes an object with none of the fields for a patch.
@@ -87,11 +90,17 @@ func Load(ctx context.Context, paths []string) (all []*Object, err error) {
 			if found.Unlisted {
 				return nil // the project does not ship it
 			}
+			if found.Kind == manifest.CSV.Kind {
+				objects, err := ofBundle(found)
+				all = append(all, objects...)
+				return err
+			}
 			o := &Object{File: found.File}
 			if err := found.Into(o); err != nil {
 				return found.Invalid(err)
 			}
-			if o.TypeMeta, o.ObjectMeta = (metav1.TypeMeta{APIVersion: found.APIVersion, Kind: found.Kind}), found.Meta; strings.HasPrefix(o.Kind, "Cluster") {
+			o.APIVersion, o.Kind, o.ObjectMeta = found.APIVersion, found.Kind, found.Meta
+			if strings.HasPrefix(o.Kind, "Cluster") {
 				o.Namespace = ""
 			}
 			if manifest.HasTemplate(found.JSON) {
