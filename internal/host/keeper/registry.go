@@ -36,7 +36,7 @@ func Open(s settings.Settings) (*Registry, error) {
 	base, err := workdir.Shared()
 	if s.KeepDir != "" {
 		if base, err = filepath.Abs(s.KeepDir); err == nil {
-			err = workdir.Claim(base)
+			err = workdir.Own(base)
 		}
 	}
 	if err != nil {

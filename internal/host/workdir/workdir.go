@@ -105,8 +105,16 @@ func Shared() (string, error) {
 	return dir, nil
 }
 
-// Claim is [Private] in a place where others can write, and so trusts no link.
+// Claim is [Private] in a place where others can write.
 func Claim(dir string) error {
+	if err := Own(dir); err != nil {
+		return err
+	}
+	return Private(dir)
+}
+
+// Own makes dir if need be, and refuses a link, or a directory that others can write to. It changes no mode.
+func Own(dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
@@ -117,7 +125,7 @@ func Claim(dir string) error {
 	if !info.IsDir() || !mine(info) || writableByOthers(info) {
 		return fmt.Errorf("%s is not a directory of this user's alone", dir)
 	}
-	return Private(dir)
+	return nil
 }
 
 // Private makes dir if need be, and makes sure that it is the user's alone.
