@@ -3,6 +3,7 @@ package plane
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,8 +14,18 @@ import (
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
 )
 
-// ofOneRun matches the flags that name a file, a directory or an address.
-var ofOneRun = regexp.MustCompile(`^--?(secure-port|bind-address|etcd-servers[a-z-]*|[a-z-]*(file|path|dir|config|urls|cert-key))(=|$)`)
+var (
+	addressFlag = regexp.MustCompile(`^(secure-port|bind-address|etcd-servers.*|.*-urls)$`)
+	// pathFlag matches those whose file the server may be about to make.
+	pathFlag = regexp.MustCompile(`(file|path|dir)$`)
+)
+
+// namesAFile reports whether a flag's value is a path. Its name alone does not tell: --runtime-config names none.
+func namesAFile(name, value string) bool {
+	first, _, _ := strings.Cut(value, ",") // --tls-sni-cert-key names two
+	info, err := os.Stat(first)
+	return err == nil && info.Mode().IsRegular() || pathFlag.MatchString(name) && value != "" && value != "-"
+}
 
 // WhyNotKeepable says what ties the Env's servers to one run, or returns "".
 func WhyNotKeepable(env *envtest.Environment, s settings.Settings) string {
@@ -31,9 +42,14 @@ func WhyNotKeepable(env *envtest.Environment, s settings.Settings) string {
 	case s.Audit:
 		return "STEADYENV_AUDIT is set"
 	}
-	for _, flag := range slices.Concat(api.Configure().AsStrings(nil), api.Args, etcd.Configure().AsStrings(nil), etcd.Args) {
-		if match := ofOneRun.FindStringSubmatch(flag); match != nil {
-			return fmt.Sprintf("its flag --%s names a file or an address", match[1])
+	args := slices.Concat(api.Configure().AsStrings(nil), api.Args, etcd.Configure().AsStrings(nil), etcd.Args)
+	for i, arg := range args {
+		name, value, joined := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		if !joined && i+1 < len(args) && !strings.HasPrefix(args[i+1], "--") {
+			value = args[i+1]
+		}
+		if addressFlag.MatchString(name) || namesAFile(name, value) {
+			return fmt.Sprintf("its flag --%s names a file or an address", name)
 		}
 	}
 	return ""
