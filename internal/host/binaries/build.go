@@ -81,7 +81,7 @@ func (b builder) writeModule(ctx context.Context, query string) (*version.Versio
 	out, err := b.run(ctx, "mod", "download", "-json", kubernetesModule+"@"+query)
 	var module struct{ Version, GoMod, Error string }
 	if json.Unmarshal(out, &module) == nil && module.Error != "" {
-		err = errors.New(module.Error)
+		err = errors.Join(errors.New(module.Error), err)
 	}
 	if err != nil && b.offline {
 		return nil, fmt.Errorf("STEADYENV_OFFLINE is set, and the modules are not at hand: %w", err)
@@ -114,6 +114,8 @@ func (b builder) run(ctx context.Context, args ...string) ([]byte, error) {
 	cmd := exec.Command("go", args...)
 	cmd.Dir = b.dir
 	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0", "GOWORK=off", "GO111MODULE=on", "GOFLAGS=-mod=mod", "GOOS="+runtime.GOOS, "GOARCH="+runtime.GOARCH, "GOTMPDIR="+b.dir)
+	// Kubernetes may need a newer Go than the project does, and CI often pins the project's.
+	cmd.Env = append(cmd.Env, "GOTOOLCHAIN=auto")
 	if b.offline {
 		cmd.Env = append(cmd.Env, "GOPROXY=off", "GONOPROXY=none", "GOSUMDB=off")
 	}

@@ -38,6 +38,7 @@ func moduleProxy(g *WithT, dir string) {
 	publishModule("k8s.io/component-base", "v0.36.2", map[string]string{
 		"go.mod": "module k8s.io/component-base\n", "version/version.go": "package version\nvar gitVersion = `v0.0.0`\nfunc Get() string { return gitVersion }\n",
 	})
+	publishModule(kubernetesModule, "v1.99.0", map[string]string{"go.mod": "module k8s.io/kubernetes\n\ngo 1.99.0\n"})
 	const program = "package main\nimport `k8s.io/component-base/version`\nfunc main() { println(version.Get()) }\n"
 	publishModule(kubernetesModule, "v1.36.2", map[string]string{
 		"go.mod":                     "module k8s.io/kubernetes\n\ngo 1.22\n\nrequire k8s.io/component-base v0.0.0\n\nreplace (\n\tk8s.io/component-base => ./staging/src/k8s.io/component-base\n)\n",
@@ -66,6 +67,9 @@ func TestWhatIsNotPublishedIsBuilt(t *testing.T) {
 	g.Expect(err).To(Succeed())
 	g.Expect(Version(ctx, built.Path)).To(Equal(v))
 	g.Expect(log.String()).To(And(ContainSubstring("publishes no kube-scheduler for darwin"), ContainSubstring("minutes")))
+
+	g.Expect(finder(g, "").getCompanion(ctx, Scheduler, version.MustParseGeneric("1.99.0"), "darwin")).Error().
+		To(MatchError(ContainSubstring("switching to go >= 1.99.0")), "it asks for the Go that Kubernetes needs")
 
 	t.Setenv("STEADYENV_OFFLINE", "1")
 	g.Expect(finder(g, "").getCompanion(ctx, ControllerManager, v, "darwin")).To(HaveField("From", "a build"), "the modules are at hand now")
