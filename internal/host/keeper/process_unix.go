@@ -36,8 +36,12 @@ func (g *Group) spawn(spec child.Spec, leader int) error {
 	cmd.Dir, cmd.Stdout, cmd.Stderr = g.Dir, log, log
 	cmd.Env = slices.Concat(cmd.Environ(), spec.Env, []string{"TMPDIR=" + g.Dir})
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: leader}
+	last, err := lastInheritable()
+	if err != nil {
+		return err
+	}
 	// The nil entries close what this process has inherited, such as a lock or the pipe of make or of a CI runner.
-	cmd.ExtraFiles = append([]*os.File{pidFile}, make([]*os.File, lastInheritable())...)
+	cmd.ExtraFiles = append([]*os.File{pidFile}, make([]*os.File, last)...)
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -46,15 +50,21 @@ func (g *Group) spawn(spec child.Spec, leader int) error {
 }
 
 // lastInheritable returns the highest descriptor that a child would get.
-func lastInheritable() (last int) {
-	entries, _ := os.ReadDir("/dev/fd") // without it, none is known
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
+func lastInheritable() (last int, err error) {
+	dir, err := os.Open("/dev/fd")
+	if err != nil {
+		return 0, err
+	}
+	defer dir.Close()
+	// ReadDir would ask for each entry's type, which macOS can refuse.
+	names, err := dir.Readdirnames(0)
+	for _, name := range names {
+		fd, _ := strconv.Atoi(name)
 		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
 			last = max(last, fd)
 		}
 	}
-	return last
+	return last, err
 }
 
 func killGroup(leader int) { _ = syscall.Kill(-leader, syscall.SIGKILL) } // fails only if it has ended
