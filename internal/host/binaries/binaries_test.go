@@ -35,6 +35,7 @@ func bare(t *testing.T) string {
 	}
 	for _, name := range []string{"KUBEBUILDER_ASSETS", "TEST_ASSET_KUBE_APISERVER", "TEST_ASSET_ETCD", "STEADYENV_KUBERNETES_VERSION"} {
 		t.Setenv(name, "")
+		_ = os.Unsetenv(name) // Setenv puts the old value back
 	}
 	t.Setenv("STEADYENV_OFFLINE", "1")
 	t.Chdir(dir)
@@ -208,4 +209,14 @@ func TestEmptyAssetsVariableIsCalledEmpty(t *testing.T) {
 	t.Setenv("KUBEBUILDER_ASSETS", "")
 	_, err := search(t.Context(), APIServer, "", []place{{from: "KUBEBUILDER_ASSETS"}}, nil)
 	NewWithT(t).Expect(err).To(MatchError(ContainSubstring("KUBEBUILDER_ASSETS: set, but empty")))
+}
+
+func TestAssetsVariableThatLeadsNowhereIsRefused(t *testing.T) {
+	g, dir := NewWithT(t), bare(t)
+	put(g, filepath.Join(dir, "bin", "k8s", "1.33.0-"+platform), "1.33.0")
+	for value, cause := range map[string]string{"": "set, but empty", dir: "has no kube-apiserver"} {
+		t.Setenv("KUBEBUILDER_ASSETS", value)
+		g.Expect(finder(g, "").Find(t.Context())).Error().To(MatchError(ContainSubstring(cause)))
+		g.Expect(finder(g, "1.33").Find(t.Context())).Error().To(Succeed())
+	}
 }

@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
-	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
 )
 
@@ -85,6 +84,31 @@ func (e *notFound) Error() string {
 
 // Find returns the control plane's binaries.
 func (f *Finder) Find(ctx context.Context) (Set, error) {
+	if err := f.checkAssets(); err != nil {
+		return Set{}, err
+	}
+	return f.findOrDownload(ctx)
+}
+
+// checkAssets refuses a KUBEBUILDER_ASSETS that leads nowhere, if it is what chooses
+// the version. The tests would otherwise pass on a server that nobody asked for.
+func (f *Finder) checkAssets() error {
+	_, override := settings.AssetOverride(APIServer)
+	if f.want != nil || f.env.DownloadBinaryAssets || override != "" || cmp.Or(f.env.ControlPlane.APIServer, &envtest.APIServer{}).Path != "" {
+		return nil
+	}
+	const cure = "Unset it to have steadyenv find or download the binaries"
+	if dir := f.settings.Assets; dir != "" && !exists(executable(dir, APIServer)) {
+		return fmt.Errorf("KUBEBUILDER_ASSETS (%s) has no %s. %s", dir, APIServer, cure)
+	}
+	// envtest takes the one on PATH if the variable is empty.
+	if _, err := exec.LookPath(APIServer); err != nil && f.settings.AssetsEmpty {
+		return fmt.Errorf("KUBEBUILDER_ASSETS is %s %s", settings.Absence("KUBEBUILDER_ASSETS"), cure)
+	}
+	return nil
+}
+
+func (f *Finder) findOrDownload(ctx context.Context) (Set, error) {
 	set, err := f.findIn(ctx, f.places())
 	var missing *notFound
 	if !errors.As(err, &missing) {
@@ -105,12 +129,6 @@ func (f *Finder) findIn(ctx context.Context, places []place) (set Set, err error
 	plane := &f.env.ControlPlane
 	if set.APIServer, err = search(ctx, APIServer, cmp.Or(plane.APIServer, &envtest.APIServer{}).Path, places, f.want); err != nil {
 		return Set{}, err
-	}
-	if f.settings.Assets != "" && set.APIServer.From != "KUBEBUILDER_ASSETS" && !exists(executable(f.settings.Assets, APIServer)) {
-		logs.Warn(ctx, "KUBEBUILDER_ASSETS (%s) has no %s; using %s", f.settings.Assets, APIServer, set.APIServer.Path)
-	}
-	if f.settings.AssetsEmpty {
-		logs.Warn(ctx, "KUBEBUILDER_ASSETS is %s Using %s", settings.Absence("KUBEBUILDER_ASSETS"), set.APIServer.Path)
 	}
 	places = besides(set.APIServer, places)
 	etcdPath := ""

@@ -19,8 +19,9 @@ import (
 // Install gets all binaries that a suite can need, and returns them by name.
 // With fromSource it builds those that are missing, and downloads only Go modules.
 func (f *Finder) Install(ctx context.Context, fromSource bool) (map[string]Binary, error) {
-	find := f.Find
-	if f.fromSource = fromSource; fromSource {
+	find := f.findOrDownload
+	f.fromSource = fromSource
+	if fromSource {
 		find = f.findOrBuild
 	}
 	set, err := find(ctx)
