@@ -118,6 +118,7 @@ func TestResetWithPluginsTurnedOff(t *testing.T) {
 	ctx, log := logged(t.Context())
 	g.Expect(c.Reset(ctx)).To(Succeed())
 	g.Expect(log.text()).NotTo(ContainSubstring("warning"))
+	g.Expect(await.Enforced(t.Context(), c.RESTConfig(), &corev1.LimitRange{})).To(failWith("limit ranges", "turned off"))
 }
 
 func TestCleanupIgnoresWhatIsNotItsBusiness(t *testing.T) {
@@ -145,4 +146,10 @@ func TestCleanupIgnoresWhatIsNotItsBusiness(t *testing.T) {
 	// A webhook that the suite's manifests do not have may name a Service without a path.
 	framework.Create(t, real, validatingHooks("foreign", admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: "a", Name: "a"}}, "pods"))
 	startOperator(t, real, operator.Config{Setup: idle(&corev1.Secret{})})
+}
+
+func TestEnforcementThatCannotBeConfirmedIsAnError(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	restricted := framework.Bind(t, c, operator.RBAC{Paths: []string{dirWith(t, readerRBAC)}})
+	g.Expect(await.Enforced(ctx, restricted, &rbacv1.Role{})).To(failWith("needs more rights", "forbidden"))
 }

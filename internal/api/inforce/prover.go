@@ -2,6 +2,7 @@ package inforce
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -13,7 +14,6 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
-	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
 
 // Prover waits for the admission and authorisation of one API server.
@@ -83,8 +83,7 @@ func (p Prover) Await(ctx context.Context, resources ...schema.GroupResource) er
 		err := catch.Each(ctx, -1, due, func(ctx context.Context, r reader) error {
 			err := r.await(p, ctx)
 			if apierrors.IsForbidden(err) && ctx.Err() == nil {
-				logs.Warn(ctx, "this user cannot confirm that %s has caught up: %v", r.plugin, err)
-				return nil
+				return fmt.Errorf("this user needs more rights to confirm that %s has caught up: %w", r.plugin, err)
 			}
 			return err
 		})

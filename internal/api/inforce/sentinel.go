@@ -36,6 +36,10 @@ const (
 // unknownServerPatience is when we conclude that a server whose flags we cannot see does not enforce a kind.
 const unknownServerPatience = 10 * time.Second
 
+// unprovenWait takes the place of a proof that a webhook of the user's prevents.
+// The server's slowest part, the admission policies, looks at its informer this often.
+const unprovenWait = time.Second
+
 var dryRun = metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
 
 // NewName returns a unique name for a probe.
@@ -48,7 +52,7 @@ type API[T any] interface {
 }
 
 // With stores obj for the duration of use. If a webhook of the user's keeps
-// obj out, nothing can be proved, which is logged and is no error.
+// obj out, nothing can be proved, and it waits for [unprovenWait] instead.
 func With[T metav1.Object](ctx context.Context, api API[T], obj T, use func(stored T) error) (err error) {
 	// A create that was cut short may still have been stored.
 	defer func() {
@@ -61,7 +65,7 @@ func With[T metav1.Object](ctx context.Context, api API[T], obj T, use func(stor
 	stored, err := api.Create(ctx, obj, metav1.CreateOptions{})
 	if refusedByWebhook(err) {
 		logs.Info(ctx, "cannot probe: a webhook refuses the probe", "error", err.Error())
-		return nil
+		return poll.Pause(ctx, unprovenWait)
 	}
 	if apierrors.IsNotFound(err) {
 		logs.Info(ctx, "cannot probe: the probe's API group is turned off, or its namespace is gone", "error", err.Error())
@@ -90,13 +94,12 @@ func (p Prover) until(ctx context.Context, what string, try func(context.Context
 		case ctx.Err() == nil && seen(err):
 			return nil
 		case p.Flags == nil && time.Since(began) > unknownServerPatience:
-			logs.Warn(ctx, "cannot confirm that the API server enforces %s; is their admission plugin turned off?", what)
-			return nil
+			return poll.Final(errors.Join(fmt.Errorf("after %s the API server does not act on %s; is their admission plugin turned off?", unknownServerPatience, what), err))
 		case !refusedByWebhook(err):
 			hiddenSince = time.Time{}
 		case hiddenSince.IsZero():
 			hiddenSince = time.Now()
-		case time.Since(hiddenSince) > time.Second:
+		case time.Since(hiddenSince) > unprovenWait:
 			logs.Info(ctx, "cannot probe: a webhook refuses the probe", "error", err.Error())
 			return nil
 		}
