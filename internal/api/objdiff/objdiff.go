@@ -13,7 +13,7 @@ import (
 
 // Field is one difference. A value is nil where the field is missing.
 type Field struct {
-	// Path is spelled like spec.ports[0].name.
+	// Path is spelled like spec.ports[0].name, or by [Changes] like spec.ports[name=web].port.
 	Path          string
 	Before, After any
 }
@@ -27,20 +27,29 @@ func Show(value any) string {
 	if value == nil {
 		return "(none)"
 	}
-	text, _ := json.Marshal(value) // it was decoded from JSON
+	if hidden, ok := value.(Hidden); ok {
+		return string(hidden)
+	}
+	var out strings.Builder
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value) // it was decoded from JSON
+	text := strings.TrimSpace(out.String())
 	if len(text) > 120 {
 		return fmt.Sprintf("%.117s...", text)
 	}
-	return string(text)
+	return text
 }
 
 // Fields returns the differences, apart from the bookkeeping that changes with every write.
 func Fields(before, after map[string]any) []Field {
 	var r reporter
 	gocmp.Equal(before, after, gocmp.Reporter(&r))
-	return slices.DeleteFunc(r.fields, func(f Field) bool {
-		return Within(f.Path, "metadata.resourceVersion") || Within(f.Path, "metadata.managedFields") || Within(f.Path, "metadata.generation")
-	})
+	return slices.DeleteFunc(r.fields, isBookkeeping)
+}
+
+func isBookkeeping(f Field) bool {
+	return Within(f.Path, "metadata.resourceVersion") || Within(f.Path, "metadata.managedFields") || Within(f.Path, "metadata.generation")
 }
 
 // Within reports whether path is the field, or a part of it.
