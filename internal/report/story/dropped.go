@@ -1,0 +1,80 @@
+package story
+
+import (
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+)
+
+var unknownField = regexp.MustCompile(`^unknown field "(.*)"`)
+
+// droppedFields finds what an accepted write has sent, and the server has not stored.
+func (sc *scene) droppedFields() (causes []cause) {
+	writes := filter(sc.records, func(r *history.Record) bool { return isWrite(r) && r.Request.Accepted() && !has(r, history.System) })
+	for _, same := range groupBy(writes, func(r *history.Record) string { return fmt.Sprint(r.Actor, placeOf(r)) }) {
+		if r := findLast(same, func(r *history.Record) bool { return len(pruned(r)) > 0 }); r != nil {
+			causes = append(causes, sc.dropped(r, rankDropped, pruned(r), "the schema, which is the CRD's for a custom resource, has no such field"))
+		}
+		toStatus := findLast(same, func(r *history.Record) bool { return r.Request.Subresource == "status" })
+		toObject := findLast(same, func(r *history.Record) bool {
+			// An operator often creates a child from a template that has a status.
+			return r.Request.Subresource == "" && (r.Request.Verb != "create" || has(r, history.Test))
+		})
+		if toObject != nil && (toStatus == nil || toStatus.Seq < toObject.Seq) {
+			if lost := sc.notStored(toObject, "status"); len(lost) > 0 {
+				causes = append(causes, sc.dropped(toObject, rankDropped, lost, "the status is a subresource, which only Status().Update or Status().Patch writes"))
+			}
+		}
+		if toStatus != nil && (toObject == nil || toObject.Seq < toStatus.Seq) {
+			if lost := sc.notStored(toStatus, "spec", "metadata.labels", "metadata.annotations", "metadata.finalizers"); len(lost) > 0 {
+				causes = append(causes, sc.dropped(toStatus, rankDroppedBySubresource, lost, "a write to the status subresource stores only the status"))
+			}
+		}
+	}
+	return causes
+}
+
+func (sc *scene) dropped(write *history.Record, rank rank, fields []string, because string) cause {
+	text := fmt.Sprintf("the server dropped %s when %s %s, because %s", enumerate(fields, fieldsShown, ", "), sc.doer(write), sc.Write(write), because)
+	return cause{line{text: text}, rank, write.Seq, fmt.Sprint(write.Request.Resource, because)}
+}
+
+// pruned returns the fields that the server has warned of. Go's empty times are not the author's doing.
+func pruned(write *history.Record) (fields []string) {
+	for _, warning := range write.Request.Warnings {
+		if match := unknownField.FindStringSubmatch(warning); match != nil && !strings.HasSuffix(match[1], ".creationTimestamp") {
+			fields = append(fields, match[1])
+		}
+	}
+	return fields
+}
+
+// notStored returns the values in some parts of a write's body that the object had neither after that write, nor in the end.
+func (sc *scene) notStored(write *history.Record, parts ...string) (lost []string) {
+	stored := sc.Stored(sc.ChangeAt(write.Cluster, write.Request.Revision))
+	sent := sc.read(write.Request.Resource, write.Request.Body)
+	if stored == nil || sent == nil || !slices.Contains([]string{"", stored.text("apiVersion")}, sent.text("apiVersion")) {
+		return nil
+	}
+	inTheEnd := objdiff.Changes(sc.lastSeen(sc.lastChange(placeOf(write))), sent)
+	for _, f := range objdiff.Changes(stored, sent) {
+		// A Go type sends its empty fields too.
+		empty := f.After == nil || f.Before == nil && isEmpty(reflect.ValueOf(f.After))
+		if !empty && !isDetail(f) && slices.ContainsFunc(parts, func(part string) bool { return objdiff.Within(f.Path, part) }) &&
+			slices.ContainsFunc(inTheEnd, func(later objdiff.Field) bool {
+				return later.Path == f.Path && reflect.DeepEqual(later.Before, f.Before)
+			}) {
+			lost = append(lost, f.Path+" = "+show(f.After))
+		}
+	}
+	return lost
+}
+
+func isEmpty(v reflect.Value) bool {
+	return v.IsZero() || (v.Kind() == reflect.Map || v.Kind() == reflect.Slice) && v.Len() == 0
+}

@@ -1,0 +1,130 @@
+package story
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+)
+
+// failingRuns finds the tasks whose last finished reconcile has failed, and any that has panicked.
+func (sc *scene) failingRuns() (causes []cause) {
+	for _, last := range sc.lastRuns {
+		runs := filter(sc.runsOf[last.task()], func(r *run) bool { return r.result != nil && r.result.Seq > sc.since })
+		r := findLast(runs, func(r *run) bool { return isPanic(r.result.Result) })
+		rank := rankPanic
+		if r == nil {
+			r, rank = lastOf(runs), rankRetry
+		}
+		if r == nil || r.result.Result.Error == "" {
+			continue
+		}
+		err := r.result.Result.Error
+		n := len(filter(runs, func(other *run) bool { return other.result.Result.Error == err }))
+		text := fmt.Sprintf("%s %s %s", r, Outcome(r.result.Result), times(n))
+		if w := findLast(r.requests, isWrite); w != nil && !w.Request.Accepted() {
+			text += ", after it " + sc.Write(w)
+		}
+		causes = append(causes, cause{line{text, err}, rank, r.Seq, fmt.Sprint("failing", r.worker())})
+	}
+	return causes
+}
+
+// refusals finds the requests that were refused, and have not succeeded since.
+func (sc *scene) refusals() (causes []cause) {
+	requests := filter(sc.records, func(r *history.Record) bool { return r.Request != nil && !r.Request.Cached && !has(r, history.Proxy) })
+	for _, same := range groupBy(requests, func(r *history.Record) string {
+		w := r.Request
+		name := w.Name
+		if w.GenerateName != "" {
+			name = w.GenerateName
+		}
+		return fmt.Sprint(r.Actor, r.Cluster, w.Verb, w.Spelled(), w.Namespace, "/", name)
+	}) {
+		r := lastOf(same)
+		w := r.Request
+		if w.Accepted() || w.Code == 0 {
+			continue
+		}
+		c := cause{line: line{fmt.Sprintf("%s %s", sc.doer(r), sc.Write(r)), w.Message}, seq: r.Seq, like: fmt.Sprint("refused", r.Actor, w.Verb, w.Resource)}
+		in := sc.runOf(r)
+		switch outdated := w.Code == http.StatusConflict && w.Reason != "AlreadyExists"; {
+		case has(r, history.Operator) && IsDenial(w):
+			c.rank, c.text = rankDenied, fmt.Sprintf("RBAC denied %s the request to %s%s", sc.doer(r), sc.attempt("", r), at(w.Source))
+		case !isWrite(r):
+			continue
+		case has(r, history.Test):
+			if c.rank = rankEarlierRefusal; r == sc.action && !sc.wentOnAfter(r) {
+				c.rank = rankTestRefused
+			}
+			if outdated {
+				c.line = sc.outdatedWrite(r)
+			}
+		case w.Code == http.StatusNotFound, w.Reason == "AlreadyExists":
+			continue
+		case has(r, history.System):
+			if c.rank = rankIgnoredRefusal; outdated {
+				continue
+			}
+		case in != nil && (in.result == nil || in.result.Result.Error != "" || outdated && in != lastOf(sc.runsOf[in.task()])):
+			continue // its error speaks for it, or a later reconcile has had its chance
+		default:
+			if c.rank = rankIgnoredRefusal; outdated {
+				c.line = sc.outdatedWrite(r)
+			}
+			if in != nil {
+				c.text += ", and the reconcile did not return that error"
+			}
+		}
+		causes = append(causes, c)
+	}
+	return causes
+}
+
+// IsDenial reports whether RBAC has refused a request. Admission answers with the same code.
+func IsDenial(r *history.Request) bool {
+	return r.Code == http.StatusForbidden && (strings.Contains(r.Message, `" cannot `) || strings.Contains(r.Message, "RBAC") || strings.Contains(r.Message, "cannot set "))
+}
+
+// wentOnAfter reports whether the test has waited after a request, which shows that it has not failed by it.
+func (sc *scene) wentOnAfter(request *history.Record) bool {
+	return slices.ContainsFunc(sc.records, func(r *history.Record) bool { return r.Seq > request.Seq && isMark(r, history.Call) })
+}
+
+// outdatedWrite names the write that another has lost a race to.
+func (sc *scene) outdatedWrite(write *history.Record) line {
+	w := write.Request
+	text := fmt.Sprintf("a race: %s tried to %s%s with an outdated version (Conflict)", sc.doer(write), sc.attempt("", write), at(w.Source))
+	versions := sc.versions[placeOf(write)]
+	if i := slices.IndexFunc(versions, func(c *history.Record) bool { return c.Change.Revision > w.Expected }); w.Expected != 0 && i >= 0 {
+		return line{text: text + "; after that version was read, " + sc.Cause(versions[i])}
+	}
+	return line{text, w.Message}
+}
+
+// stoppedOperators finds the operators that no longer ran when the test acted.
+func (sc *scene) stoppedOperators() (causes []cause) {
+	marks := filter(sc.records, func(r *history.Record) bool {
+		return has(r, history.Operator) && (isMark(r, history.Started) || isMark(r, history.Stopped) || isMark(r, history.Crashed))
+	})
+	if last := lastOf(marks); last != nil && !isMark(last, history.Started) && sc.action != nil && last.Seq < sc.action.Seq {
+		causes = append(causes, cause{line: line{text: sc.Mark(last) + " before the test's last action, and has not started again"}, rank: rankStopped, seq: last.Seq})
+	}
+	return causes
+}
+
+// missingTimer finds a FastForward that had nothing to fire.
+func (sc *scene) missingTimer() []cause {
+	if sc.action == nil || !isFastForward(sc.action) || len(sc.lastRuns) == 0 {
+		return nil
+	}
+	for _, r := range sc.lastRuns {
+		if r.Seq > sc.action.Seq || r.result == nil || r.result.Result.RequeueAfter > 0 {
+			return nil
+		}
+	}
+	text := fmt.Sprintf("%s, and no reconcile ran, because none had asked for a RequeueAfter", sc.Mark(sc.action))
+	return []cause{{line: line{text: text}, rank: rankNoTimer, seq: lastOf(sc.lastRuns).Seq}}
+}

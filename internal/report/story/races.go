@@ -1,0 +1,182 @@
+package story
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+)
+
+func (s *Story) changedSomething(r *history.Record) bool {
+	return isWrite(r) && r.Request.Accepted() && !s.changedNothing(r)
+}
+
+// lateWrite finds an operator's write that came after a Settle, when nothing in the history had asked for it.
+func (sc *scene) lateWrite() (causes []cause) {
+	for _, settled := range filter(sc.records, func(r *history.Record) bool { return isMark(r, history.Settled) }) {
+		// Whatever another test does can be a cause too.
+		next := sc.After(settled.Seq)
+		i := slices.IndexFunc(next, func(r *history.Record) bool {
+			return sc.changedSomething(r) && !has(r, history.Proxy) || r.Mark != nil && !isSettle(r) && !isMark(r, history.Settled)
+		})
+		if i < 0 || next[i].Mark != nil || !has(next[i], history.Operator) || !sc.isUncaused(next[i], next[:i]) {
+			continue
+		}
+		if _, ours := slices.BinarySearchFunc(sc.records, next[i].Seq, func(r *history.Record, seq history.Seq) int { return int(r.Seq) - int(seq) }); !ours {
+			continue
+		}
+		write := next[i]
+		text := fmt.Sprintf("%s after Settle had returned, %s %s, and no event or timer had asked for it; if that code waits where Settle cannot see it, declare the work with testhook.Busy",
+			write.Time.Sub(settled.Time).Round(time.Millisecond), sc.doer(write), sc.Write(write))
+		causes = append(causes, cause{line{text: text}, rankLateWrite, write.Seq, "late"})
+	}
+	return causes
+}
+
+// isUncaused takes the records between a Settle and a write.
+func (sc *scene) isUncaused(write *history.Record, between []*history.Record) bool {
+	if slices.ContainsFunc(between, func(r *history.Record) bool {
+		return r.Change != nil && !IsRoutine(r.Change.Object) && sc.WriterOf(r) != write && sc.WriterOf(r) != nil
+	}) {
+		return false
+	}
+	in := sc.runOf(write)
+	return in == nil || !slices.ContainsFunc(in.Reconcile.Triggers, func(seq history.Seq) bool {
+		trigger := sc.At(seq)
+		return trigger == nil || trigger.Event == nil || trigger.Event.Type != history.Generic
+	})
+}
+
+// earlyRead finds a test that has looked at an object before the operator had finished with it.
+func (sc *scene) earlyRead() []cause {
+	read := findLast(sc.records, func(r *history.Record) bool { return has(r, history.Test) && isRead(r) })
+	if read == nil || sc.action == nil || read.Seq < sc.action.Seq ||
+		slices.ContainsFunc(sc.records, func(r *history.Record) bool { return r.Seq > sc.action.Seq && isMark(r, history.Settled) }) {
+		return nil
+	}
+	asked := read.Request
+	write := findLast(sc.records, func(r *history.Record) bool {
+		if r.Seq <= asked.Began || has(r, history.Test) || !sc.changedSomething(r) {
+			return false
+		}
+		w := r.Request
+		return r.Cluster == read.Cluster && w.Resource == asked.Resource && slices.Contains([]string{"", w.Namespace}, asked.Namespace) && slices.Contains([]string{"", w.Name}, asked.Name)
+	})
+	if write == nil {
+		return nil
+	}
+	text := fmt.Sprintf("a race: the test read %s without a Settle, and only afterwards %s %s", sc.Name(asked.Object), sc.doer(write), sc.Write(write))
+	return []cause{{line: line{text: text}, rank: rankEarlyRead, seq: write.Seq}}
+}
+
+// overlap finds a test that has taken its next step while a reconcile was still carrying out the one before.
+func (sc *scene) overlap() (causes []cause) {
+	var previous *history.Record
+	for _, r := range filter(sc.records, func(r *history.Record) bool { return has(r, history.Test) && (isRead(r) || isWrite(r)) }) {
+		// Writes with no look between them are one step.
+		afterLook := previous != nil && isRead(previous)
+		if previous = r; !afterLook || !sc.changedSomething(r) {
+			continue
+		}
+		i := slices.IndexFunc(sc.After(r.Request.Began), func(w *history.Record) bool {
+			return sc.changedSomething(w) && sc.runOf(w) != nil
+		})
+		if i < 0 {
+			continue
+		}
+		write := sc.After(r.Request.Began)[i]
+		if in := sc.runOf(write); in.Seq > sc.since && in.Seq <= r.Request.Began && sc.runsOf[in.task()] != nil {
+			text := fmt.Sprintf("a race: the test %s while %s was still at work on the step before, and %s; a Settle before that line keeps them apart", sc.Write(r), in, sc.Write(write))
+			causes = append(causes, cause{line{text: text}, rankOverlap, r.Seq, "overlap"})
+		}
+	}
+	return causes
+}
+
+// staleRead returns a reconcile's first cached read that lacked a write which
+// its own operator or the test had finished, and that write.
+func (s *Story) staleRead(r *run) (read, missed *history.Record) {
+	for _, read := range r.requests {
+		if !read.Request.Cached {
+			continue
+		}
+		if missed := s.missedBy(read, r); missed != nil {
+			return read, missed
+		}
+	}
+	return nil, nil
+}
+
+func (s *Story) missedBy(read *history.Record, r *run) *history.Record {
+	got := read.Request
+	finished := func(change *history.Record) bool {
+		write := s.WriterOf(change)
+		return write != nil && write.Seq <= max(got.Began, r.Seq) && (write.Actor == r.Actor || has(write, history.Test))
+	}
+	if got.Verb == "get" {
+		versions := s.versions[placeOf(read)]
+		change := findLast(versions, finished)
+		switch {
+		case change == nil:
+		case got.Accepted() && got.Revision != 0 && change.Change.Revision > got.Revision:
+			return s.WriterOf(change)
+		case got.Code == http.StatusNotFound && !slices.ContainsFunc(versions, func(c *history.Record) bool { return c.Seq >= change.Seq && isDeletion(c) }):
+			return s.WriterOf(change)
+		}
+		return nil
+	}
+	// A list has a selector that we do not know. So it counts only if it lacks what the
+	// reconcile before has created, and this one then creates the like of it again.
+	if r.previous == nil {
+		return nil
+	}
+	return findLast(r.previous.requests, func(earlier *history.Record) bool {
+		w := earlier.Request
+		return w.Verb == "create" && w.Accepted() && w.Resource == got.Resource && w.Revision > got.Revision && !isDeletion(s.lastChangeBefore(placeOf(earlier), read.Seq)) &&
+			slices.ContainsFunc(r.requests, func(again *history.Record) bool {
+				return again.Seq > read.Seq && again.Request.Verb == "create" && again.Request.Resource == w.Resource && again.Request.Source == w.Source
+			})
+	})
+}
+
+func (s *Story) lastChangeBefore(p place, seq history.Seq) *history.Record {
+	return findLast(s.versions[p], func(c *history.Record) bool { return c.Seq < seq })
+}
+
+// staleReads finds the reconciles that have acted on an outdated read. Most such reads end in a Conflict, and do no harm.
+func (sc *scene) staleReads() (causes []cause) {
+	for _, record := range filter(sc.records, func(r *history.Record) bool { return r.Reconcile != nil }) {
+		r := sc.runs[record.Seq]
+		read, missed := sc.staleRead(r)
+		if read == nil {
+			continue
+		}
+		deeds := filter(r.requests, func(w *history.Record) bool { return w.Seq > read.Seq && sc.changedSomething(w) })
+		c := cause{rank: rankStaleDeed, seq: r.Seq, like: "stale"}
+		c.text = fmt.Sprintf("%s read an outdated version of %s from its cache, which did not yet show that %s %s", r, sc.Name(read.Request.Object), sc.doer(missed), sc.Write(missed))
+		// To create or delete the same again is the classic harm.
+		again := findLast(deeds, func(w *history.Record) bool {
+			return w.Request.Verb == "delete" || w.Request.Verb == "create" && (w.Request.GenerateName != "" || sc.runOf(missed) != nil && createsTheLike(sc.runOf(missed), w))
+		})
+		switch {
+		case again != nil:
+			c.text += "; so it " + sc.Write(again)
+		case len(deeds) > 0:
+			c.text, c.rank = c.text+"; then it "+sc.Write(deeds[0]), rankStaleWrite
+		case r == lastOf(sc.runsOf[r.task()]):
+			c.text += "; no reconcile has followed"
+		default:
+			continue
+		}
+		causes = append(causes, c)
+	}
+	return causes
+}
+
+func createsTheLike(r *run, create *history.Record) bool {
+	return slices.ContainsFunc(r.requests, func(w *history.Record) bool {
+		return w.Request.Verb == "create" && w.Request.Accepted() && w.Request.Resource == create.Request.Resource
+	})
+}

@@ -1,0 +1,122 @@
+package story
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+)
+
+// scene is the part of a story that concerns one test.
+type scene struct {
+	*Story
+	since history.Seq
+	// records are the test's, from since on.
+	records []*history.Record
+	// action is the last thing that the test has done, or nil.
+	action *history.Record
+	// runsOf has the reconciles of each task, and lastRuns the last of each, by their order. Both include those before the test.
+	runsOf   map[task][]*run
+	lastRuns []*run
+	tasksFor map[place][]task // by their subjects
+	// changed has the objects that changed during the test, and children those of them that name each UID as an owner.
+	changed  []place
+	children map[string][]place
+}
+
+func (s *Story) scene(opts Options) *scene {
+	others := s.others(opts.ByOthers)
+	if end := cleanUp(filter(s.After(opts.Since), func(r *history.Record) bool { return !others.have(r) })); end != 0 {
+		s = arrange(s.Records[:len(s.Records)-len(s.After(end))], s.Secrets, s.decoded)
+	}
+	sc := &scene{Story: s, since: opts.Since, runsOf: map[task][]*run{}, tasksFor: map[place][]task{}, children: map[string][]place{}}
+	resets := map[string]history.Revision{}
+	for _, r := range s.Records {
+		if isMark(r, history.ResetEnded) {
+			sc.since, resets[r.Cluster] = max(sc.since, r.Seq), r.Mark.Revision
+		}
+	}
+	for _, r := range s.Records {
+		if others.have(r) || r.Change != nil && r.Change.Revision <= resets[r.Cluster] {
+			continue
+		}
+		if in := s.runs[r.Seq]; in != nil {
+			sc.runsOf[in.task()], sc.lastRuns = append(sc.runsOf[in.task()], in), append(sc.lastRuns, in)
+		}
+		if r.Seq <= sc.since {
+			continue
+		}
+		sc.records = append(sc.records, r)
+		if r.Change != nil && s.lastChange(placeOf(r)) == r && !IsRoutine(r.Change.Object) {
+			sc.changed = append(sc.changed, placeOf(r))
+			for _, owner := range s.lastSeen(r).owners() {
+				sc.children[owner.text("uid")] = append(sc.children[owner.text("uid")], placeOf(r))
+			}
+		}
+	}
+	sc.lastRuns = filter(sc.lastRuns, func(r *run) bool { return lastOf(sc.runsOf[r.task()]) == r })
+	for _, r := range sc.lastRuns {
+		if subject, known := s.subjectOf(r); known {
+			sc.tasksFor[subject] = append(sc.tasksFor[subject], r.task())
+		}
+	}
+	sc.action = findLast(sc.records, isAction)
+	return sc
+}
+
+func isAction(r *history.Record) bool {
+	return has(r, history.Test) && isWrite(r) || isMark(r, history.Step) || isFastForward(r)
+}
+
+func isFastForward(r *history.Record) bool {
+	return isMark(r, history.Call) && strings.HasPrefix(r.Mark.Text, "FastForward")
+}
+
+// cleanUp returns the last place before a failed test's deferred deletions, or 0. They
+// are the deletions after which it has neither read nor waited, so it cannot have failed by them.
+func cleanUp(records []*history.Record) (end history.Seq) {
+	for _, r := range slices.Backward(records) {
+		switch {
+		case isMark(r, history.Call), has(r, history.Test) && isRead(r):
+			return end
+		case !has(r, history.Test) || !isWrite(r):
+		case strings.HasPrefix(r.Request.Verb, "delete") && r.Request.Accepted():
+			end = r.Request.Began
+		default:
+			return end
+		}
+	}
+	return 0
+}
+
+// writtenByTest returns the test's objects, the one that it wrote last first.
+func (sc *scene) writtenByTest() (places []place) {
+	writes := filter(sc.records, func(r *history.Record) bool { return has(r, history.Test) && isWrite(r) && r.Request.Accepted() })
+	slices.Reverse(writes)
+	for _, same := range groupBy(writes, placeOf) {
+		places = append(places, placeOf(same[0]))
+	}
+	return places
+}
+
+// madeBy returns the objects that a task's reconciles have created.
+func (sc *scene) madeBy(t task) (places []place) {
+	for _, r := range sc.runsOf[t] {
+		for _, write := range filter(r.requests, isWrite) {
+			if slices.ContainsFunc(sc.ChangesOf(write), isCreation) {
+				places = append(places, placeOf(write))
+			}
+		}
+	}
+	return places
+}
+
+// uidOf returns the UID that an object has, or last had.
+func (s *Story) uidOf(p place) string {
+	if change := s.lastChange(p); change != nil {
+		return s.lastSeen(change).text("metadata", "uid")
+	}
+	return ""
+}
+
+func (s *Story) exists(p place) bool { return s.lastChange(p) != nil && !isDeletion(s.lastChange(p)) }

@@ -1,0 +1,211 @@
+package story
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+)
+
+const writesShown = 4
+
+// line is a sentence that may end with an error or a message, which a story gives only once.
+type line struct {
+	text, quote string
+}
+
+// step is a line about something that has happened.
+type step struct {
+	line
+	// like is equal for the steps that fold into one.
+	like  string
+	count int
+	// quiet is set if nothing was changed and nothing went wrong.
+	quiet bool
+	seq   history.Seq
+}
+
+// Steps returns what has happened after a place, in at most limit lines: the
+// test's writes, the marks, and each reconcile with its trigger, its writes and its
+// result. Repeats fold into one line. If there are too many, the first and the last are kept.
+func (s *Story) Steps(after history.Seq, limit int) []string {
+	return (&voice{Secrets: s.Secrets}).sayAll("", shorten(s.steps(s.After(after)), limit))
+}
+
+func (s *Story) steps(records []*history.Record) (steps []step) {
+	// What follows a write of the test or a mark is not folded into what came before it.
+	var section []step
+	var system []*history.Record
+	endSection := func() {
+		steps = append(steps, fold(append(section, s.systemStep(system)...))...)
+		section, system = nil, nil
+	}
+	for _, r := range records {
+		switch {
+		case r.Reconcile != nil:
+			section = append(section, s.runStep(s.runs[r.Seq]))
+		case isMark(r, history.TimerFired), isMark(r, history.Settled):
+		case r.Mark != nil && isSettle(r):
+		case r.Mark != nil:
+			endSection()
+			steps = append(steps, step{line: line{text: s.Mark(r)}, count: 1, seq: r.Seq})
+		case !isWrite(r) || s.runOf(r) != nil || has(r, history.Proxy):
+		case has(r, history.System):
+			system = append(system, r)
+		case has(r, history.Test):
+			endSection()
+			steps = append(steps, s.writeStep(r))
+		default:
+			section = append(section, s.writeStep(r))
+		}
+	}
+	endSection()
+	return steps
+}
+
+func isSettle(r *history.Record) bool { return isMark(r, history.Call) && r.Mark.Text == "Settle" }
+
+func (s *Story) writeStep(write *history.Record) step {
+	text := Who(write.Actor) + " " + s.Write(write)
+	return step{line: line{text: text}, like: text, count: 1, quiet: write.Request.Accepted() && s.changedNothing(write), seq: write.Seq}
+}
+
+// systemStep sums up what Kubernetes' own programs have done.
+func (s *Story) systemStep(writes []*history.Record) []step {
+	writes = filter(writes, func(w *history.Record) bool { return len(s.ChangesOf(w)) > 0 })
+	if len(writes) == 0 {
+		return nil
+	}
+	var parts []string
+	for _, own := range groupBy(writes, func(w *history.Record) string { return w.Actor.Name }) {
+		var deeds []string
+		for _, w := range own {
+			change := lastOf(s.ChangesOf(w))
+			deeds = append(deeds, verbOf(change)+" "+strings.Split(change.Change.Resource, ".")[0])
+		}
+		parts = append(parts, own[0].Actor.Name+" "+enumerate(distinct(deeds), 2*writesShown, ", "))
+	}
+	text := "meanwhile " + strings.Join(parts, "; ")
+	return []step{{line: line{text: text}, like: text, count: 1, seq: lastOf(writes).Seq}}
+}
+
+func (s *Story) runStep(r *run) step {
+	namespace, _, _ := strings.Cut(r.Reconcile.Key, "/")
+	writes := filter(r.requests, isWrite)
+	telling := filter(writes, func(w *history.Record) bool { return !w.Request.Accepted() || !s.changedNothing(w) })
+	deeds := "changed nothing"
+	switch {
+	case len(telling) > 0:
+		deeds = enumerate(s.deeds(namespace, telling), writesShown, "; ")
+	case len(writes) > 0:
+		deeds = enumerate(s.deeds(namespace, writes), 2, "; ")
+	}
+	if read, _ := s.staleRead(r); read != nil && len(telling) > 0 {
+		deeds = "read outdated " + s.nameFrom(namespace, history.Object{Resource: read.Request.Resource}) + "; " + deeds
+	}
+	outcome, err := "is still running", ""
+	if r.result != nil {
+		outcome, err = Outcome(r.result.Result), r.result.Result.Error
+	}
+	because := ""
+	if triggers := s.triggers(namespace, r); len(triggers) > 0 {
+		because = ", as " + enumerate(triggers, 2, ", ")
+	}
+	st := step{line: line{fmt.Sprintf("%s%s: %s; %s", r, because, deeds, outcome), err}, count: 1, seq: r.Seq, quiet: len(telling) == 0 && err == "" && r.result != nil}
+	st.like = fmt.Sprint(r.task(), deeds, outcome, err)
+	if st.quiet {
+		st.like = fmt.Sprint(r.worker(), strings.Fields(outcome)[0])
+	}
+	return st
+}
+
+// deeds describes writes, and names only the first of several objects that one line of code has created or deleted.
+func (s *Story) deeds(namespace string, writes []*history.Record) (texts []string) {
+	for _, alike := range groupBy(writes, func(r *history.Record) string {
+		w := r.Request
+		if w.Verb == "create" || w.Verb == "delete" {
+			return fmt.Sprint(r.Cluster, w.Verb, w.Resource, w.Source, w.Code)
+		}
+		return fmt.Sprint(r.Seq)
+	}) {
+		text := s.writeFrom(namespace, alike[0])
+		if len(alike) > 1 {
+			text += fmt.Sprintf(" and %d more", len(alike)-1)
+		}
+		texts = append(texts, text)
+	}
+	return texts
+}
+
+// fold keeps the first of equal steps. Of quiet ones it keeps the last, which is where the controller has come to rest.
+func fold(steps []step) (folded []step) {
+	for _, alike := range groupBy(steps, func(st step) string { return st.like }) {
+		st := alike[0]
+		if st.quiet {
+			st = lastOf(alike)
+		}
+		st.count = len(alike)
+		folded = append(folded, st)
+	}
+	slices.SortStableFunc(folded, func(a, b step) int { return int(a.seq) - int(b.seq) })
+	return folded
+}
+
+// shorten returns at most limit lines.
+func shorten(steps []step, limit int) (lines []line) {
+	for _, st := range steps {
+		switch {
+		case st.count > 1 && st.quiet:
+			st.text = fmt.Sprintf("%s (the last of %d that changed nothing)", st.text, st.count)
+		case st.count > 1:
+			st.text = fmt.Sprintf("%d times: %s", st.count, st.text)
+		}
+		lines = append(lines, st.line)
+	}
+	if len(lines) <= limit {
+		return lines
+	}
+	if limit < 1 {
+		return nil
+	}
+	first := (limit - 1) / 3
+	gap := line{text: fmt.Sprintf("... %d more steps are in the timeline", len(lines)-limit+1)}
+	return slices.Concat(lines[:first], []line{gap}, lines[len(lines)-(limit-1-first):])
+}
+
+// lineWidth bounds every line of a story.
+const lineWidth = 700
+
+// voice turns lines into text, and says no error twice.
+type voice struct {
+	*Secrets
+	said []string
+}
+
+func (v *voice) say(l line) string {
+	text := v.Hide(l.text)
+	if l.quote == "" {
+		return OneLine(text, lineWidth)
+	}
+	// A short text could be part of another by chance.
+	const distinctive = 16
+	quote := l.quote
+	for _, earlier := range v.said {
+		switch {
+		case earlier == l.quote, len(l.quote) >= distinctive && strings.Contains(earlier, l.quote):
+			return OneLine(text, lineWidth) + ", with the error above"
+		case len(earlier) >= distinctive:
+			quote = strings.ReplaceAll(quote, earlier, "(the error above)")
+		}
+	}
+	v.said = append(v.said, l.quote)
+	return OneLine(text, lineWidth) + ": " + OneLine(v.Hide(quote), quoteWidth)
+}
+
+func (v *voice) sayAll(indent string, lines []line) (texts []string) {
+	for _, l := range lines {
+		texts = append(texts, indent+v.say(l))
+	}
+	return texts
+}

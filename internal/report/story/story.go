@@ -1,0 +1,169 @@
+// Package story puts a history into words: what the test did, what followed,
+// and why nothing more happens. No text of it has a Secret's values.
+package story
+
+import (
+	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+)
+
+// Story is a list of records, arranged for telling. It is not safe for concurrent use.
+type Story struct {
+	*history.Index
+	*Secrets
+
+	runs     map[history.Seq]*run
+	versions map[place][]*history.Record // each object's changes
+	events   map[version][]*history.Record
+	kinds    map[string]string // by resource
+	// stores has every cluster that was written to, and is true where its changes are recorded.
+	stores  map[string]bool
+	decoded map[*history.Record]Object
+}
+
+// place is an object in a cluster.
+type place struct {
+	cluster string
+	history.Object
+}
+
+// placeOf returns what a request or a change is about.
+func placeOf(r *history.Record) place {
+	if r.Change != nil {
+		return place{r.Cluster, r.Change.Object}
+	}
+	return place{r.Cluster, r.Request.Object}
+}
+
+type version struct {
+	history.Object
+	revision history.Revision
+}
+
+// run is a reconcile with all that belongs to it.
+type run struct {
+	*history.Record
+	requests []*history.Record
+	result   *history.Record // nil while it runs
+	previous *run            // of the same task, or nil
+}
+
+// worker is a controller of one operator.
+type worker struct {
+	actor      *history.Actor
+	controller string
+}
+
+// task is what a run and its retries have in common.
+type task struct {
+	worker
+	key string
+}
+
+func (r *run) worker() worker { return worker{r.Actor, r.Reconcile.Controller} }
+func (r *run) task() task     { return task{r.worker(), r.Reconcile.Key} }
+
+// New takes records in their order. The values of the Secrets in them are
+// hidden wherever they appear, as are those of any further Secrets.
+func New(records []*history.Record, furtherSecrets ...Object) *Story {
+	return arrange(records, findSecrets(records, furtherSecrets), map[*history.Record]Object{})
+}
+
+func arrange(records []*history.Record, secrets *Secrets, decoded map[*history.Record]Object) *Story {
+	s := &Story{
+		Index: history.NewIndex(records), Secrets: secrets, decoded: decoded,
+		runs: map[history.Seq]*run{}, versions: map[place][]*history.Record{}, events: map[version][]*history.Record{},
+		kinds: map[string]string{}, stores: map[string]bool{},
+	}
+	latest := map[task]*run{}
+	for _, r := range records {
+		switch {
+		case r.Reconcile != nil:
+			begun := &run{Record: r}
+			begun.previous = latest[begun.task()]
+			s.runs[r.Seq], latest[begun.task()] = begun, begun
+		case r.Result != nil && s.runs[r.Result.Reconcile] != nil:
+			s.runs[r.Result.Reconcile].result = r
+		case r.Event != nil:
+			v := version{r.Event.Object, r.Event.Revision}
+			s.events[v] = append(s.events[v], r)
+		case r.Change != nil:
+			s.versions[placeOf(r)], s.stores[r.Cluster] = append(s.versions[placeOf(r)], r), true
+			if s.kinds[r.Change.Resource] == "" {
+				s.kinds[r.Change.Resource] = s.lastSeen(r).text("kind")
+			}
+		case r.Request != nil:
+			if _, known := s.stores[r.Cluster]; !known {
+				s.stores[r.Cluster] = false
+			}
+			if in := s.runOf(r); in != nil {
+				in.requests = append(in.requests, r)
+			}
+			if w := r.Request; w.Kind != "" && w.Kind != "Status" && w.Subresource == "" && s.kinds[w.Resource] == "" {
+				s.kinds[w.Resource] = w.Kind
+			}
+		}
+	}
+	return s
+}
+
+// runOf returns the reconcile during which a request was sent with its context, or nil.
+func (s *Story) runOf(request *history.Record) *run {
+	if request == nil {
+		return nil
+	}
+	in := s.runs[request.Request.Reconcile]
+	if in != nil && in.result != nil && in.result.Seq <= request.Request.Began {
+		return nil
+	}
+	return in
+}
+
+// subjectOf returns the object that a reconcile is for: the first that it has read or heard of under its key.
+func (s *Story) subjectOf(r *run) (subject place, known bool) {
+	for _, request := range r.requests {
+		if keyOf(request.Request.Object) == strings.TrimPrefix(r.Reconcile.Key, "/") {
+			return placeOf(request), true
+		}
+	}
+	for _, seq := range r.Reconcile.Triggers {
+		if t := s.At(seq); t != nil && t.Event != nil && keyOf(t.Event.Object) == strings.TrimPrefix(r.Reconcile.Key, "/") {
+			return place{t.Cluster, t.Event.Object}, true
+		}
+	}
+	return place{}, false
+}
+
+func keyOf(o history.Object) string { return strings.TrimPrefix(o.Namespace+"/"+o.Name, "/") }
+
+// eventsOf returns what the handlers have been told of a change.
+func (s *Story) eventsOf(change *history.Record) []*history.Record {
+	return s.events[version{change.Change.Object, change.Change.Revision}]
+}
+
+func has(r *history.Record, role history.Role) bool {
+	return r != nil && r.Actor != nil && r.Actor.Role == role
+}
+
+func isMark(r *history.Record, kind history.MarkKind) bool {
+	return r.Mark != nil && r.Mark.Kind == kind
+}
+
+// isWrite leaves out the writes that only keep records.
+func isWrite(r *history.Record) bool {
+	return r.Request != nil && r.Request.IsWrite() && !IsRoutine(r.Request.Object)
+}
+
+func isRead(r *history.Record) bool {
+	return r.Request != nil && r.Request.Resource != "" && (r.Request.Verb == "get" || r.Request.Verb == "list")
+}
+
+// IsRoutine reports whether an object is one of those that are written all the time, and explain nothing.
+func IsRoutine(o history.Object) bool {
+	switch o.Resource {
+	case "events", "events.events.k8s.io", "leases.coordination.k8s.io", "ipaddresses.networking.k8s.io":
+		return true
+	}
+	return false
+}

@@ -1,0 +1,252 @@
+package story
+
+import (
+	"encoding/base64"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/testkit/script"
+)
+
+const widget, pod = "Widget ns/a", "Pod ns/a-0"
+
+var (
+	test, operator, system = script.Test, script.Operator, script.System
+	success                = history.Result{}
+	owned                  = script.OwnedBy(widget)
+)
+
+func toStatus(r *history.Request) { r.Subresource = "status" }
+
+// begun has a widget, and a reconcile that has made its pod.
+func begun() *script.Script {
+	s := script.New()
+	s.Write(test, "create", widget, "spec: {size: 1}")
+	s.Reconcile(widget, s.Event(history.Enqueued), success, func() { s.Write(operator, "create", pod, owned) })
+	return s
+}
+
+// resized changes the widget, and calls body in the reconcile that follows.
+func resized(s *script.Script, result history.Result, body func()) history.Seq {
+	s.Write(test, "update", widget, "spec: {size: 2}")
+	return s.Reconcile(widget, s.Event(history.Enqueued), result, body)
+}
+
+func tell(s *script.Script) []string { return New(s.Records()).Tell(Options{}).Lines }
+
+func TestStoryOfACorrectOperator(t *testing.T) {
+	s := begun()
+	s.Write(system, "patch", pod, owned+", status: {phase: Running}")
+	s.Reconcile(widget, s.Event(history.Enqueued), success, func() {
+		s.Write(operator, "update", widget, `spec: {size: 1}, status: {ready: 1, conditions: [{type: Ready, status: "True", reason: Fine}]}`, toStatus)
+	})
+	s.Event(history.Filtered)
+	for range 3 {
+		s.Reconcile(widget, 0, history.Result{RequeueAfter: time.Hour}, func() { s.Say("resting") })
+	}
+	s.Write(test, "delete", widget, "") // deferred
+	NewWithT(t).Expect(strings.Join(tell(s), "\n")).To(Equal(`last in cluster "main", the test created Widget ns/a at shop_test.go:10
+  controller widget for ns/a, as Widget a was created: created Pod a-0 at shop.go:20; succeeded
+  meanwhile kube-controller-manager changed pods
+  controller widget for ns/a, as Pod a-0 changed: updated the status of Widget a (status.conditions[type=Ready].status: (none) -> "True", status.ready: (none) -> 1) at shop.go:20; succeeded
+  controller widget for ns/a: changed nothing; asked to run again in 1h0m0s (the last of 3 that changed nothing)
+the test's objects:
+  Widget ns/a: Ready=True (Fine), ready=1
+    Pod a-0: phase=Running
+why nothing more happens:
+  controller widget for ns/a waits for a timer that is due in 1h0m0s, which FastForward fires; it last logged: resting`))
+}
+
+func TestLikeliestCause(t *testing.T) {
+	podRuns := func(s *script.Script) { s.Write(system, "patch", pod, owned+", status: {phase: Running}") }
+	conflict := func(r *history.Request) {
+		script.Refused(http.StatusConflict, "Conflict", "modified")(r)
+		r.Expected = 1
+	}
+	for want, play := range map[string]func(*script.Script){
+		"(status.phase: (none) -> \"Running\") after the last reconcile of controller widget for ns/a, but controller widget does not watch pods": podRuns,
+		"but a predicate of controller widget dropped the event": func(s *script.Script) {
+			s.Write(test, "update", widget, "spec: {size: 2}")
+			s.Event(history.Filtered)
+		},
+		"found no key for the event; it is owned by Gadget a of v1": func(s *script.Script) {
+			s.Write(system, "patch", pod, script.OwnedBy("Gadget ns/a"))
+			s.Event(history.Unmapped)
+		},
+		"the cache's selector leaves the object out": func(s *script.Script) { s.Write(test, "update", widget, "spec: {size: 2}") },
+		"but no controller watches gadgets":          func(s *script.Script) { s.Write(test, "create", "Gadget ns/b", "") },
+		"controller widget for ns/a failed 2 times: the hinge is stuck": func(s *script.Script) {
+			stuck := history.Result{Error: "the hinge is stuck"}
+			s.Reconcile(widget, resized(s, stuck, nil), stuck, nil)
+		},
+		"panicked once: panic: boom": func(s *script.Script) {
+			s.Reconcile(widget, resized(s, history.Result{Error: "panic: boom"}, nil), success, nil)
+		},
+		"RBAC denied controller widget for ns/a the request to delete Pod ns/a-0 at shop.go:20": func(s *script.Script) {
+			resized(s, success, func() { s.Request(operator, "delete", pod, script.Refused(403, "Forbidden", `User "u" cannot delete`)) })
+		},
+		"(Unprocessable Entity), and the reconcile did not return that error: bad image": func(s *script.Script) {
+			resized(s, success, func() { s.Request(operator, "update", pod, script.Refused(422, "Invalid", "bad image")) })
+		},
+		"the server dropped spec.colour when the test": func(s *script.Script) {
+			s.Write(test, "update", widget, "spec: {size: 1}", func(r *history.Request) { r.Warnings = []string{`unknown field "spec.colour"`} })
+		},
+		"dropped status.ready = 2 when controller widget for ns/a updated Widget ns/a (changed nothing)": func(s *script.Script) {
+			resized(s, success, func() {
+				s.Write(operator, "update", widget, "spec: {size: 2}", func(r *history.Request) {
+					r.Body = script.Encode(widget, "spec: {size: 2}, status: {ready: 2, idle: 0}")
+				})
+			})
+		},
+		"Pod ns/a-0 cannot be scheduled: no room": func(s *script.Script) {
+			s.Write(system, "patch", pod, owned+`, status: {conditions: [{type: PodScheduled, status: "False", message: no room}]}`)
+			s.Reconcile(widget, s.Event(history.Enqueued), success, nil)
+		},
+		"read an outdated version of pods in ns from its cache": func(s *script.Script) {
+			s.Reconcile(widget, 0, success, func() {
+				s.Request(operator, "list", "Pod ns/", func(r *history.Request) { r.Cached = true })
+				s.Write(operator, "create", "Pod ns/a-1", owned)
+			})
+		},
+		"with an outdated version (Conflict); after that version was read, controller widget for ns/a updated the status": func(s *script.Script) {
+			s.Reconcile(widget, 0, success, func() { s.Write(operator, "update", widget, "spec: {size: 1}, status: {ready: 1}", toStatus) })
+			s.Request(test, "update", widget, conflict)
+		},
+		"was still at work on the step before": func(s *script.Script) {
+			s.Reconcile(widget, 0, success, func() {
+				s.Request(test, "get", pod)
+				s.Write(test, "delete", pod, "")
+				s.Event(history.Enqueued)
+				s.Write(operator, "create", "Service ns/a", owned)
+			})
+			s.Request(test, "get", pod)
+		},
+		"the test read Widget ns/a without a Settle": func(s *script.Script) {
+			s.Request(test, "get", widget)
+			s.Reconcile(widget, 0, success, func() { s.Write(operator, "update", widget, "spec: {size: 1}, status: {ready: 1}", toStatus) })
+		},
+		"after Settle had returned, shop created Service ns/a at shop.go:20, and no event or timer had asked for it": func(s *script.Script) {
+			s.Mark(test, history.Settled, "")
+			s.Write(operator, "create", "Service ns/a", owned)
+		},
+		"none had asked for a RequeueAfter": func(s *script.Script) { s.Mark(test, history.Call, "FastForward 1h0m0s") },
+		"this cluster runs no garbage collector": func(s *script.Script) {
+			s.Write(test, "delete", widget, "")
+			s.Reconcile(widget, s.Event(history.Enqueued), success, nil)
+			s.Request(test, "get", pod)
+		},
+		"waits for its finalizers [shop]": func(s *script.Script) {
+			s.Write(test, "update", widget, "metadata: {deletionTimestamp: now, finalizers: [shop]}")
+			s.Reconcile(widget, s.Event(history.Enqueued), success, nil)
+		},
+	} {
+		s := begun()
+		play(s)
+		lines := tell(s)
+		NewWithT(t).Expect(lines[0]).To(And(HavePrefix("likeliest cause: "), ContainSubstring(want)), "%s", strings.Join(lines, "\n"))
+	}
+}
+
+func TestOrdinaryHabitsAreNoCause(t *testing.T) {
+	for name, play := range map[string]func(*script.Script){
+		"an error that has passed": func(s *script.Script) {
+			s.Reconcile(widget, resized(s, history.Result{Error: "once"}, nil), success, nil)
+		},
+		"a create that meets its object": func(s *script.Script) {
+			resized(s, success, func() { s.Request(operator, "create", pod, script.Refused(409, "AlreadyExists", "exists")) })
+		},
+		"a write after Settle, for a timer": func(s *script.Script) {
+			due := resized(s, history.Result{RequeueAfter: time.Second}, nil)
+			s.Mark(test, history.Settled, "")
+			s.Reconcile(widget, due, success, func() { s.Write(operator, "create", "Service ns/a", owned) })
+		},
+		"a status that is written properly after all": func(s *script.Script) {
+			resized(s, success, func() {
+				s.Write(operator, "update", widget, "spec: {size: 2}", func(r *history.Request) { r.Body = script.Encode(widget, "spec: {size: 2}, status: {ready: 2}") })
+				s.Write(operator, "update", widget, "spec: {size: 2}, status: {ready: 2}", toStatus)
+			})
+		},
+		"trouble before a Reset": func(s *script.Script) {
+			resized(s, history.Result{Error: "old"}, nil)
+			s.Add(history.Record{Mark: &history.Mark{Kind: history.ResetEnded, Revision: 3}})
+		},
+	} {
+		s := begun()
+		play(s)
+		NewWithT(t).Expect(tell(s)).NotTo(ContainElement(HavePrefix("likeliest")), name)
+	}
+}
+
+func TestErrorIsSaidOnce(t *testing.T) {
+	g, s := NewWithT(t), begun()
+	const message = `pods is forbidden: User "u" cannot delete it`
+	failed := history.Result{Error: "tidying: " + message}
+	denied := func() { s.Request(operator, "delete", pod, script.Refused(403, "Forbidden", message)) }
+	for last, i := resized(s, failed, denied), 0; i < 29; i++ {
+		last = s.Reconcile(widget, last, failed, denied)
+	}
+	text := strings.Join(tell(s), "\n")
+	g.Expect(strings.Count(text, message)).To(Equal(1), text)
+	g.Expect(text).To(ContainSubstring("30 times: controller widget"))
+	g.Expect(New(s.Records()).Tell(Options{Said: []string{"settling: " + failed.Error}}).Lines).NotTo(ContainElement(ContainSubstring(message)))
+}
+
+func TestWriteNamesItsClusterAndItsRefusal(t *testing.T) {
+	s := begun()
+	s.Cluster = "island"
+	write := s.Request(operator, "create", pod, script.Refused(409, "AlreadyExists", ""))
+	NewWithT(t).Expect(New(s.Records()).Write(write)).To(Equal(`tried to create Pod ns/a-0 in cluster "island" at shop.go:20 (Already Exists)`))
+}
+
+func TestOtherTestsAreLeftOut(t *testing.T) {
+	g, s := NewWithT(t), begun()
+	theirs := []*history.Record{s.Write(test, "create", "Namespace theirs", ""), s.Write(test, "create", "Widget ns/theirs", "")}
+	s.Reconcile("Widget ns/theirs", s.Event(history.Enqueued), history.Result{Error: "theirs"}, func() { s.Write(operator, "create", "Pod ns/theirs-0", "") })
+	s.Write(system, "patch", "Pod ns/theirs-0", `status: {conditions: [{type: PodScheduled, status: "False"}]}`)
+	s.Reconcile("Widget theirs/b", 0, history.Result{Error: "theirs"}, nil)
+	g.Expect(tell(s)).To(ContainElement(ContainSubstring("theirs")))
+	lines := New(s.Records()).Tell(Options{ByOthers: func(r *history.Record) bool { return slices.Contains(theirs, r) }}).Lines
+	g.Expect(lines).To(And(ContainElement(ContainSubstring("Pod a-0")), Not(ContainElement(ContainSubstring("theirs")))))
+}
+
+func TestSecretsAreHiddenWhereverTheyAppear(t *testing.T) {
+	g, s := NewWithT(t), begun()
+	data := func(password string) string {
+		return fmt.Sprintf("data: {pin: MTIz, type: %s, password: %s}", base64.StdEncoding.EncodeToString([]byte("widget")), base64.StdEncoding.EncodeToString([]byte(password)))
+	}
+	resized(s, history.Result{Error: "cannot log in with hunter2"}, func() {
+		s.Write(operator, "create", "Secret ns/a", data("swordfish"))
+		s.Write(operator, "update", "Secret ns/a", data("hunter2"))
+		s.Write(operator, "update", pod, owned+", spec: {url: 'db://me:hunter2@host'}")
+	})
+	text := strings.Join(tell(s), "\n")
+	g.Expect(text).To(MatchRegexp(`data.password: \(secret 1\) -> \(secret 4\).*db://me:\(secret 4\)@host`))
+	g.Expect(text).To(And(ContainSubstring("controller widget"), Not(MatchRegexp("hunter2|swordfish|aHVudGVyMg|MTIz"))))
+}
+
+// Any part of a history can be told, also one whose beginning has been forgotten.
+func TestStoryKeepsToItsLimit(t *testing.T) {
+	g, random, s := NewWithT(t), rand.New(rand.NewPCG(1, 0)), script.New()
+	s.Busy(200)
+	for i := range 100 {
+		s.Reconcile(fmt.Sprint("Widget ns/w", i%9), 0, history.Result{Error: fmt.Sprint("two\nlines ", i)}, nil)
+	}
+	g.Expect(tell(s)).To(And(HaveLen(MaxLines), ContainElement(ContainSubstring("more steps")), ContainElement("why nothing more happens:")))
+	for range 200 {
+		records, limit := slices.DeleteFunc(s.Records(), func(*history.Record) bool { return random.IntN(4) == 0 }), 1+random.IntN(MaxLines)
+		records = records[:random.IntN(len(records))]
+		story := New(records)
+		for _, lines := range [][]string{story.Tell(Options{Lines: limit}).Lines, story.Steps(0, limit)} {
+			g.Expect(len(lines)).To(BeNumerically("<=", limit))
+			g.Expect(lines).NotTo(ContainElement(ContainSubstring("\n")))
+		}
+	}
+}

@@ -1,0 +1,134 @@
+package story
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	rootsShown = 3
+	namesShown = 3
+	factsShown = 10
+)
+
+// tree returns the test's objects with their children, in at most limit lines. It gives up depth first.
+func (sc *scene) tree(limit int) (lines []line) {
+	roots := filter(sc.writtenByTest(), func(p place) bool { return p.Resource != "namespaces" && sc.lastChange(p) != nil })
+	roots = roots[:min(len(roots), 10*rootsShown)]
+	// An object that the test has only meddled with is shown below its owner.
+	roots = filter(roots, func(p place) bool {
+		return !slices.ContainsFunc(sc.lastSeen(sc.lastChange(p)).owners(), func(owner Object) bool { return sc.isChanged(owner.text("uid")) })
+	})
+	hasMore := func(p place) bool { return len(sc.childrenOf(p)) > 0 || sc.state(p, true) != "" }
+	if telling := filter(roots, hasMore); len(telling) > 0 {
+		roots = telling
+	}
+	for depth := 4; depth > 0 && (lines == nil || len(lines) > limit); depth-- {
+		lines = nil
+		for _, root := range roots[:min(len(roots), rootsShown)] {
+			lines = append(lines, line{text: strings.TrimSuffix(sc.Name(root.Object)+": "+sc.state(root, true), ": ")})
+			lines = append(lines, sc.branches([]place{root}, "  ", depth)...)
+		}
+	}
+	return lines[:min(len(lines), limit)]
+}
+
+func (sc *scene) isChanged(uid string) bool {
+	return uid != "" && slices.ContainsFunc(sc.changed, func(p place) bool { return sc.uidOf(p) == uid })
+}
+
+// branches has a line for each kind and state among the children of some objects. Those with nothing to say share one.
+func (sc *scene) branches(parents []place, indent string, depth int) (lines []line) {
+	if depth == 0 {
+		return nil
+	}
+	var children []place
+	states := map[place]string{}
+	for _, parent := range parents {
+		for _, child := range sc.childrenOf(parent) {
+			children, states[child] = append(children, child), sc.state(child, false)
+			if !sc.owns(parent, child) {
+				states[child] = strings.TrimPrefix(states[child]+", "+ownersOf(sc.Stored(sc.lastChange(child))), ", ")
+			}
+		}
+	}
+	var plain []string
+	for _, alike := range groupBy(children, func(p place) string { return p.Resource + states[p] }) {
+		var names []string
+		for _, p := range alike {
+			names = append(names, p.Name)
+		}
+		slices.Sort(names)
+		text := sc.kind(alike[0].Resource) + " " + enumerate(slices.Compact(names), namesShown, ", ")
+		below := sc.branches(alike, indent+"  ", depth-1)
+		if states[alike[0]] == "" && len(below) == 0 {
+			plain = append(plain, text)
+			continue
+		}
+		lines = append(append(lines, line{text: strings.TrimSuffix(indent+text+": "+states[alike[0]], ": ")}), below...)
+	}
+	if len(plain) > 0 {
+		lines = append(lines, line{text: indent + enumerate(plain, factsShown, "; ")})
+	}
+	return lines
+}
+
+// childrenOf returns the objects that exist, and that a parent owns or its reconciles have made.
+func (sc *scene) childrenOf(parent place) (children []place) {
+	all := slices.Clone(sc.children[sc.uidOf(parent)])
+	for _, t := range sc.tasksFor[parent] {
+		all = append(all, sc.madeBy(t)...)
+	}
+	for _, same := range groupBy(all, func(p place) place { return p }) {
+		// Every StatefulSet has revisions, which would take a line each.
+		if child := same[0]; child != parent && sc.exists(child) && child.Resource != "controllerrevisions.apps" {
+			children = append(children, child)
+		}
+	}
+	return children
+}
+
+func (sc *scene) owns(parent, child place) bool {
+	return slices.ContainsFunc(sc.lastSeen(sc.lastChange(child)).owners(), func(owner Object) bool { return owner.text("uid") == sc.uidOf(parent) })
+}
+
+var (
+	readinessField     = regexp.MustCompile(`^(phase|state|ready|replicas|readyReplicas|active|succeeded|failed)$`)
+	readinessCondition = regexp.MustCompile(`^(Ready|Available|Complete|Failed)$`)
+)
+
+// state gives an object's conditions and the plain fields of its status. For a child it gives only those on readiness.
+func (s *Story) state(p place, whole bool) string {
+	object := s.Stored(s.lastChange(p))
+	var facts []string
+	if !s.exists(p) {
+		facts = append(facts, "deleted")
+	}
+	if object.at("metadata", "deletionTimestamp") != nil {
+		facts = append(facts, "being deleted")
+	}
+	for _, c := range object.items("status", "conditions") {
+		switch fact := c.text("type") + "=" + c.text("status"); {
+		case whole:
+			facts = append(facts, fact+inBrackets(c.text("reason")))
+		case readinessCondition.MatchString(c.text("type")):
+			facts = append(facts, fact)
+		}
+	}
+	status := object.part("status")
+	for _, key := range slices.Sorted(maps.Keys(status)) {
+		switch value := status[key]; value.(type) {
+		case map[string]any, []any, nil:
+		default:
+			if generation := object.at("metadata", "generation"); key == "observedGeneration" && value != generation {
+				facts = append(facts, fmt.Sprintf("observedGeneration=%v of %v", value, generation))
+			} else if readinessField.MatchString(key) || whole && key != "observedGeneration" && !strings.HasSuffix(key, "Time") {
+				facts = append(facts, key+"="+OneLine(fmt.Sprint(value), valueWidth))
+			}
+		}
+	}
+	return enumerate(facts, factsShown, ", ")
+}

@@ -1,0 +1,285 @@
+package story
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+)
+
+const (
+	fieldsShown = 4
+	valueWidth  = 48
+	quoteWidth  = 320
+)
+
+// Name returns an object's kind, where the history has shown it, and its key.
+func (s *Story) Name(o history.Object) string { return s.nameFrom("", o) }
+
+// nameFrom leaves out the namespace that the reader has just been told.
+func (s *Story) nameFrom(namespace string, o history.Object) string {
+	switch {
+	case o.Name == "" && o.Namespace != "" && o.Namespace != namespace:
+		return o.Resource + " in " + o.Namespace
+	case o.Name == "":
+		return o.Resource
+	case o.Namespace == namespace:
+		o.Namespace = ""
+	}
+	return s.kind(o.Resource) + " " + keyOf(o)
+}
+
+func (s *Story) kind(resource string) string { return cmp.Or(s.kinds[resource], resource) }
+
+// Who names an actor as the subject of a sentence.
+func Who(actor *history.Actor) string {
+	switch {
+	case actor == nil:
+		return "the API server or an unknown client"
+	case actor.Role == history.Test:
+		return "the test"
+	}
+	return actor.Name
+}
+
+// doer names the controller that has sent a request, or else its actor.
+func (s *Story) doer(request *history.Record) string {
+	if in := s.runOf(request); in != nil {
+		return in.String()
+	}
+	if request == nil {
+		return Who(nil)
+	}
+	return Who(request.Actor)
+}
+
+func (r *run) String() string { return "controller " + r.Reconcile.String() }
+
+func at(source string) string {
+	if source == "" {
+		return ""
+	}
+	return " at " + path.Base(source)
+}
+
+// Write describes a write without its actor: what it went to, the fields that it has changed, and its line of code.
+func (s *Story) Write(write *history.Record) string { return s.writeFrom("", write) }
+
+// Cause describes a change by the write that has made it, with its actor or reconcile.
+func (s *Story) Cause(change *history.Record) string {
+	if write := s.WriterOf(change); write != nil {
+		return s.doer(write) + " " + s.Write(write)
+	}
+	return Who(nil) + " " + verbOf(change) + " " + s.Name(change.Change.Object) + inBrackets(Summarize(s.Fields(change)))
+}
+
+func verbOf(change *history.Record) string {
+	switch {
+	case isCreation(change):
+		return "created"
+	case isDeletion(change):
+		return "deleted"
+	}
+	return "changed"
+}
+
+func (s *Story) writeFrom(namespace string, write *history.Record) string {
+	w := write.Request
+	if !w.Accepted() {
+		return fmt.Sprintf("tried to %s%s (%s)", s.attempt(namespace, write), at(w.Source), w.Refusal())
+	}
+	verb := map[string]string{"create": "created", "update": "updated", "patch": "patched", "delete": "deleted", "deletecollection": "deleted the"}[w.Verb]
+	return cmp.Or(verb, w.Verb) + " " + s.target(namespace, write) + inBrackets(s.effect(write)) + at(w.Source)
+}
+
+// attempt says what a request has asked for, like "update the status of Pod a".
+func (s *Story) attempt(namespace string, request *history.Record) string {
+	return strings.TrimSuffix(request.Request.Verb, "collection") + " " + s.target(namespace, request)
+}
+
+func (s *Story) target(namespace string, request *history.Record) string {
+	r := request.Request
+	o := r.Object
+	if o.Name == "" && r.GenerateName != "" {
+		o.Name = r.GenerateName + "*"
+	}
+	text := cmp.Or(s.nameFrom(namespace, o), r.Path)
+	if r.Subresource != "" {
+		text = "the " + r.Subresource + " of " + text
+	}
+	if len(s.stores) > 1 {
+		text += fmt.Sprintf(" in cluster %q", request.Cluster)
+	}
+	return text
+}
+
+// effect says what an accepted write has stored, where its verb does not.
+func (s *Story) effect(write *history.Record) string {
+	w, change := write.Request, lastOf(s.ChangesOf(write))
+	switch {
+	case change == nil && s.changedNothing(write):
+		return "changed nothing"
+	case change == nil, w.Verb == "deletecollection", w.Verb == "delete" && isDeletion(change), w.Verb == "create" && isCreation(change):
+		return ""
+	case isDeletion(change):
+		return "which removed it"
+	case isCreation(change):
+		return "which created it"
+	case w.Verb == "delete":
+		return "which marked it for deletion"
+	}
+	return Summarize(s.Fields(change))
+}
+
+// changedNothing is false where we cannot know, as on a cluster whose storage is not ours.
+func (s *Story) changedNothing(write *history.Record) bool {
+	w := write.Request
+	if len(s.ChangesOf(write)) > 0 || w.Verb == "create" {
+		return false
+	}
+	return s.stores[write.Cluster] || w.Expected != 0 && w.Expected == w.Revision
+}
+
+func inBrackets(text string) string {
+	if text == "" {
+		return ""
+	}
+	return " (" + text + ")"
+}
+
+// Summarize gives the first few fields. Times and messages come last.
+func Summarize(fields []objdiff.Field) string {
+	main := filter(fields, func(f objdiff.Field) bool { return !isDetail(f) })
+	if len(main) > 0 {
+		fields = main
+	}
+	var texts []string
+	for _, f := range fields {
+		texts = append(texts, fmt.Sprintf("%s: %s -> %s", f.Path, show(f.Before), show(f.After)))
+	}
+	return enumerate(texts, fieldsShown, ", ")
+}
+
+func show(value any) string { return OneLine(objdiff.Show(value), valueWidth) }
+
+func isDetail(f objdiff.Field) bool {
+	item, last, inItem := strings.Cut(f.Path[strings.LastIndex(f.Path, "[")+1:], "].")
+	if inItem && strings.HasPrefix(item, last+"=") {
+		return true // the path has the item's key already
+	}
+	if strings.HasPrefix(f.Path, "status.conditions[") {
+		return inItem && last != "status"
+	}
+	return strings.HasSuffix(f.Path, "Time")
+}
+
+func enumerate(items []string, most int, separator string) string {
+	if len(items) <= most {
+		return strings.Join(items, separator)
+	}
+	return fmt.Sprintf("%s%sand %d more", strings.Join(items[:most], separator), separator, len(items)-most)
+}
+
+// OneLine makes any text one line of at most width characters, with no control characters.
+func OneLine(text string, width int) string {
+	text = strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+	if utf8.RuneCountInString(text) > width {
+		return fmt.Sprintf("%.*s...", width-3, text)
+	}
+	return text
+}
+
+func times(n int) string {
+	if n == 1 {
+		return "once"
+	}
+	return fmt.Sprintf("%d times", n)
+}
+
+// Trigger says what has asked for a reconcile, like "Pod a changed".
+func (s *Story) Trigger(trigger *history.Record) string { return s.triggerFrom("", trigger) }
+
+func (s *Story) triggerFrom(namespace string, trigger *history.Record) string {
+	switch {
+	case trigger.Result != nil && trigger.Result.Error != "":
+		return "its last attempt failed"
+	case trigger.Result != nil && trigger.Result.RequeueAfter > 0:
+		return "its timer fired"
+	case trigger.Event == nil:
+		return "it asked for a requeue"
+	case trigger.Event.Type == history.Generic:
+		return "a key came from no watch"
+	case trigger.Event.Type == history.Updated:
+		return s.nameFrom(namespace, trigger.Event.Object) + " changed"
+	}
+	return s.nameFrom(namespace, trigger.Event.Object) + " was " + string(trigger.Event.Type)
+}
+
+func (s *Story) triggers(namespace string, r *run) (texts []string) {
+	for _, seq := range r.Reconcile.Triggers {
+		if trigger := s.At(seq); trigger != nil {
+			texts = append(texts, s.triggerFrom(namespace, trigger))
+		}
+	}
+	return distinct(texts)
+}
+
+func distinct(texts []string) (firsts []string) {
+	for _, equal := range groupBy(texts, func(text string) string { return text }) {
+		firsts = append(firsts, equal[0])
+	}
+	return slices.Clip(firsts)
+}
+
+// Outcome says how a reconcile has ended, without its error.
+func Outcome(result *history.Result) string {
+	switch {
+	case isPanic(result):
+		return "panicked"
+	case result.Terminal:
+		return "failed for good"
+	case result.Error != "":
+		return "failed"
+	case result.RequeueAfter > 0:
+		return fmt.Sprintf("asked to run again in %s", result.RequeueAfter.Round(timerPrecision(result)))
+	case result.Requeue:
+		return "asked for a requeue"
+	}
+	return "succeeded"
+}
+
+func timerPrecision(result *history.Result) time.Duration {
+	if result.RequeueAfter > 10*time.Second {
+		return time.Second
+	}
+	return time.Millisecond
+}
+
+func isPanic(result *history.Result) bool { return strings.HasPrefix(result.Error, "panic") }
+
+// Mark describes a mark.
+func (s *Story) Mark(r *history.Record) string {
+	m := r.Mark
+	text := strings.TrimSuffix(string(m.Kind)+": "+m.Text, ": ")
+	switch m.Kind {
+	case history.Call:
+		text = "the test called " + m.Text
+	case history.Started, history.Stopped, history.Crashed:
+		if r.Actor != nil {
+			text = Who(r.Actor) + " " + text
+		}
+	}
+	return s.Hide(text) + at(m.Source)
+}
