@@ -1,0 +1,76 @@
+// Package timeline saves a history as JSON lines, and as one HTML page that needs no server.
+package timeline
+
+import (
+	"bufio"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/report/story"
+)
+
+// The names of the files that [Save] writes.
+const (
+	PageFile    = "timeline.html"
+	HistoryFile = "history.jsonl"
+)
+
+// Page says what the page has beside the records.
+type Page struct {
+	Title string
+	// Text is shown above the lanes, such as the story's lines.
+	Text []string
+	// Focus is the record that it opens at. Without one it opens at the end.
+	Focus history.Seq
+	// Since leaves out the records up to it.
+	Since history.Seq
+}
+
+// Save writes both files to dir, which it makes, and returns the page's path.
+func Save(dir string, s *story.Story, page Page) (path string, err error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
+	path = filepath.Join(dir, PageFile)
+	return path, errors.Join(
+		writeFile(path, func(w io.Writer) error { return writePage(w, s, page) }),
+		writeFile(filepath.Join(dir, HistoryFile), func(w io.Writer) error { return writeHistory(w, s, page.Since) }),
+	)
+}
+
+func writeFile(path string, write func(io.Writer) error) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	buffered := bufio.NewWriter(file)
+	return errors.Join(write(buffered), buffered.Flush(), file.Close())
+}
+
+var (
+	//go:embed page.html
+	frame string
+	//go:embed page.css
+	style string
+	//go:embed page.js
+	code string
+)
+
+func writePage(w io.Writer, s *story.Story, page Page) error {
+	lanes, rows := layOut(s, page.Since)
+	// Package json escapes <, so no text can end the script element that holds the data.
+	data, err := json.Marshal(map[string]any{
+		"title": s.Hide(page.Title), "text": s.Hide(strings.Join(page.Text, "\n")), "focus": page.Focus, "lanes": lanes, "rows": rows,
+	})
+	if err != nil {
+		return err
+	}
+	_, err = strings.NewReplacer("/*style*/", style, "/*script*/", code, "/*data*/", string(data)).WriteString(w, frame)
+	return err
+}
