@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -46,7 +47,8 @@ func (r *Rewinder) awaitCaches(ctx context.Context, latest revisions) (err error
 		if m.Scope.Name() == meta.RESTScopeNameNamespace {
 			mark.Namespace = inforce.Namespace
 		}
-		glance, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+		// client-go logs an error if the time runs out while it reads an answer.
+		glance, cancel := context.WithTimeout(logr.NewContext(ctx, logr.Discard()), 50*time.Millisecond)
 		defer cancel()
 		if r.awaitCache(glance, mark) == nil {
 			return nil
