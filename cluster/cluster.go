@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -105,7 +106,7 @@ func (c *Cluster) Scheme() *kruntime.Scheme { return c.scheme }
 
 // RESTConfig returns a copy of the admin's config.
 func (c *Cluster) RESTConfig() *rest.Config {
-	cfg := rest.CopyConfig(c.running.Describe().Config)
+	cfg := c.running.TestConfig()
 	cfg.CAData, cfg.CertData, cfg.KeyData = bytes.Clone(cfg.CAData), bytes.Clone(cfg.CertData), bytes.Clone(cfg.KeyData)
 	return cfg
 }
@@ -158,7 +159,7 @@ func (c *Cluster) Stop(ctx context.Context) (err error) {
 func (c *Cluster) teardown(ctx context.Context) (err error) {
 	if c.running != nil {
 		// Operators may need the cluster to finish, and its own components must not wait for it.
-		err = running.Stop(ctx, c.running.List(running.UnderTest))
+		err = running.Stop(ctx, c.running.List(history.Operator))
 		c.end(ErrStopped)
 		err = errors.Join(err, c.running.Close(ctx))
 	}

@@ -9,31 +9,28 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/plane"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/scheduler"
-	"github.com/steadyenv/steadyenv/internal/report/blame"
 )
 
 // startComponents starts what runs against servers of ours: the controllers, the scheduler and the kubelet.
 func (s *starter) startComponents(ctx context.Context, p *plane.Plane) error {
 	servers := s.blueprint.Servers
 	if servers.Nodes == 0 {
-		return s.startControllers(ctx, p)
+		return s.startControllers(ctx)
 	}
 	s.enter(ctx, "starting the scheduler and the nodes")
 	version, err := serverVersion(ctx, p.Clients)
 	if err != nil {
 		return err
 	}
-	placer, err := scheduler.Start(scheduler.Config{
-		Binary: servers.Scheduler, Admin: p.Admin, Clients: p.Clients, Kubernetes: version, Dir: s.dir.Path, LogDir: s.LogDir(), Failures: blame.Of(s),
-	})
+	placer, err := scheduler.Start(s.running, version)
 	if err == nil {
 		err = s.join(ctx, placer)
 	}
 	if err == nil {
-		err = s.startKubelet(ctx, p.Admin)
+		err = s.startKubelet(ctx)
 	}
 	if err == nil {
-		err = s.startControllers(ctx, p)
+		err = s.startControllers(ctx)
 	}
 	if err != nil {
 		return err
@@ -44,16 +41,12 @@ func (s *starter) startComponents(ctx context.Context, p *plane.Plane) error {
 	return placer.Probe(ctx)
 }
 
-func (s *starter) startControllers(ctx context.Context, p *plane.Plane) error {
-	servers := s.blueprint.Servers
-	if len(servers.Controllers) == 0 {
+func (s *starter) startControllers(ctx context.Context) error {
+	if len(s.blueprint.Servers.Controllers) == 0 {
 		return nil
 	}
 	s.enter(ctx, "starting the controllers")
-	runner, err := controllers.Start(ctx, controllers.Config{
-		Binary: servers.ControllerManager, Names: servers.Controllers, Admin: p.Admin, Clients: p.Clients, CRDs: s.running.CRDs(), Failures: blame.Of(s),
-		SigningKey: p.Flag("service-account-signing-key-file"), Dir: s.dir.Path, LogDir: s.LogDir(),
-	})
+	runner, err := controllers.Start(ctx, s.running)
 	if err != nil {
 		return err
 	}

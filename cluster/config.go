@@ -33,6 +33,9 @@ type Config struct {
 	// workload controllers run too, besides the common ones, so that Deployments
 	// roll out and Jobs run. See [Cluster.Kubelet]. An attached cluster has its own.
 	Nodes int
+	// ControllerManagerArgs and SchedulerArgs are further arguments of those two programs, such as
+	// "--config=scheduler.yaml". Both get the API server's feature gates without being told.
+	ControllerManagerArgs, SchedulerArgs []string
 	// KubernetesVersion chooses the binaries: "1.36" or "1.36.2". By default it is
 	// whatever the project has installed, or else the version that its k8s.io/api implies.
 	KubernetesVersion string

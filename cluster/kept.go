@@ -80,7 +80,7 @@ func (k *kept) open(ctx context.Context, s *starter) (_ *rest.Config, _ *kube.Cl
 		return nil, nil, err
 	}
 	following, cancel := context.WithCancel(context.Background())
-	k.writes, k.endWrites = k.plane.Store.Follow(following, k.since), cancel
+	k.writes, k.endWrites = k.plane.Store.Follow(following, k.since, history.NewLog("")), cancel
 	s.tellEnv(k.plane.ControlPlane())
 	k.watchServers()
 	return k.plane.Admin, k.plane.Clients, nil
@@ -204,8 +204,8 @@ func (k *kept) linkLogs(s *starter) (err error) {
 }
 
 func (k *kept) equip(ctx context.Context, s *starter) error {
-	rewinder, _ := s.running.Rewinder() // flags that would refuse it are not kept
-	rewinder.Inherit(k.behind)
+	storage, _ := s.running.Storage() // flags that would refuse it are not kept
+	storage.Rewinder.Inherit(k.behind)
 	s.running.CRDs().Remember(k.record.Index)
 	return k.own.equip(ctx, s)
 }
@@ -225,9 +225,9 @@ func (k *kept) close(ctx context.Context) error {
 	healthy := k.record.StateFile != "" && !k.spoilt.Load()
 	if k.writes != nil {
 		if healthy = healthy && k.plane.Died() == nil; healthy && k.cluster.running != nil {
-			rewinder, _ := k.cluster.running.Rewinder()
+			storage, _ := k.cluster.running.Storage()
 			k.record.Index = k.cluster.running.CRDs().Known()
-			k.record.Note = handover.NoteOf(ctx, k.writes, k.since, rewinder.Behind())
+			k.record.Note = handover.NoteOf(ctx, k.writes, k.since, storage.Rewinder.Behind())
 		}
 		k.endWrites()
 	}

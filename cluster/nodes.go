@@ -4,14 +4,14 @@ import (
 	"context"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/rest"
 
-	"github.com/steadyenv/steadyenv/internal/api/traffic"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/store"
-	"github.com/steadyenv/steadyenv/internal/run/settle"
 	"github.com/steadyenv/steadyenv/kubelet"
 )
 
@@ -19,10 +19,10 @@ import (
 // Without [Config.Nodes] it is nil, and its methods for pods, nodes and rules return an error that says so.
 func (c *Cluster) Kubelet() *kubelet.Kubelet { return c.kubelet }
 
-func (s *starter) startKubelet(ctx context.Context, admin *rest.Config) (err error) {
-	n, config := &nodes{monitor: traffic.New()}, rest.CopyConfig(admin)
+func (s *starter) startKubelet(ctx context.Context) (err error) {
+	n := &nodes{tap: s.running.NewTap("the kubelet", history.System)}
+	config := n.tap.Link(s.life).Connect(s.running.Describe().Config)
 	config.UserAgent = "steadyenv-kubelet"
-	config.Wrap(n.monitor.Wrap)
 	if n.kubelet, err = kubelet.Start(ctx, config, kubelet.Config{Nodes: s.blueprint.Servers.Nodes}); err != nil {
 		return err
 	}
@@ -33,15 +33,13 @@ func (s *starter) startKubelet(ctx context.Context, admin *rest.Config) (err err
 // nodes is the kubelet as one of the cluster's components.
 type nodes struct {
 	kubelet *kubelet.Kubelet
-	monitor *traffic.Monitor
+	tap     *tap.Tap
 	backlog running.BacklogMemo
 }
 
-func (n *nodes) Name() string               { return "the kubelet" }
-func (n *nodes) Role() running.Role         { return running.System }
-func (n *nodes) KeysLeftAlone() []store.Key { return nil }
-func (n *nodes) Inspect() settle.Inside     { return settle.Inside{Traffic: n.monitor} }
-func (n *nodes) ForgetSince(t time.Time)    { n.kubelet.ForgetRulesSince(t) }
+func (n *nodes) Observe() running.Observation { return running.Observation{Tap: n.tap} }
+func (n *nodes) KeysLeftAlone() []store.Key   { return nil }
+func (n *nodes) ForgetSince(t time.Time)      { n.kubelet.ForgetRulesSince(t) }
 
 func (n *nodes) Pause(_ context.Context, mode running.PauseMode) (running.Resume, error) {
 	if mode != running.Restart {

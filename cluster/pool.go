@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -118,7 +119,7 @@ func (p *Pool) start(ctx context.Context, cfg Config) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, refusal := c.running.Rewinder(); refusal != nil {
+	if _, refusal := c.running.Storage(); refusal != nil {
 		return nil, errors.Join(fmt.Errorf("a pool must reset its clusters, which is %w", refusal), c.Stop(ctx))
 	}
 	p.mu.Lock()
@@ -147,7 +148,7 @@ func (p *Pool) Release(ctx context.Context, c *Cluster) error {
 		return errors.New("the cluster is not on loan from this pool")
 	}
 	defer func() { p.loans.Release(1) }()
-	err := running.Stop(ctx, c.running.List(running.UnderTest))
+	err := running.Stop(ctx, c.running.List(history.Operator))
 	if unclean := cmp.Or(err, blame.Of(c).Peek()); unclean != nil {
 		return errors.Join(err, p.discard(ctx, c, unclean))
 	}

@@ -90,6 +90,10 @@ func (r *resolved) complete(ctx context.Context, cfg Config) (phase string, err 
 	if b.Servers.Nodes = cfg.Nodes; cfg.Nodes > 0 {
 		cfg.Controllers = slices.Concat(cfg.Controllers, []string{CommonControllers}, workloads.Controllers)
 	}
+	if len(cfg.ControllerManagerArgs) > 0 && len(cfg.Controllers) == 0 || len(cfg.SchedulerArgs) > 0 && cfg.Nodes == 0 {
+		return configuring, errors.New("there are arguments for a program that does not run: ControllerManagerArgs need Controllers or Nodes, and SchedulerArgs need Nodes")
+	}
+	b.Servers.ControllerManagerArgs, b.Servers.SchedulerArgs = cfg.ControllerManagerArgs, cfg.SchedulerArgs
 	r.decideKeeping(ctx)
 	b.Servers.PrivateEtcd = r.registry != nil || cfg.Env == nil || cfg.PrivateEtcd || r.settings.PrivateEtcd
 	if err := r.findBinaries(ctx, cfg); err != nil {

@@ -98,9 +98,9 @@ func (s *starter) run(ctx context.Context) error {
 	if err := s.installWebhooks(ctx); err != nil {
 		return err
 	}
-	if rewinder, refusal := s.running.Rewinder(); refusal == nil {
+	if storage, refusal := s.running.Storage(); refusal == nil {
 		s.phase = "taking the first checkpoint"
-		state, err := rewinder.CaptureSince(ctx, s.known)
+		state, err := storage.Rewinder.CaptureSince(ctx, s.known)
 		if err != nil {
 			return err
 		}
@@ -147,9 +147,9 @@ func (s *starter) connect(ctx context.Context, admin *rest.Config, clients *kube
 	if s.kubeconfig, err = kube.Kubeconfig(kube.Context{Name: s.Name(), Config: admin}); err != nil {
 		return err
 	}
-	s.filling.Config, s.filling.Kubeconfig = admin, s.kubeconfig
+	s.filling.Config, s.filling.Kubeconfig = s.RESTConfig(), s.kubeconfig
 	envfill.Fill(s.env, s.filling)
-	if s.http, err = rest.HTTPClientFor(admin); err != nil {
+	if s.http, err = rest.HTTPClientFor(s.RESTConfig()); err != nil {
 		return err
 	}
 	s.client, err = s.newClient()

@@ -14,7 +14,6 @@ import (
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
-	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // relistLimit is how long the operator may take to watch again after a watch has expired.
@@ -142,10 +141,10 @@ func (t *trial) relist(ctx context.Context) error {
 }
 
 func (t *trial) changedSince(ctx context.Context, revision history.Revision, among sets.Set[string]) (sets.Set[string], error) {
-	feed, changed := t.running.Feed(), sets.New[string]()
-	err := feed.CatchUp(ctx)
+	storage, _ := t.running.Storage()
+	changed, err := sets.New[string](), storage.Feed.CatchUp(ctx)
 	for resource := range among {
-		if found, _ := feed.Any(store.Dir(schema.ParseGroupResource(resource)), revision, func(store.Change) bool { return true }); found {
+		if storage.Feed.MayHaveChanged(schema.ParseGroupResource(resource), revision) {
 			changed.Insert(resource)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"path"
 	"slices"
@@ -18,7 +19,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/api/relay"
 	"github.com/steadyenv/steadyenv/internal/api/request"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 )
@@ -36,7 +36,7 @@ func (t *trial) operatorTransport(l *life, next http.RoundTripper) http.RoundTri
 			return t.read(l, next, req, info)
 		case isElection(req, info, t.scenario.isBinary()):
 			l.leases.Store(store.KeyOf(info.Resource.GroupResource(), info.Namespace, info.Name), nil)
-		case request.Stores(req, info) && info.Resource.Resource != "events":
+		case stores(req, info) && info.Resource.Resource != "events":
 			return t.write(l, next, req.Clone(req.Context()), info)
 		}
 		return next.RoundTrip(req)
@@ -54,7 +54,7 @@ func (t *trial) stepTransport(next http.RoundTripper, req *http.Request) (*http.
 		return nil, err
 	}
 	defer t.keeper.restarting.RUnlock()
-	if info := request.Parse(req.Method, req.URL); request.Stores(req, info) && info.Resource.Resource != "events" {
+	if info := request.Parse(req.Method, req.URL); stores(req, info) && info.Resource.Resource != "events" {
 		t.update(func() {
 			step := t.steps[len(t.steps)-1]
 			step.writes++
@@ -106,7 +106,7 @@ func (t *trial) write(l *life, next http.RoundTripper, req *http.Request, info r
 
 // describe also returns the object as it is stored, if it is.
 func (t *trial) describe(req *http.Request, info request.Info) (w *write, stored *store.Record, err error) {
-	body := request.Peek(&req.Body)
+	body := peek(&req.Body)
 	object := codec.MetaOrEmpty(body)
 	w = &write{Info: info}
 	w.versioned = info.Verb != "create" && (object.ResourceVersion != "" || info.Verb != "update" && bytes.Contains(body, []byte(`resourceVersion"`)))
@@ -157,7 +157,7 @@ func (t *trial) claimLocked(w *write, kinds ...disturbance) disturbance {
 func (t *trial) finish(w *write, stored *store.Record, resp *http.Response) {
 	w.code = resp.StatusCode
 	if w.changed = w.code/100 == 2; w.changed {
-		answer := request.PeekMeta(&resp.Body)
+		answer := codec.MetaOrEmpty(peek(&resp.Body))
 		t.names.learn(answer)
 		w.changed = stored == nil || answer.ResourceVersion != stored.Revision.String() ||
 			w.Verb == "delete" && answer.DeletionTimestamp == nil
@@ -175,7 +175,7 @@ func respond(req *http.Request, failure *apierrors.StatusError) *http.Response {
 	status := failure.Status()
 	status.APIVersion, status.Kind = "v1", "Status"
 	text, _ := json.Marshal(status) // a Status always can be
-	return relay.Respond(req, int(status.Code), "application/json", text)
+	return &http.Response{Request: req, StatusCode: int(status.Code), Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(bytes.NewReader(text))}
 }
 
 // read counts watches. In a life that begins with an older state, it answers the
@@ -196,7 +196,7 @@ func (t *trial) read(l *life, next http.RoundTripper, req *http.Request, info re
 	}
 	resp, err := next.RoundTrip(req)
 	if err == nil && info.Verb == "watch" && resp.StatusCode == http.StatusOK {
-		resp.Body = request.Body{Reader: resp.Body, Original: resp.Body, Closed: t.watches.opened(info.Resource.GroupResource().String())}
+		resp.Body = closingBody{Reader: resp.Body, Original: resp.Body, Closed: t.watches.opened(info.Resource.GroupResource().String())}
 	}
 	return resp, err
 }

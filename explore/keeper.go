@@ -10,18 +10,18 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+
 	"github.com/go-logr/logr"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/api/traffic"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 	"github.com/steadyenv/steadyenv/internal/run/replica"
-	"github.com/steadyenv/steadyenv/internal/run/settle"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -49,7 +49,7 @@ type life struct {
 // It is one of the cluster's components, so that any Settle waits for a restart.
 type keeper struct {
 	trial   *trial
-	monitor *traffic.Monitor
+	monitor *tap.Tap
 	wake    poll.Signal
 	end     context.CancelFunc
 	ended   chan struct{}
@@ -65,7 +65,7 @@ type keeper struct {
 }
 
 func startKeeper(ctx context.Context, t *trial) (*keeper, error) {
-	k := &keeper{trial: t, monitor: traffic.New(), wake: poll.NewSignal(), down: true, ended: make(chan struct{})}
+	k := &keeper{trial: t, monitor: t.running.NewTap("explore", history.Operator), wake: poll.NewSignal(), down: true, ended: make(chan struct{})}
 	if err := t.running.Join(ctx, k); err != nil {
 		return nil, err
 	}
@@ -220,17 +220,14 @@ func (k *keeper) failure() error {
 	return errors.Join(errs...)
 }
 
-// Inspect implements [settle.Operator].
-func (k *keeper) Inspect() settle.Inside {
-	in := settle.Inside{Traffic: k.monitor}
+func (k *keeper) Observe() running.Observation {
+	o := running.Observation{Tap: k.monitor}
 	if k.isDown() {
-		in.Unready = errors.New("the operator is starting")
+		o.Unready = errors.New("the operator is starting")
 	}
-	return in
+	return o
 }
 
-func (k *keeper) Name() string               { return "explore" }
-func (k *keeper) Role() running.Role         { return running.UnderTest }
 func (k *keeper) KeysLeftAlone() []store.Key { return nil }
 
 func (k *keeper) Pause(context.Context, running.PauseMode) (running.Resume, error) {

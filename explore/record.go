@@ -61,7 +61,9 @@ func (w *write) resource() string { return w.Resource.GroupResource().String() }
 func (w *write) isDeletion() bool { return strings.HasPrefix(w.Verb, "delete") }
 
 // name says what a write is, and not where it comes.
-func (w *write) name() string { return strings.TrimSpace(w.Verb + " " + w.Spelled() + " " + w.object) }
+func (w *write) name() string {
+	return strings.TrimSpace(w.Verb + " " + strings.TrimSuffix(w.resource()+"/"+w.Subresource, "/") + " " + w.object)
+}
 
 // nextTarget returns how a plan would name w, given the writes before it.
 func (r *record) nextTarget(w *write) target {

@@ -15,12 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
-	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // state is the compared objects at one moment, without what is new in every run. Generated names share an id.
@@ -54,7 +52,8 @@ func (t *trial) readState(ctx context.Context, n int) (s state, err error) {
 	if _, err := t.countChanges(ctx); err != nil { // which learns the names of objects that are gone
 		return s, err
 	}
-	if s.objects, s.unwritten, err = t.list(ctx, written, t.running.Feed().UpToDate); err != nil {
+	storage, _ := t.running.Storage()
+	if s.objects, s.unwritten, err = t.list(ctx, written, storage.Feed.UpToDate); err != nil {
 		return s, err
 	}
 	s.listed = sets.New[schema.GroupResource]()
@@ -101,41 +100,40 @@ func (t *trial) list(ctx context.Context, resources []schema.GroupVersionResourc
 
 // countChanges counts from etcd's writes, so it sees what the garbage collector has done too.
 func (t *trial) countChanges(ctx context.Context) (map[objectID]count, error) {
-	feed := t.running.Feed()
+	storage, _ := t.running.Storage()
+	feed := storage.Feed
 	if err := feed.CatchUp(ctx); err != nil {
 		return nil, err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	type change struct {
-		store.Change
+		*history.Change
 		resource schema.GroupResource
 		object   *metav1.PartialObjectMetadata
 	}
 	var changes []change
 	for resource := range t.written {
-		dir := store.Dir(resource)
-		_, complete := feed.Any(dir, t.steps[0].began, func(c store.Change) bool {
+		all, complete := feed.Changes(resource, t.steps[0].began)
+		for _, c := range slices.Backward(all) {
 			if len(c.Before) == 0 || len(c.After) == 0 {
 				object := codec.MetaOrEmpty(slices.Concat(c.Before, c.After))
-				name, _ := c.Key.Below(dir)
-				object.Namespace, object.Name, _ = toolscache.SplitMetaNamespaceKey(name) // an encrypted object shows neither
+				object.Namespace, object.Name = c.Namespace, c.Name // an encrypted object shows neither
 				t.names.learn(object)
 				changes = append(changes, change{c, resource, object})
 			}
-			return false
-		})
+		}
 		if !complete {
 			return nil, fmt.Errorf("one run of the scenario writes more to %s than can be followed; make it smaller", resource)
 		}
 	}
-	counts, created := map[objectID]count{}, map[store.Key]history.Revision{}
+	counts, created := map[objectID]count{}, map[history.Object]history.Revision{}
 	for _, c := range slices.Backward(changes) {
 		id := t.names.identify(c.resource, c.object)
 		n := counts[id]
 		if len(c.Before) == 0 {
-			n.creates, created[c.Key] = n.creates+1, c.Revision
-		} else if n.deletes++; slices.ContainsFunc(t.steps, func(s *stepRecord) bool { return created[c.Key] <= s.began && s.began < c.Revision }) {
+			n.creates, created[c.Object] = n.creates+1, c.Revision
+		} else if n.deletes++; slices.ContainsFunc(t.steps, func(s *stepRecord) bool { return created[c.Object] <= s.began && s.began < c.Revision }) {
 			n.retired++
 		}
 		counts[id] = n

@@ -3,6 +3,8 @@ package fault
 import (
 	"errors"
 	"net/http"
+
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 )
 
 // DropReply lets the server carry out matching requests, and loses the answers.
@@ -12,10 +14,10 @@ type DropReply struct {
 	Times int // 0 means until removed
 }
 
-func (f DropReply) behaviour(i *Injection) (behaviour, error) {
-	return behaviour{onRequest: func(x *exchange, next send) (*http.Response, error) {
+func (f DropReply) rule(i *tap.Injection) (tap.Rule, error) {
+	return tap.Rule{OnRequest: func(x *tap.Exchange, next tap.Send) (*http.Response, error) {
 		resp, err := next()
-		if err != nil || !x.sent || !f.Match.matches(x) || !i.claim(x, f.Times) {
+		if err != nil || !x.WasSent() || !f.Match.matches(x) || !i.Claim(x, f.Times) {
 			return resp, err
 		}
 		return nil, errors.Join(errCut, resp.Body.Close())

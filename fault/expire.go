@@ -4,6 +4,8 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
@@ -13,35 +15,35 @@ import (
 // next one is ended.
 type ExpireWatch struct{ Match Match }
 
-func (f ExpireWatch) behaviour(i *Injection) (behaviour, error) {
-	expire := func(x *exchange) {
+func (f ExpireWatch) rule(i *tap.Injection) (tap.Rule, error) {
+	expire := func(x *tap.Exchange) {
 		if x.Verb == "watch" && f.Match.covers(x) {
-			x.interruptions = append(x.interruptions, interruption{i, expiry()})
-			i.count(x)
+			x.Interrupt(i, expiry())
+			i.Count(x)
 		}
 	}
-	return behaviour{
-		onOpen: expire,
-		onRequest: func(x *exchange, next send) (*http.Response, error) {
-			i.proxy.mu.Lock()
-			if i.hits == 0 && i.inEffect() {
-				expire(x)
-			}
-			i.proxy.mu.Unlock()
+	return tap.Rule{
+		OnOpen: expire,
+		OnRequest: func(x *tap.Exchange, next tap.Send) (*http.Response, error) {
+			i.Locked(func() {
+				if !i.WasHit() && i.InEffect() {
+					expire(x)
+				}
+			})
 			return next()
 		},
 	}, f.Match.checkWatch()
 }
 
 // expiry sends the error and ends the watch. What is queued is dropped, which the relist makes up for.
-func expiry() func(*stream) *delivery {
+func expiry() func(*tap.Stream) *tap.Delivery {
 	told := false
-	return func(s *stream) *delivery {
+	return func(s *tap.Stream) *tap.Delivery {
 		if told {
-			return &delivery{end: io.EOF}
+			return &tap.Delivery{End: io.EOF}
 		}
 		told = true
-		frame, err := s.framing.ErrorEvent(apierrors.NewResourceExpired("injected fault: too old resource version").Status())
-		return &delivery{frame: frame, end: err}
+		event, err := s.Framing.ErrorEvent(apierrors.NewResourceExpired("injected fault: too old resource version").Status())
+		return &tap.Delivery{Event: event, End: err}
 	}
 }

@@ -2,17 +2,15 @@ package fault
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 
-	"github.com/steadyenv/steadyenv/internal/api/relay"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // Fail answers matching requests with an error Status. They do not reach the server.
@@ -27,26 +25,21 @@ type Fail struct {
 	RetryAfterSeconds int
 }
 
-func (f Fail) behaviour(i *Injection) (behaviour, error) {
+func (f Fail) rule(i *tap.Injection) (tap.Rule, error) {
 	code := cmp.Or(f.Code, http.StatusInternalServerError)
 	if code < 400 || code > 599 {
-		return behaviour{}, fmt.Errorf("%d is not an error's status code", code)
+		return tap.Rule{}, fmt.Errorf("%d is not an error's status code", code)
 	}
 	if f.RetryAfterSeconds < 0 {
-		return behaviour{}, errors.New("the time to retry after is negative")
+		return tap.Rule{}, errors.New("the time to retry after is negative")
 	}
-	return behaviour{onRequest: func(x *exchange, next send) (*http.Response, error) {
-		if !f.Match.matches(x) || !i.claim(x, f.Times) {
+	return tap.Rule{OnRequest: func(x *tap.Exchange, next tap.Send) (*http.Response, error) {
+		if !f.Match.matches(x) || !i.Claim(x, f.Times) {
 			return next()
 		}
-		status := apierrors.NewGenericServerResponse(code, x.http.Method, schema.ParseGroupResource(x.Resource), x.Name, "", f.RetryAfterSeconds, false).Status()
-		status.APIVersion, status.Kind = "v1", "Status"
+		status := apierrors.NewGenericServerResponse(code, x.HTTP.Method, schema.ParseGroupResource(x.Resource), x.Name, "", f.RetryAfterSeconds, false).Status()
 		status.Message = cmp.Or(f.Message, fmt.Sprintf("injected fault: %s %s: %s", x.Verb, x.Path, http.StatusText(code)))
-		text, err := json.Marshal(status)
-		if err != nil {
-			return nil, err
-		}
-		resp := relay.Respond(x.http, code, runtime.ContentTypeJSON, text)
+		resp := x.Refuse(status)
 		if f.RetryAfterSeconds > 0 {
 			resp.Header.Set("Retry-After", strconv.Itoa(f.RetryAfterSeconds))
 		}

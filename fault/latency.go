@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/http"
 	"time"
+
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 )
 
 // Latency delays matching requests on their way to the server. Removing it
@@ -15,13 +17,13 @@ type Latency struct {
 	Delay time.Duration
 }
 
-func (f Latency) behaviour(i *Injection) (behaviour, error) {
+func (f Latency) rule(i *tap.Injection) (tap.Rule, error) {
 	if f.Delay <= 0 {
-		return behaviour{}, errors.New("the delay must be positive")
+		return tap.Rule{}, errors.New("the delay must be positive")
 	}
-	return behaviour{onRequest: func(x *exchange, next send) (*http.Response, error) {
-		if f.Match.matches(x) && i.claim(x, 0) {
-			if err := i.park(x, time.After(f.Delay)); err != nil {
+	return tap.Rule{OnRequest: func(x *tap.Exchange, next tap.Send) (*http.Response, error) {
+		if f.Match.matches(x) && i.Claim(x, 0) {
+			if err := i.Park(x, time.After(f.Delay)); err != nil {
 				return nil, err
 			}
 		}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+
 	"k8s.io/apimachinery/pkg/api/validation/path"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -16,7 +18,8 @@ import (
 //
 // Resource takes kubectl's spelling, in the plural: "pods", "jobs.batch",
 // "jobs.batch/status". Without a group it matches in any group, and without a
-// subresource it matches none. Verb is as in [Request].
+// subresource it matches none. Verb is as in [Request]. A Name that ends in "*"
+// matches every name that begins with the rest, and those that the server generates from it.
 type Match struct{ Verb, Resource, Namespace, Name string }
 
 var (
@@ -51,13 +54,19 @@ func (m Match) Matches(r Request) bool {
 	return fits(m.Verb, r.Verb) && m.matchesResource(r.Resource) && fits(m.Namespace, r.Namespace) && fits(m.Name, r.Name)
 }
 
-// matches reads only what never changes in an exchange, so it needs no lock.
-func (m Match) matches(x *exchange) bool {
-	return m.Matches(Request{Verb: x.Verb, Resource: x.Resource, Namespace: x.Namespace, Name: x.Name})
+func (m Match) matches(x *tap.Exchange) bool {
+	name := x.Name
+	if x.GenerateName != "" {
+		name = x.GenerateName + "*"
+	}
+	return m.Matches(Request{Verb: x.Verb, Resource: x.Spelled(), Namespace: x.Namespace, Name: name})
 }
 
+// matchesWrite leaves out what stores nothing, and the requests of an election.
+func (m Match) matchesWrite(x *tap.Exchange) bool { return x.Stores && !x.Election && m.matches(x) }
+
 // covers reports whether a list or watch can return objects that m selects.
-func (m Match) covers(x *exchange) bool {
+func (m Match) covers(x *tap.Exchange) bool {
 	return m.matchesResource(x.Resource) && (x.Namespace == "" || fits(m.Namespace, x.Namespace)) && (x.Name == "" || fits(m.Name, x.Name))
 }
 
@@ -71,7 +80,10 @@ func (m Match) matchesResource(resource string) bool {
 	return wantSub == haveSub && (want == have || want == plural)
 }
 
-func fits(want, have string) bool { return want == "" || want == have }
+func fits(want, have string) bool {
+	prefix, open := strings.CutSuffix(want, "*")
+	return want == "" || want == have || open && strings.HasPrefix(have, prefix)
+}
 
 func checkTimes(times int) error {
 	if times < 0 {

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/request"
+
 	. "github.com/onsi/gomega"
 )
 
@@ -21,6 +23,11 @@ var requests = map[string]string{
 	"GET /api/v1/pods?watch=1&fieldSelector=metadata.name%3Db": "watch pods  b",
 	"PATCH /apis/batch/v1/namespaces/a/jobs/b/status":          "patch jobs.batch/status a b",
 	"DELETE /k8s/clusters/c/apis/batch/v1/namespaces/a/jobs":   "deletecollection jobs.batch a ",
+}
+
+func parseRequest(method string, u *url.URL) *Request {
+	info := request.Parse(method, u)
+	return &Request{Verb: info.Verb, Resource: strings.TrimSuffix(info.Resource.GroupResource().String()+"/"+info.Subresource, "/"), Namespace: info.Namespace, Name: info.Name}
 }
 
 func TestParseRequest(t *testing.T) {

@@ -3,8 +3,9 @@ package fault
 import (
 	"io"
 	"net/http"
-	"slices"
 	"time"
+
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 )
 
 // Partition cuts the link. Requests fail without an answer, and open watches end.
@@ -18,29 +19,27 @@ type Partition struct {
 	BlackHole bool
 }
 
-func (f Partition) behaviour(i *Injection) (behaviour, error) {
-	return behaviour{
-		outermost: true,
-		obstructs: func(string) bool { return true },
-		onRequest: func(x *exchange, next send) (*http.Response, error) {
-			if !i.claim(x, 0) {
+func (f Partition) rule(i *tap.Injection) (tap.Rule, error) {
+	return tap.Rule{
+		Total: true,
+		OnRequest: func(x *tap.Exchange, next tap.Send) (*http.Response, error) {
+			if !i.Claim(x, 0) {
 				return next()
 			}
-			if !x.informer && !f.BlackHole {
+			if !x.Informer && !f.BlackHole {
 				return nil, errCut
 			}
-			if i.park(x, nil) != nil || !x.informer {
+			if i.Park(x, nil) != nil || !x.Informer {
 				return nil, errCut
 			}
 			return next()
 		},
-		onOpen: func(x *exchange) {
-			i.count(x)
-			if x.Verb == "watch" && x.http.Header.Get("Upgrade") == "" {
-				// Nothing gets past a partition, so it comes before other interruptions.
-				x.interruptions = slices.Insert(x.interruptions, 0, interruption{i, func(s *stream) *delivery { return f.cut(i, s) }})
-			} else if !x.informer {
-				x.cancel()
+		OnOpen: func(x *tap.Exchange) {
+			i.Count(x)
+			if x.Verb == "watch" && !x.Upgrade {
+				x.Interrupt(i, func(s *tap.Stream) *tap.Delivery { return f.cut(i, x, s) })
+			} else if !x.Informer {
+				x.Cancel()
 			}
 		},
 	}, nil
@@ -50,15 +49,15 @@ func (f Partition) behaviour(i *Injection) (behaviour, error) {
 const shortWatch = 1200 * time.Millisecond
 
 // cut ends a watch with a plain EOF, from which clients resume at once.
-func (f Partition) cut(i *Injection, s *stream) *delivery {
-	young := shortWatch - time.Since(s.quietSince)
+func (f Partition) cut(i *tap.Injection, x *tap.Exchange, s *tap.Stream) *tap.Delivery {
+	young := shortWatch - time.Since(s.QuietSince)
 	switch {
-	case i.inEffect() && f.BlackHole:
-		return &delivery{}
-	case !s.x.informer || s.quietSince.IsZero() || young <= 0:
-		return &delivery{end: io.EOF}
-	case i.inEffect():
-		return &delivery{wait: young}
+	case i.InEffect() && f.BlackHole:
+		return &tap.Delivery{}
+	case !x.Informer || s.QuietSince.IsZero() || young <= 0:
+		return &tap.Delivery{End: io.EOF}
+	case i.InEffect():
+		return &tap.Delivery{Wait: young}
 	}
 	return nil // healed before it could be cut
 }

@@ -2,17 +2,20 @@ package fault
 
 import (
 	"fmt"
-	"net/http"
-	"net/url"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 
 	"github.com/steadyenv/steadyenv/internal/api/request"
 )
 
-// Request is an entry in a proxy's log.
+// Request is one that a [Target] has made or passed on.
 type Request struct {
-	// Time is when the request reached the proxy.
+	// Time is when the request began.
 	Time time.Time
 	// Verb is the API's: get, list, watch, create, update, patch, delete or deletecollection.
 	Verb string
@@ -36,15 +39,32 @@ func (r Request) String() string {
 	return text
 }
 
-func describe(req *http.Request) *Request {
-	r := parseRequest(req.Method, req.URL)
-	if r.Verb == "create" && r.Name == "" && r.Resource != "" {
-		r.Name = request.PeekMeta(&req.Body).Name
+// Requests returns those of the target that the history still has, in the order in which they began.
+func Requests(target Target) (requests []Request) {
+	t := tap.Of(target)
+	unanswered, places := t.Unanswered(), map[history.Seq]int{}
+	recorded := sets.New[time.Time]()
+	for _, r := range t.Records(0) {
+		switch {
+		case r.Request != nil && !r.Request.Cached:
+			places[r.Seq] = len(requests)
+			requests = append(requests, requestOf(r.Request, r.Request.Fault))
+			recorded.Insert(r.Request.Sent)
+		case r.Mark != nil && r.Mark.Kind == history.FaultHit:
+			if i, known := places[r.Mark.Request]; known {
+				requests[i].Fault = r.Mark.Text
+			}
+		}
 	}
-	return r
+	for _, x := range unanswered {
+		if !recorded.Has(x.Sent) { // it may have been answered meanwhile
+			requests = append(requests, requestOf(&x.Request, x.Fault()))
+		}
+	}
+	slices.SortStableFunc(requests, func(a, b Request) int { return a.Time.Compare(b.Time) })
+	return requests
 }
 
-func parseRequest(method string, u *url.URL) *Request {
-	info := request.Parse(method, u)
-	return &Request{Time: time.Now(), Path: u.Path, Verb: info.Verb, Resource: info.Spelled(), Namespace: info.Namespace, Name: info.Name}
+func requestOf(r *history.Request, fault string) Request {
+	return Request{Time: r.Sent, Verb: r.Verb, Resource: r.Spelled(), Namespace: r.Namespace, Name: r.Name, Path: r.Path, Code: r.Code, Fault: fault}
 }

@@ -6,6 +6,8 @@ import (
 	"hash/fnv"
 	"math/rand/v2"
 	"time"
+
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 )
 
 // Skew delays every watch event by a random amount, and keeps the order within
@@ -21,14 +23,14 @@ type Skew struct {
 	Max  time.Duration // the longest delay; 200 ms by default
 }
 
-func (f Skew) behaviour(i *Injection) (behaviour, error) {
+func (f Skew) rule(i *tap.Injection) (tap.Rule, error) {
 	if f.Max < 0 {
-		return behaviour{}, errors.New("the longest delay is negative")
+		return tap.Rule{}, errors.New("the longest delay is negative")
 	}
 	delay := f.delays()
-	return behaviour{onEvent: func(x *exchange, e *event) {
-		e.skew, e.due = i, time.Now().Add(delay(x.Resource))
-		i.count(x)
+	return tap.Rule{OnEvent: func(x *tap.Exchange, e *tap.Event) {
+		e.Delay(i, delay(x.Resource))
+		i.Count(x)
 	}}, nil
 }
 

@@ -10,19 +10,20 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+
 	. "github.com/onsi/gomega"
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/api/request"
 )
 
 // watchThrough opens a watch through a proxy that has no server, and returns both ends of its body.
 func watchThrough(t *testing.T, p *Proxy) (server io.WriteCloser, caller io.Reader) {
 	body, server := io.Pipe()
-	resp, err := p.roundTrip(kube.RoundTripperFunc(func(*http.Request) (*http.Response, error) {
+	resp, err := tap.Of(p).Link(t.Context()).Wrap(kube.RoundTripperFunc(func(*http.Request) (*http.Response, error) {
 		return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: body}, nil
-	}), httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/api/v1/pods?watch=true", nil))
+	})).RoundTrip(httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/api/v1/pods?watch=true", nil))
 	NewWithT(t).Expect(err).To(Succeed())
 	t.Cleanup(func() { _ = resp.Body.Close() })
 	return server, resp.Body
@@ -76,17 +77,19 @@ func TestStreamFaultsLoseAndReorderNothing(t *testing.T) {
 // The stream is asked directly, so that "nothing comes" needs no waiting.
 func TestAHoldStopsTheStreamAtItsObject(t *testing.T) {
 	g, p := NewWithT(t), unconnected(t)
-	server, caller := watchThrough(t, p)
-	s := caller.(request.Body).Reader.(*stream)
+	server, _ := watchThrough(t, p)
+	watch := tap.Of(p).Watches()[0]
+	s := watch.Stream()
 	hold, _ := p.Inject(HoldEvents{Match{Name: "held"}})
 	last, _ := p.Inject(HoldEvents{Match{Name: "last"}})
 	g.Expect(io.WriteString(server, eventOf("first", 1)+eventOf("held", 2)+eventOf("behind", 3)+eventOf("last", 4))).Error().To(Succeed())
 	g.Expect(last.WaitHit(t.Context())).To(Succeed())
-	g.Expect(s.next().frame).To(BeEquivalentTo(eventOf("first", 1)))
-	g.Expect(s.next()).To(BeZero())
-	g.Expect([]string{p.obstacle("pods"), p.obstacle("secrets")}).To(Equal([]string{hold.String(), ""}))
+	g.Expect(s.Next().Event.Frame).To(BeEquivalentTo(eventOf("first", 1)))
+	g.Expect(s.Next()).To(BeZero())
+	g.Expect(watch.Obstacle().String()).To(Equal(hold.String()))
+	g.Expect(tap.Of(p).Obstacle("secrets")).To(BeNil())
 
 	_, _ = p.Inject(ExpireWatch{})
-	g.Expect(s.next().frame).To(ContainSubstring(`"code":410`))
-	g.Expect(s.next().end).To(MatchError(io.EOF))
+	g.Expect(s.Next().Event.Frame).To(ContainSubstring(`"code":410`))
+	g.Expect(s.Next().End).To(MatchError(io.EOF))
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 )
@@ -49,7 +50,7 @@ func startClusters(t TB, start func(context.Context) ([]*cluster.Cluster, error)
 	}, func(ctx context.Context, clusters []*cluster.Cluster) (err error) {
 		// An operator may need any of the clusters until it has stopped.
 		all, _ := running.All(clusters) // none, if none was asked for
-		err = running.Stop(ctx, running.ListAll(all, running.UnderTest))
+		err = running.Stop(ctx, running.ListAll(all, history.Operator))
 		for _, c := range slices.Backward(clusters) {
 			err = errors.Join(err, c.Stop(ctx), s.owner.Collect(blame.Of(c)))
 		}

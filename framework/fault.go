@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 
 	"k8s.io/client-go/rest"
 
@@ -46,15 +49,15 @@ func requestLines(requests []fault.Request) (lines []string) {
 	return lines
 }
 
-// Inject puts a fault into effect until t ends, or until the injection is
-// removed. If it was never hit, t fails: a mistyped resource must not pass.
-func Inject(t TB, p *fault.Proxy, f fault.Fault) *fault.Injection {
+// Inject puts a fault into effect on a proxy or an operator until t ends, or until the
+// injection is removed. If it was never hit, t fails: a mistyped resource must not pass.
+func Inject(t TB, p fault.Target, f fault.Fault) *fault.Injection {
 	t.Helper()
-	check(t, "Inject", given("proxy", p))
+	check(t, "Inject", givenTarget("proxy or operator", p))
 	s := scopeOf(t)
 	var note *blame.Log
 	return acquire(s, func(ctx context.Context) (*fault.Injection, error) {
-		i, err := p.Inject(f)
+		i, err := fault.Inject(p, f)
 		if err != nil {
 			return nil, err
 		}
@@ -63,13 +66,24 @@ func Inject(t TB, p *fault.Proxy, f fault.Fault) *fault.Injection {
 		return i, nil
 	}, func(ctx context.Context, i *fault.Injection) error {
 		defer note.Close()
-		// An overflow is the doing of this fault, whoever started the proxy.
-		err := errors.Join(i.Remove(ctx), blame.Of(p).Claim())
+		err := i.Remove(ctx)
+		if proxy, ok := p.(*fault.Proxy); ok {
+			// An overflow is the doing of this fault, whoever started the proxy.
+			err = errors.Join(err, blame.Of(proxy).Claim())
+		}
 		if i.Hits() == 0 && !t.Failed() && !skipped(t) {
-			err = errors.Join(err, fmt.Errorf("%s was never hit; the proxy saw requests for %q", i, resources(p.Requests())))
+			err = errors.Join(err, fmt.Errorf("%s was never hit; %s saw requests for %q", i, tap.Of(p).Actor().Name, resources(fault.Requests(p))))
 		}
 		return err
 	})
+}
+
+// givenTarget returns an error if a proxy or an operator is nil.
+func givenTarget(what string, target fault.Target) error {
+	if target == nil || reflect.ValueOf(target).IsZero() {
+		return fmt.Errorf("the %s is nil", what)
+	}
+	return nil
 }
 
 func skipped(t TB) bool {

@@ -28,12 +28,7 @@ func ExecOperator(t TB, c *cluster.Cluster, cmd operator.Command) *operator.Proc
 	return runOperator(t, c, func(ctx context.Context) (*operator.Process, error) { return operator.Exec(ctx, c, cmd) })
 }
 
-type runningOperator interface {
-	blame.Source
-	Stop(context.Context) error
-}
-
-func runOperator[T runningOperator](t TB, c *cluster.Cluster, start func(context.Context) (T, error)) T {
+func runOperator[T operator.Handle](t TB, c *cluster.Cluster, start func(context.Context) (T, error)) T {
 	t.Helper()
 	s := scopeOf(t)
 	if c != nil {
@@ -50,9 +45,9 @@ const panicPatience = 5 * time.Second
 
 // ExpectPanic declares that op will panic, with a value that contains text,
 // before t ends. Such panics then fail nothing, and t fails if none comes.
-func ExpectPanic(t TB, op *operator.Operator, text string) {
+func ExpectPanic(t TB, op operator.Handle, text string) {
 	t.Helper()
-	check(t, "ExpectPanic", given("operator", op))
+	check(t, "ExpectPanic", givenTarget("operator", op))
 	ExpectReconcileError(t, op, text) // a reconciler that panics is retried
 	expectation := blame.Of(op).Expect(text)
 	scopeOf(t).cleanup(func(ctx context.Context) error {

@@ -24,9 +24,9 @@ func FastForward(t TB, d time.Duration, clusters ...*cluster.Cluster) {
 
 // ExpectReconcileError declares that, until t ends, reconciles of op may keep
 // failing with an error that contains text. [Settle] then does not wait for them to succeed.
-func ExpectReconcileError(t TB, op *operator.Operator, text string) {
+func ExpectReconcileError(t TB, op operator.Handle, text string) {
 	t.Helper()
-	check(t, "ExpectReconcileError", given("operator", op))
+	check(t, "ExpectReconcileError", givenTarget("operator", op))
 	s, done := scopeOf(t), op.ExpectReconcileError(text)
 	s.cleanup(func(context.Context) error {
 		done()

@@ -64,7 +64,7 @@ func storedKeys(env *envtest.Environment) (keys []store.Key) {
 	etcd := must(store.Open(env.ControlPlane.Etcd.URL.String(), "registry"))
 	defer etcd.Close()
 	for _, record := range must(etcd.Keys(context.Background())) {
-		if !record.Key.In(store.OfTheServer...) && !record.Key.In(store.APIServices) {
+		if !record.Key.IsTheServers() && !record.Key.In(store.APIServices) {
 			keys = append(keys, record.Key)
 		}
 	}

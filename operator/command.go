@@ -2,7 +2,6 @@ package operator
 
 import (
 	"cmp"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
@@ -11,8 +10,6 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/api/relay"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/host/ports"
@@ -63,35 +60,26 @@ type Command struct {
 	Timeout     time.Duration
 }
 
-func (p *Process) prepare() error {
-	b := p.base
-	path, err := exec.LookPath(p.cmd.Path)
+func (b *binary) prepare() error {
+	path, err := exec.LookPath(b.cmd.Path)
 	if err == nil {
 		path, err = filepath.Abs(path)
 	}
 	if err != nil {
 		return err
 	}
-	// Only a relay of ours can see another process's requests.
-	if p.relay, err = relay.Start(b.config, relay.Options{Wrap: b.traffic.Wrap}); err != nil {
-		return err
-	}
-	p.relay.AllowImpersonation()
-	kubeconfig, err := kube.Kubeconfig(kube.Context{Name: b.cluster.Name(), Config: p.relay.RESTConfig()})
-	if err != nil {
-		return err
-	}
-	p.kubeconfig = filepath.Join(b.cluster.Describe().Dir, b.file+".kubeconfig")
+	b.program.Tap, b.program.Upstream = b.tap, b.config
+	b.program.Kubeconfig, b.program.Context = filepath.Join(b.cluster.Describe().Dir, b.file+".kubeconfig"), b.cluster.Name()
 	var probePort, webhookPort, metricsPort int
 	for _, port := range []*int{&probePort, &webhookPort, &metricsPort} {
-		if *port, err = p.ports.Reserve(); err != nil {
+		if *port, err = b.ports.Reserve(); err != nil {
 			return err
 		}
 	}
-	spec := child.Spec{Name: b.String(), Path: path, Dir: p.cmd.Dir, Log: b.logFile()}
+	spec := child.Spec{Name: b.describe(), Path: path, Dir: b.cmd.Dir, Log: b.logFile()}
 	var references []string
 	for name, value := range map[string]string{
-		"KUBECONFIG":                 p.kubeconfig,
+		"KUBECONFIG":                 b.program.Kubeconfig,
 		"STEADYENV_PROBE_ADDRESS":    ports.Address(probePort),
 		"STEADYENV_PROBE_PORT":       strconv.Itoa(probePort),
 		"STEADYENV_WEBHOOK_HOST":     ports.Loopback,
@@ -103,20 +91,20 @@ func (p *Process) prepare() error {
 		references = append(references, "$("+name+")", value)
 	}
 	expand := strings.NewReplacer(references...).Replace
-	for _, arg := range p.cmd.Args {
+	for _, arg := range b.cmd.Args {
 		spec.Args = append(spec.Args, expand(arg))
 	}
-	for _, variable := range p.cmd.Env {
+	for _, variable := range b.cmd.Env {
 		spec.Env = append(spec.Env, expand(variable))
 	}
 	cfg := supervisor.Config{
-		Spec: spec, WebhookAddress: ports.Address(webhookPort), WebhookPaths: p.cmd.WebhookPaths,
-		StableFor: cmp.Or(p.cmd.StableFor, 2*time.Second), Timeout: b.timeout, RestartOnExit: p.cmd.RestartOnExit,
-		Hooks: b.hooks, Denials: b.denials, Failures: b.failures,
+		Runner: &b.program, Spec: spec, WebhookAddress: ports.Address(webhookPort), WebhookPaths: b.cmd.WebhookPaths,
+		StableFor: cmp.Or(b.cmd.StableFor, 2*time.Second), Timeout: b.timeout, RestartOnExit: b.cmd.RestartOnExit,
+		Hooks: b.hooks, Denied: b.denied, Failures: b.failures,
 	}
-	if !p.cmd.NoProbe {
-		cfg.ProbeURL = "http://" + ports.Address(probePort) + webhooks.CleanPath(cmp.Or(p.cmd.ReadyPath, "/readyz"))
+	if !b.cmd.NoProbe {
+		cfg.ProbeURL = "http://" + ports.Address(probePort) + webhooks.CleanPath(cmp.Or(b.cmd.ReadyPath, "/readyz"))
 	}
-	p.supervisor.Store(supervisor.New(cfg))
-	return os.WriteFile(p.kubeconfig, kubeconfig, 0o600)
+	b.supervisor = supervisor.New(cfg)
+	return nil
 }

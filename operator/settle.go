@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/settle"
 )
@@ -32,7 +33,9 @@ func Settle(ctx context.Context, clusters ...*cluster.Cluster) error {
 	if err != nil {
 		return fmt.Errorf("settling: %w", err)
 	}
-	return running.Do(ctx, "settling", all, func(ctx context.Context) error { return settle.Wait(ctx, all, settle.Options{}) })
+	return running.Do(ctx, "settling", all, func(ctx context.Context) error {
+		return markSettled(all, settle.Wait(ctx, all, settle.Options{}))
+	})
 }
 
 // FastForward moves the operators' time on by d. It fires the timers of their
@@ -46,5 +49,17 @@ func FastForward(ctx context.Context, d time.Duration, clusters ...*cluster.Clus
 	if err != nil {
 		return fmt.Errorf("fast-forwarding: %w", err)
 	}
-	return running.Do(ctx, "fast-forwarding", all, func(ctx context.Context) error { return settle.FastForward(ctx, all, d, settle.Options{}) })
+	return running.Do(ctx, "fast-forwarding "+d.String(), all, func(ctx context.Context) error {
+		return markSettled(all, settle.FastForward(ctx, all, d, settle.Options{}))
+	})
+}
+
+// markSettled marks a wait that has succeeded, and returns its error.
+func markSettled(clusters []*running.Cluster, err error) error {
+	for _, c := range clusters {
+		if err == nil {
+			c.Test().Mark(history.Settled, "")
+		}
+	}
+	return err
 }

@@ -1,6 +1,11 @@
 package operator
 
-import "time"
+import (
+	"fmt"
+	"time"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+)
 
 // Write is a request with which an operator changed an object, or tried to.
 // Dry runs and the renewals of a leader's lease are not recorded.
@@ -15,6 +20,8 @@ type Write struct {
 	Resource string
 	// Namespace and Name are the object's, with a generated name as the server made it.
 	Namespace, Name string
+	// Cluster names the cluster that it went to, or gives the host of a server that is no cluster of this process.
+	Cluster string
 	// Code is the response's status, or 0 if there was none.
 	Code int
 	// Reconcile names the controller and the key whose reconcile made the write.
@@ -27,9 +34,27 @@ type Write struct {
 // String returns the write as a line of a timeline.
 func (w Write) String() string { return w.text }
 
-func (b *base) writes() (writes []Write) {
-	for _, w := range b.traffic.WritesAfter(0) {
-		writes = append(writes, Write{w.Number, w.Time, w.Verb, w.Spelled(), w.Namespace, w.Name, w.Code, w.Reconcile, w.String()})
+// Writes returns the writes of all its runs that the cluster's history still has, oldest first.
+func (l *lifecycle) Writes() (writes []Write) {
+	index := history.Index{Records: l.tap.Records(0)}
+	for _, record := range index.Records {
+		r := record.Request
+		if r == nil || !r.IsWrite() {
+			continue
+		}
+		w := Write{Number: r.Number, Time: record.Time, Verb: r.Verb, Resource: r.Spelled(), Namespace: r.Namespace, Name: r.Name, Cluster: record.Cluster, Code: r.Code}
+		w.text = fmt.Sprintf("#%d %s %s", w.Number, w.Time.Format("15:04:05.000"), r)
+		if w.Cluster != l.cluster.Name() {
+			w.text += " on cluster " + w.Cluster
+		}
+		if !r.Accepted() {
+			w.text += ": " + r.Refusal()
+		}
+		if reconcile := index.At(r.Reconcile); reconcile != nil {
+			w.Reconcile = reconcile.Reconcile.String()
+			w.text += ", in " + w.Reconcile
+		}
+		writes = append(writes, w)
 	}
 	return writes
 }

@@ -72,6 +72,6 @@ func BenchmarkNodes(b *testing.B) {
 	etcd := must(rc.Backing().Storage())
 	before := must(etcd.Head(ctx))
 	time.Sleep(time.Minute)
-	written := slices.DeleteFunc(must(etcd.Keys(ctx)), func(r store.Record) bool { return r.Revision <= before || r.Key.In(store.OfTheServer...) })
+	written := slices.DeleteFunc(must(etcd.Keys(ctx)), func(r store.Record) bool { return r.Revision <= before || r.Key.IsTheServers() })
 	record(b, "keys written in an idle minute with 100 nodes", fmt.Sprint(len(written)), "(target 0)", len(written) == 0)
 }

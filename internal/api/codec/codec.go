@@ -1,51 +1,39 @@
-// Package codec reads the type and metadata of any Kubernetes object in JSON,
-// protobuf or CBOR, as stored in etcd or sent in a request or watch event.
+// Package codec reads any Kubernetes object in JSON, protobuf or CBOR, as stored
+// in etcd or sent in a request or watch event.
 package codec
 
 import (
 	"bytes"
-	"encoding/json"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/client-go/kubernetes/scheme"
 )
 
-var protobufMagic, cborMagic = []byte("k8s\x00"), []byte("\xd9\xd9\xf7")
+// A decoder that knows no types fills whatever it is given.
+var anyType, builtIn = decoderFor(runtime.NewScheme()), decoderFor(scheme.Scheme)
 
-// Meta decodes what all objects have in common.
-func Meta(data []byte) (*metav1.PartialObjectMetadata, error) {
-	var meta metav1.PartialObjectMetadata
-	if bytes.HasPrefix(data, cborMagic) {
-		var object map[string]any
-		if err := direct.Unmarshal(data, &object); err != nil {
-			return nil, err
-		}
-		return &meta, runtime.DefaultUnstructuredConverter.FromUnstructured(object, &meta)
-	}
-	wrapped, isProtobuf := bytes.CutPrefix(data, protobufMagic)
-	if !isProtobuf {
-		return &meta, json.Unmarshal(data, &meta)
-	}
-	var envelope runtime.Unknown
-	if err := envelope.Unmarshal(wrapped); err != nil {
-		return nil, err
-	}
-	// Every object has its metadata in field 1; the others are skipped.
-	err := meta.Unmarshal(envelope.Raw)
-	meta.APIVersion, meta.Kind = envelope.APIVersion, envelope.Kind
-	return &meta, err
+func decoderFor(s *runtime.Scheme) runtime.Decoder {
+	return serializer.NewCodecFactory(s, serializer.WithSerializer(cbor.NewSerializerInfo)).UniversalDeserializer()
 }
 
-// Protobuf encodes a message in the API's envelope.
-func Protobuf(apiVersion, kind string, message interface{ Marshal() ([]byte, error) }) ([]byte, error) {
-	raw, err := message.Marshal()
-	if err != nil {
-		return nil, err
+// Into decodes data into an object, whatever kind the data names.
+func Into(data []byte, object runtime.Object) error {
+	_, kind, err := anyType.Decode(data, nil, object)
+	if kind != nil {
+		object.GetObjectKind().SetGroupVersionKind(*kind)
 	}
-	envelope := runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: apiVersion, Kind: kind}, Raw: raw}
-	data, err := envelope.Marshal()
-	return append(bytes.Clone(protobufMagic), data...), err
+	return err
+}
+
+// Meta decodes what all objects have in common. In protobuf, every object has its metadata in field 1.
+func Meta(data []byte) (*metav1.PartialObjectMetadata, error) {
+	meta := &metav1.PartialObjectMetadata{}
+	return meta, Into(data, meta)
 }
 
 // MetaOrEmpty is [Meta] for data that may be unreadable, such as an encrypted value.
@@ -55,4 +43,34 @@ func MetaOrEmpty(data []byte) *metav1.PartialObjectMetadata {
 		return &metav1.PartialObjectMetadata{}
 	}
 	return meta
+}
+
+// Object decodes a whole object. It returns nil for no data, which stands for an object that does not exist.
+func Object(data []byte) (*unstructured.Unstructured, error) {
+	if len(data) == 0 {
+		return nil, nil
+	}
+	object := &unstructured.Unstructured{}
+	if Into(data, object) == nil {
+		return object, nil
+	}
+	// Only a Go type can be read from protobuf.
+	typed, kind, err := builtIn.Decode(data, nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	object.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	object.SetGroupVersionKind(*kind)
+	return object, err
+}
+
+// Protobuf encodes a message in the API's envelope.
+func Protobuf(apiVersion, kind string, message interface{ Marshal() ([]byte, error) }) ([]byte, error) {
+	raw, err := message.Marshal()
+	if err != nil {
+		return nil, err
+	}
+	var data bytes.Buffer
+	err = protobuf.NewSerializer(nil, nil).Encode(&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: apiVersion, Kind: kind}, Raw: raw}, &data)
+	return data.Bytes(), err
 }

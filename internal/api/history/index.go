@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -40,10 +41,10 @@ func NewIndex(records []*Record) *Index {
 	var sweeps []*Record
 	for _, r := range records {
 		w := r.Request
-		if w == nil || !w.IsWrite() || !w.Accepted() {
+		if w == nil || !w.Stored {
 			continue
 		}
-		if w.Verb == "deletecollection" {
+		if w.Revision == 0 && !w.Removed {
 			sweeps = append(sweeps, r)
 		}
 		if w.Revision != w.Expected {
@@ -69,17 +70,19 @@ func (x *Index) attribute(write, change *Record) {
 	}
 }
 
-// changeLag is how long after a deletecollection's answer its changes may be recorded.
+// changeLag is how long after a write's answer its changes may be recorded.
 const changeLag = time.Second
 
-// attributeSweep gives a deletecollection, whose answer has no revisions, the changes around it that no other write has made.
+// attributeSweep is for a write whose answer has no revision, such as a binding or a
+// deletecollection. It gets the changes around it to its objects that no other write has made.
 func (x *Index) attributeSweep(sweep *Record) {
 	w := sweep.Request
 	for _, r := range x.After(w.Began) {
-		if r.Time.Sub(sweep.Time) > changeLag {
+		if r.Time.Sub(sweep.Time) > changeLag || w.Name != "" && len(x.changes[sweep]) > 0 {
 			return
 		}
-		if c := r.Change; c != nil && r.Cluster == sweep.Cluster && c.Resource == w.Resource && len(c.Before) > 0 && (w.Namespace == "" || w.Namespace == c.Namespace) {
+		c := r.Change
+		if c != nil && r.Cluster == sweep.Cluster && len(c.Before) > 0 && c.Object == (Object{w.Resource, cmp.Or(w.Namespace, c.Namespace), cmp.Or(w.Name, c.Name)}) {
 			x.attribute(sweep, r)
 		}
 	}

@@ -64,6 +64,8 @@ type Record struct {
 	Cluster string
 	// Actor is nil for a change, and for a mark that is about the whole cluster.
 	Actor *Actor
+	// Goroutine is set for the test's requests and calls. It tells parallel tests on one cluster apart.
+	Goroutine uint64
 
 	Request   *Request
 	Change    *Change
@@ -155,6 +157,8 @@ type Mark struct {
 	Text string
 	// Source is the file and line of the test's call, where there is one.
 	Source string
+	// Request is the open watch or other answered request that a FaultHit is about.
+	Request Seq
 	// Revision is etcd's at that moment, for the marks of a Reset.
 	Revision Revision
 }
@@ -169,6 +173,7 @@ const (
 	Settled    MarkKind = "settled"
 	TimerFired MarkKind = "timer fired"
 	FaultBegan MarkKind = "fault began"
+	FaultHit   MarkKind = "fault hit"
 	FaultEnded MarkKind = "fault ended"
 	Started    MarkKind = "started"
 	Stopped    MarkKind = "stopped"

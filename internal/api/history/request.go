@@ -3,6 +3,7 @@ package history
 import (
 	"net/http"
 	"path"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -36,17 +37,21 @@ type Request struct {
 	GenerateName string
 	// Expected is the version that a write has named as its precondition, or 0.
 	Expected Revision
+	// Election is set for a request of a leader's election.
+	Election bool
 	// Cached is set for a get or list that the manager's cache has answered.
 	Cached bool
 
 	// Code is the answer's status, or 0 if there was none.
 	Code int
-	// Reason and Message are those of a refusal, such as "AlreadyExists".
+	// Reason and Message are those of a refusal, such as "AlreadyExists". Without an answer, Message is the error.
 	Reason, Message string
 	// Warnings are the server's, such as that it has dropped an unknown field.
 	Warnings []string
-	// Revision is the version of the object that a write or a cached get has returned.
+	// Revision is the version of the object that a write or a cached get has returned, or of a cached list's newest.
 	Revision Revision
+	// Stored is set if the server has accepted a write, even if a fault has then lost the answer.
+	Stored bool
 	// Removed is set if the write has taken its object out of storage, as the removal of the last finalizer does too.
 	Removed bool
 	// Fault describes the last fault that affected the request.
@@ -58,6 +63,14 @@ func (r *Request) IsWrite() bool { return r.Number > 0 }
 
 // Accepted reports whether the server has carried out the request.
 func (r *Request) Accepted() bool { return r.Code/100 == 2 }
+
+// byAuthoriser tells RBAC's refusals from those of admission, which are 403 too.
+var byAuthoriser = regexp.MustCompile(`User "[^"]*" cannot |is attempting to grant RBAC permissions|cannot set (blockOwnerDeletion|an ownerRef)`)
+
+// Denied reports whether the request was refused for want of a permission.
+func (r *Request) Denied() bool {
+	return r.Code == http.StatusForbidden && byAuthoriser.MatchString(r.Message)
+}
 
 // Spelled returns the resource as kubectl spells it: "pods", "jobs.batch" or "jobs.batch/status".
 func (r *Request) Spelled() string { return strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/") }

@@ -2,19 +2,14 @@
 package request
 
 import (
-	"bytes"
 	"cmp"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-
-	"github.com/steadyenv/steadyenv/internal/api/codec"
 )
 
 // Info describes a request. Resource is empty for paths such as /version.
@@ -30,11 +25,6 @@ var WriteVerbs = []string{"create", "update", "patch", "delete", "deletecollecti
 
 // IsWrite reports whether the request's verb changes objects.
 func (i Info) IsWrite() bool { return slices.Contains(WriteVerbs, i.Verb) }
-
-// Spelled returns the resource as kubectl spells it: "pods", "jobs.batch" or "jobs.batch/status".
-func (i Info) Spelled() string {
-	return strings.TrimSuffix(i.Resource.GroupResource().String()+"/"+i.Subresource, "/")
-}
 
 var methodVerbs = map[string]string{
 	http.MethodGet: "get", http.MethodHead: "get", http.MethodPost: "create",
@@ -89,43 +79,4 @@ func Parse(method string, u *url.URL) Info {
 		i.Name, _ = selector.RequiresExactMatch("metadata.name")
 	}
 	return i
-}
-
-// Stores reports whether a request may change what the server stores. Dry
-// runs, reviews, tokens and streams such as exec are sent as writes, and do not.
-func Stores(req *http.Request, i Info) bool {
-	return i.IsWrite() && i.Resource.Resource != "" && !req.URL.Query().Has("dryRun") && req.Header.Get("Upgrade") == "" &&
-		i.Resource.Group != "authorization.k8s.io" && i.Resource.Group != "authentication.k8s.io" && i.Subresource != "token" && i.Subresource != "proxy"
-}
-
-// The API server takes no larger body.
-const bodyLimit = 3 << 20
-
-// Peek returns the content of a body, and leaves it to be read again. A read
-// error comes again when the body is read.
-func Peek(body *io.ReadCloser) []byte {
-	if *body == nil || *body == http.NoBody {
-		return nil
-	}
-	head, _ := io.ReadAll(io.LimitReader(*body, bodyLimit))
-	*body = Body{io.MultiReader(bytes.NewReader(head), *body), *body, func() {}}
-	return head
-}
-
-// PeekMeta is [Peek] for the metadata of the object in a body, which is empty if there is none.
-func PeekMeta(body *io.ReadCloser) *metav1.PartialObjectMetadata {
-	return codec.MetaOrEmpty(Peek(body))
-}
-
-// Body stands in for the body of a request or response.
-type Body struct {
-	io.Reader
-	Original io.Closer
-	Closed   func()
-}
-
-// Close closes the original, and then calls Closed.
-func (b Body) Close() error {
-	defer b.Closed()
-	return b.Original.Close()
 }

@@ -63,6 +63,8 @@ type Servers struct {
 	Controllers       []string // as --controllers takes them
 	Nodes             int
 	Scheduler         string // its path, if there are nodes
+	// These are the suite's own arguments for the two programs.
+	ControllerManagerArgs, SchedulerArgs []string
 	// PrivateEtcd keeps other users of the machine out of etcd.
 	PrivateEtcd bool
 }

@@ -103,7 +103,7 @@ func (r *Runner) AwaitNamespace(ctx context.Context, name string) error {
 	if !r.Names.Has(serviceAccount) {
 		return nil
 	}
-	if process := r.current.Load(); process != nil {
+	if process := r.Working(); process != nil {
 		var cancel context.CancelFunc
 		ctx, cancel = process.UntilItDies(ctx)
 		defer cancel()

@@ -9,68 +9,55 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"k8s.io/client-go/rest"
+	"github.com/steadyenv/steadyenv/internal/control/program"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
-	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/api/relay"
-	"github.com/steadyenv/steadyenv/internal/api/traffic"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
-	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/control/workloads"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
-	"github.com/steadyenv/steadyenv/internal/host/child"
 )
 
 const startLimit = 2 * time.Minute
 
-// Config is what a runner needs of its cluster.
-type Config struct {
-	Binary      string
-	Names       Names
-	Admin       *rest.Config
-	Clients     *kube.Clients
-	CRDs        *crdstate.Index
-	SigningKey  string // of service account tokens
-	Dir, LogDir string
-	Failures    catch.Reporter
-}
+// quietPeriod is how long the controllers must have been silent to count as idle.
+const quietPeriod = 50 * time.Millisecond
 
 // Runner keeps the controllers running on a cluster's current CRDs.
 type Runner struct {
-	Config
+	*program.System
+	Names Names
+	CRDs  *crdstate.Index
+
 	turn    poll.Lock // held by whoever may start or stop the process
 	changes changes
-	monitor *traffic.Monitor
-	current atomic.Pointer[child.Process] // process, for those who do not have the turn
 	backlog running.BacklogMemo
 	cancel  context.CancelFunc
 	healing sync.WaitGroup
 
 	// Guarded by turn.
 	view    *view
-	process *child.Process
-	gate    *relay.Relay
 	stopped bool
 }
 
 // Start returns when the controllers have been seen working.
-func Start(ctx context.Context, cfg Config) (*Runner, error) {
+func Start(ctx context.Context, c *running.Cluster) (*Runner, error) {
 	life, cancel := context.WithCancel(context.Background())
-	r := &Runner{Config: cfg, turn: poll.NewLock(), cancel: cancel, monitor: traffic.New()}
+	servers := c.Describe().Blueprint.Servers
+	r := &Runner{
+		System: program.NewSystem(c, binaries.ControllerManager, servers.ControllerManager, quietPeriod),
+		Names:  servers.Controllers, CRDs: c.CRDs(), turn: poll.NewLock(), cancel: cancel,
+	}
 	r.changes.wake = poll.NewSignal()
-	r.healing.Go(func() { r.changes.watch(life, cfg.Clients) })
+	r.healing.Go(func() { r.changes.watch(life, r.Clients) })
 	if err := r.FollowCRDs(ctx, func() error { return nil }); err != nil {
 		return nil, errors.Join(err, r.Stop(ctx))
 	}
@@ -79,15 +66,6 @@ func Start(ctx context.Context, cfg Config) (*Runner, error) {
 	})
 	return r, nil
 }
-
-// Name returns the binary's name.
-func (r *Runner) Name() string { return binaries.ControllerManager }
-
-// Role implements [running.Component].
-func (r *Runner) Role() running.Role { return running.System }
-
-// KeysLeftAlone is empty, since the controllers never run through a Reset.
-func (r *Runner) KeysLeftAlone() []store.Key { return nil }
 
 // FollowCRDs calls change, and returns when the controllers work on what it has made of the CRDs.
 func (r *Runner) FollowCRDs(ctx context.Context, change func() error) error {
@@ -109,12 +87,12 @@ func (r *Runner) Pause(ctx context.Context, mode running.PauseMode) (running.Res
 		return running.NothingToResume, running.ErrStopped
 	}
 	if mode == running.Restart {
-		r.halt()
+		r.Halt()
 	}
 	return func(ctx context.Context) error {
 		defer r.turn.Release()
-		if r.process != nil && r.process.Died() != nil {
-			r.halt()
+		if r.Working() != nil && r.Working().Died() != nil {
+			r.Halt()
 		}
 		err := r.sync(ctx)
 		if err != nil || len(r.view.hidden) > 0 {
@@ -134,27 +112,8 @@ func (r *Runner) Stop(ctx context.Context) error {
 	}
 	defer r.turn.Release()
 	r.stopped = true
-	r.halt()
+	r.Halt()
 	return nil
-}
-
-// quietPeriod is how long the controllers must have been silent to count as idle.
-const quietPeriod = 50 * time.Millisecond
-
-// Observe returns what can be seen of the process from outside.
-func (r *Runner) Observe() running.Outside {
-	return running.Outside{Traffic: r.monitor, Process: r.current.Load(), Quiet: quietPeriod}
-}
-
-func (r *Runner) halt() {
-	if r.process != nil {
-		r.process.Kill()
-	}
-	if r.gate != nil {
-		r.gate.Close()
-	}
-	r.process, r.gate = nil, nil
-	r.current.Store(nil)
 }
 
 var errOutdated = errors.New("the CRDs changed while the controllers were starting")
@@ -169,15 +128,16 @@ func (r *Runner) sync(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("listing the CRDs for the controllers: %w", err)
 		}
-		if missed := r.changes.adopt(v); !missed && r.process != nil && v.equal(r.view) {
+		if missed := r.changes.adopt(v); !missed && r.Working() != nil && v.equal(r.view) {
 			return nil
 		}
-		r.halt()
+		r.Halt()
 		err = r.launchWatching(ctx, v)
 		if err == nil {
 			return nil
 		}
-		if r.halt(); !errors.Is(err, errOutdated) {
+		r.Halt()
+		if !errors.Is(err, errOutdated) {
 			return err
 		}
 	}
@@ -208,34 +168,25 @@ func (r *Runner) launch(ctx context.Context, v *view) error {
 		return err
 	}
 	r.view = v
-	var err error
-	if r.gate, err = relay.Start(r.Admin, relay.Options{Wrap: func(next http.RoundTripper) http.RoundTripper { return r.monitor.Wrap(v.gate(next)) }}); err != nil {
+	caFile := filepath.Join(r.Dir, "root-ca.crt")
+	if err := os.WriteFile(caFile, r.Config.CAData, 0o600); err != nil {
 		return err
 	}
-	kubeconfig, err := kube.Kubeconfig(kube.Context{Name: "controllers", Config: r.gate.RESTConfig()})
+	args := []string{
+		"--kubeconfig=" + r.Kubeconfig, "--controllers=" + strings.Join(r.Names, ","),
+		"--leader-elect=false", "--kube-api-qps=2000", "--kube-api-burst=4000", "--root-ca-file=" + caFile,
+		// A full recount mends usage that admission charged for a create that then failed.
+		"--resource-quota-sync-period=10s",
+		// The volume controller leaves a write that met a conflict to this period.
+		"--pvclaimbinder-sync-period=1s",
+	}
+	for _, key := range r.Backing.Flags()("service-account-signing-key-file") {
+		args = append(args, "--service-account-private-key-file="+key)
+	}
+	process, err := r.Launch(append(args, r.Blueprint.Servers.ControllerManagerArgs...), v.gate)
 	if err != nil {
 		return err
 	}
-	kubeconfigFile, caFile := filepath.Join(r.Dir, "controllers.kubeconfig"), filepath.Join(r.Dir, "root-ca.crt")
-	if err := errors.Join(os.WriteFile(kubeconfigFile, kubeconfig, 0o600), os.WriteFile(caFile, r.Admin.CAData, 0o600)); err != nil {
-		return err
-	}
-	process, err := child.Start(child.Spec{
-		Name: binaries.ControllerManager, Path: r.Binary, Log: filepath.Join(r.LogDir, "kube-controller-manager.log"),
-		Args: []string{
-			"--kubeconfig=" + kubeconfigFile, "--controllers=" + strings.Join(r.Names, ","),
-			"--leader-elect=false", "--secure-port=0", "--kube-api-qps=2000", "--kube-api-burst=4000",
-			"--root-ca-file=" + caFile, "--service-account-private-key-file=" + r.SigningKey,
-			// A full recount mends usage that admission charged for a create that then failed.
-			"--resource-quota-sync-period=10s",
-			// The volume controller leaves a write that met a conflict to this period.
-			"--pvclaimbinder-sync-period=1s",
-		},
-	})
-	if err != nil {
-		return err
-	}
-	r.process = process
 	ctx, cancel := process.Bound(ctx)
 	defer cancel()
 	if err := r.probe(ctx, v); err != nil {
@@ -244,12 +195,7 @@ func (r *Runner) launch(ctx context.Context, v *view) error {
 		}
 		return fmt.Errorf("%w; %s", err, process.LastOutput())
 	}
-	r.current.Store(process)
-	go func() {
-		if err := process.Wait(); err != nil {
-			r.Failures.Add(err)
-		}
-	}()
+	r.Confirm()
 	return nil
 }
 
@@ -278,10 +224,11 @@ func (r *Runner) heal(ctx context.Context) {
 			return
 		}
 		err := r.sync(ctx)
-		if err != nil && ctx.Err() == nil && r.process == nil {
+		if err != nil && ctx.Err() == nil && r.Working() == nil {
 			r.Failures.Add(fmt.Errorf("restarting the controllers after a CRD changed: %w", err))
 		}
-		if again = nil; r.process != nil && (err != nil || len(r.view.hidden) > 0) {
+		again = nil
+		if r.Working() != nil && (err != nil || len(r.view.hidden) > 0) {
 			again = time.After(time.Second)
 		}
 		r.turn.Release()

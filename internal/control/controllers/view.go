@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
-	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/api/relay"
 )
 
 // view is the custom resources that one run of the controllers works with.
@@ -63,28 +63,26 @@ func (v *view) visible(crd *crdstate.CRD) string {
 }
 
 // gate stands between the controllers and the API server.
-func (v *view) gate(upstream http.RoundTripper) http.RoundTripper {
-	return kube.RoundTripperFunc(func(req *http.Request) (*http.Response, error) {
-		if req.URL.Path == "/healthz" {
-			// We know that the server is usable. Its own answer can be a
-			// second late, and the controllers ask only once a second.
-			return relay.Respond(req, http.StatusOK, "text/plain", []byte("ok")), nil
-		}
-		if req.URL.Path != "/apis" || len(v.hidden) == 0 {
-			return upstream.RoundTrip(req)
-		}
-		req.Header.Del("Accept-Encoding")
-		resp, err := upstream.RoundTrip(req)
-		if err != nil || !strings.Contains(resp.Header.Get("Content-Type"), "APIGroupDiscoveryList") {
-			return resp, err
-		}
-		defer resp.Body.Close()
-		body, err := v.filter(resp.Body)
-		if err != nil {
-			return nil, fmt.Errorf("filtering discovery: %w", err)
-		}
-		return relay.Respond(req, resp.StatusCode, resp.Header.Get("Content-Type"), body), nil
-	})
+func (v *view) gate(x *tap.Exchange, next tap.Send) (*http.Response, error) {
+	if x.Path == "/healthz" {
+		// We know that the server is usable. Its own answer can be a
+		// second late, and the controllers ask only once a second.
+		return x.Respond(http.StatusOK, "text/plain", []byte("ok")), nil
+	}
+	if x.Path != "/apis" || len(v.hidden) == 0 {
+		return next()
+	}
+	x.HTTP.Header.Del("Accept-Encoding")
+	resp, err := next()
+	if err != nil || !strings.Contains(resp.Header.Get("Content-Type"), "APIGroupDiscoveryList") {
+		return resp, err
+	}
+	defer resp.Body.Close()
+	body, err := v.filter(resp.Body)
+	if err != nil {
+		return nil, fmt.Errorf("filtering discovery: %w", err)
+	}
+	return x.Respond(resp.StatusCode, resp.Header.Get("Content-Type"), body), nil
 }
 
 func (v *view) filter(body io.Reader) ([]byte, error) {

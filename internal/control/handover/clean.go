@@ -93,7 +93,6 @@ func NoteOf(ctx context.Context, feed *store.Feed, since history.Revision, behin
 		return nil
 	}
 	return &Note{Written: time.Now(), Began: since, Behind: behind, Changed: slices.DeleteFunc(actedOn(), func(resource schema.GroupResource) bool {
-		found, complete := feed.Any(store.Dir(resource), since, func(store.Change) bool { return true })
-		return !found && complete
+		return !feed.MayHaveChanged(resource, since)
 	})}
 }

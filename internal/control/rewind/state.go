@@ -120,7 +120,7 @@ func (r *Rewinder) save(ctx context.Context, record store.Record) (s *saved, err
 // leftAlone tells the keys that belong to running processes, not to the state.
 func (r *Rewinder) leftAlone() func(store.Key) bool {
 	ofComponents := r.LeftAlone()
-	return func(key store.Key) bool { return key.In(store.OfTheServer...) || slices.Contains(ofComponents, key) }
+	return func(key store.Key) bool { return key.IsTheServers() || slices.Contains(ofComponents, key) }
 }
 
 // followsCRDs reports whether the server itself adds and removes this APIService.

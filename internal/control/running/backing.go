@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
+
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
@@ -50,7 +52,7 @@ func (c *Cluster) SetAPIServer(ctx context.Context, up bool) error {
 		return err
 	}
 	// A restart is quicker than their informers' back-off.
-	resume, err := Pause(ctx, Restart, c.List(System))
+	resume, err := Pause(ctx, Restart, c.List(history.System))
 	return errors.Join(err, resume(ctx))
 }
 

@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
-	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // Backlog is work that the cluster's objects show a component to have.
@@ -30,17 +29,14 @@ type BacklogMemo struct {
 
 // Get calls read only if its last answer may be out of date.
 func (m *BacklogMemo) Get(c *Cluster, from []schema.GroupResource, read func() (Backlog, error)) (Backlog, error) {
-	feed := c.Feed()
-	if feed == nil {
+	if c.storage == nil {
 		return read()
 	}
+	feed := c.storage.Feed
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	reached := feed.Reached()
-	changed := slices.ContainsFunc(from, func(resource schema.GroupResource) bool {
-		found, complete := feed.Any(store.Dir(resource), m.revision, func(store.Change) bool { return true })
-		return found || !complete
-	})
+	changed := slices.ContainsFunc(from, func(resource schema.GroupResource) bool { return feed.MayHaveChanged(resource, m.revision) })
 	if changed || m.revision == 0 {
 		backlog, err := read()
 		if err != nil {

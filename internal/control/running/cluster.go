@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"sync/atomic"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
@@ -16,7 +18,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/purge"
-	"github.com/steadyenv/steadyenv/internal/api/relay"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/base/testclock"
@@ -54,30 +55,61 @@ type Cluster struct {
 	clock     *testclock.Clock
 	crdEpoch  atomic.Int64
 	exclusive poll.Lock
-	rewinder  func() (*rewind.Rewinder, error)
-	feed      func() *store.Feed
+	history   *history.Log
+	test      *tap.Tap
+	storage   *Storage
+	refusal   error // why there is no storage
+}
+
+// Storage is the etcd that holds all of a cluster's data, and what works on it.
+type Storage struct {
+	Etcd *store.Store
+	// Feed records its writes in the cluster's history.
+	Feed *store.Feed
+	// Rewinder resets the cluster. Its user must have [Exclusively].
+	Rewinder *rewind.Rewinder
 }
 
 var serial atomic.Int64
 
 // New returns a cluster whose servers are up. life ends, with the cause, when it stops or a server dies.
 func New(ctx, life context.Context, d Description) (*Cluster, error) {
-	c := &Cluster{d: d, host: relay.RouteTo(relay.Host(d.Config)).Server, serial: serial.Add(1), life: life, crds: crdstate.NewIndex(d.Clients), clock: testclock.New(), exclusive: poll.NewLock()}
-	etcd, refusal := d.Backing.Storage()
-	if refusal != nil {
-		c.rewinder = func() (*rewind.Rewinder, error) { return nil, refusal }
-		c.feed = func() *store.Feed { return nil }
-		return c, nil
+	c := &Cluster{
+		d: d, host: tap.RouteTo(tap.Host(d.Config)).Server.Host, serial: serial.Add(1), life: life,
+		crds: crdstate.NewIndex(d.Clients), clock: testclock.New(), exclusive: poll.NewLock(), history: history.NewLog(d.Blueprint.Name),
 	}
-	rewinder := rewind.New(rewind.Cluster{
-		Etcd: etcd, Config: d.Config, Prover: c.Prover(), CRDs: c.crds,
-		Converting: d.Router.Converting, LeftAlone: c.KeysLeftAlone, CRDsChanged: func() { c.crdEpoch.Add(1) },
-	})
-	head, err := etcd.Head(ctx)
-	c.rewinder = func() (*rewind.Rewinder, error) { return rewinder, nil }
-	c.feed = sync.OnceValue(func() *store.Feed { return etcd.Follow(life, head) })
-	return c, err
+	c.test = c.NewTap("the test", history.Test)
+	server := &tap.Server{Host: c.host, Cluster: c.Name()}
+	etcd, refusal := d.Backing.Storage()
+	c.refusal = refusal
+	if refusal == nil {
+		head, err := etcd.Head(ctx)
+		if err != nil {
+			return nil, err
+		}
+		server.Storage = etcd
+		c.storage = &Storage{Etcd: etcd, Feed: etcd.Follow(life, head, c.history), Rewinder: rewind.New(rewind.Cluster{
+			Etcd: etcd, Config: d.Config, Prover: c.Prover(), CRDs: c.crds,
+			Converting: d.Router.Converting, LeftAlone: c.KeysLeftAlone, CRDsChanged: func() { c.crdEpoch.Add(1) },
+		})}
+	}
+	tap.Announce(life, server)
+	return c, nil
 }
+
+// History returns the record of what has happened on the cluster.
+func (c *Cluster) History() *history.Log { return c.history }
+
+// NewTap returns the tap of a new actor.
+func (c *Cluster) NewTap(name string, role history.Role) *tap.Tap {
+	return tap.New(tap.Config{Actor: history.Actor{Name: name, Role: role}, History: c.history, Failures: c.d.Failures})
+}
+
+// Test returns the tap of the suite's own clients.
+func (c *Cluster) Test() *tap.Tap { return c.test }
+
+// TestConfig returns a copy of the admin's config whose requests are recorded as the test's.
+func (c *Cluster) TestConfig() *rest.Config { return c.test.Link(c.life).Connect(c.d.Config) }
 
 // Describe returns the cluster's description. What that points to must not be changed.
 func (c *Cluster) Describe() Description { return c.d }
@@ -116,12 +148,8 @@ func (c *Cluster) Purger(ctx context.Context) purge.Purger {
 	return purge.Purger{Clients: c.d.Clients, CRDs: c.crds, Bare: c.d.Backing.Bare(ctx)}
 }
 
-// Rewinder returns what resets the cluster, or why it cannot be reset. Its user must have [Exclusively].
-func (c *Cluster) Rewinder() (*rewind.Rewinder, error) { return c.rewinder() }
-
-// Feed returns the cluster's writes, or nil if its storage is out of our reach.
-// Nothing follows them until the first call.
-func (c *Cluster) Feed() *store.Feed { return c.feed() }
+// Storage returns the cluster's, or why it is not ours. Only a cluster that has one can be reset, and has changes in its history.
+func (c *Cluster) Storage() (*Storage, error) { return c.storage, c.refusal }
 
 // Ended returns why the cluster no longer runs, or nil.
 func (c *Cluster) Ended() error { return context.Cause(c.life) }
@@ -135,8 +163,8 @@ func (c *Cluster) ChangeCRDs(ctx context.Context, change func() error) error {
 // ConversionServed is called when an operator has begun to serve conversion. It
 // returns when the caches and components that had to do without have caught up.
 func (c *Cluster) ConversionServed(ctx context.Context) error {
-	if rewinder, refusal := c.Rewinder(); refusal == nil {
-		if err := rewinder.CatchUp(ctx); err != nil {
+	if c.storage != nil {
+		if err := c.storage.Rewinder.CatchUp(ctx); err != nil {
 			return err
 		}
 	}

@@ -9,19 +9,21 @@ import (
 	"sync"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/steadyenv/steadyenv/internal/api/traffic"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/host/child"
 )
 
 // Component is something that runs against a cluster, and must pause for a Reset.
 type Component interface {
-	Name() string
-	Role() Role
+	// Observe returns what can be seen of it at this moment.
+	Observe() Observation
 	// Pause keeps the component from being started or stopped by others, and
 	// stops it if the mode says so. resume is never nil, and must be called even after an error.
 	Pause(context.Context, PauseMode) (resume Resume, err error)
@@ -29,16 +31,6 @@ type Component interface {
 	KeysLeftAlone() []store.Key
 	Stop(context.Context) error
 }
-
-// Role says whose a component is.
-type Role int
-
-const (
-	// System components are part of the cluster. They stop for every Reset that changes something.
-	System Role = iota
-	// UnderTest components are the suite's operators.
-	UnderTest
-)
 
 // PauseMode says what a pause does to a component.
 type PauseMode int
@@ -64,8 +56,6 @@ type (
 	NamespaceFiller interface {
 		AwaitNamespace(ctx context.Context, name string) error
 	}
-	// Program runs in another process.
-	Program interface{ Observe() Outside }
 	// BacklogReader can tell from the cluster's objects that work is left, such as work that waits for a timer.
 	BacklogReader interface {
 		Backlog(context.Context, *Cluster) (Backlog, error)
@@ -78,9 +68,21 @@ type (
 	}
 )
 
+// Observation is what can be seen of a component at one moment.
+type Observation struct {
+	// Tap names the component, and says whether it is one of the suite's operators
+	// or part of the cluster. The latter stop for every Reset that changes something.
+	Tap *tap.Tap
+	// Host is where an operator's main config points.
+	Host string
+	// Unready says why it cannot be idle, such as that it is starting, or is nil.
+	Unready error
+	// Outside is nil for a component in this process.
+	Outside *Outside
+}
+
 // Outside is what can be seen of a program in another process.
 type Outside struct {
-	Traffic *traffic.Monitor
 	// Process is nil while the program is starting, and has ended if it will stay down.
 	Process *child.Process
 	// Quiet is how long it must have been silent to count as idle.
@@ -98,16 +100,18 @@ type Components struct {
 
 type member struct {
 	Component
+	role   history.Role
 	joined int64
 }
 
 func (cs *Components) add(c Component) error {
+	role := c.Observe().Tap.Actor().Role
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	if cs.closed {
 		return ErrStopped
 	}
-	cs.members = append(cs.members, member{c, serial.Add(1)})
+	cs.members = append(cs.members, member{c, role, serial.Add(1)})
 	return nil
 }
 
@@ -119,10 +123,10 @@ func (cs *Components) Leave(c Component) {
 }
 
 // List returns the components with one of the roles, or with none given all, in the order they joined.
-func (cs *Components) List(roles ...Role) []Component { return list([]*Components{cs}, roles) }
+func (cs *Components) List(roles ...history.Role) []Component { return list([]*Components{cs}, roles) }
 
 // ListAll is [Components.List] across clusters.
-func ListAll(clusters []*Cluster, roles ...Role) []Component {
+func ListAll(clusters []*Cluster, roles ...history.Role) []Component {
 	var lists []*Components
 	for _, c := range clusters {
 		lists = append(lists, &c.Components)
@@ -130,7 +134,7 @@ func ListAll(clusters []*Cluster, roles ...Role) []Component {
 	return list(lists, roles)
 }
 
-func list(lists []*Components, roles []Role) (components []Component) {
+func list(lists []*Components, roles []history.Role) (components []Component) {
 	var members []member
 	for _, cs := range lists {
 		cs.mu.Lock()
@@ -139,7 +143,7 @@ func list(lists []*Components, roles []Role) (components []Component) {
 	}
 	slices.SortFunc(members, func(a, b member) int { return cmp.Compare(a.joined, b.joined) })
 	for _, m := range members {
-		if len(roles) == 0 || slices.Contains(roles, m.Role()) {
+		if len(roles) == 0 || slices.Contains(roles, m.role) {
 			components = append(components, m.Component)
 		}
 	}

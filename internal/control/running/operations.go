@@ -7,12 +7,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/base/caller"
+
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
 // Do runs an operation that ends at once if one of the clusters stops or loses
-// a server. Its error names the clusters and what was being done.
+// a server. It is marked in their histories, and its error names the clusters and what was being done.
 func Do(ctx context.Context, what string, clusters []*Cluster, operation func(context.Context) error) error {
 	var names []string
 	for _, c := range clusters {
@@ -20,6 +23,7 @@ func Do(ctx context.Context, what string, clusters []*Cluster, operation func(co
 		ctx, cancel = poll.AlsoUntil(ctx, c.life)
 		defer cancel()
 		names = append(names, c.Name())
+		c.test.Record(history.Record{Mark: &history.Mark{Kind: history.Call, Text: what, Source: caller.Source()}})
 	}
 	var err error
 	for _, c := range clusters {

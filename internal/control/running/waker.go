@@ -31,8 +31,8 @@ func NewWaker(clusters []*Cluster) *Waker {
 func (w *Waker) arm() {
 	w.writes = nil
 	for _, c := range w.clusters {
-		if feed := c.Feed(); feed != nil {
-			w.writes = append(w.writes, feed.Next())
+		if c.storage != nil {
+			w.writes = append(w.writes, c.storage.Feed.Next())
 		}
 	}
 }

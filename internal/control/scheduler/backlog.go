@@ -27,7 +27,7 @@ const (
 // Backlog implements [running.BacklogReader].
 func (r *Runner) Backlog(ctx context.Context, c *running.Cluster) (running.Backlog, error) {
 	return r.backlog.Get(c, []schema.GroupResource{corev1.Resource("pods")}, func() (backlog running.Backlog, err error) {
-		unbound := "spec.nodeName=,status.phase=Pending,spec.schedulerName=" + corev1.DefaultSchedulerName
+		unbound := "spec.nodeName=,status.phase=Pending"
 		pods, err := r.Clients.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: unbound})
 		if err != nil {
 			return backlog, err
@@ -46,7 +46,7 @@ func (r *Runner) patienceFor(pod *corev1.Pod) time.Duration {
 		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
 	})
 	switch v, err := version.ParseGeneric(r.Kubernetes); {
-	case pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0:
+	case !slices.Contains(r.profiles, pod.Spec.SchedulerName) || pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0:
 		return 0
 	case !refused || pod.Status.NominatedNodeName != "":
 		return workloads.Patience

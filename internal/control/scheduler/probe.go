@@ -7,25 +7,24 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
-	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/api/relay"
-	"github.com/steadyenv/steadyenv/internal/api/request"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
 // Probe returns when a pod has been scheduled and has run, and is gone again.
 func (r *Runner) Probe(ctx context.Context) error {
-	process := r.current.Load()
+	process := r.Working()
 	ctx, cancel := process.Bound(ctx)
 	defer cancel()
 	api := atOnce{r.Clients.CoreV1().Pods(inforce.Namespace)}
-	err := inforce.With(ctx, api, probePod(), func(pod *corev1.Pod) error {
+	err := inforce.With(ctx, api, probePod(r.profiles[0]), func(pod *corev1.Pod) error {
 		return poll.Until(ctx, func(ctx context.Context) error {
 			now, err := api.Get(ctx, pod.Name, metav1.GetOptions{})
 			if err == nil && now.Status.Phase != corev1.PodRunning {
@@ -41,9 +40,9 @@ func (r *Runner) Probe(ctx context.Context) error {
 }
 
 // probePod passes the strictest pod security level.
-func probePod() *corev1.Pod {
+func probePod(scheduler string) *corev1.Pod {
 	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: inforce.NewName()}, Spec: corev1.PodSpec{
-		AutomountServiceAccountToken: ptr.To(false),
+		SchedulerName: scheduler, AutomountServiceAccountToken: ptr.To(false),
 		Containers: []corev1.Container{{Name: "probe", Image: "none", SecurityContext: &corev1.SecurityContext{
 			RunAsNonRoot: ptr.To(true), AllowPrivilegeEscalation: ptr.To(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
@@ -59,13 +58,9 @@ func (a atOnce) Delete(ctx context.Context, name string, _ metav1.DeleteOptions)
 }
 
 // withoutProbeEvents keeps the scheduler's events about the probe out of the cluster.
-func withoutProbeEvents(next http.RoundTripper) http.RoundTripper {
-	return kube.Around(next, func(req *http.Request) (*http.Response, error) {
-		if info := request.Parse(req.Method, req.URL); info.Verb == "create" && info.Resource.Resource == "events" {
-			if body := request.Peek(&req.Body); bytes.Contains(body, []byte(inforce.Prefix)) {
-				return relay.Respond(req, http.StatusCreated, req.Header.Get("Content-Type"), body), nil
-			}
-		}
-		return next.RoundTrip(req)
-	})
+func withoutProbeEvents(x *tap.Exchange, next tap.Send) (*http.Response, error) {
+	if x.Verb == "create" && x.GVR.Resource == "events" && bytes.Contains(x.Body, []byte(inforce.Prefix)) {
+		return x.Respond(http.StatusCreated, x.HTTP.Header.Get("Content-Type"), x.Body), nil
+	}
+	return next()
 }

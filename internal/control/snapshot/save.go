@@ -18,7 +18,7 @@ import (
 
 // ofThisRun begins the keys that name this run's addresses, host or credentials.
 // Each server writes its own.
-var ofThisRun = append([]store.Key{store.Leases, "events/", "secrets/", "endpointslices/", "services/endpoints/"}, store.OfTheServer...)
+var ofThisRun = []store.Key{store.Leases, "events/", "secrets/", "endpointslices/", "services/endpoints/"}
 
 // Save stores the cluster's keys, if it is this plan's duty to. The cluster
 // must hold the plan's CRDs and nothing of the user's besides.
@@ -44,7 +44,7 @@ func (p *Plan) Save(ctx context.Context, etcd *store.Store, clients *kube.Client
 	c := content{Kubernetes: kubernetes}
 	for _, stored := range all {
 		key := stored.Key
-		if omitted[key] || key.In(ofThisRun...) {
+		if omitted[key] || key.In(ofThisRun...) || key.IsTheServers() {
 			continue
 		}
 		r := record{Key: key, Value: stored.Value}

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,42 +14,22 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
-// The bounds of what a feed remembers.
-const (
-	feedChanges = 20000
-	feedBytes   = 16 << 20
-)
-
-// Change is one write. Before is empty for a creation, and After for a deletion.
-type Change struct {
-	Key           Key
-	Revision      history.Revision
-	Before, After []byte
-}
-
-// Feed follows every write to a store, and remembers the recent ones.
+// Feed records every write to a store in a history.
 type Feed struct {
 	store  *Store
+	log    *history.Log
 	custom sync.Map // the set of resources that are known to have a CRD
 
-	mu        sync.Mutex
-	reached   history.Revision
-	byDir     map[Key]*dirChanges
-	order     []*dirChanges // the directory of each remembered change, oldest first
-	bytes     int
-	forgotten history.Revision // changes up to here were compacted before the feed saw them
-	ended     error
-	next      chan struct{} // closed at the next write
+	mu      sync.Mutex
+	reached history.Revision
+	unseen  history.Revision // changes up to here were compacted before it saw them
+	ended   error
+	next    chan struct{} // closed at the next write
 }
 
-type dirChanges struct {
-	changes   []Change
-	forgotten history.Revision
-}
-
-// Follow returns a feed of the writes after a revision, which ends with life.
-func (s *Store) Follow(life context.Context, after history.Revision) *Feed {
-	f := &Feed{store: s, reached: after, byDir: map[Key]*dirChanges{}, next: make(chan struct{})}
+// Follow records the writes after a revision in log, until life ends.
+func (s *Store) Follow(life context.Context, after history.Revision, log *history.Log) *Feed {
+	f := &Feed{store: s, log: log, reached: after, next: make(chan struct{})}
 	go func() {
 		err := f.follow(life)
 		f.update(func() { f.ended = poll.WithCause(life, err) })
@@ -85,32 +64,18 @@ func (f *Feed) update(change func()) {
 func (f *Feed) accept(batch clientv3.WatchResponse) {
 	if batch.CompactRevision != 0 {
 		f.reached = history.Revision(batch.CompactRevision)
-		f.forgotten = f.reached
+		f.unseen = f.reached
 	}
 	for _, event := range batch.Events {
 		r := f.store.record(event.Kv)
-		c := Change{Key: r.Key, Revision: r.Revision, After: r.Value}
+		c := &history.Change{Object: r.Key.Object(), Revision: r.Revision, After: r.Value}
 		if event.PrevKv != nil {
 			c.Before = event.PrevKv.Value
 		}
-		f.remember(c)
-	}
-}
-
-func (f *Feed) remember(c Change) {
-	h := f.byDir[c.Key.Dir()]
-	if h == nil {
-		h = &dirChanges{}
-		f.byDir[c.Key.Dir()] = h
-	}
-	f.reached, f.bytes = c.Revision, f.bytes+len(c.Before)+len(c.After)
-	h.changes, f.order = append(h.changes, c), append(f.order, h)
-	for len(f.order) > feedChanges || f.bytes > feedBytes {
-		h := f.order[0]
-		oldest := h.changes[0]
-		h.changes[0] = Change{}
-		h.changes, h.forgotten, f.order = h.changes[1:], oldest.Revision, f.order[1:]
-		f.bytes -= len(oldest.Before) + len(oldest.After)
+		f.reached = r.Revision
+		if r.Key != compactionKey && !r.Key.In("masterleases/", "ranges/") { // these are no objects
+			f.log.Add(history.Record{Change: c})
+		}
 	}
 }
 
@@ -145,16 +110,19 @@ func (f *Feed) CatchUp(ctx context.Context) error {
 	return fmt.Errorf("following etcd's writes: %w", err)
 }
 
-// Any reports whether a change in a directory after a revision matches, trying
-// the newest first, and whether the feed still remembers all such changes.
-func (f *Feed) Any(dir Key, after history.Revision, matches func(Change) bool) (found, complete bool) {
+// Changes returns a resource's changes after a revision, and whether the history has all of them.
+func (f *Feed) Changes(resource schema.GroupResource, after history.Revision) (changes []*history.Change, complete bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	h := cmp.Or(f.byDir[dir], &dirChanges{})
-	for i := len(h.changes) - 1; i >= 0 && h.changes[i].Revision > after && !found; i-- {
-		found = matches(h.changes[i])
-	}
-	return found, after >= max(f.forgotten, h.forgotten)
+	changes, complete = f.log.Changes(Dir(resource).Object().Resource, after)
+	return changes, complete && after >= f.unseen
+}
+
+// MayHaveChanged is false if a resource is known to have had no change after a revision.
+func (f *Feed) MayHaveChanged(resource schema.GroupResource, after history.Revision) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return max(f.unseen, f.log.LastChange(Dir(resource).Object().Resource)) > after
 }
 
 // Covers reports whether a resource is stored here, and not by an aggregated server.
@@ -178,12 +146,8 @@ func (f *Feed) UpToDate(ctx context.Context, resource schema.GroupResource) meta
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	h := cmp.Or(f.byDir[Dir(resource)], &dirChanges{})
-	last := h.forgotten
-	if len(h.changes) > 0 {
-		last = h.changes[len(h.changes)-1].Revision
-	}
-	if last < f.forgotten {
+	last := f.log.LastChange(Dir(resource).Object().Resource)
+	if last < f.unseen {
 		return metav1.ListOptions{}
 	}
 	return metav1.ListOptions{ResourceVersion: last.String()}

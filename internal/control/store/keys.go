@@ -1,9 +1,15 @@
 package store
 
 import (
+	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -63,10 +69,12 @@ const (
 // KubernetesService is the key of the Service that leads to the API server.
 const KubernetesService Key = "services/specs/default/kubernetes"
 
-// OfTheServer begins the keys in which a running API server records its own
-// address and credentials.
-var OfTheServer = []Key{
-	"masterleases/", "peerserverleases/", Leases + "kube-system/apiserver-", "configmaps/kube-system/extension-apiserver-authentication",
+// serverLease matches the name that an API server gives its identity's lease.
+var serverLease = regexp.MustCompile(`^leases/kube-system/apiserver-[a-z2-7]{26}$`)
+
+// IsTheServers reports whether a running API server records its own address or credentials in the key.
+func (k Key) IsTheServers() bool {
+	return k.In("masterleases/", "peerserverleases/") || k == "configmaps/kube-system/extension-apiserver-authentication" || k.In(Leases) && serverLease.MatchString(string(k))
 }
 
 // In reports whether the key begins with one of the prefixes.
@@ -84,4 +92,32 @@ func (k Key) Dir() Key {
 		return Key(first + "/" + second + "/")
 	}
 	return Key(first + "/")
+}
+
+// builtInResources spells the resource of each built-in directory. Of two groups
+// that share one, such as that of events, it has the core group or else the newer.
+var builtInResources = sync.OnceValue(func() map[Key]string {
+	resources := map[Key]string{}
+	for kind, t := range builtInGroups().AllKnownTypes() {
+		plural, _ := meta.UnsafeGuessKindToResource(kind)
+		dir := Dir(plural.GroupResource())
+		if _, isObject := t.FieldByName("ObjectMeta"); isObject && kind.Group != "extensions" && (resources[dir] == "" || kind.Group == "") {
+			resources[dir] = plural.GroupResource().String()
+		}
+	}
+	return resources
+})
+
+// Object is the reverse of [KeyOf].
+func (k Key) Object() (o history.Object) {
+	dir := k.Dir()
+	o.Resource = builtInResources()[dir]
+	if o.Resource == "" {
+		group, plural := path.Split(strings.TrimSuffix(string(dir), "/"))
+		o.Resource = schema.GroupResource{Group: strings.TrimSuffix(group, "/"), Resource: plural}.String()
+	}
+	rest, _ := k.Below(dir)
+	namespace, name := path.Split(rest)
+	o.Namespace, o.Name = strings.TrimSuffix(namespace, "/"), name
+	return o
 }

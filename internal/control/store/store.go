@@ -4,9 +4,13 @@ package store
 
 import (
 	"context"
+	"errors"
 	"path"
 	"slices"
 	"strings"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -134,6 +138,15 @@ func (s *Store) Replace(ctx context.Context, r Record) (replaced bool, err error
 	return err == nil && done.Succeeded, err
 }
 
+// Touch gives an object a new version and changes nothing else, as far as the object exists.
+func (s *Store) Touch(ctx context.Context, o history.Object) error {
+	stored, err := s.Get(ctx, KeyOf(schema.ParseGroupResource(o.Resource), o.Namespace, o.Name))
+	if stored != nil {
+		_, err = s.Replace(ctx, *stored) // if it has been written meanwhile, it has a new version too
+	}
+	return err
+}
+
 // Delete removes a key, and returns its last value with the revision of the
 // deletion, or nil if there was no such key.
 func (s *Store) Delete(ctx context.Context, key Key) (*Record, error) {
@@ -150,9 +163,12 @@ const compactionKey = "compact_rev_key"
 
 // Compact drops the history before a revision, which etcd would keep for five minutes.
 func (s *Store) Compact(ctx context.Context, revision history.Revision) error {
-	if _, err := s.client.Compact(ctx, int64(revision)); err != nil {
+	_, err := s.client.Compact(ctx, int64(revision))
+	if errors.Is(err, rpctypes.ErrCompacted) {
 		return nil // the API server has compacted further
 	}
-	_, err := s.client.Put(ctx, compactionKey, revision.String())
+	if err == nil {
+		_, err = s.client.Put(ctx, compactionKey, revision.String())
+	}
 	return err
 }

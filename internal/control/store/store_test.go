@@ -1,7 +1,7 @@
 package store
 
 import (
-	"math/rand/v2"
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -20,35 +20,16 @@ func TestKeys(t *testing.T) {
 	} {
 		gr := schema.ParseGroupResource(resource)
 		g.Expect(KeyOf(gr, "n", "a")).To(Equal(want))
+		g.Expect(want.Object()).To(Equal(history.Object{Resource: strings.TrimSuffix(resource, ".events.k8s.io"), Namespace: "n", Name: "a"}))
 		g.Expect(want.Dir()).To(Equal(Dir(gr)))
 	}
 }
 
-// A feed that calls its answer complete has every change, however much it has had to forget.
-func TestFeedKnowsWhatItHasForgotten(t *testing.T) {
-	g, random := NewWithT(t), rand.New(rand.NewPCG(1, 0))
-	f, large := &Feed{byDir: map[Key]*dirChanges{}}, make([]byte, feedBytes/20)
-	var pods []Revision
-	incomplete := 0
-	for revision := history.Revision(1); revision <= 500; revision++ {
-		key := []Key{"pods/n/a", "secrets/n/a"}[random.IntN(2)]
-		if f.remember(Change{Key: key, Revision: revision, After: large}); key.In("pods/") {
-			pods = append(pods, revision)
-		}
-		if len(pods) == 0 {
-			continue
-		}
-		i := max(0, len(pods)-1-random.IntN(20))
-		changes := 0
-		_, complete := f.Any("pods/", pods[i], func(Change) bool {
-			changes++
-			return false
-		})
-		g.Expect(complete).To(Equal(changes == len(pods)-1-i))
-		if !complete {
-			incomplete++
-		}
+func TestOnlyTheServersOwnKeysCountAsThose(t *testing.T) {
+	for key, want := range map[Key]bool{
+		"leases/kube-system/apiserver-6pzvfwfbtsbk3kq4mdh2ax7uze": true, "masterleases/127.0.0.1": true, "configmaps/kube-system/extension-apiserver-authentication": true,
+		"leases/kube-system/apiserver-operator-lock": false, "configmaps/kube-system/extension-apiserver-authentication-copy": false,
+	} {
+		NewWithT(t).Expect(key.IsTheServers()).To(Equal(want), "%s", key)
 	}
-	g.Expect(incomplete).To(BeNumerically("~", 250, 200))
-	g.Expect(f.bytes).To(BeNumerically("<=", feedBytes))
 }

@@ -61,22 +61,6 @@ func (s *Server) Close() {
 	<-s.done
 }
 
-// AwaitNoCaller returns when the connections that are open now have closed, or ctx ends.
-func (s *Server) AwaitNoCaller(ctx context.Context) {
-	var open []any
-	for conn := range s.conns.Range {
-		open = append(open, conn)
-	}
-	for _, conn := range open {
-		_ = poll.Until(ctx, func(context.Context) error {
-			if _, stillOpen := s.conns.Load(conn); stillOpen {
-				return errors.New("a connection is open")
-			}
-			return nil
-		})
-	}
-}
-
 // HangUp is Close for a server that may come back. It returns when each caller
 // has closed its end, and so will not send its next request on a dead connection.
 func (s *Server) HangUp() {

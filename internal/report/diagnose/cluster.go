@@ -81,8 +81,8 @@ func (e *clusterEvidence) Findings(ctx context.Context) (lines []string) {
 	for _, component := range c.List() {
 		if noter, ok := component.(running.Noter); ok {
 			notes, writes := noter.Notes()
-			lines = append(lines, prefixed(component.Name(), notes)...)
-			timelines = append(timelines, prefixed(component.Name(), writes[max(0, len(writes)-2*linesEach):])...)
+			lines = append(lines, prefixed(component.Observe().Tap.Actor().Name, notes)...)
+			timelines = append(timelines, prefixed(component.Observe().Tap.Actor().Name, writes[max(0, len(writes)-2*linesEach):])...)
 		}
 	}
 	if down == nil {
@@ -152,7 +152,7 @@ func (e *clusterEvidence) Save(ctx context.Context, dir string) error {
 	for _, component := range e.cluster.List() {
 		if noter, ok := component.(running.Noter); ok {
 			if _, writes := noter.Notes(); len(writes) > 0 {
-				file := unused(filepath.Join(dir, kube.Slug(component.Name(), 60)+"-writes")) + ".log"
+				file := unused(filepath.Join(dir, kube.Slug(component.Observe().Tap.Actor().Name, 60)+"-writes")) + ".log"
 				errs = append(errs, os.WriteFile(file, []byte(strings.Join(writes, "\n")+"\n"), 0o600))
 			}
 		}

@@ -5,12 +5,13 @@ import (
 	"context"
 	"maps"
 	"regexp"
-	"runtime"
 	"runtime/pprof"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/steadyenv/steadyenv/internal/base/caller"
 )
 
 const labelKey = "steadyenv-replica"
@@ -63,8 +64,7 @@ func (g *Group) Run(fn func()) {
 
 // Mark notes that the calling goroutine is a member, which makes its children quick to recognise.
 func (g *Group) Mark() {
-	var header [40]byte
-	self := parse(string(header[:runtime.Stack(header[:], false)])).id
+	self := id(caller.Goroutine())
 	known.Lock()
 	defer known.Unlock()
 	if known.byLabel[g.label] != nil {

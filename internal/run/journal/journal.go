@@ -10,6 +10,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+
 	"github.com/go-logr/logr"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -17,12 +20,12 @@ import (
 )
 
 const (
-	// Lines is how many are kept in memory.
+	// Lines is how many are returned at most.
 	Lines     = 10000
 	verbosity = 4
 )
 
-// Journal is an operator's log: in memory, in a file, and in the test's output.
+// Journal is an operator's log: in the history, in a file, and in the test's output.
 type Journal struct {
 	own, output logr.Logger
 	// open is held for reading while a line is written, so that none reaches
@@ -30,35 +33,35 @@ type Journal struct {
 	open   sync.RWMutex
 	closed bool
 
-	mu     sync.Mutex
-	file   *os.File
-	recent []string
+	tap  *tap.Tap
+	file *os.File
 }
 
 // Open appends to the file at path, and also logs to the logger in ctx.
-func Open(ctx context.Context, path string) (*Journal, error) {
+func Open(ctx context.Context, path string, t *tap.Tap) (*Journal, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	j := &Journal{file: file, output: logr.FromContextOrDiscard(ctx)}
+	j := &Journal{tap: t, file: file, output: logr.FromContextOrDiscard(ctx)}
 	j.own = logs.Lines(verbosity, j.write)
 	journals.Store(j, nil)
 	return j, nil
 }
 
 func (j *Journal) write(line string) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.recent = append(j.recent[max(0, len(j.recent)+1-Lines):], line)
+	j.tap.Record(history.Record{Line: &history.Line{Text: line}})
 	_, _ = fmt.Fprintln(j.file, time.Now().Format("15:04:05.000"), line) // a full disk is no failure of the operator
 }
 
 // Lines returns the most recent ones.
-func (j *Journal) Lines() []string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return slices.Clone(j.recent)
+func (j *Journal) Lines() (lines []string) {
+	for _, r := range j.tap.Records(0) {
+		if r.Line != nil {
+			lines = append(lines, r.Line.Text)
+		}
+	}
+	return lines[max(0, len(lines)-Lines):]
 }
 
 // LastErrors returns the last few lines that report an error.

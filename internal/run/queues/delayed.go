@@ -1,7 +1,10 @@
 package queues
 
 import (
+	"fmt"
 	"time"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
 
 	"github.com/steadyenv/steadyenv/internal/base/testclock"
 )
@@ -66,6 +69,7 @@ func (d Delayed) Fire() {
 		t.makeDue(d.Key, r.priority)
 	case !d.Retry && set:
 		t.dropTimer(d.Key)
+		t.tap.Mark(history.TimerFired, fmt.Sprintf("%s for %v, set for %s", t.controller, d.Key, timer.delay))
 		t.makeDue(d.Key, timer.priority)
 	default:
 		return

@@ -7,15 +7,20 @@ package queues
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/base/testclock"
 )
 
@@ -28,7 +33,7 @@ type Tracker struct {
 	Name       string
 	controller string
 	clock      *testclock.Clock
-	activity   *poll.Counter
+	tap        *tap.Tap
 
 	mu      sync.Mutex
 	queue   backend // nil until the controller has made it
@@ -42,6 +47,8 @@ type Tracker struct {
 	parked  sets.Set[any] // the timers that came due during a hold
 	// fired has the keys whose timer in a plain queue is still to come, though we have made them due already.
 	fired sets.Set[any]
+	// triggers has the records that have asked for each key since its last reconcile began.
+	triggers map[any][]history.Seq
 }
 
 // backend is a controller's queue, whatever the type of its keys.
@@ -53,10 +60,13 @@ type backend interface {
 	unseen() (due int, delayed map[any]time.Duration)
 }
 
-// outcome is what a reconcile has returned.
+// outcome is a reconcile in progress, and what it has returned.
 type outcome struct {
-	requeueAfter time.Duration
-	err          error
+	triggers []history.Seq
+	// reconcile and result are its records, once they have been made.
+	reconcile, result history.Seq
+	requeueAfter      time.Duration
+	err               error
 }
 
 type retry struct {
@@ -70,10 +80,10 @@ type timer struct {
 	priority *int
 }
 
-// NewTracker returns a tracker that counts each change in activity.
-func NewTracker(controller, operator string, clock *testclock.Clock, activity *poll.Counter) *Tracker {
+// NewTracker returns a tracker that counts each change in the tap's activity, and records each reconcile.
+func NewTracker(controller, operator string, clock *testclock.Clock, t *tap.Tap) *Tracker {
 	return &Tracker{
-		Name: controller + " of " + operator, controller: controller, clock: clock, activity: activity, active: map[any]*outcome{}, retries: map[any]retry{}, timers: map[any]timer{},
+		Name: controller + " of " + operator, controller: controller, clock: clock, tap: t, triggers: map[any][]history.Seq{}, active: map[any]*outcome{}, retries: map[any]retry{}, timers: map[any]timer{},
 		queued: sets.Set[any]{}, batched: sets.Set[any]{}, parked: sets.Set[any]{}, fired: sets.Set[any]{},
 	}
 }
@@ -82,27 +92,51 @@ func (t *Tracker) change(do func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	do()
-	t.activity.Add()
+	t.tap.Activity().Add()
 }
 
 // Working is called when the controller's workers start. Until then its queue
 // may fill, as that of a replica that does not lead, and none of that is work.
 func (t *Tracker) Working() { t.change(func() { t.working = true }) }
 
-// Returned notes the result of a key's reconcile, which tells the controller's
+// Reconciles records that the reconciler is called for a key, and returns that record.
+func (t *Tracker) Reconciles(key any, id types.UID) history.Seq {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	o := cmp.Or(t.active[key], &outcome{})
+	o.reconcile = t.tap.Record(history.Record{Reconcile: &history.Reconcile{Controller: t.controller, Key: fmt.Sprint(key), ID: string(id), Triggers: o.triggers}}).Seq
+	return o.reconcile
+}
+
+// Returned records the result of a key's reconcile, which tells the controller's
 // next addition of it from those of event handlers.
 func (t *Tracker) Returned(key any, result reconcile.Result, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if o := t.active[key]; o != nil {
-		o.requeueAfter, o.err = result.RequeueAfter, err
+	o := t.active[key]
+	if o == nil {
+		return
 	}
+	record := &history.Result{Reconcile: o.reconcile, Requeue: result.Requeue, RequeueAfter: result.RequeueAfter} //nolint:staticcheck // operators still use it
+	if err != nil {
+		record.Error, record.Terminal = err.Error(), errors.Is(err, reconcile.TerminalError(nil))
+	}
+	o.requeueAfter, o.err, o.result = result.RequeueAfter, err, t.tap.Record(history.Record{Result: record}).Seq
 }
+
+// maxTriggers bounds the triggers that are kept for one reconcile. The latest are kept.
+const maxTriggers = 100
 
 // The methods up to Reconciling need the lock.
 
-func (t *Tracker) added(key any, opts priorityqueue.AddOpts) {
+// added notes an addition to the queue. event is the record of the informer's event that has led to it, or 0.
+func (t *Tracker) added(key any, opts priorityqueue.AddOpts, event history.Seq) {
 	returned := cmp.Or(t.active[key], &outcome{})
+	trigger := cmp.Or(event, returned.result)
+	if trigger == 0 {
+		trigger = t.tap.Record(history.Record{Event: &history.Event{Controller: t.controller, Type: history.Generic, Outcome: history.Enqueued}}).Seq
+	}
+	t.triggers[key] = append(t.triggers[key][max(0, len(t.triggers[key])+1-maxTriggers):], trigger)
 	switch {
 	case opts.RateLimited:
 		t.retries[key] = retry{returned.err, opts.Priority}
@@ -125,7 +159,8 @@ func (t *Tracker) began(key any) {
 	}
 	t.queued.Delete(key)
 	delete(t.retries, key)
-	t.active[key] = &outcome{}
+	t.active[key] = &outcome{triggers: t.triggers[key]}
+	delete(t.triggers, key)
 }
 
 func (t *Tracker) dropTimer(key any) {
@@ -157,7 +192,7 @@ func (t *Tracker) admits(key any) bool {
 func (t *Tracker) makeDue(key any, priority *int) {
 	t.queued.Insert(key)
 	t.queue.add(key, 0, priority)
-	t.activity.Add()
+	t.tap.Activity().Add()
 }
 
 func (t *Tracker) reconciling() string {
@@ -195,7 +230,7 @@ func (t *Tracker) Busy() string {
 	for key, left := range delayed {
 		_, retrying := t.retries[key]
 		if timer, set := t.timers[key]; !retrying && (!set || left+slack < t.clock.Until(timer.due)) {
-			t.added(key, priorityqueue.AddOpts{After: max(left, 1)})
+			t.added(key, priorityqueue.AddOpts{After: max(left, 1)}, 0)
 		}
 	}
 	return ""

@@ -6,18 +6,20 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+
 	. "github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/base/testclock"
 )
 
 func tracked(t *testing.T, newQueue NewQueue) (*Tracker, Queue) {
-	tracker := NewTracker("controller", "operator", testclock.New(), &poll.Counter{})
+	tracker := NewTracker("controller", "operator", testclock.New(), tap.New(tap.Config{History: history.NewLog("")}))
 	q := tracker.Wrap(newQueue)("", workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](time.Hour, time.Hour))
 	t.Cleanup(q.ShutDown)
 	tracker.Working()

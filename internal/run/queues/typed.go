@@ -2,12 +2,15 @@ package queues
 
 import (
 	"errors"
-	"fmt"
 	"reflect"
 	"runtime"
 	"strings"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
 
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
@@ -30,7 +33,7 @@ func (t *Tracker) FollowTyped(newQueue, newLogger reflect.Value) {
 		}
 		// Each call through the sink is one frame deeper.
 		inner := logger.Interface().(logr.Logger).WithCallDepth(2)
-		return reflect.ValueOf(logr.New(reconcileSink{inner, t, args[0].Elem().Interface()}))
+		return reflect.ValueOf(logr.New(reconcileSink{inner: inner, tracker: t, key: args[0].Elem().Interface(), record: new(history.Seq)}))
 	})
 }
 
@@ -49,10 +52,12 @@ type reconcileSink struct {
 	inner   logr.Logger
 	tracker *Tracker
 	key     any
+	id      types.UID
+	record  *history.Seq // set before the reconciler is called
 }
 
-func (reconcileSink) Init(logr.RuntimeInfo)     {}
-func (s reconcileSink) Reconcile() fmt.Stringer { return Reconcile{s.tracker.controller, s.key} }
+func (reconcileSink) Init(logr.RuntimeInfo)    {}
+func (s reconcileSink) Reconcile() history.Seq { return *s.record }
 
 func (s reconcileSink) Enabled(level int) bool {
 	return level == progressLevel || s.inner.V(level).Enabled()
@@ -65,6 +70,9 @@ func (s reconcileSink) WithName(name string) logr.LogSink {
 
 func (s reconcileSink) WithValues(keysAndValues ...any) logr.LogSink {
 	s.inner = s.inner.WithValues(keysAndValues...)
+	if len(keysAndValues) == 2 && keysAndValues[0] == "reconcileID" {
+		s.id, _ = keysAndValues[1].(types.UID)
+	}
 	return s
 }
 
@@ -76,18 +84,19 @@ func (s reconcileSink) Info(level int, msg string, keysAndValues ...any) {
 	switch delay, requeues := strings.CutPrefix(msg, "Reconcile done, requeueing"); {
 	case msg == "Reconciling":
 		s.tracker.change(func() { s.tracker.began(s.key) })
+		*s.record = s.tracker.Reconciles(s.key, s.id)
 	case msg == "Reconcile successful":
-		s.end(outcome{}, false)
+		s.end(reconcile.Result{}, nil)
 	case requeues:
-		after, _ := time.ParseDuration(strings.TrimPrefix(delay, " after ")) // none for a plain requeue
-		s.end(outcome{requeueAfter: after}, after == 0)
+		after, _ := time.ParseDuration(strings.TrimPrefix(delay, " after "))   // none for a plain requeue
+		s.end(reconcile.Result{RequeueAfter: after, Requeue: after == 0}, nil) //nolint:staticcheck // operators still use it
 	}
 }
 
 func (s reconcileSink) Error(err error, msg string, keysAndValues ...any) {
 	s.inner.Error(err, msg, keysAndValues...)
 	if msg == "Reconciler error" && calledByController() {
-		s.end(outcome{err: err}, !errors.Is(err, reconcile.TerminalError(nil)))
+		s.end(reconcile.Result{}, err)
 	}
 }
 
@@ -102,11 +111,13 @@ func calledByController() bool {
 	}
 }
 
-func (s reconcileSink) end(o outcome, retry bool) {
+func (s reconcileSink) end(result reconcile.Result, err error) {
 	t := s.tracker
+	t.Returned(s.key, result, err)
+	retry := result.Requeue || err != nil && !errors.Is(err, reconcile.TerminalError(nil)) //nolint:staticcheck // operators still use it
 	t.change(func() {
-		if t.active[s.key] = &o; retry || o.requeueAfter > 0 {
-			t.added(s.key, priorityqueue.AddOpts{RateLimited: retry, After: o.requeueAfter})
+		if retry || result.RequeueAfter > 0 {
+			t.added(s.key, priorityqueue.AddOpts{RateLimited: retry, After: result.RequeueAfter}, 0)
 		}
 		delete(t.active, s.key)
 	})

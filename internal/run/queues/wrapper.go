@@ -1,11 +1,12 @@
 package queues
 
 import (
-	"fmt"
 	"reflect"
 	"runtime"
 	"sync"
 	"time"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
 
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
@@ -35,6 +36,8 @@ type wrapper struct {
 	Queue
 	priorities priorityqueue.PriorityQueue[reconcile.Request] // nil for a plain queue
 	tracker    *Tracker
+	// event is set in the copy that one event handler has. It returns the record of the event being handled, or 0.
+	event func() history.Seq
 }
 
 func (w *wrapper) Add(key reconcile.Request) {
@@ -59,9 +62,13 @@ func (w *wrapper) AddWithOpts(opts priorityqueue.AddOpts, keys ...reconcile.Requ
 
 // note comes before the addition, so that a worker cannot take a key that is not yet in the record.
 func (w *wrapper) note(opts priorityqueue.AddOpts, keys ...reconcile.Request) {
+	var event history.Seq
+	if w.event != nil {
+		event = w.event()
+	}
 	w.tracker.change(func() {
 		for _, key := range keys {
-			w.tracker.added(key, opts)
+			w.tracker.added(key, opts, event)
 		}
 	})
 }
@@ -113,7 +120,7 @@ func (w *wrapper) begin(key any) bool {
 		return false
 	}
 	t.began(key)
-	t.activity.Add()
+	t.tap.Activity().Add()
 	return true
 }
 
@@ -130,13 +137,15 @@ func (w *wrapper) add(key any, after time.Duration, priority *int) {
 func (w *wrapper) merges() bool                         { return w.priorities != nil }
 func (w *wrapper) unseen() (int, map[any]time.Duration) { return 0, nil }
 
-// Reconcile names one run of a reconciler.
-type Reconcile struct {
-	Controller string
-	Key        any
+// ForHandler takes an event handler's queue. If a tracker follows that, it returns the
+// controller's name, and a copy of the queue that asks event for the cause of each addition.
+func ForHandler(queue any, event func() history.Seq) (controller string, own Queue) {
+	w, followed := queue.(*wrapper)
+	if !followed {
+		return "", nil
+	}
+	return w.tracker.controller, &wrapper{w.Queue, w.priorities, w.tracker, event}
 }
-
-func (r Reconcile) String() string { return fmt.Sprintf("%s for %v", r.Controller, r.Key) }
 
 // forgetWorkers is for the priority queue of controller-runtime v0.23. That goes on
 // counting a worker that has left at shutdown, and may offer it a key for ever, with its locks held.

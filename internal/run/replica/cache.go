@@ -37,9 +37,10 @@ func (r *Replica) guardCache(opts *manager.Options) {
 		if _, metadataOnly := obj.(*metav1.PartialObjectMetadata); metadataOnly {
 			drainOnStop(lw)
 		}
-		return guardedInformer{newInformer(lw, obj, resync, indexers), r}
+		return guardedInformer{newInformer(lw, obj, resync, indexers), r, r.kinds.resourceOf(obj)}
 	}
 	opts.NewCache = func(config *rest.Config, opts cache.Options) (cache.Cache, error) {
+		r.kinds = &kinds{scheme: opts.Scheme, mapper: opts.Mapper}
 		c, err := newCache(config, opts)
 		if err != nil {
 			return nil, err

@@ -6,13 +6,16 @@ import (
 	"reflect"
 	"sync"
 
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/steadyenv/steadyenv/internal/api/traffic"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/private"
 	"github.com/steadyenv/steadyenv/internal/control/conversion"
@@ -27,9 +30,9 @@ func isController(runnable manager.Runnable) bool {
 
 // adoptController hooks into a controller through its exported fields.
 func (g *guarded) adoptController() error {
-	r, controller := g.replica, reflect.ValueOf(g.inner)
+	r, fields := g.replica, reflect.ValueOf(g.inner)
 	name, recovers := private.Field[string](g.inner, "Name"), private.Field[*bool](g.inner, "RecoverPanic")
-	newQueue, newLogger := private.Value(controller, "NewQueue"), private.Value(controller, "LogConstructor")
+	newQueue, newLogger := private.Value(fields, "NewQueue"), private.Value(fields, "LogConstructor")
 	g.warmup = private.Field[*bool](g.inner, "EnableWarmup")
 	if _, warms := g.inner.(warmer); !warms || name == nil || recovers == nil || g.warmup == nil ||
 		newQueue.Kind() != reflect.Func || newLogger.Kind() != reflect.Func {
@@ -40,7 +43,7 @@ func (g *guarded) adoptController() error {
 	// Suites turn recovery off so as to notice panics. We notice them either way.
 	*recovers = ptr.To(true)
 
-	g.queue = queues.NewTracker(g.what, r.cfg.Name, r.cfg.Cluster.Clock(), r.cfg.Traffic.Activity())
+	g.queue = queues.NewTracker(g.what, r.cfg.Name, r.cfg.Cluster.Clock(), r.cfg.Tap)
 	r.update(func() { r.queues = append(r.queues, g.queue) })
 	do, usual := private.Field[reconcile.Reconciler](g.inner, "Do"), private.Field[queues.NewQueue](g.inner, "NewQueue")
 	if do == nil || usual == nil {
@@ -56,8 +59,9 @@ func (g *guarded) adoptController() error {
 func (g *guarded) guardReconciler(inner reconcile.Reconciler) reconcile.Func {
 	var panicking sync.Map // request to the place of its last panic
 	return func(ctx context.Context, req reconcile.Request) (result reconcile.Result, err error) {
+		ctx = history.WithReconcile(ctx, g.queue.Reconciles(req, controller.ReconcileIDFromContext(ctx)))
 		catch.Run("", func() {
-			result, err = inner.Reconcile(traffic.WithReconcile(ctx, queues.Reconcile{Controller: g.what, Key: req}), req)
+			result, err = inner.Reconcile(ctx, req)
 			panicking.Delete(req)
 		}, func(p *catch.Panic) {
 			p.Where = fmt.Sprintf("the reconciler of %s of %s, for %s", g.what, g.replica.cfg.Name, req)

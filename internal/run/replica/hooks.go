@@ -35,7 +35,7 @@ func (r *Replica) Clock() clock.WithTickerAndDelayedExecution { return r.clock()
 
 // spawn runs a timer's function as one of the replica's goroutines.
 func (r *Replica) spawn(fn func()) {
-	r.cfg.Traffic.Activity().Add()
+	r.cfg.Tap.Activity().Add()
 	started := make(chan struct{})
 	go r.goroutines.Run(func() {
 		close(started)
@@ -46,7 +46,7 @@ func (r *Replica) spawn(fn func()) {
 
 // Busy records work that cannot be seen, until done is called.
 func (r *Replica) Busy(what string) (done func()) {
-	activity := r.cfg.Traffic.Activity()
+	activity := r.cfg.Tap.Activity()
 	r.update(func() { r.busy[&what] = struct{}{} })
 	activity.Add()
 	return func() {

@@ -5,14 +5,13 @@ import (
 	"time"
 
 	toolscache "k8s.io/client-go/tools/cache"
-
-	"github.com/steadyenv/steadyenv/internal/base/catch"
 )
 
-// guardedInformer recovers its handlers' panics, which would end the process.
+// guardedInformer records its handlers' events, and recovers their panics, which would end the process.
 type guardedInformer struct {
 	toolscache.SharedIndexInformer
-	replica *Replica
+	replica  *Replica
+	resource string
 }
 
 func (i guardedInformer) RunWithContext(ctx context.Context) {
@@ -20,9 +19,9 @@ func (i guardedInformer) RunWithContext(ctx context.Context) {
 	i.SharedIndexInformer.RunWithContext(ctx)
 }
 
-func (i guardedInformer) guard(h toolscache.ResourceEventHandler) guardedHandler {
+func (i guardedInformer) guard(h toolscache.ResourceEventHandler) *guardedHandler {
 	i.replica.goroutines.Mark() // the handler's goroutines are children of this one
-	return guardedHandler{h, i.replica, "an event handler of " + i.replica.cfg.Name}
+	return newGuardedHandler(h, i.replica, i.resource)
 }
 
 type registration = toolscache.ResourceEventHandlerRegistration
@@ -44,18 +43,4 @@ func (i guardedInformer) AddEventHandlerWithOptions(h toolscache.ResourceEventHa
 		_ = awaitSynced(ctx, added.HasSynced)
 	}
 	return added, err
-}
-
-type guardedHandler struct {
-	inner   toolscache.ResourceEventHandler
-	replica *Replica
-	where   string
-}
-
-func (h guardedHandler) OnAdd(obj any, initial bool) { h.call(func() { h.inner.OnAdd(obj, initial) }) }
-func (h guardedHandler) OnUpdate(old, obj any)       { h.call(func() { h.inner.OnUpdate(old, obj) }) }
-func (h guardedHandler) OnDelete(obj any)            { h.call(func() { h.inner.OnDelete(obj) }) }
-
-func (h guardedHandler) call(fn func()) {
-	catch.Run(h.where, fn, h.replica.report)
 }

@@ -17,7 +17,12 @@ func init() { utilruntime.PanicHandlers = append(utilruntime.PanicHandlers, onPa
 
 type whereKey struct{}
 
-func (r *Replica) report(p *catch.Panic) { r.cfg.Failures.Add(p) }
+// report passes over a replica that has been killed, since after a crash there is no process to panic.
+func (r *Replica) report(p *catch.Panic) {
+	if !r.Killed() {
+		r.cfg.Failures.Add(p)
+	}
+}
 
 // onPanic sees the panics that controller-runtime swallows, and those that
 // client-go is about to end the process with.

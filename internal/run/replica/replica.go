@@ -9,7 +9,11 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
@@ -17,7 +21,6 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/steadyenv/steadyenv/internal/api/traffic"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/harness"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
@@ -49,11 +52,13 @@ type Config struct {
 	Cluster  *running.Cluster
 	Owner    webhooks.Owner
 	REST     *rest.Config
-	Traffic  *traffic.Monitor
+	Tap      *tap.Tap
 	Journal  *journal.Journal
 	Failures catch.Reporter
 	// Progress is sent when the replica has one thing less to wait for.
 	Progress poll.Signal
+	// Exited, if set, is called in place of reporting a manager that has ended by itself after its start.
+	Exited func(error)
 }
 
 // Replica is one manager, from its making to its end.
@@ -62,7 +67,9 @@ type Replica struct {
 	life       context.Context
 	cancel     context.CancelFunc
 	server     *webhookServer
-	link       link
+	link       *tap.Link
+	killed     atomic.Bool
+	kinds      *kinds // set when the manager makes its cache
 	goroutines *goroutines.Group
 	clock      func() clock.WithTickerAndDelayedExecution
 	setUp      chan struct{} // closed when Setup has returned
@@ -91,7 +98,8 @@ type start struct {
 func Launch(cfg Config) *Replica {
 	r := &Replica{cfg: cfg, setUp: make(chan struct{}), exited: make(chan struct{}), busy: map[*string]struct{}{}}
 	r.life, r.cancel = context.WithCancel(harness.With(context.Background(), r))
-	r.server, r.goroutines = newWebhookServer(r), goroutines.NewGroup(r)
+	r.server, r.goroutines, r.link = newWebhookServer(r), goroutines.NewGroup(r), cfg.Tap.Link(r.life)
+	cfg.Tap.Mark(history.Started, cfg.Name)
 	r.clock = sync.OnceValue(func() clock.WithTickerAndDelayedExecution { return cfg.Cluster.Clock().For(r.life, r.spawn) })
 	go func() {
 		defer close(r.exited)
@@ -132,7 +140,12 @@ func (r *Replica) run() {
 	err = catch.Call("the manager of "+r.cfg.Name, func() error { return start(cmp.Or(ctx, r.life)) })
 	switch {
 	case r.life.Err() == nil:
-		r.fail(fmt.Errorf("%w: %w", ErrExited, cmp.Or(err, errors.New("its Start returned"))))
+		err = fmt.Errorf("%w: %w", ErrExited, cmp.Or(err, errors.New("its Start returned")))
+		if r.cfg.Exited != nil && r.Confirmed() && !errors.Is(err, catch.ErrPanic) {
+			r.cfg.Exited(err)
+		} else {
+			r.fail(err)
+		}
 		r.cancel()
 	case errors.Is(err, context.DeadlineExceeded):
 		r.failStop(r.notEnded(err))
@@ -175,18 +188,26 @@ func (r *Replica) update(change func()) {
 // Cancel asks the manager to end.
 func (r *Replica) Cancel() { r.cancel() }
 
-// Kill ends the manager as a crash would. When it returns, nothing more that the manager sends reaches a server.
+// Connect returns a copy of cfg whose requests count as the replica's own.
+func (r *Replica) Connect(cfg *rest.Config) *rest.Config { return r.link.Connect(cfg) }
+
+// Kill ends the manager as a crash would. It does not wait, and so can be called from one of the manager's requests.
 func (r *Replica) Kill() {
-	r.link.cut.Store(true)
+	r.killed.Store(true)
+	r.link.Cut()
 	r.cancel()
+}
+
+// AwaitSilence follows Kill. When it returns, nothing more that the manager has sent reaches a server.
+func (r *Replica) AwaitSilence() {
 	r.server.withdraw(r.life)
 	ctx, cancel := poll.Within(context.Background(), StopLimit)
 	defer cancel()
-	_ = r.link.drain(ctx) // each write ends by itself within seconds
+	_ = r.link.Drain(ctx) // each write ends by itself within seconds
 }
 
 // Killed reports whether [Replica.Kill] has been called.
-func (r *Replica) Killed() bool { return r.link.cut.Load() }
+func (r *Replica) Killed() bool { return r.killed.Load() }
 
 // setupGrace is how long a Setup gets to notice that its context has ended.
 const setupGrace = time.Second
@@ -194,19 +215,21 @@ const setupGrace = time.Second
 // Await waits for a cancelled replica to end, and for the answers to its last writes.
 func (r *Replica) Await(ctx context.Context) error {
 	defer r.goroutines.Close()
+	defer r.cfg.Tap.Mark(history.Stopped, r.cfg.Name)
 	grace, cancel := context.WithTimeout(ctx, setupGrace)
 	defer cancel()
 	if poll.Receive(grace, r.setUp) != nil {
-		r.link.cut.Store(true) // the start has reported it, and it is left to end by itself
+		r.Kill() // the start has reported it, and it is left to end by itself
 		return nil
 	}
 	err := poll.Receive(ctx, r.exited)
+	r.link.Cut() // goroutines that the manager has left behind must not write into the next test
 	// A manager that lost its lease, or is stuck, has not waited for its webhook server.
 	r.server.withdraw(ctx)
 	if err != nil {
 		return r.notEnded(err)
 	}
-	err = r.link.drain(ctx)
+	err = r.link.Drain(ctx)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return errors.Join(r.stopErr, err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -20,11 +21,11 @@ func Checkpoint(ctx context.Context, clusters []*running.Cluster, keep func(*run
 		}
 		checkpoints := make([]rewind.Checkpoint, len(clusters))
 		for i, c := range clusters {
-			rewinder, _ := c.Rewinder()
+			storage, _ := c.Storage()
 			// While they are paused, none of the components' probes can be captured.
-			resume, err := running.Pause(ctx, running.KeepRunning, c.List(running.System))
+			resume, err := running.Pause(ctx, running.KeepRunning, c.List(history.System))
 			if checkpoints[i].Taken, checkpoints[i].Skipped = time.Now(), c.Clock().Skipped(); err == nil {
-				checkpoints[i].State, err = rewinder.Capture(ctx)
+				checkpoints[i].State, err = storage.Rewinder.Capture(ctx)
 			}
 			if err := errors.Join(err, resume(ctx)); err != nil {
 				return err
@@ -39,11 +40,11 @@ func Checkpoint(ctx context.Context, clusters []*running.Cluster, keep func(*run
 
 // Pin makes every Reset keep some objects as they are now. It does nothing on a cluster that cannot be reset.
 func Pin(ctx context.Context, c *running.Cluster, keys []store.Key) error {
-	rewinder, refusal := c.Rewinder()
+	storage, refusal := c.Storage()
 	if refusal != nil {
 		return nil
 	}
-	state, err := rewinder.Read(ctx, keys)
+	state, err := storage.Rewinder.Read(ctx, keys)
 	c.Checkpoints.Pin(state)
 	return err
 }

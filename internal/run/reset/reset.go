@@ -3,6 +3,7 @@
 package reset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/api/traffic"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
@@ -33,7 +34,7 @@ const (
 // All resets the clusters together. mode says what becomes of their operators.
 func All(ctx context.Context, clusters []*running.Cluster, mode running.PauseMode) error {
 	return alone(ctx, "resetting", clusters, func(ctx context.Context) error {
-		resume, err := running.Pause(ctx, mode, running.ListAll(clusters, running.UnderTest))
+		resume, err := running.Pause(ctx, mode, running.ListAll(clusters, history.Operator))
 		if err == nil || mode == running.Restart {
 			// An operator that has stopped with an error has stopped all the same.
 			err = errors.Join(err, toCheckpoints(ctx, clusters, mode))
@@ -46,7 +47,7 @@ func All(ctx context.Context, clusters []*running.Cluster, mode running.PauseMod
 func alone(ctx context.Context, what string, clusters []*running.Cluster, operation func(context.Context) error) error {
 	return running.Do(ctx, what, clusters, func(ctx context.Context) error {
 		for _, c := range clusters {
-			if _, refusal := c.Rewinder(); refusal != nil {
+			if _, refusal := c.Storage(); refusal != nil {
 				return refusal
 			}
 		}
@@ -64,7 +65,7 @@ func alone(ctx context.Context, what string, clusters []*running.Cluster, operat
 }
 
 func toCheckpoints(ctx context.Context, clusters []*running.Cluster, mode running.PauseMode) error {
-	operators := running.ListAll(clusters, running.UnderTest)
+	operators := running.ListAll(clusters, history.Operator)
 	var unsettled error
 	for round := 0; ; round++ {
 		changed, err := rewindAll(ctx, clusters)
@@ -85,8 +86,8 @@ func toCheckpoints(ctx context.Context, clusters []*running.Cluster, mode runnin
 			logs.Warn(ctx, "Reset could not look again once the operators had finished, so they may still write: %v", unsettled)
 		}
 		return catch.Each(ctx, -1, clusters, func(ctx context.Context, c *running.Cluster) error {
-			rewinder, _ := c.Rewinder()
-			return rewinder.Compact(ctx)
+			storage, _ := c.Storage()
+			return storage.Rewinder.Compact(ctx)
 		})
 	}
 }
@@ -111,8 +112,8 @@ func rewindAll(ctx context.Context, clusters []*running.Cluster) (changed []stor
 }
 
 func rewindOne(ctx context.Context, c *running.Cluster) (changed []store.Key, err error) {
-	rewinder, _ := c.Rewinder()
-	checkpoint, system := c.Checkpoints.Top(), c.List(running.System)
+	storage, _ := c.Storage()
+	checkpoint, system := c.Checkpoints.Top(), c.List(history.System)
 	c.Clock().SetSkipped(checkpoint.Skipped)
 	for _, component := range system {
 		if forgetter, ok := component.(running.Forgetter); ok {
@@ -120,26 +121,48 @@ func rewindOne(ctx context.Context, c *running.Cluster) (changed []store.Key, er
 		}
 	}
 	if len(system) > 0 {
-		if differences, err := rewinder.Differences(ctx, checkpoint.State); err != nil || len(differences) == 0 {
+		if differences, err := storage.Rewinder.Differences(ctx, checkpoint.State); err != nil || len(differences) == 0 {
 			return nil, err
 		}
 	}
 	resume, err := running.Pause(ctx, running.Restart, system)
 	if err == nil {
-		changed, err = rewinder.Rewind(ctx, checkpoint.State)
+		changed, err = rewindMarked(ctx, c, checkpoint.State)
 	}
 	return changed, errors.Join(err, resume(ctx))
+}
+
+// rewindMarked sets the rewind's own changes apart in the history.
+func rewindMarked(ctx context.Context, c *running.Cluster, state rewind.State) ([]store.Key, error) {
+	storage, _ := c.Storage()
+	mark := func(kind history.MarkKind) error {
+		err := storage.Feed.CatchUp(ctx)
+		c.History().Add(history.Record{Mark: &history.Mark{Kind: kind, Revision: storage.Feed.Reached()}})
+		return err
+	}
+	if err := mark(history.ResetBegan); err != nil {
+		return nil, errors.Join(err, mark(history.ResetEnded))
+	}
+	changed, err := storage.Rewinder.Rewind(ctx, state)
+	return changed, cmp.Or(err, mark(history.ResetEnded))
 }
 
 // blameWriters names the operators, and their reconciles, that have written the keys.
 func blameWriters(keys rewind.Restless, operators []running.Component) error {
 	var writers []string
 	for _, operator := range operators {
-		for _, w := range slices.Backward(trafficOf(operator).WritesAfter(0)) {
-			if slices.Contains(keys, store.KeyOf(w.Resource.GroupResource(), w.Namespace, w.Name)) {
-				writers = append(writers, strings.TrimSuffix(operator.Name()+", in "+w.Reconcile, ", in "))
-				break
+		index := history.Index{Records: operator.Observe().Tap.Records(0)}
+		for _, r := range slices.Backward(index.Records) {
+			w := r.Request
+			if w == nil || !w.IsWrite() || !slices.ContainsFunc(keys, func(key store.Key) bool { return key.Object() == w.Object }) {
+				continue
 			}
+			writer := r.Actor.Name
+			if reconcile := index.At(w.Reconcile); reconcile != nil {
+				writer += ", in " + reconcile.Reconcile.String()
+			}
+			writers = append(writers, writer)
+			break
 		}
 	}
 	who := "the writer is none of our operators"
@@ -147,11 +170,4 @@ func blameWriters(keys rewind.Restless, operators []running.Component) error {
 		who = "the writer is " + strings.Join(writers, ", and ")
 	}
 	return fmt.Errorf("%w; %s; stop it first, as Reset does, or take a Checkpoint once it has settled", keys, who)
-}
-
-func trafficOf(operator running.Component) *traffic.Monitor {
-	if inProcess, ok := operator.(settle.Operator); ok {
-		return inProcess.Inspect().Traffic
-	}
-	return operator.(running.Program).Observe().Traffic
 }

@@ -1,49 +1,41 @@
 package settle
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"runtime"
 	"time"
 
-	"k8s.io/utils/ptr"
-
-	"github.com/steadyenv/steadyenv/internal/api/relay"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/goroutines"
 )
 
 // member is a component and what can be seen of it.
 type member struct {
-	name    string
-	cluster *running.Cluster
-	Inside                   // only Traffic, for a program
-	outside *running.Outside // nil in this process
+	running.Observation
+	Inside
+	component running.Component
+	cluster   *running.Cluster
 }
+
+func (m member) String() string { return m.Tap.Actor().Name }
 
 // view is the components at one moment.
 type view []member
 
 func (s *session) view() (v view) {
 	for _, c := range s.clusters {
-		for _, component := range c.List() {
-			m := member{name: component.Name(), cluster: c}
-			switch component := component.(type) {
-			case Operator:
-				m.Inside = component.Inspect()
-			case running.Program:
-				m.outside = ptr.To(component.Observe())
-				m.Traffic = m.outside.Traffic
-			default:
-				continue
+		for _, component := range c.List(s.roles...) {
+			m := member{Observation: component.Observe(), component: component, cluster: c}
+			if managers, ok := component.(Managers); ok {
+				m.Inside = managers.Inspect()
 			}
 			for _, q := range m.Queues {
-				if s.holds[q] == nil {
+				if s.holds != nil && s.holds[q] == nil {
 					s.holds[q] = q.Hold()
 				}
-			}
-			if s.written != nil && s.written[m.Traffic] == nil {
-				s.written[m.Traffic] = newWriteCount(m.Traffic)
 			}
 			v = append(v, m)
 		}
@@ -53,14 +45,14 @@ func (s *session) view() (v view) {
 
 func (v view) changes() (channels []<-chan struct{}) {
 	for _, m := range v {
-		channels = append(channels, m.Traffic.Activity().Next())
+		channels = append(channels, m.Tap.Activity().Next())
 	}
 	return channels
 }
 
 func (v view) activity() (total uint64) {
 	for _, m := range v {
-		count, _ := m.Traffic.Activity().Read()
+		count, _ := m.Tap.Activity().Read()
 		total += count
 	}
 	return total
@@ -68,7 +60,7 @@ func (v view) activity() (total uint64) {
 
 func (v view) lastActive(notBefore time.Time) time.Time {
 	for _, m := range v {
-		if _, last := m.Traffic.Activity().Read(); last.After(notBefore) {
+		if _, last := m.Tap.Activity().Read(); last.After(notBefore) {
 			notBefore = last
 		}
 	}
@@ -94,20 +86,25 @@ func (r reason) heldError() error {
 }
 
 // look tries the cheap checks first, since most looks end at one of those.
-func (s *session) look(ctx context.Context, v view) (why reason, err error) {
+func (s *session) look(ctx context.Context, v view) (reason, error) {
+	return s.lookWith(ctx, v, s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkBacklogs, s.checkGoroutines,
+		// Again, for what a goroutine has done meanwhile that nothing counts: a write
+		// through a client that we do not see, an addition to a queue that we do not wrap,
+		// or an event that a door has only now passed on to its program.
+		s.checkWatches, s.checkQueues, s.checkPrograms)
+}
+
+// check looks at one of the places that can hold work.
+type check func(context.Context, view, *reason) error
+
+func (s *session) lookWith(ctx context.Context, v view, checks ...check) (why reason, err error) {
 	if len(v) == 0 {
 		return why, nil
 	}
 	before := v.activity()
 	// What changed between the view and the count is in a second view.
 	v = s.view()
-	for _, check := range []func(context.Context, view, *reason) error{
-		s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkBacklogs, s.checkGoroutines,
-		// Again, for what a goroutine has done meanwhile that nothing counts: a write
-		// through a client that we do not see, an addition to a queue that we do not wrap,
-		// or an event that a relay has only now passed on to its program.
-		s.checkWatches, s.checkQueues, s.checkPrograms,
-	} {
+	for _, check := range checks {
 		if err := check(ctx, v, &why); err != nil || !why.idle() {
 			return why, err
 		}
@@ -120,15 +117,16 @@ func (s *session) look(ctx context.Context, v view) (why reason, err error) {
 
 func (s *session) checkRequests(_ context.Context, v view, why *reason) error {
 	for _, m := range v {
-		for _, r := range m.Traffic.InFlight() {
-			route := relay.RouteTo(r.Host)
-			if fault := route.Obstacle(r.Spelled()); fault != "" && (r.Verb == "list" || r.Verb == "watch") {
-				why.held = fmt.Sprintf("%s cannot %s because of %s", m.name, r, fault)
-				continue
-			}
-			why.busy = fmt.Sprintf("%s is waiting for the answer to %s", m.name, r)
-			if fault := route.Obstacle("everything"); fault != "" {
-				why.cutOff = fault + " is in force"
+		for _, x := range m.Tap.Unanswered() {
+			switch fault := x.Obstacle(); {
+			case x.Election || x.Upgrade:
+			case fault != nil && (x.Verb == "list" || x.Verb == "watch"):
+				why.held = fmt.Sprintf("%s cannot %s because of %s", m, x, fault)
+			default:
+				why.busy = fmt.Sprintf("%s is waiting for the answer to %s", m, x)
+				if fault != nil && fault.IsTotal() {
+					why.cutOff = fault.String() + " is in force"
+				}
 			}
 		}
 	}
@@ -137,8 +135,8 @@ func (s *session) checkRequests(_ context.Context, v view, why *reason) error {
 
 func (s *session) checkQueues(_ context.Context, v view, why *reason) error {
 	for _, m := range v {
-		if m.Unready != nil {
-			why.busy = m.Unready.Error()
+		if err := cmp.Or(m.Unready, m.Declared); err != nil {
+			why.busy = err.Error()
 			return nil
 		}
 		for _, q := range m.Queues {
@@ -155,7 +153,11 @@ func (s *session) checkGoroutines(_ context.Context, v view, why *reason) error 
 	refused := 0
 	for _, m := range v {
 		groups = append(groups, m.Goroutines...)
-		refused += m.Traffic.Refused()
+		for _, lapse := range m.Tap.Lapses() {
+			if lapse.Outcome.Code == http.StatusForbidden || lapse.Outcome.Code == http.StatusNotFound {
+				refused++
+			}
+		}
 	}
 	if len(groups) == 0 {
 		return nil
@@ -168,27 +170,6 @@ func (s *session) checkGoroutines(_ context.Context, v view, why *reason) error 
 			continue
 		}
 		why.busy = worker.String()
-	}
-	return nil
-}
-
-// checkBacklogs finds the work that silence hides, such as a Job controller that batches its events for a second.
-func (s *session) checkBacklogs(ctx context.Context, v view, why *reason) error {
-	for _, c := range s.clusters {
-		for _, component := range c.List(running.System) {
-			reader, ok := component.(running.BacklogReader)
-			if !ok {
-				continue
-			}
-			backlog, err := reader.Backlog(ctx, c)
-			if err != nil {
-				return fmt.Errorf("looking for the work of %s: %w", component.Name(), err)
-			}
-			if backlog.What != "" && (backlog.Patience == 0 || time.Since(v.lastActive(time.Time{})) < backlog.Patience) {
-				why.busy = backlog.What
-				return nil
-			}
-		}
 	}
 	return nil
 }

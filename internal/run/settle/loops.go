@@ -1,23 +1,17 @@
 package settle
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/watch"
-	watchtools "k8s.io/client-go/tools/watch"
+	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
-	"github.com/steadyenv/steadyenv/internal/api/traffic"
 )
 
 // One object that is written this often, for this long, is in a loop.
@@ -30,92 +24,130 @@ const (
 var ErrLoop = errors.New("a write loop")
 
 type objectID struct {
-	host            string
-	resource        schema.GroupVersionResource
-	namespace, name string
+	cluster string
+	history.Object
 }
 
-// writeCount is one component's writes since a wait began.
+// writeCounts counts the writes that have changed something since a wait began.
+type writeCounts struct {
+	counted history.Seq
+	at      time.Time
+	actors  []*writeCount
+}
+
+// writeCount is one actor's.
 type writeCount struct {
-	first, counted int
-	byObject       map[objectID]int
-	most           int // the writes to the object of busiest
-	busiest        traffic.Write
+	actor    *history.Actor
+	total    int
+	byObject map[objectID]objectCount
+	most     int // the writes to the object of busiest
+	busiest  *history.Record
 }
 
-func newWriteCount(m *traffic.Monitor) *writeCount {
-	n := m.Written()
-	return &writeCount{first: n, counted: n, byObject: map[objectID]int{}}
+type objectCount struct {
+	writes int
+	last   history.Revision
 }
 
-func (c *writeCount) update(m *traffic.Monitor) {
-	for _, w := range m.WritesAfter(c.counted) {
-		id := objectID{w.Host, w.Resource, w.Namespace, w.Name}
-		if c.counted = w.Number; !w.Succeeded() {
-			continue
-		}
-		if c.byObject[id]++; c.byObject[id] >= c.most {
-			c.most, c.busiest = c.byObject[id], w
+func (s *session) histories() (logs []*history.Log) {
+	for _, c := range s.clusters {
+		logs = append(logs, c.History())
+	}
+	return logs
+}
+
+func (s *session) countWrites() {
+	records, _ := history.Merge(s.writes.counted, s.histories()...) // a loop shows in what is left
+	s.writes.at = time.Now()
+	for _, r := range records {
+		s.writes.counted = r.Seq
+		if r.Request != nil && r.Request.IsWrite() && r.Request.Stored && r.Actor.Role != history.Test {
+			s.writes.of(r.Actor).add(r)
 		}
 	}
 }
 
-func (s *session) detectLoop(ctx context.Context, v view) error {
-	for _, m := range v {
-		count := s.written[m.Traffic]
-		count.update(m.Traffic)
-		if s.Tolerant && count.counted-count.first > tolerantWrites {
+func (w *writeCounts) of(actor *history.Actor) *writeCount {
+	i := slices.IndexFunc(w.actors, func(c *writeCount) bool { return c.actor == actor })
+	if i < 0 {
+		i, w.actors = len(w.actors), append(w.actors, &writeCount{actor: actor, byObject: map[objectID]objectCount{}})
+	}
+	return w.actors[i]
+}
+
+// add passes over a write that has left its object at the version that it had.
+func (c *writeCount) add(r *history.Record) {
+	w, id := r.Request, objectID{r.Cluster, r.Request.Object}
+	count := c.byObject[id]
+	if w.Revision != 0 && (w.Revision == count.last || w.Revision == w.Expected) && !w.Removed {
+		return
+	}
+	c.total++
+	c.byObject[id] = objectCount{count.writes + 1, w.Revision}
+	if count.writes >= c.most {
+		c.most, c.busiest = count.writes+1, r
+	}
+}
+
+func (s *session) detectLoop() error {
+	const interval = 100 * time.Millisecond
+	if time.Since(s.began) < interval || time.Since(s.writes.at) < interval {
+		return nil
+	}
+	s.countWrites()
+	for _, count := range s.writes.actors {
+		if s.Tolerant && count.total > tolerantWrites {
 			return ErrLoop
 		}
 		if count.most >= loopWrites && time.Since(s.began) > loopTime {
-			return fmt.Errorf("%w%s", ErrLoop, s.describeWrites(ctx, v))
+			return fmt.Errorf("%w%s", ErrLoop, s.describeWrites())
 		}
 	}
 	return nil
 }
 
-// describeWrites returns a line for each component that has written more than a few times.
-func (s *session) describeWrites(ctx context.Context, v view) (text string) {
+// describeWrites returns a line for each actor that has written more than a few times.
+func (s *session) describeWrites() (text string) {
 	const few = 10
-	for _, m := range v {
-		count := s.written[m.Traffic]
-		if count.update(m.Traffic); count.counted-count.first < few {
+	s.countWrites()
+	records, _ := history.Merge(0, s.histories()...)
+	index := history.Index{Records: records}
+	for _, count := range s.writes.actors {
+		if count.total < few {
 			continue
 		}
-		w := count.busiest
-		text += fmt.Sprintf("\n  %s has made %d writes, %d of them to %s %s, last in %s", m.name, count.counted-count.first, count.most,
-			w.Resource.GroupResource(), path.Join(w.Namespace, w.Name), cmp.Or(w.Reconcile, "no reconcile"))
-		if c := s.clusterAt(w.Host, m); c != nil && count.most >= few {
-			if changing := changingFields(ctx, c.Clients(), w); len(changing) > 0 {
-				text += "\n  these fields keep changing: " + kube.Enumerate(changing)
-			}
+		w := count.busiest.Request
+		text += fmt.Sprintf("\n  %s has made %d writes, %d of them to %s", count.actor.Name, count.total, count.most, w.Object)
+		if r := index.At(w.Reconcile); r != nil {
+			text += ", last in " + r.Reconcile.String()
+		}
+		if changing := changingFields(records, objectID{count.busiest.Cluster, w.Object}); len(changing) > 0 && count.most >= few {
+			text += "\n  these fields keep changing: " + kube.Enumerate(changing)
 		}
 	}
 	return text
 }
 
-// changingFields watches an object for a moment, and describes one change of each field that moves.
-func changingFields(ctx context.Context, clients *kube.Clients, w traffic.Write) []string {
-	const samples = 6
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	events, err := clients.Dynamic.Resource(w.Resource).Namespace(w.Namespace).Watch(ctx, kube.NamedWatch(w.Name, ""))
-	if err != nil {
-		return nil
-	}
+// changingFields describes one change of each field that an object's last few changes have moved.
+func changingFields(records []*history.Record, id objectID) []string {
+	const samples = 5
 	changes, seen := map[string]string{}, 0
-	var last *unstructured.Unstructured
-	_, _ = watchtools.UntilWithoutRetry(ctx, events, func(e watch.Event) (bool, error) { // fewer samples will do
-		object, ok := e.Object.(*unstructured.Unstructured)
-		if ok && last != nil {
-			for _, field := range objdiff.Fields(last.Object, object.Object) {
-				if changes[field.Path] = field.String(); w.Resource.Resource == "secrets" {
-					changes[field.Path] = field.Path
-				}
+	for _, r := range slices.Backward(records) {
+		if r.Change == nil || (objectID{r.Cluster, r.Change.Object}) != id || seen == samples {
+			continue
+		}
+		seen++
+		before, _ := codec.Object(r.Change.Before) // what is encrypted cannot be described
+		after, _ := codec.Object(r.Change.After)
+		if before == nil || after == nil {
+			continue
+		}
+		for _, field := range objdiff.Fields(before.Object, after.Object) {
+			changes[field.Path] = field.String()
+			if id.Resource == "secrets" {
+				changes[field.Path] = field.Path
 			}
 		}
-		last, seen = object, seen+1
-		return seen == samples, nil
-	})
+	}
 	return slices.Sorted(maps.Values(changes))
 }

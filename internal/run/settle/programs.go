@@ -21,13 +21,13 @@ const (
 // checkPrograms has to go by silence, since another process shows only its traffic and its threads.
 func (s *session) checkPrograms(_ context.Context, v view, why *reason) error {
 	for _, m := range v {
-		switch o := m.outside; {
+		switch o := m.Outside; {
 		case o == nil:
-			if m.cluster.Feed() == nil {
-				why.waitOut(attachedQuiet, view{m}.lastActive(s.began), m.name, "has not been silent for")
+			if _, attached := m.cluster.Storage(); attached != nil {
+				why.waitOut(attachedQuiet, view{m}.lastActive(s.began), m, "has not been silent for")
 			}
 		case o.Process == nil:
-			why.busy = m.name + " is starting"
+			why.busy = m.String() + " is starting"
 		case !poll.Closed(o.Process.Done()):
 			s.checkProcess(m, why)
 		}
@@ -36,26 +36,26 @@ func (s *session) checkPrograms(_ context.Context, v view, why *reason) error {
 }
 
 func (s *session) checkProcess(m member, why *reason) {
-	o := m.outside
+	o := m.Outside
 	if o.ReadyEarly {
-		watches := m.Traffic.Watches()
+		watches := m.Tap.Watches()
 		if len(watches) == 0 {
-			why.waitOut(firstWatchWithin, o.Process.Started(), m.name, "has opened no watch, and has run for less than")
+			why.waitOut(firstWatchWithin, o.Process.Started(), m, "has opened no watch, and has run for less than")
 		}
 		for _, w := range watches {
-			why.waitOut(informerStart, w.Opened, m.name, "has opened a watch within the last")
+			why.waitOut(informerStart, w.Sent, m, "has opened a watch within the last")
 		}
 	}
-	// Computing breaks the silence, since one moment's sleep may be the wait for a connection.
-	why.waitOut(o.Quiet, view{m}.lastActive(s.computed[o.Process]), m.name, "has not been silent for")
+	// A process that was seen computing must be silent anew: it may now be asleep only because it waits for a connection.
+	why.waitOut(o.Quiet, view{m}.lastActive(s.computed[o.Process]), m, "has not been silent for")
 	if why.idle() && o.Process.Computing() {
 		s.computed[o.Process] = time.Now()
-		why.busy, why.again = m.name+" is computing", o.Quiet
+		why.busy, why.again = m.String()+" is computing", o.Quiet
 	}
 }
 
 // waitOut is busy until the period has passed.
-func (r *reason) waitOut(period time.Duration, since time.Time, who, what string) {
+func (r *reason) waitOut(period time.Duration, since time.Time, who member, what string) {
 	if left := period - time.Since(since); left > r.again {
 		r.busy, r.again = fmt.Sprintf("%s %s %s", who, what, period), left
 	}

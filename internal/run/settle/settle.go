@@ -13,7 +13,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/api/traffic"
+	"github.com/steadyenv/steadyenv/internal/api/history"
+
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/host/child"
@@ -24,18 +25,15 @@ import (
 // Limit is the deadline of a wait whose context has none.
 const Limit = time.Minute
 
-// Operator is a component that runs in this process.
-type Operator interface{ Inspect() Inside }
+// Managers is a component that runs managers in this process.
+type Managers interface{ Inspect() Inside }
 
-// Inside is what can be seen of such a component at one moment.
+// Inside is what can be seen of those at one moment.
 type Inside struct {
-	Traffic *traffic.Monitor
-	// Host is where its main config points.
-	Host string
-	// Unready says why it cannot be idle, such as that it is starting, or is nil.
-	Unready    error
 	Queues     []*queues.Tracker
 	Goroutines []*goroutines.Group
+	// Declared is work that the operator has announced with testhook.Busy, or nil.
+	Declared error
 	// Expects reports whether a test has declared a reconcile's error expected.
 	Expects func(error) bool
 }
@@ -63,19 +61,30 @@ func Wait(ctx context.Context, clusters []*running.Cluster, opts Options) error 
 	return s.settle(ctx)
 }
 
+// OperatorsIdle takes one cheap look at a cluster's operators, and reports whether they have
+// seen every write and have nothing queued. It passes over their goroutines and all delayed work.
+func OperatorsIdle(ctx context.Context, c *running.Cluster) bool {
+	s := newSession([]*running.Cluster{c}, Options{})
+	s.roles, s.holds = []history.Role{history.Operator}, nil
+	why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkQueues)
+	return err == nil && why.idle()
+}
+
 // session is one call, which may settle several times.
 type session struct {
 	Options
 	clusters []*running.Cluster
-	census   goroutines.Census
-	holds    map[*queues.Tracker]func()
+	// roles, if there are any, are those of the components that are looked at.
+	roles  []history.Role
+	census goroutines.Census
+	holds  map[*queues.Tracker]func()
 	// computed has when each process was last seen computing.
 	computed map[*child.Process]time.Time
 
 	// These are of the current wait.
-	began   time.Time
-	fired   map[delayedKey]int
-	written map[*traffic.Monitor]*writeCount
+	began  time.Time
+	fired  map[delayedKey]int
+	writes writeCounts
 }
 
 func newSession(clusters []*running.Cluster, opts Options) *session {
@@ -91,7 +100,7 @@ func (s *session) close() {
 func (s *session) settle(ctx context.Context) error {
 	ctx, cancel := poll.ByDefault(ctx, Limit)
 	defer cancel()
-	s.began, s.fired, s.written = time.Now(), map[delayedKey]int{}, map[*traffic.Monitor]*writeCount{}
+	s.began, s.fired, s.writes = time.Now(), map[delayedKey]int{}, writeCounts{counted: history.Now()}
 	var last reason
 	for {
 		v := s.view()
@@ -108,7 +117,7 @@ func (s *session) settle(ctx context.Context) error {
 		}
 		if ctx.Err() == nil {
 			if last = why; err == nil {
-				err = s.giveUp(ctx, v, why)
+				err = s.giveUp(v, why)
 			}
 			if err != nil {
 				return err
@@ -117,13 +126,13 @@ func (s *session) settle(ctx context.Context) error {
 		// Goroutines and other processes give no sign when they have finished.
 		pause := cmp.Or(why.again, min(50*time.Microsecond+time.Since(v.lastActive(s.began))/5, 50*time.Millisecond))
 		if _, err := poll.PauseOrAny(ctx, pause, changes); err != nil {
-			return fmt.Errorf("%w: %s%s", err, cmp.Or(last.busy, "the operators keep working"), s.describeWrites(context.WithoutCancel(ctx), v))
+			return fmt.Errorf("%w: %s%s", err, cmp.Or(last.busy, "the operators keep working"), s.describeWrites())
 		}
 	}
 }
 
 // giveUp returns an error if waiting longer cannot help.
-func (s *session) giveUp(ctx context.Context, v view, why reason) error {
+func (s *session) giveUp(v view, why reason) error {
 	stalled := time.Since(v.lastActive(s.began))
 	switch {
 	case why.cutOff != "" && stalled > time.Second:
@@ -131,5 +140,5 @@ func (s *session) giveUp(ctx context.Context, v view, why reason) error {
 	case s.Tolerant && stalled > tolerantStall:
 		return errors.New(why.busy)
 	}
-	return s.detectLoop(ctx, v)
+	return s.detectLoop()
 }

@@ -6,51 +6,48 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/api/relay"
-	"github.com/steadyenv/steadyenv/internal/api/traffic"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/control/running"
-	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // checkWatches looks for a watch whose reader has yet to get an event.
 func (s *session) checkWatches(ctx context.Context, v view, why *reason) error {
 	for _, c := range s.clusters {
-		if feed := c.Feed(); feed != nil {
-			if err := feed.CatchUp(ctx); err != nil {
+		if storage, _ := c.Storage(); storage != nil {
+			if err := storage.Feed.CatchUp(ctx); err != nil {
 				return err
 			}
 		}
 	}
 	var mu sync.Mutex
-	behind := func(m member, w *traffic.Watch) {
+	behind := func(m member, w *tap.Exchange) {
 		mu.Lock()
 		defer mu.Unlock()
-		resource := w.Resource.GroupResource().String()
-		if fault := relay.RouteTo(w.Host).Obstacle(resource); fault != "" {
-			why.held = fmt.Sprintf("%s has not seen the latest %s because of %s", m.name, resource, fault)
+		if fault := w.Obstacle(); fault != nil {
+			why.held = fmt.Sprintf("%s has not seen the latest %s because of %s", m, w.Resource, fault)
 		} else {
-			why.busy = fmt.Sprintf("%s has not seen the latest %s", m.name, resource)
+			why.busy = fmt.Sprintf("%s has not seen the latest %s", m, w.Resource)
 		}
 	}
 	var doubts []func(context.Context) error
 	for _, m := range v {
-		for _, w := range m.Traffic.Watches() {
-			c := s.clusterAt(w.Host, m)
+		for _, w := range m.Tap.Watches() {
+			c := s.clusterOf(w, m)
 			if c == nil {
 				continue
 			}
-			switch isBehind, sure := behindFeed(ctx, c.Feed(), w); {
+			switch isBehind, sure := behindFeed(ctx, c, w); {
 			case isBehind:
 				behind(m, w)
 			case !sure:
@@ -69,15 +66,14 @@ func (s *session) checkWatches(ctx context.Context, v view, why *reason) error {
 	return catch.Parallel(ctx, doubts...)
 }
 
-// clusterAt returns the cluster that a host leads to, or nil if it is none of those being settled.
-func (s *session) clusterAt(host string, m member) *running.Cluster {
-	server := relay.RouteTo(host).Server
+// clusterOf returns the cluster that a request goes to, or nil if it is none of those being settled.
+func (s *session) clusterOf(x *tap.Exchange, m member) *running.Cluster {
 	for _, c := range s.clusters {
-		if c.Host() == server {
+		if c.Host() == x.Route.Server.Host {
 			return c
 		}
 	}
-	if host == m.Host {
+	if x.HTTP.URL.Host == m.Host {
 		return m.cluster // through a proxy that is not ours
 	}
 	return nil
@@ -85,27 +81,32 @@ func (s *session) clusterAt(host string, m member) *running.Cluster {
 
 // behindFeed compares a watch with etcd's writes. It is not sure if the feed
 // does not reach back far enough, or if only the server can apply the watch's selectors.
-func behindFeed(ctx context.Context, feed *store.Feed, w *traffic.Watch) (behind, sure bool) {
-	progress, resource := w.Progress(), w.Resource.GroupResource()
+func behindFeed(ctx context.Context, c *running.Cluster, w *tap.Exchange) (behind, sure bool) {
+	progress, resource := w.Progress(), w.GVR.GroupResource()
 	if progress.Listing {
 		return true, true
 	}
-	if feed == nil || progress.Objects != nil || !feed.Covers(ctx, resource) {
+	storage, _ := c.Storage()
+	if storage == nil || progress.Objects != nil || !storage.Feed.Covers(ctx, resource) {
 		return false, false
 	}
-	reached, dir, changed := feed.Reached(), store.Dir(resource), false
-	sure = true
-	filter := sync.OnceValue(func() filter { return newFilter(w.Scope) })
-	behind, complete := feed.Any(dir, history.ParseRevision(progress.Version), func(c store.Change) bool {
-		name, _ := c.Key.Below(dir)
-		shown, known := filter().shows(name, c)
-		changed, sure = true, sure && known
-		return shown
-	})
-	if sure = sure && complete; sure && changed && !behind {
+	reached := storage.Feed.Reached()
+	changes, sure := storage.Feed.Changes(resource, history.ParseRevision(progress.Version))
+	if len(changes) == 0 {
+		return false, sure
+	}
+	filter := newFilter(w.Namespace, w.Selectors())
+	for _, change := range slices.Backward(changes) {
+		shown, known := filter.shows(change)
+		if shown {
+			return true, true
+		}
+		sure = sure && known
+	}
+	if sure {
 		w.Verified(reached.String()) // so that these changes are not gone through again
 	}
-	return behind, sure
+	return false, sure
 }
 
 // filter is a watch's namespace and selectors.
@@ -116,8 +117,8 @@ type filter struct {
 }
 
 // newFilter takes selectors that the server has accepted.
-func newFilter(scope traffic.Scope) filter {
-	f := filter{namespace: scope.Namespace, labels: labels.Everything()}
+func newFilter(namespace string, scope metav1.ListOptions) filter {
+	f := filter{namespace: namespace, labels: labels.Everything()}
 	if selector, err := labels.Parse(scope.LabelSelector); err == nil {
 		f.labels = selector
 	}
@@ -127,16 +128,14 @@ func newFilter(scope traffic.Scope) filter {
 	return f
 }
 
-// shows reports whether a change to the object at "namespace/name" gives the
-// watch an event, and whether that can be told here.
-func (f filter) shows(path string, c store.Change) (shown, known bool) {
-	namespace, name, _ := toolscache.SplitMetaNamespaceKey(path) // a key has no more parts
-	if f.namespace != "" && f.namespace != namespace {
+// shows reports whether a change gives the watch an event, and whether that can be told here.
+func (f filter) shows(c *history.Change) (shown, known bool) {
+	if f.namespace != "" && f.namespace != c.Namespace {
 		return false, true
 	}
 	known = true
 	for _, r := range f.fields {
-		value, inKey := map[string]string{"metadata.name": name, "metadata.namespace": namespace}[r.Field]
+		value, inKey := map[string]string{"metadata.name": c.Name, "metadata.namespace": c.Namespace}[r.Field]
 		if inKey && (value == r.Value) == (r.Operator == selection.NotEquals) {
 			return false, true
 		}
@@ -163,9 +162,9 @@ func (f filter) shows(path string, c store.Change) (shown, known bool) {
 
 // behindList asks the server for what the watch selects now. It cannot see an
 // object that has come and gone, and takes a list that fails for no news.
-func behindList(ctx context.Context, clients *kube.Clients, w *traffic.Watch) bool {
-	api := clients.Metadata.Resource(w.Resource).Namespace(w.Namespace)
-	opts := metav1.ListOptions{LabelSelector: w.LabelSelector, FieldSelector: w.FieldSelector}
+func behindList(ctx context.Context, clients *kube.Clients, w *tap.Exchange) bool {
+	api := clients.Metadata.Resource(w.GVR).Namespace(w.Namespace)
+	opts := w.Selectors()
 	progress := w.Progress()
 	now, err := api.List(ctx, opts)
 	if err != nil {

@@ -10,11 +10,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/control/program"
+
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 	"github.com/steadyenv/steadyenv/internal/host/child"
-	"github.com/steadyenv/steadyenv/internal/run/denials"
 	"github.com/steadyenv/steadyenv/internal/run/hookcheck"
 )
 
@@ -32,7 +33,8 @@ var (
 
 // Config describes the process and how to tell that it is ready.
 type Config struct {
-	Spec child.Spec
+	Runner *program.Runner
+	Spec   child.Spec
 	// ProbeURL is empty for a binary that has no readiness probe.
 	ProbeURL       string
 	WebhookAddress string
@@ -41,8 +43,9 @@ type Config struct {
 	Timeout        time.Duration
 	RestartOnExit  bool
 
-	Hooks    hookcheck.Checker
-	Denials  *denials.Log
+	Hooks hookcheck.Checker
+	// Denied returns an error if RBAC has refused the process a request, and that is a failure.
+	Denied   func() error
 	Failures catch.Reporter
 }
 
@@ -122,6 +125,7 @@ func (s *Supervisor) Start(ctx context.Context) error {
 		<-done
 		if st := s.Status(); st.Process != nil {
 			st.Process.Stop(ctx, terminationGrace)
+			s.cfg.Runner.AwaitEnded()
 			if errors.Is(st.over, errHalted) && st.lastExit == nil {
 				err = st.Process.Wait()
 			}
@@ -148,10 +152,10 @@ func (s *Supervisor) Halt(ctx context.Context) error {
 	return halt(ctx)
 }
 
-// Kill ends the process at once.
+// Kill ends the process at once. It does not wait for the answers to its last writes.
 func (s *Supervisor) Kill() {
 	s.update(func(st *Status) { st.Killed = !s.cfg.RestartOnExit })
-	s.Status().Process.Kill()
+	s.cfg.Runner.Kill()
 }
 
 // WaitReady returns when the current process is ready.
@@ -169,7 +173,7 @@ func (s *Supervisor) WaitReady(ctx context.Context) error {
 		case st.unready == nil || st.Process == nil:
 			return errStarting
 		default:
-			if err := errors.Join(s.cfg.Denials.Check(), s.cfg.Hooks.Cluster.Ended()); err != nil {
+			if err := errors.Join(s.cfg.Denied(), s.cfg.Hooks.Cluster.Ended()); err != nil {
 				return poll.Final(err)
 			}
 			return fmt.Errorf("%w; %s", st.unready, st.Process.LastOutput())

@@ -44,6 +44,7 @@ func (w *watch) supervise(ctx context.Context) error {
 			return errHalted
 		}
 		w.unroute(ctx)
+		w.cfg.Runner.AwaitEnded()
 		exit := process.Wait()
 		if !w.cfg.RestartOnExit {
 			return cmp.Or(exit, errKilled)
@@ -64,7 +65,7 @@ func (w *watch) run(ctx context.Context) (process *child.Process, err error) {
 			return nil, err
 		}
 	}
-	if process, err = child.Start(w.cfg.Spec); err != nil {
+	if process, err = w.cfg.Runner.Launch(w.cfg.Spec, nil); err != nil {
 		return nil, err
 	}
 	w.update(func(st *Status) { st.Process, st.unready = process, errStarting })

@@ -1,13 +1,10 @@
-// Package relay is a TLS server on loopback that passes requests on to an API
-// server as one user, for callers that have its token.
-package relay
+package tap
 
 import (
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"net"
 	"net/http"
@@ -15,45 +12,32 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/api/request"
 	"github.com/steadyenv/steadyenv/internal/host/loopback"
 	"github.com/steadyenv/steadyenv/internal/host/ports"
 )
 
-// Relay is a running relay.
-type Relay struct {
+// Door is a TLS server on loopback through which another process reaches a tap.
+// It passes requests on to an API server as one user, for callers that have its token.
+type Door struct {
 	config  *rest.Config
 	server  *loopback.Server
+	link    *Link
 	closers []func()
 
 	upstream     string // its host
 	impersonates bool   // the upstream config does
-	obstacle     func(resource string) string
 	mayActAs     atomic.Bool
-	writes       request.Finisher
 }
 
-// abandonedWrite is how long a write goes on after its caller has left.
-const abandonedWrite = 5 * time.Second
-
-// Options say what a relay does besides passing requests on.
-type Options struct {
-	// Wrap puts behaviour around the transport that reaches the API server. An
-	// error from it, or from a response's body, breaks off the caller's request.
-	Wrap func(upstream http.RoundTripper) http.RoundTripper
-	// Obstacle, if set, names the fault that keeps a resource's events from the callers, or returns "".
-	Obstacle func(resource string) string
-}
-
-// Start listens on a free port.
-func Start(upstream *rest.Config, opts Options) (*Relay, error) {
+// OpenDoor listens on a free port. filter, if it is not nil, stands between the faults and the server.
+func (t *Tap) OpenDoor(upstream *rest.Config, filter Handler) (*Door, error) {
 	if upstream == nil || upstream.Host == "" {
 		return nil, errors.New("the upstream REST config is nil or has no host")
 	}
@@ -61,8 +45,10 @@ func Start(upstream *rest.Config, opts Options) (*Relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Relay{upstream: target.Host, impersonates: upstream.Impersonate.UserName != "", obstacle: opts.Obstacle}
-	transport, err := r.transport(upstream)
+	d := &Door{upstream: target.Host, impersonates: upstream.Impersonate.UserName != ""}
+	// A process that hangs up may have ended.
+	d.link = &Link{tap: t, filter: filter, ending: func() bool { return true }}
+	transport, err := d.transport(upstream)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +60,7 @@ func Start(upstream *rest.Config, opts Options) (*Relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.config = &rest.Config{
+	d.config = &rest.Config{
 		Host: "https://" + listener.Addr().String(), BearerToken: rand.Text(),
 		TLSClientConfig: rest.TLSClientConfig{CAData: caPEM},
 		ContentConfig:   upstream.ContentConfig, UserAgent: upstream.UserAgent,
@@ -86,22 +72,22 @@ func Start(upstream *rest.Config, opts Options) (*Relay, error) {
 			req.SetURL(target)
 			req.Out.Header.Del("Authorization")
 		},
-		Transport:    opts.Wrap(transport),
+		Transport:    d.link.Wrap(transport),
 		BufferPool:   buffers{},
 		ErrorLog:     loopback.Silent,
 		ErrorHandler: func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },
 	}
-	r.server = loopback.Serve(listener, []tls.Certificate{cert}, r.guard(proxy))
-	running.Store(Host(r.config), r)
-	return r, nil
+	d.server = loopback.Serve(listener, []tls.Certificate{cert}, d.guard(proxy))
+	hosts.Store(Host(d.config), d)
+	return d, nil
 }
 
 // transport reaches upstream over HTTP/2, and over HTTP/1.1 for the upgrades
 // of exec and port-forward.
-func (r *Relay) transport(upstream *rest.Config) (http.RoundTripper, error) {
+func (d *Door) transport(upstream *rest.Config) (http.RoundTripper, error) {
 	build := func(protocols []string) (http.RoundTripper, error) {
 		cfg, closeAll := kube.OwnConnections(upstream)
-		r.closers = append(r.closers, closeAll)
+		d.closers = append(d.closers, closeAll)
 		cfg.DisableCompression, cfg.NextProtos = true, protocols
 		return rest.TransportFor(cfg)
 	}
@@ -117,22 +103,19 @@ func (r *Relay) transport(upstream *rest.Config) (http.RoundTripper, error) {
 		if req.Header.Get("Upgrade") != "" {
 			return upgrading.RoundTrip(req)
 		}
-		if request.Parse(req.Method, req.URL).IsWrite() {
-			return r.writes.RoundTrip(usual, req, func() time.Duration { return abandonedWrite })
-		}
 		return usual.RoundTrip(req)
 	}), nil
 }
 
-func (r *Relay) guard(next http.Handler) http.Handler {
-	want := []byte("Bearer " + r.config.BearerToken)
+func (d *Door) guard(next http.Handler) http.Handler {
+	want := []byte("Bearer " + d.config.BearerToken)
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if subtle.ConstantTimeCompare([]byte(req.Header.Get("Authorization")), want) != 1 {
 			refuse(w, apierrors.NewUnauthorized("this proxy admits only callers with its own kubeconfig").Status())
 			return
 		}
 		for name := range req.Header {
-			if strings.HasPrefix(name, "Impersonate-") && !r.mayActAs.Load() {
+			if strings.HasPrefix(name, "Impersonate-") && !d.mayActAs.Load() {
 				refuse(w, metav1.Status{
 					Status: metav1.StatusFailure, Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden,
 					Message: "this proxy acts only as the user it was made for; make another for a REST config that impersonates",
@@ -145,39 +128,29 @@ func (r *Relay) guard(next http.Handler) http.Handler {
 }
 
 func refuse(w http.ResponseWriter, status metav1.Status) {
-	status.Kind, status.APIVersion = "Status", "v1"
-	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Type", runtime.ContentTypeJSON)
 	w.WriteHeader(int(status.Code))
-	_ = json.NewEncoder(w).Encode(status) // the caller may have gone
+	_, _ = w.Write(encode(status)) // the caller may have gone
 }
 
-// RESTConfig returns a new config that reaches the relay.
-func (r *Relay) RESTConfig() *rest.Config { return rest.CopyConfig(r.config) }
+// RESTConfig returns a new config that reaches the door.
+func (d *Door) RESTConfig() *rest.Config { return rest.CopyConfig(d.config) }
 
 // AllowImpersonation leaves it to the server whether the upstream user may act
 // as another. It has no effect if the upstream config impersonates, because a
 // caller's header would then replace that one, and use the rights behind it.
-func (r *Relay) AllowImpersonation() { r.mayActAs.Store(!r.impersonates) }
-
-// AwaitAbandoned is for when the caller has gone. It returns when the relay has
-// noticed that, and the server has answered the writes that were passed on.
-func (r *Relay) AwaitAbandoned(ctx context.Context) error {
-	const noticing = time.Second
-	hungUp, cancel := context.WithTimeout(ctx, noticing)
-	defer cancel()
-	r.server.AwaitNoCaller(hungUp)
-	return RouteTo(Host(r.config)).AwaitWrites(ctx)
-}
+func (d *Door) AllowImpersonation() { d.mayActAs.Store(!d.impersonates) }
 
 // Close breaks off all requests, and waits until the server has answered the
 // writes that it had passed on.
-func (r *Relay) Close() {
-	running.CompareAndDelete(Host(r.config), r)
-	r.server.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), 2*abandonedWrite)
+func (d *Door) Close() {
+	hosts.CompareAndDelete(Host(d.config), d)
+	d.link.Cut()
+	d.server.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), 2*directGrace)
 	defer cancel()
-	_ = r.writes.Wait(ctx) // each ends by itself after abandonedWrite
-	for _, closeAll := range r.closers {
+	_ = d.link.Drain(ctx) // each write ends by itself after its grace
+	for _, closeAll := range d.closers {
 		closeAll()
 	}
 }

@@ -1,0 +1,237 @@
+package tap
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/utils/ptr"
+
+	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/api/frames"
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/request"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+)
+
+// Exchange is a request in progress. Its exported fields do not change.
+type Exchange struct {
+	// Request has what was asked, and none of the outcome.
+	history.Request
+	HTTP  *http.Request
+	GVR   schema.GroupVersionResource
+	Route Route
+	// Stores is set if it may change what the server stores. Dry runs, reviews,
+	// tokens and streams such as exec are sent as writes, and do not.
+	Stores bool
+	// Informer is set for the list or watch of a client-go informer.
+	Informer bool
+	// Upgrade is set for a stream such as exec or port-forward.
+	Upgrade bool
+
+	tap  *Tap
+	link *Link
+	// caller is the request's first context. A write can outlive it.
+	caller   context.Context
+	cancel   context.CancelFunc
+	changed  poll.Signal
+	followed bool // it is a watch whose events pass through a stream
+
+	sent   bool    // it has been passed on to the server
+	answer *answer // set once the server has answered a write
+
+	// Guarded by the tap's lock.
+	fault         string
+	recorded      history.Seq
+	stream        *Stream
+	interruptions []interruption
+}
+
+// answer is what the server has said to a write.
+type answer struct {
+	code   int
+	object *metav1.PartialObjectMetadata
+}
+
+// parse reads a request, whose context is ctx from here on.
+func (t *Tap) parse(ctx context.Context, req *http.Request) *Exchange {
+	info := request.Parse(req.Method, req.URL)
+	x := &Exchange{
+		tap: t, caller: req.Context(), changed: poll.NewSignal(), GVR: info.Resource, Route: RouteTo(req.URL.Host), Upgrade: req.Header.Get("Upgrade") != "",
+		Request: history.Request{
+			Verb: info.Verb, Object: history.Object{Resource: info.Resource.GroupResource().String(), Namespace: info.Namespace, Name: info.Name},
+			Version: info.Resource.Version, Subresource: info.Subresource, Path: req.URL.Path,
+			Sent: time.Now(), Began: history.Now(), Reconcile: history.ReconcileOf(req.Context()),
+		},
+	}
+	ctx, x.cancel = context.WithCancel(context.WithValue(ctx, tappedKey{}, true))
+	x.HTTP = req.WithContext(ctx)
+	x.followed = x.Verb == "watch" && !x.Upgrade && t.cfg.Actor.Role != history.Test
+	x.Stores = info.IsWrite() && x.Resource != "" && !x.Upgrade && !req.URL.Query().Has("dryRun") &&
+		x.GVR.Group != "authorization.k8s.io" && x.GVR.Group != "authentication.k8s.io" && x.Subresource != "token" && x.Subresource != "proxy"
+	if x.followed || x.Stores && req.Header.Get("Accept-Encoding") != "" {
+		x.HTTP.Header = req.Header.Clone()
+		frames.AskReadable(x.HTTP.Header)
+	}
+	if info.IsWrite() && x.Resource != "" && !x.Upgrade {
+		x.parseBody()
+	}
+	return x
+}
+
+func (x *Exchange) parseBody() {
+	x.Body = peek(&x.HTTP.Body)
+	switch {
+	case strings.HasPrefix(x.Verb, "delete"):
+		var opts metav1.DeleteOptions
+		_ = codec.Into(x.Body, &opts) // it need not have any
+		x.Stores = x.Stores && len(opts.DryRun) == 0
+		x.Expected = history.ParseRevision(ptr.Deref(ptr.Deref(opts.Preconditions, metav1.Preconditions{}).ResourceVersion, ""))
+	case x.HTTP.Header.Get("Content-Type") == string(types.JSONPatchType):
+		var operations []struct{ Path, Value any }
+		_ = json.Unmarshal(x.Body, &operations) // the server says what is wrong with it
+		for _, o := range operations {
+			if version, ok := o.Value.(string); ok && o.Path == "/metadata/resourceVersion" {
+				x.Expected = history.ParseRevision(version)
+			}
+		}
+	default:
+		object := codec.MetaOrEmpty(x.Body)
+		x.Kind, x.Name = object.Kind, cmp.Or(x.Name, object.Name)
+		if x.Verb != "create" {
+			x.Expected = history.ParseRevision(object.ResourceVersion)
+		} else if x.Name == "" {
+			x.GenerateName = object.GenerateName
+		}
+	}
+}
+
+// send passes the request on to the server.
+func (x *Exchange) send(next http.RoundTripper) (*http.Response, error) {
+	x.sent = true
+	resp, err := next.RoundTrip(x.HTTP)
+	if err == nil && x.Stores {
+		x.answer = &answer{code: resp.StatusCode, object: &metav1.PartialObjectMetadata{}}
+		if resp.StatusCode/100 == 2 && x.Verb != "deletecollection" {
+			x.answer.object = codec.MetaOrEmpty(peek(&resp.Body))
+		}
+	}
+	return resp, err
+}
+
+// WasSent reports whether the request has been passed on to the server.
+func (x *Exchange) WasSent() bool { return x.sent }
+
+// Cancel breaks off the request.
+func (x *Exchange) Cancel() { x.cancel() }
+
+// outcome returns the request's record, given what its caller gets.
+func (x *Exchange) outcome(resp *http.Response, err error) *history.Request {
+	r := x.Request
+	if a := x.answer; a != nil && a.code/100 == 2 {
+		r.Stored, r.Removed = true, x.removed()
+		if a.object.Kind != "Status" {
+			r.Kind, r.Name, r.Revision = cmp.Or(a.object.Kind, r.Kind), cmp.Or(r.Name, a.object.Name), history.ParseRevision(a.object.ResourceVersion)
+		}
+	}
+	if err != nil {
+		r.Message = err.Error()
+		return &r
+	}
+	r.Code = resp.StatusCode
+	if r.Code >= http.StatusBadRequest {
+		var status metav1.Status
+		_ = codec.Into(peek(&resp.Body), &status) // not every refusal has one
+		r.Reason, r.Message = string(status.Reason), status.Message
+	}
+	warnings, _ := utilnet.ParseWarningHeaders(resp.Header["Warning"]) // client-go passes over malformed ones too
+	for _, warning := range warnings {
+		r.Warnings = append(r.Warnings, warning.Text)
+	}
+	return &r
+}
+
+// removed reports whether an accepted write has taken its object out of storage.
+func (x *Exchange) removed() bool {
+	object := x.answer.object
+	switch {
+	case x.Verb == "delete" && object.DeletionTimestamp == nil:
+		return true
+	case x.Resource == "namespaces" && x.Subresource != "finalize": // their finalizers are in the spec
+		return false
+	}
+	return object.DeletionTimestamp != nil && len(object.Finalizers) == 0 && ptr.Deref(object.DeletionGracePeriodSeconds, 0) == 0
+}
+
+// Change calls next, and reports whether the server has stored something new because of it.
+// On a server whose storage is out of our reach, every accepted write counts.
+func (x *Exchange) Change(next Send) (resp *http.Response, changed bool, err error) {
+	before := x.Expected
+	if storage := x.Route.Server.Storage; storage != nil && before == 0 {
+		if before, err = storage.Head(x.HTTP.Context()); err != nil {
+			return nil, false, err
+		}
+	}
+	resp, err = next()
+	if x.answer == nil || x.answer.code/100 != 2 {
+		return resp, false, err
+	}
+	revision := history.ParseRevision(x.answer.object.ResourceVersion)
+	return resp, revision == 0 || revision > before || x.removed(), err
+}
+
+// isElection recognises the requests of a leader's election, and notes its lease. It needs the lock.
+func (t *Tap) isElection(x *Exchange) bool {
+	if x.GVR.GroupResource() != coordinationv1.Resource("leases") || x.Name == "" || !slices.Contains([]string{"get", "create", "update", "patch"}, x.Verb) {
+		return false
+	}
+	lease, agent := types.NamespacedName{Namespace: x.Namespace, Name: x.Name}, x.HTTP.UserAgent()
+	if strings.HasSuffix(agent, "/leader-election") || t.cfg.UnmarkedElections && x.renewsLease() {
+		t.elections.Insert(lease)
+	}
+	// A program that waits for its turn reads the lease without end.
+	return t.elections.Has(lease) || t.cfg.UnmarkedElections && x.Verb == "get"
+}
+
+// renewsLease is false when client-go creates a lease, since it would have marked an election.
+func (x *Exchange) renewsLease() bool {
+	var lease coordinationv1.Lease
+	return codec.Into(x.Body, &lease) == nil && lease.Spec.RenewTime != nil && (x.Verb != "create" || !strings.Contains(x.HTTP.UserAgent(), " kubernetes/"))
+}
+
+// The API server takes no larger body.
+const bodyLimit = 3 << 20
+
+// peek returns the content of a body, and leaves it to be read again. A read
+// error comes again when the body is read.
+func peek(from *io.ReadCloser) []byte {
+	if *from == nil || *from == http.NoBody {
+		return nil
+	}
+	head, _ := io.ReadAll(io.LimitReader(*from, bodyLimit))
+	*from = body{io.MultiReader(bytes.NewReader(head), *from), *from, func() {}}
+	return head
+}
+
+// body stands in for the body of a request or response.
+type body struct {
+	io.Reader
+	original io.Closer
+	closed   func()
+}
+
+func (b body) Close() error {
+	defer b.closed()
+	return b.original.Close()
+}

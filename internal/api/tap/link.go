@@ -1,0 +1,131 @@
+package tap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/caller"
+)
+
+// How long a write goes on when its actor has ended. A proxy on its way may be
+// holding it on purpose, and sees through the writes that it has passed on.
+const (
+	directGrace  = 5 * time.Second
+	proxiedGrace = 250 * time.Millisecond
+)
+
+// ErrCutOff is the error of each request through a link that has been cut.
+var ErrCutOff = errors.New("the operator has been stopped or killed")
+
+// tappedKey marks the context of a request that a tap has taken. An operator's config may be
+// a copy of the test's, and so lead through both taps. Only the first one then sees the request.
+type tappedKey struct{}
+
+// Link is an actor's way to its tap, for one life of that actor.
+type Link struct {
+	tap *Tap
+	// ending reports whether the actor is ending, and not merely giving up on one request.
+	ending func() bool
+	filter Handler
+	cut    atomic.Bool
+	writes finisher
+	doors  sync.Map // the set of those that writes have gone through
+}
+
+// Link returns a link for a life of the actor that ends with life.
+func (t *Tap) Link(life context.Context) *Link {
+	return &Link{tap: t, ending: func() bool { return life.Err() != nil }}
+}
+
+// Connect returns a copy of cfg whose requests go through the link.
+func (l *Link) Connect(cfg *rest.Config) *rest.Config {
+	cfg = rest.CopyConfig(cfg)
+	cfg.Wrap(l.Wrap)
+	return cfg
+}
+
+// Wrap returns next behind the link.
+func (l *Link) Wrap(next http.RoundTripper) http.RoundTripper {
+	return kube.Around(next, func(req *http.Request) (*http.Response, error) {
+		if req.Context().Value(tappedKey{}) != nil {
+			return next.RoundTrip(req)
+		}
+		return l.roundTrip(next, req)
+	})
+}
+
+func (l *Link) roundTrip(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+	source := ""
+	carry := func(ctx context.Context) (*http.Response, error) {
+		x := l.tap.parse(ctx, req)
+		if l.IsCut() {
+			defer x.cancel()
+			return l.refuse(x)
+		}
+		x.Source, x.link = source, l
+		return l.tap.carry(x, func() (*http.Response, error) { return l.send(x, next) })
+	}
+	if req.Method == http.MethodGet || req.Header.Get("Upgrade") != "" {
+		return carry(req.Context())
+	}
+	source = caller.Source()
+	if l.tap.cfg.Actor.Role == history.Test {
+		return carry(req.Context())
+	}
+	grace := directGrace
+	for _, door := range RouteTo(req.URL.Host).doors {
+		grace = proxiedGrace
+		l.doors.LoadOrStore(door, nil)
+	}
+	return l.writes.finish(req.Context(), carry, func() time.Duration {
+		if l.ending() {
+			return grace
+		}
+		return 0
+	})
+}
+
+// send looks at the link again, since a fault may have delayed the request.
+func (l *Link) send(x *Exchange, next http.RoundTripper) (*http.Response, error) {
+	switch {
+	case l.IsCut():
+		return l.refuse(x)
+	case l.filter != nil:
+		return l.filter(x, func() (*http.Response, error) { return x.send(next) })
+	}
+	return x.send(next)
+}
+
+// refuse pretends to accept an event. Recorders send theirs some time after they
+// were recorded, and would print each failure and retry it for minutes.
+func (l *Link) refuse(x *Exchange) (*http.Response, error) {
+	if x.GVR.Resource != "events" || !x.Stores {
+		return nil, ErrCutOff
+	}
+	return x.Respond(http.StatusOK, runtime.ContentTypeJSON, fmt.Appendf(nil, `{"kind":"Event","apiVersion":%q}`, x.GVR.GroupVersion())), nil
+}
+
+// Cut keeps all later requests from reaching a server.
+func (l *Link) Cut() { l.cut.Store(true) }
+
+// IsCut reports whether [Link.Cut] has been called.
+func (l *Link) IsCut() bool { return l.cut.Load() }
+
+// Drain returns when none of the writes that have been sent is still on its way.
+func (l *Link) Drain(ctx context.Context) error {
+	err := l.writes.wait(ctx)
+	for door := range l.doors.Range {
+		err = errors.Join(err, door.(*Door).link.Drain(ctx))
+	}
+	return err
+}
