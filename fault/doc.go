@@ -1,7 +1,6 @@
-// Package fault is a proxy to an API server that misbehaves on request.
+// Package fault makes an API server misbehave on request, for one operator or for the callers of one [Proxy].
 //
-// Give a client or an operator the [Proxy.RESTConfig], and [Proxy.Inject] a
-// [Partition], [Fail], [DropReply], [Latency], [HoldEvents], [ExpireWatch] or
-// [Skew]. Only that proxy's callers see the fault. Without one the proxy is
-// transparent, and [Proxy.Requests] tells what went through it.
+// [Inject] a [Partition], [Fail], [DropReply], [Conflict], [Crash], [Latency],
+// [HoldEvents], [ExpireWatch] or [Skew]. [At] makes any of them begin at a certain
+// write. Only the target sees the fault, and [Requests] tells what it has asked.
 package fault

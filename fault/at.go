@@ -1,0 +1,58 @@
+package fault
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+
+	"github.com/steadyenv/steadyenv/internal/api/request"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+)
+
+// At is a trigger: it puts a fault into effect when the Nth matching write
+// arrives. That write is the first request that the fault meets.
+//
+// Of the earlier writes, only those that have changed something are counted,
+// since the number of refused and idle ones differs from run to run.
+type At struct {
+	// Match selects the writes that are counted.
+	Match Match
+	// Nth counts from 1, which is also the default.
+	Nth int
+	// Fault is what begins then.
+	Fault Fault
+}
+
+// String describes the trigger and its fault.
+func (f At) String() string {
+	return fmt.Sprintf("fault.At{Match:%+v Nth:%d Fault:%s}", f.Match, f.Nth, describe(f.Fault))
+}
+
+func (f At) rule(i *tap.Injection) (tap.Rule, error) {
+	if f.Fault == nil || f.Nth < 0 {
+		return tap.Rule{}, errors.New("it needs a Fault, and no negative Nth")
+	}
+	then, err := f.Fault.rule(i)
+	toPass := f.Nth - 1
+	var begin sync.Once
+	return tap.Rule{OnRequest: func(x *tap.Exchange, next tap.Send) (*http.Response, error) {
+		if !f.Match.matchesWrite(x) {
+			return next()
+		}
+		early := false
+		i.Locked(func() { early = toPass > 0 })
+		if early {
+			resp, changed, err := x.Change(next)
+			if changed {
+				i.Locked(func() { toPass-- })
+			}
+			return resp, err
+		}
+		begin.Do(func() { i.Become(then) })
+		if then.OnRequest == nil {
+			return next()
+		}
+		return then.OnRequest(x, next)
+	}}, errors.Join(err, f.Match.check(request.WriteVerbs...))
+}
