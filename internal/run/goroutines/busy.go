@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
+
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 )
@@ -71,7 +73,7 @@ func (g goroutine) activity() Activity {
 		switch {
 		case has("tools/leaderelection."):
 			return ""
-		case has("cache.(*Reflector).Run") && !has("cache.handleAnyWatch("):
+		case has(upstream.InformerRuns) && !has(upstream.InformerWatches):
 			return Reconnecting
 		case has(".OnAdd(", ".OnUpdate(", ".OnDelete("):
 			return Handling
@@ -80,7 +82,7 @@ func (g goroutine) activity() Activity {
 	switch {
 	case !hasAnyPrefix(g.state, waiting) && !has("os.(*Process).Wait("):
 		return Running
-	case has("rest.(*Request)."):
+	case has(upstream.Requests):
 		return Requesting
 	case has("controller-runtime/pkg/") && has(".Generic(", ".Reconcile("):
 		return Handling

@@ -5,8 +5,9 @@ import (
 	"reflect"
 	"runtime"
 	"strings"
-	"sync"
 	"time"
+
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -15,8 +16,6 @@ import (
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-
-	"github.com/steadyenv/steadyenv/internal/base/private"
 )
 
 // FollowTyped follows a controller with a request type of its own. Go cannot
@@ -45,9 +44,6 @@ func after(field reflect.Value, change func(args []reflect.Value, result reflect
 	}))
 }
 
-// The controller logs the beginning and end of each reconcile at this verbosity.
-const progressLevel = 5
-
 type reconcileSink struct {
 	inner   logr.Logger
 	tracker *Tracker
@@ -60,7 +56,7 @@ func (reconcileSink) Init(logr.RuntimeInfo)    {}
 func (s reconcileSink) Reconcile() history.Seq { return *s.record }
 
 func (s reconcileSink) Enabled(level int) bool {
-	return level == progressLevel || s.inner.V(level).Enabled()
+	return level == upstream.ProgressLevel || s.inner.V(level).Enabled()
 }
 
 func (s reconcileSink) WithName(name string) logr.LogSink {
@@ -70,7 +66,7 @@ func (s reconcileSink) WithName(name string) logr.LogSink {
 
 func (s reconcileSink) WithValues(keysAndValues ...any) logr.LogSink {
 	s.inner = s.inner.WithValues(keysAndValues...)
-	if len(keysAndValues) == 2 && keysAndValues[0] == "reconcileID" {
+	if len(keysAndValues) == 2 && keysAndValues[0] == upstream.LogsID {
 		s.id, _ = keysAndValues[1].(types.UID)
 	}
 	return s
@@ -78,24 +74,24 @@ func (s reconcileSink) WithValues(keysAndValues ...any) logr.LogSink {
 
 func (s reconcileSink) Info(level int, msg string, keysAndValues ...any) {
 	s.inner.V(level).Info(msg, keysAndValues...)
-	if level != progressLevel || !calledByController() {
+	if level != upstream.ProgressLevel || !calledByController() {
 		return
 	}
-	switch delay, requeues := strings.CutPrefix(msg, "Reconcile done, requeueing"); {
-	case msg == "Reconciling":
+	switch {
+	case msg == upstream.LogsBeginning:
 		s.tracker.change(func() { s.tracker.began(s.key) })
 		*s.record = s.tracker.Reconciles(s.key, s.id)
-	case msg == "Reconcile successful":
+	case msg == upstream.LogsSuccess:
 		s.end(reconcile.Result{}, nil)
-	case requeues:
-		after, _ := time.ParseDuration(strings.TrimPrefix(delay, " after "))   // none for a plain requeue
-		s.end(reconcile.Result{RequeueAfter: after, Requeue: after == 0}, nil) //nolint:staticcheck // operators still use it
+	case strings.HasPrefix(msg, upstream.LogsRequeue):
+		after, _ := time.ParseDuration(strings.TrimPrefix(msg, upstream.LogsDelay)) // none for a plain requeue
+		s.end(reconcile.Result{RequeueAfter: after, Requeue: after == 0}, nil)      //nolint:staticcheck // operators still use it
 	}
 }
 
 func (s reconcileSink) Error(err error, msg string, keysAndValues ...any) {
 	s.inner.Error(err, msg, keysAndValues...)
-	if msg == "Reconciler error" && calledByController() {
+	if msg == upstream.LogsError && calledByController() {
 		s.end(reconcile.Result{}, err)
 	}
 }
@@ -106,7 +102,7 @@ func calledByController() bool {
 	frames := runtime.CallersFrames(pcs[:runtime.Callers(3, pcs[:])])
 	for {
 		if frame, more := frames.Next(); !more || !strings.HasPrefix(frame.Function, "github.com/go-logr/") {
-			return strings.Contains(frame.Function, "controller-runtime/pkg/internal/controller.")
+			return strings.HasPrefix(frame.Function, upstream.ControllerPackage+".")
 		}
 	}
 }
@@ -142,7 +138,7 @@ func (r reflected) unseen() (due int, delayed map[any]time.Duration) {
 		return 0, nil
 	}
 	due = queue.Len()
-	lock, items := private.Field[sync.Mutex](r.queue.Interface(), "lock"), private.Value(r.queue, "items")
+	lock, items := upstream.QueueLock.Of(r.queue.Interface()), upstream.QueueItems.Of(r.queue.Interface())
 	if lock == nil || items.Kind() != reflect.Map {
 		return due, nil
 	}
@@ -150,7 +146,7 @@ func (r reflected) unseen() (due int, delayed map[any]time.Duration) {
 	defer lock.Unlock()
 	delayed = map[any]time.Duration{}
 	for key, item := range items.Seq2() {
-		if at := private.Field[*time.Time](item.Interface(), "ReadyAt"); at != nil && *at != nil {
+		if at := upstream.ItemReadyAt.Of(item.Interface()); at != nil && *at != nil {
 			delayed[key.Interface()] = time.Until(**at)
 		}
 	}

@@ -3,16 +3,15 @@ package queues
 import (
 	"reflect"
 	"runtime"
-	"sync"
 	"time"
+
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-
-	"github.com/steadyenv/steadyenv/internal/base/private"
 )
 
 // Queue is the queue of a controller whose requests are reconcile.Request.
@@ -150,14 +149,15 @@ func ForHandler(queue any, event func() history.Seq) (controller string, own Que
 // forgetWorkers is for the priority queue of controller-runtime v0.23. That goes on
 // counting a worker that has left at shutdown, and may offer it a key for ever, with its locks held.
 func forgetWorkers(queue any) {
-	lock, offers := private.Field[sync.Mutex](queue, "lock"), private.Value(reflect.ValueOf(queue), "get")
-	if lock == nil || offers.Kind() != reflect.Chan {
-		return
+	lock, offers := upstream.QueueLock.Of(queue), upstream.QueueOffers.Of(queue)
+	waiters := upstream.QueueWaiters.Of(queue)
+	if lock == nil || waiters == nil || offers.Kind() != reflect.Chan {
+		return // it is another kind of queue
 	}
 	for !lock.TryLock() {
 		offers.TryRecv()
 		runtime.Gosched()
 	}
 	defer lock.Unlock()
-	private.Set(queue, "waiters", int64(0))
+	*waiters = 0
 }

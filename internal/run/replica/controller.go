@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"sync"
 
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
+
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
@@ -17,7 +19,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/steadyenv/steadyenv/internal/base/catch"
-	"github.com/steadyenv/steadyenv/internal/base/private"
 	"github.com/steadyenv/steadyenv/internal/control/conversion"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
@@ -25,32 +26,24 @@ import (
 // isController recognises controller-runtime's controller, a generic type in an internal package.
 func isController(runnable manager.Runnable) bool {
 	t := reflect.TypeOf(runnable)
-	return t.Kind() == reflect.Pointer && t.Elem().PkgPath() == "sigs.k8s.io/controller-runtime/pkg/internal/controller"
+	return t.Kind() == reflect.Pointer && t.Elem().PkgPath() == upstream.ControllerPackage
 }
 
 // adoptController hooks into a controller through its exported fields.
 func (g *guarded) adoptController() error {
-	r, fields := g.replica, reflect.ValueOf(g.inner)
-	name, recovers := private.Field[string](g.inner, "Name"), private.Field[*bool](g.inner, "RecoverPanic")
-	newQueue, newLogger := private.Value(fields, "NewQueue"), private.Value(fields, "LogConstructor")
-	g.warmup = private.Field[*bool](g.inner, "EnableWarmup")
-	if _, warms := g.inner.(warmer); !warms || name == nil || recovers == nil || g.warmup == nil ||
-		newQueue.Kind() != reflect.Func || newLogger.Kind() != reflect.Func {
-		return fmt.Errorf("%T lacks a field or method by which steadyenv knows when a controller is ready; "+
-			"this version of controller-runtime needs a newer steadyenv", g.inner)
-	}
-	g.what = "controller " + *name
+	r := g.replica
+	g.what, g.warmup = "controller "+*upstream.ControllerName.Of(g.inner), upstream.ControllerWarmup.Of(g.inner)
 	// Suites turn recovery off so as to notice panics. We notice them either way.
-	*recovers = ptr.To(true)
-
+	*upstream.ControllerRecovers.Of(g.inner) = ptr.To(true)
 	g.queue = queues.NewTracker(g.what, r.cfg.Name, r.cfg.Cluster.Clock(), r.cfg.Tap)
 	r.update(func() { r.queues = append(r.queues, g.queue) })
-	do, usual := private.Field[reconcile.Reconciler](g.inner, "Do"), private.Field[queues.NewQueue](g.inner, "NewQueue")
-	if do == nil || usual == nil {
-		g.queue.FollowTyped(newQueue, newLogger) // and its panics are left to onPanic
-		return nil
+	do, newQueue := upstream.ControllerDo.Of(g.inner), upstream.ControllerNewQueue.Of(g.inner)
+	if do == nil { // it has a request type of its own, and its panics are left to onPanic
+		g.queue.FollowTyped(newQueue, upstream.ControllerLogger.Of(g.inner))
+		return upstream.CheckLog()
 	}
-	*do, *usual = g.guardReconciler(*do), g.queue.Wrap(*usual)
+	*do = g.guardReconciler(*do)
+	newQueue.Set(reflect.ValueOf(g.queue.Wrap(newQueue.Interface().(queues.NewQueue))))
 	return nil
 }
 

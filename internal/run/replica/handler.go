@@ -3,15 +3,17 @@ package replica
 import (
 	"context"
 	"reflect"
+	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
 
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
-	"github.com/steadyenv/steadyenv/internal/base/private"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
@@ -35,8 +37,8 @@ type handledEvent struct {
 
 func newGuardedHandler(inner toolscache.ResourceEventHandler, r *Replica, resource string) *guardedHandler {
 	h := &guardedHandler{inner: inner, replica: r, resource: resource}
-	queue, ctx := private.Value(reflect.ValueOf(inner), "queue"), private.Field[context.Context](inner, "ctx")
-	if !queue.IsValid() || ctx == nil {
+	queue, ctx := upstream.HandlerQueue.Of(inner), upstream.HandlerContext.Of(inner)
+	if !queue.IsValid() || ctx == nil || !strings.HasPrefix(reflect.TypeOf(inner).Elem().PkgPath(), "sigs.k8s.io/controller-runtime/") {
 		return h
 	}
 	controller, own := queues.ForHandler(queue.Interface(), func() history.Seq { return h.record(history.Enqueued) })

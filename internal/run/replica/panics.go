@@ -39,7 +39,7 @@ func onPanic(ctx context.Context, value any) {
 		where = "a reconciler or event handler"
 	}
 	p := catch.Recovered(where+" of "+r.cfg.Name, value)
-	crashing := utilruntime.ReallyCrash && strings.Contains(p.Stack, "util/runtime.handleCrash(")
+	crashing := utilruntime.ReallyCrash && strings.Contains(p.Stack, "util/runtime.HandleCrash")
 	if crashing && strings.Contains(p.Stack, "base/catch.Run(") {
 		return // it is thrown again, and reported where we catch it
 	}

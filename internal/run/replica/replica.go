@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
+
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 
@@ -157,6 +159,9 @@ func (r *Replica) run() {
 // build makes the manager and calls Setup. It returns the context with the
 // manager's logger, which leader election uses too.
 func (r *Replica) build() (context.Context, error) {
+	if err := upstream.Check(); err != nil {
+		return nil, err
+	}
 	r.goroutines.Mark()
 	opts := r.options()
 	ctx := logr.NewContext(r.life, opts.Logger)

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
+
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -20,7 +22,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/harness"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
-	"github.com/steadyenv/steadyenv/internal/base/private"
 )
 
 // webhookServer is a replica's webhook.Server. It has no port: the cluster's
@@ -53,8 +54,7 @@ func (s *webhookServer) use() {
 		WebhookMux: s.mux, Host: host, Port: number, CertDir: address.CertDir, CertName: "tls.crt", KeyName: "tls.key",
 	}}
 	// Its StartedChecker then dials the router, and its WebhookMux works before the first Register.
-	private.Set(s.registrar, "started", true)
-	private.Set(s.registrar, "webhookMux", s.mux)
+	*upstream.WebhookStarted.Of(s.registrar), *upstream.WebhookMux.Of(s.registrar) = true, s.mux
 	if s.remove == nil {
 		s.started = s.replica.expect("its webhook server", false)
 	}
@@ -77,13 +77,10 @@ func (s *webhookServer) Register(path string, hook http.Handler) { s.stock().Reg
 // registered returns the paths that have been registered so far.
 func (s *webhookServer) registered() []string {
 	stock := s.stock()
-	mu, hooks := private.Field[sync.Mutex](stock, "mu"), private.Field[map[string]http.Handler](stock, "webhooks")
-	if mu == nil || hooks == nil {
-		return nil
-	}
+	mu := upstream.WebhookLock.Of(stock)
 	mu.Lock()
 	defer mu.Unlock()
-	return slices.Collect(maps.Keys(*hooks))
+	return slices.Collect(maps.Keys(*upstream.WebhookHandlers.Of(stock)))
 }
 
 func (s *webhookServer) Converts(kind schema.GroupKind) bool { return s.replica.converts(kind) }
