@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/operator"
+)
+
+// operatorFlags describe what goes with an operator binary. Each command has its own way to name the binary.
+type operatorFlags struct {
+	webhooks, rbac, env []string
+	account             string
+	readyPath           string
+	noProbe             bool
+	quietFor            time.Duration
+}
+
+func (f *operatorFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.webhooks, "webhooks", nil, "a file or directory with the operator's webhook configurations; can be repeated")
+	flags.StringArrayVar(&f.rbac, "rbac", nil, "a file or directory with the operator's roles, to which it is then held; can be repeated")
+	flags.StringVar(&f.account, "service-account", "", "the operator's NAMESPACE/NAME, if --rbac has several accounts")
+	flags.StringArrayVar(&f.env, "operator-env", nil, "a variable for the operator, as NAME=VALUE; can be repeated")
+	flags.StringVar(&f.readyPath, "ready-path", "/readyz", "the operator's readiness probe, on $(STEADYENV_PROBE_ADDRESS)")
+	flags.BoolVar(&f.noProbe, "no-probe", false, "the operator has no readiness probe")
+	flags.DurationVar(&f.quietFor, "quiet-for", 0, "how long the operator must be silent to count as idle (default 200ms)")
+}
+
+// check finds the mistakes that need no cluster to show.
+func (f *operatorFlags) check(binary string) error {
+	if _, err := exec.LookPath(binary); err != nil {
+		return fmt.Errorf("the operator: %w", err)
+	}
+	for _, variable := range f.env {
+		if strings.Index(variable, "=") < 1 {
+			return fmt.Errorf("--operator-env takes NAME=VALUE, not %q", variable)
+		}
+	}
+	if namespace, name, _ := strings.Cut(f.account, "/"); f.account != "" && (namespace == "" || name == "" || len(f.rbac) == 0) {
+		return fmt.Errorf("--service-account takes NAMESPACE/NAME and needs --rbac, but it is %q with %d of those", f.account, len(f.rbac))
+	}
+	if f.quietFor < 0 {
+		return fmt.Errorf("--quiet-for cannot be negative, as %s is", f.quietFor)
+	}
+	return nil
+}
+
+// addWebhooks has the cluster of a configuration from [serverFlags.config] call the operator.
+func (f *operatorFlags) addWebhooks(_ context.Context, cfg *cluster.Config) error {
+	cfg.Env.WebhookInstallOptions.Paths = f.webhooks
+	return nil
+}
+
+// command applies the operator's roles to the cluster, and returns what runs argv with them.
+func (f *operatorFlags) command(ctx context.Context, c *cluster.Cluster, argv []string) (cmd operator.Command, err error) {
+	cmd = operator.Command{Path: argv[0], Args: argv[1:], Env: f.env, ReadyPath: f.readyPath, NoProbe: f.noProbe, QuietFor: f.quietFor}
+	if len(f.rbac) > 0 {
+		namespace, name, _ := strings.Cut(f.account, "/")
+		cmd.RESTConfig, err = operator.Bind(ctx, c, operator.RBAC{Paths: f.rbac, ServiceAccount: client.ObjectKey{Namespace: namespace, Name: name}})
+	}
+	return cmd, err
+}
