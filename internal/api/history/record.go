@@ -157,7 +157,7 @@ type Mark struct {
 	Text string
 	// Source is the file and line of the test's call, where there is one.
 	Source string
-	// Request is the open watch or other answered request that a FaultHit is about.
+	// Request is the open watch or other answered request that a FaultHit is about, or the write behind a Violated.
 	Request Seq
 	// Revision is etcd's at that moment, for the marks of a Reset.
 	Revision Revision
@@ -178,6 +178,7 @@ const (
 	Started    MarkKind = "started"
 	Stopped    MarkKind = "stopped"
 	Crashed    MarkKind = "crashed"
+	Violated   MarkKind = "invariant broken"
 	// The changes with a revision above that of ResetBegan, up to that of ResetEnded, are a Reset's own.
 	ResetBegan MarkKind = "reset began"
 	ResetEnded MarkKind = "reset ended"

@@ -22,8 +22,8 @@ const (
 	rankUnscheduled
 	rankIgnoredRefusal
 	rankLeftBehind
-	rankEarlyRead
 	rankStaleDeed
+	rankEarlyRead
 	rankNoTimer
 	rankFinalizer
 	rankEarlierRefusal

@@ -18,13 +18,13 @@ func (sc *scene) failingRuns() (causes []cause) {
 		if r == nil {
 			r, rank = lastOf(runs), rankRetry
 		}
-		if r == nil || r.result.Result.Error == "" {
+		if r == nil || r.result.Result.Error == "" || rank == rankRetry && !sc.isLive(r.Record) {
 			continue
 		}
 		err := r.result.Result.Error
 		n := len(filter(runs, func(other *run) bool { return other.result.Result.Error == err }))
 		text := fmt.Sprintf("%s %s %s", r, Outcome(r.result.Result), times(n))
-		if w := findLast(r.requests, isWrite); w != nil && !w.Request.Accepted() {
+		if w := findLast(r.requests, isWrite); w != nil && w.Request.Message != "" && strings.Contains(err, w.Request.Message) {
 			text += ", after it " + sc.Write(w)
 		}
 		causes = append(causes, cause{line{text, err}, rank, r.Seq, fmt.Sprint("failing", r.worker())})
@@ -51,7 +51,7 @@ func (sc *scene) refusals() (causes []cause) {
 		c := cause{line: line{fmt.Sprintf("%s %s", sc.doer(r), sc.Write(r)), w.Message}, seq: r.Seq, like: fmt.Sprint("refused", r.Actor, w.Verb, w.Resource)}
 		in := sc.runOf(r)
 		switch outdated := w.Code == http.StatusConflict && w.Reason != "AlreadyExists"; {
-		case has(r, history.Operator) && IsDenial(w):
+		case has(r, history.Operator) && w.Denied():
 			c.rank, c.text = rankDenied, fmt.Sprintf("RBAC denied %s the request to %s%s", sc.doer(r), sc.attempt("", r), at(w.Source))
 		case !isWrite(r):
 			continue
@@ -83,11 +83,6 @@ func (sc *scene) refusals() (causes []cause) {
 	return causes
 }
 
-// IsDenial reports whether RBAC has refused a request. Admission answers with the same code.
-func IsDenial(r *history.Request) bool {
-	return r.Code == http.StatusForbidden && (strings.Contains(r.Message, `" cannot `) || strings.Contains(r.Message, "RBAC") || strings.Contains(r.Message, "cannot set "))
-}
-
 // wentOnAfter reports whether the test has waited after a request, which shows that it has not failed by it.
 func (sc *scene) wentOnAfter(request *history.Record) bool {
 	return slices.ContainsFunc(sc.records, func(r *history.Record) bool { return r.Seq > request.Seq && isMark(r, history.Call) })
@@ -106,10 +101,12 @@ func (sc *scene) outdatedWrite(write *history.Record) line {
 
 // stoppedOperators finds the operators that no longer ran when the test acted.
 func (sc *scene) stoppedOperators() (causes []cause) {
-	marks := filter(sc.records, func(r *history.Record) bool {
-		return has(r, history.Operator) && (isMark(r, history.Started) || isMark(r, history.Stopped) || isMark(r, history.Crashed))
+	marks := filter(sc.Records, func(r *history.Record) bool {
+		return has(r, history.Operator) && (isMark(r, history.Started) || isMark(r, history.Stopped))
 	})
-	if last := lastOf(marks); last != nil && !isMark(last, history.Started) && sc.action != nil && last.Seq < sc.action.Seq {
+	// Each replica has marks of its own.
+	starts := filter(marks, func(r *history.Record) bool { return isMark(r, history.Started) })
+	if last := lastOf(marks); last != nil && 2*len(starts) <= len(marks) && isMark(last, history.Stopped) && last.Seq > sc.since && sc.action != nil && last.Seq < sc.action.Seq {
 		causes = append(causes, cause{line: line{text: sc.Mark(last) + " before the test's last action, and has not started again"}, rank: rankStopped, seq: last.Seq})
 	}
 	return causes

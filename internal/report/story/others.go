@@ -1,7 +1,9 @@
 package story
 
 import (
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 )
@@ -78,8 +80,11 @@ func (o *others) have(r *history.Record) bool {
 	return false
 }
 
-// OfOthers returns a function that reports whether an object belongs to another test.
-func (s *Story) OfOthers(opts Options) func(history.Object) bool {
-	others := s.others(opts.ByOthers)
-	return func(o history.Object) bool { return others.haveKey(keyOf(o)) }
+// Concerns returns when the test first wrote, after any Reset, and a function that reports whether an object may be its own.
+func (s *Story) Concerns(opts Options) (began time.Time, isOurs func(history.Object) bool) {
+	others, sc := s.others(opts.ByOthers), s.scene(opts)
+	if i := slices.IndexFunc(sc.records, isAction); i >= 0 && sc.records[i].Request != nil {
+		began = sc.records[i].Request.Sent
+	}
+	return began, func(o history.Object) bool { return !others.haveKey(keyOf(o)) }
 }

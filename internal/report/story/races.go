@@ -10,7 +10,7 @@ import (
 )
 
 func (s *Story) changedSomething(r *history.Record) bool {
-	return isWrite(r) && r.Request.Accepted() && !s.changedNothing(r)
+	return isWrite(r) && r.Request.Stored && !s.changedNothing(r)
 }
 
 // lateWrite finds an operator's write that came after a Settle, when nothing in the history had asked for it.
@@ -19,7 +19,7 @@ func (sc *scene) lateWrite() (causes []cause) {
 		// Whatever another test does can be a cause too.
 		next := sc.After(settled.Seq)
 		i := slices.IndexFunc(next, func(r *history.Record) bool {
-			return sc.changedSomething(r) && !has(r, history.Proxy) || r.Mark != nil && !isSettle(r) && !isMark(r, history.Settled)
+			return sc.changedSomething(r) && !has(r, history.Proxy) || r.Mark != nil && !isWait(r)
 		})
 		if i < 0 || next[i].Mark != nil || !has(next[i], history.Operator) || !sc.isUncaused(next[i], next[:i]) {
 			continue
@@ -58,7 +58,7 @@ func (sc *scene) earlyRead() []cause {
 	}
 	asked := read.Request
 	write := findLast(sc.records, func(r *history.Record) bool {
-		if r.Seq <= asked.Began || has(r, history.Test) || !sc.changedSomething(r) {
+		if !sc.changedSomething(r) || has(r, history.Test) || r.Request.Began < asked.Began {
 			return false
 		}
 		w := r.Request
@@ -81,7 +81,7 @@ func (sc *scene) overlap() (causes []cause) {
 			continue
 		}
 		i := slices.IndexFunc(sc.After(r.Request.Began), func(w *history.Record) bool {
-			return sc.changedSomething(w) && sc.runOf(w) != nil
+			return sc.changedSomething(w) && sc.runOf(w) != nil && w.Request.Began >= r.Request.Began
 		})
 		if i < 0 {
 			continue
@@ -134,7 +134,7 @@ func (s *Story) missedBy(read *history.Record, r *run) *history.Record {
 	}
 	return findLast(r.previous.requests, func(earlier *history.Record) bool {
 		w := earlier.Request
-		return w.Verb == "create" && w.Accepted() && w.Resource == got.Resource && w.Revision > got.Revision && !isDeletion(s.lastChangeBefore(placeOf(earlier), read.Seq)) &&
+		return w.Verb == "create" && w.Stored && w.Resource == got.Resource && w.Revision > got.Revision && !isDeletion(s.lastChangeBefore(placeOf(earlier), read.Seq)) &&
 			slices.ContainsFunc(r.requests, func(again *history.Record) bool {
 				return again.Seq > read.Seq && again.Request.Verb == "create" && again.Request.Resource == w.Resource && again.Request.Source == w.Source
 			})
@@ -177,6 +177,6 @@ func (sc *scene) staleReads() (causes []cause) {
 
 func createsTheLike(r *run, create *history.Record) bool {
 	return slices.ContainsFunc(r.requests, func(w *history.Record) bool {
-		return w.Request.Verb == "create" && w.Request.Accepted() && w.Request.Resource == create.Request.Resource
+		return w.Request.Verb == "create" && w.Request.Stored && w.Request.Resource == create.Request.Resource
 	})
 }

@@ -22,6 +22,13 @@ type scene struct {
 	// changed has the objects that changed during the test, and children those of them that name each UID as an owner.
 	changed  []place
 	children map[string][]place
+	// stopped has the place of each actor's last stop.
+	stopped map[*history.Actor]history.Seq
+}
+
+// isLive reports whether a record is of an operator that has not stopped since.
+func (sc *scene) isLive(r *history.Record) bool {
+	return has(r, history.Operator) && r.Seq > sc.stopped[r.Actor]
 }
 
 func (s *Story) scene(opts Options) *scene {
@@ -29,9 +36,12 @@ func (s *Story) scene(opts Options) *scene {
 	if end := cleanUp(filter(s.After(opts.Since), func(r *history.Record) bool { return !others.have(r) })); end != 0 {
 		s = arrange(s.Records[:len(s.Records)-len(s.After(end))], s.Secrets, s.decoded)
 	}
-	sc := &scene{Story: s, since: opts.Since, runsOf: map[task][]*run{}, tasksFor: map[place][]task{}, children: map[string][]place{}}
+	sc := &scene{Story: s, since: opts.Since, runsOf: map[task][]*run{}, tasksFor: map[place][]task{}, children: map[string][]place{}, stopped: map[*history.Actor]history.Seq{}}
 	resets := map[string]history.Revision{}
 	for _, r := range s.Records {
+		if isMark(r, history.Stopped) {
+			sc.stopped[r.Actor] = r.Seq
+		}
 		if isMark(r, history.ResetEnded) {
 			sc.since, resets[r.Cluster] = max(sc.since, r.Seq), r.Mark.Revision
 		}
@@ -40,7 +50,7 @@ func (s *Story) scene(opts Options) *scene {
 		if others.have(r) || r.Change != nil && r.Change.Revision <= resets[r.Cluster] {
 			continue
 		}
-		if in := s.runs[r.Seq]; in != nil {
+		if in := s.runs[r.Seq]; in != nil && (r.Seq > sc.since || sc.isLive(r)) {
 			sc.runsOf[in.task()], sc.lastRuns = append(sc.runsOf[in.task()], in), append(sc.lastRuns, in)
 		}
 		if r.Seq <= sc.since {
@@ -69,14 +79,16 @@ func isAction(r *history.Record) bool {
 }
 
 func isFastForward(r *history.Record) bool {
-	return isMark(r, history.Call) && strings.HasPrefix(r.Mark.Text, "FastForward")
+	return isMark(r, history.Call) && strings.HasPrefix(r.Mark.Text, "fast-forwarding")
 }
 
-// cleanUp returns the last place before a failed test's deferred deletions, or 0. They
-// are the deletions after which it has neither read nor waited, so it cannot have failed by them.
+// cleanUp returns the last place before a failed test's deferred deletions and Resets, or 0. They
+// are those after which it has neither read nor waited, so it cannot have failed by them.
 func cleanUp(records []*history.Record) (end history.Seq) {
 	for _, r := range slices.Backward(records) {
 		switch {
+		case isMark(r, history.Call) && r.Mark.Text == "resetting":
+			end = r.Seq - 1
 		case isMark(r, history.Call), has(r, history.Test) && isRead(r):
 			return end
 		case !has(r, history.Test) || !isWrite(r):
@@ -86,7 +98,7 @@ func cleanUp(records []*history.Record) (end history.Seq) {
 			return end
 		}
 	}
-	return 0
+	return 0 // they are all that it has done
 }
 
 // writtenByTest returns the test's objects, the one that it wrote last first.

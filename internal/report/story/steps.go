@@ -45,8 +45,10 @@ func (s *Story) steps(records []*history.Record) (steps []step) {
 		switch {
 		case r.Reconcile != nil:
 			section = append(section, s.runStep(s.runs[r.Seq]))
-		case isMark(r, history.TimerFired), isMark(r, history.Settled):
-		case r.Mark != nil && isSettle(r):
+		case r.Mark != nil && (isWait(r) || isMark(r, history.TimerFired) || isMark(r, history.FaultHit) || has(r, history.System)):
+		case isMark(r, history.Violated):
+			endSection()
+			steps = append(steps, step{line: line{"an invariant broke", r.Mark.Text}, count: 1, seq: r.Seq})
 		case r.Mark != nil:
 			endSection()
 			steps = append(steps, step{line: line{text: s.Mark(r)}, count: 1, seq: r.Seq})
@@ -64,7 +66,10 @@ func (s *Story) steps(records []*history.Record) (steps []step) {
 	return steps
 }
 
-func isSettle(r *history.Record) bool { return isMark(r, history.Call) && r.Mark.Text == "Settle" }
+// isWait reports whether a mark is of a call that changes nothing, or nothing that the test's writes do not show.
+func isWait(r *history.Record) bool {
+	return isMark(r, history.Settled) || isMark(r, history.Call) && slices.Contains([]string{"settling", "waiting for a condition", "creating fixtures"}, r.Mark.Text)
+}
 
 func (s *Story) writeStep(write *history.Record) step {
 	text := Who(write.Actor) + " " + s.Write(write)
@@ -193,7 +198,7 @@ func (v *voice) say(l line) string {
 	quote := l.quote
 	for _, earlier := range v.said {
 		switch {
-		case earlier == l.quote, len(l.quote) >= distinctive && strings.Contains(earlier, l.quote):
+		case earlier == l.quote, strings.HasSuffix(earlier, ": "+l.quote), len(l.quote) >= distinctive && strings.Contains(earlier, l.quote):
 			return OneLine(text, lineWidth) + ", with the error above"
 		case len(earlier) >= distinctive:
 			quote = strings.ReplaceAll(quote, earlier, "(the error above)")

@@ -137,7 +137,7 @@ func TestLikeliestCause(t *testing.T) {
 			s.Mark(test, history.Settled, "")
 			s.Write(operator, "create", "Service ns/a", owned)
 		},
-		"none had asked for a RequeueAfter": func(s *script.Script) { s.Mark(test, history.Call, "FastForward 1h0m0s") },
+		"none had asked for a RequeueAfter": func(s *script.Script) { s.Mark(test, history.Call, "fast-forwarding") },
 		"this cluster runs no garbage collector": func(s *script.Script) {
 			s.Write(test, "delete", widget, "")
 			s.Reconcile(widget, s.Event(history.Enqueued), success, nil)

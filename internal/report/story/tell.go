@@ -22,8 +22,8 @@ type Options struct {
 	Lines int
 	// Said has the errors that the reader has seen already.
 	Said []string
-	// CauseKnown is set if the caller has put a likelier cause before the story.
-	CauseKnown bool
+	// Failures come before the story's own causes, and Notes before its end. Those that it tells itself are left out.
+	Failures, Notes []string
 }
 
 // Told is a story in words.
@@ -44,9 +44,14 @@ func (s *Story) Tell(opts Options) (told Told) {
 	if sc.action != nil {
 		told.Focus = sc.action.Seq
 	}
-	if len(causes) > 0 && !opts.CauseKnown {
+	notes := news(opts.Notes, causes[:min(len(causes), 1+max(1, limit/7))], limit/4)
+	told.Lines = v.sayAll("", news(opts.Failures, causes[:min(len(causes), 1)], max(1, limit/4)))
+	if len(causes) > 0 && len(told.Lines) == 0 {
 		told.Lines, told.Focus = []string{"likeliest cause: " + v.say(causes[0].line)}, causes[0].seq
 		causes = causes[1:]
+	}
+	if broken := findLast(sc.records, func(r *history.Record) bool { return isMark(r, history.Violated) }); broken != nil {
+		told.Focus = broken.Mark.Request
 	}
 	var ending []line
 	for _, c := range causes[:min(len(causes), max(1, limit/7))] {
@@ -60,16 +65,35 @@ func (s *Story) Tell(opts Options) (told Told) {
 		told.Lines = append(told.Lines, v.say(sc.actionLine()))
 		after = filter(after, func(r *history.Record) bool { return r.Seq > sc.actionBegan() && r != sc.action })
 	}
-	room := limit - len(told.Lines) - withHeading(len(tree)) - withHeading(len(ending))
+	room := limit - len(told.Lines) - len(notes) - withHeading(len(tree)) - withHeading(len(ending))
 	told.Lines = append(told.Lines, v.sayAll("  ", shorten(sc.steps(after), room))...)
 	if len(tree) > 0 {
 		told.Lines = append(append(told.Lines, "the test's objects:"), v.sayAll("  ", tree)...)
 	}
+	told.Lines = append(told.Lines, v.sayAll("", notes)...)
 	if len(ending) > 0 {
 		told.Lines = append(append(told.Lines, "why nothing more happens:"), v.sayAll("  ", ending)...)
 	}
 	told.Lines = told.Lines[:min(len(told.Lines), limit)]
 	return told
+}
+
+// news returns the texts that do not have the error of one of the causes, in at most limit lines.
+func news(texts []string, causes []cause, limit int) (lines []line) {
+	// The end of a message differs by who reports it.
+	const telling = 60
+	for _, text := range distinct(texts) {
+		if !slices.ContainsFunc(causes, func(c cause) bool {
+			quote := strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(c.quote, "panic: "), "Internal error occurred: "), " [recovered]")
+			return quote != "" && strings.Contains(text, quote[:min(len(quote), telling)])
+		}) {
+			lines = append(lines, line{text: text})
+		}
+	}
+	if len(lines) > limit && limit > 0 {
+		lines[limit-1].text += fmt.Sprintf(" (and %d more)", len(lines)-limit)
+	}
+	return lines[:min(len(lines), limit)]
 }
 
 func withHeading(lines int) int { return lines + min(lines, 1) }
@@ -96,7 +120,7 @@ func (sc *scene) actionLine() line {
 // rests says how the last reconciles have ended, those for the test's own objects first.
 func (sc *scene) rests(limit int) (lines []line) {
 	own := sc.writtenByTest()
-	runs := filter(sc.lastRuns, func(r *run) bool { return r.Seq > sc.since })
+	runs := filter(sc.lastRuns, func(r *run) bool { return r.Seq > sc.since && sc.isLive(r.Record) })
 	weight := func(r *run) (weight int) {
 		if subject, _ := sc.subjectOf(r); slices.Contains(own, subject) {
 			weight += 2

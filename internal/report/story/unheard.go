@@ -46,7 +46,9 @@ func (sc *scene) interests(r *run) (interests []interest) {
 // unheardByRuns finds the changes after a task's last reconcile that should have caused another.
 func (sc *scene) unheardByRuns() (causes []cause) {
 	for _, r := range sc.lastRuns {
-		if subject, _ := sc.subjectOf(r); r.result == nil || r.result.Result.Error != "" || isDeletion(sc.lastChange(subject)) && sc.lastChange(subject).Seq < r.Seq {
+		subject, _ := sc.subjectOf(r)
+		isGone := isDeletion(sc.lastChange(subject)) && sc.lastChange(subject).Seq < r.Seq
+		if isGone || !sc.isLive(r.Record) || r.result == nil || r.result.Result.Error != "" {
 			continue
 		}
 		for _, same := range groupBy(sc.interests(r), func(i interest) place { return i.place }) {
@@ -104,15 +106,15 @@ func (s *Story) whyUnheard(w worker, change *history.Record) string {
 	events, resource := s.eventsTo(w, change), change.Change.Resource
 	switch {
 	case slices.ContainsFunc(events, func(e *history.Record) bool { return e.Event.Outcome == history.Filtered }):
-		return "a predicate of controller " + w.controller + " dropped the event"
+		return "a predicate of " + w.controller + " dropped the event"
 	case len(events) > 0:
-		return fmt.Sprintf("the handler of controller %s found no key for the event; %s", w.controller, ownersOf(s.lastSeen(change)))
+		return fmt.Sprintf("the handler of %s found no key for the event; %s", w.controller, ownersOf(s.lastSeen(change)))
 	case slices.ContainsFunc(s.Records, func(r *history.Record) bool {
 		return r.Event != nil && r.Event.Resource == resource && worker{r.Actor, r.Event.Controller} == w
 	}):
-		return fmt.Sprintf("the watch of controller %s has not delivered the event: the cache's selector leaves the object out, or the watch is held up", w.controller)
+		return fmt.Sprintf("the watch of %s has not delivered the event: the cache's selector leaves the object out, or the watch is held up", w.controller)
 	}
-	return fmt.Sprintf("controller %s does not watch %s", w.controller, resource)
+	return fmt.Sprintf("%s does not watch %s", w.controller, resource)
 }
 
 func ownersOf(object Object) string {
@@ -132,7 +134,7 @@ func ownersOf(object Object) string {
 
 // unheardActions finds the test's writes that no controller has ever taken up.
 func (sc *scene) unheardActions() (causes []cause) {
-	if sc.action == nil || !slices.ContainsFunc(sc.Records, func(r *history.Record) bool { return has(r, history.Operator) }) {
+	if sc.action == nil || !slices.ContainsFunc(sc.Records, sc.isLive) {
 		return nil
 	}
 	nothingFollowed := !slices.ContainsFunc(sc.records, func(r *history.Record) bool {
@@ -151,7 +153,7 @@ func (sc *scene) unheardActions() (causes []cause) {
 		switch event := lastOf(sc.eventsOf(change)); {
 		case event != nil && (isLast || event.Event.Outcome == history.Filtered):
 			c.text = sc.Cause(change) + ", but " + sc.whyUnheard(worker{event.Actor, event.Event.Controller}, change)
-		case isLast && !slices.ContainsFunc(sc.Records, func(r *history.Record) bool { return mayHear(r, p.Resource) }):
+		case isLast && !slices.ContainsFunc(sc.Records, func(r *history.Record) bool { return sc.isLive(r) && mayHear(r, p.Resource) }):
 			c.text = sc.Cause(change) + ", but no controller watches " + p.Resource
 		default:
 			continue
@@ -161,14 +163,14 @@ func (sc *scene) unheardActions() (causes []cause) {
 	return causes
 }
 
-// mayHear reports whether a record shows that an operator watches a resource.
+// mayHear reports whether a record shows that its actor watches a resource.
 func mayHear(r *history.Record, resource string) bool {
-	return has(r, history.Operator) && r.Request != nil && r.Request.Verb == "watch" && r.Request.Resource == resource
+	return r.Request != nil && r.Request.Verb == "watch" && r.Request.Resource == resource
 }
 
 // unwatchedByProcesses is [scene.unheardByRuns] for an operator in another process, of which we see only the requests.
 func (sc *scene) unwatchedByProcesses() (causes []cause) {
-	for _, all := range groupBy(filter(sc.Records, func(r *history.Record) bool { return has(r, history.Operator) }), func(r *history.Record) *history.Actor { return r.Actor }) {
+	for _, all := range groupBy(filter(sc.Records, sc.isLive), func(r *history.Record) *history.Actor { return r.Actor }) {
 		if slices.ContainsFunc(all, func(r *history.Record) bool { return r.Reconcile != nil }) ||
 			!slices.ContainsFunc(all, func(r *history.Record) bool { return r.Request != nil && r.Request.Verb == "watch" }) {
 			continue

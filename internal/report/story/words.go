@@ -60,7 +60,7 @@ func (s *Story) doer(request *history.Record) string {
 	return Who(request.Actor)
 }
 
-func (r *run) String() string { return "controller " + r.Reconcile.String() }
+func (r *run) String() string { return r.Reconcile.String() }
 
 func at(source string) string {
 	if source == "" {
@@ -92,11 +92,18 @@ func verbOf(change *history.Record) string {
 
 func (s *Story) writeFrom(namespace string, write *history.Record) string {
 	w := write.Request
+	fault := ""
+	if w.Fault != "" {
+		fault = ", under the fault " + w.Fault
+	}
+	if !w.Accepted() && !w.Stored {
+		return fmt.Sprintf("tried to %s%s (%s%s)", s.attempt(namespace, write), at(w.Source), w.Refusal(), fault)
+	}
 	if !w.Accepted() {
-		return fmt.Sprintf("tried to %s%s (%s)", s.attempt(namespace, write), at(w.Source), w.Refusal())
+		fault = ", but the answer was lost" + fault
 	}
 	verb := map[string]string{"create": "created", "update": "updated", "patch": "patched", "delete": "deleted", "deletecollection": "deleted the"}[w.Verb]
-	return cmp.Or(verb, w.Verb) + " " + s.target(namespace, write) + inBrackets(s.effect(write)) + at(w.Source)
+	return cmp.Or(verb, w.Verb) + " " + s.target(namespace, write) + inBrackets(s.effect(write)) + at(w.Source) + fault
 }
 
 // attempt says what a request has asked for, like "update the status of Pod a".
@@ -275,10 +282,10 @@ func (s *Story) Mark(r *history.Record) string {
 	text := strings.TrimSuffix(string(m.Kind)+": "+m.Text, ": ")
 	switch m.Kind {
 	case history.Call:
-		text = "the test called " + m.Text
+		text = "the test began " + m.Text
 	case history.Started, history.Stopped, history.Crashed:
 		if r.Actor != nil {
-			text = Who(r.Actor) + " " + text
+			text = Who(r.Actor) + " " + string(m.Kind)
 		}
 	}
 	return s.Hide(text) + at(m.Source)

@@ -89,7 +89,7 @@ func (l *layout) laneOf(actor *history.Actor, controller string) int {
 	case actor.Role == history.Test:
 		return 0
 	case controller != "":
-		wanted = lane{controller + " of " + actor.Name, actor.Role}
+		wanted = lane{strings.TrimPrefix(controller, "controller ") + " of " + actor.Name, actor.Role}
 	default:
 		wanted = lane{actor.Name, actor.Role}
 	}

@@ -109,7 +109,7 @@ func (s *Script) Write(actor *history.Actor, verb, name, fields string, edits ..
 		s.Add(history.Record{Cluster: s.Cluster, Change: change})
 	}
 	return s.Request(actor, verb, name, append([]func(*history.Request){func(r *history.Request) {
-		r.Began, r.Body, r.Removed = began, body, verb == "delete"
+		r.Began, r.Body, r.Stored, r.Removed = began, body, true, verb == "delete"
 	}}, edits...)...)
 }
 
@@ -120,7 +120,7 @@ func Refused(code int, reason, message string) func(*history.Request) {
 
 // Event tells the controller "widget" of the last change.
 func (s *Script) Event(outcome history.EventOutcome) history.Seq {
-	event := &history.Event{Controller: "widget", Type: history.Updated, Object: s.last.Object, Revision: s.last.Revision, Outcome: outcome}
+	event := &history.Event{Controller: "controller widget", Type: history.Updated, Object: s.last.Object, Revision: s.last.Revision, Outcome: outcome}
 	if len(s.last.Before) == 0 {
 		event.Type = history.Created
 	} else if len(s.last.After) == 0 {
@@ -132,7 +132,7 @@ func (s *Script) Event(outcome history.EventOutcome) history.Seq {
 // Reconcile adds one of the controller "widget", which reads the named object from its cache and calls body. It returns its result.
 func (s *Script) Reconcile(name string, trigger history.Seq, result history.Result, body func()) history.Seq {
 	_, key, _ := strings.Cut(name, " ")
-	s.running = s.Add(history.Record{Actor: Operator, Reconcile: &history.Reconcile{Controller: "widget", Key: key, ID: fmt.Sprint(history.Now()), Triggers: []history.Seq{trigger}}})
+	s.running = s.Add(history.Record{Actor: Operator, Reconcile: &history.Reconcile{Controller: "controller widget", Key: key, ID: fmt.Sprint(history.Now()), Triggers: []history.Seq{trigger}}})
 	s.Request(Operator, "get", name, func(r *history.Request) { r.Cached = true })
 	if body != nil {
 		body()
