@@ -1,0 +1,167 @@
+package always
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/conversion"
+
+	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/control/store"
+)
+
+// entry is one version of an object, which is decoded once for each form that it is read in.
+type entry struct {
+	stored   []byte
+	revision history.Revision
+	forms    map[form]client.Object
+	defines  *definition // for a CRD
+}
+
+type form struct {
+	goType reflect.Type
+	gvk    schema.GroupVersionKind
+}
+
+// kind is what a check has asked for.
+type kind struct {
+	gvk      schema.GroupVersionKind
+	resource schema.GroupResource
+	// oneShape is set if all versions have the same fields.
+	oneShape bool
+}
+
+// definition is the part of a CRD that all its versions spell alike.
+type definition struct{ kind, plural, conversion string }
+
+// find looks for a custom kind among the CRDs of this very state, which the server may no longer have.
+func (s *state) find(gvk schema.GroupVersionKind) (*kind, error) {
+	crds := store.CRDs.Object().Resource
+	for key, e := range s.objects[crds] {
+		if _, group, _ := strings.Cut(key.Name, "."); group != gvk.Group {
+			continue
+		}
+		if err := e.readDefinition(); err != nil {
+			return nil, err
+		}
+		if d := e.defines; d.kind == gvk.Kind {
+			return &kind{gvk, schema.GroupResource{Group: gvk.Group, Resource: d.plural}, d.conversion != "Webhook"}, nil
+		}
+	}
+	if !store.IsBuiltIn(gvk.Group) {
+		s.read.Insert(crds)
+		return nil, &meta.NoKindMatchError{GroupKind: gvk.GroupKind(), SearchedVersions: []string{gvk.Version}}
+	}
+	resource, _ := meta.UnsafeGuessKindToResource(gvk) // every built-in kind follows the rule
+	return &kind{gvk: gvk, resource: resource.GroupResource()}, nil
+}
+
+func (e *entry) readDefinition() error {
+	if e.defines != nil {
+		return nil
+	}
+	crd, err := codec.Object(e.stored)
+	if err != nil {
+		return fmt.Errorf("reading a stored CRD: %w", err)
+	}
+	e.defines = &definition{}
+	e.defines.kind, _, _ = unstructured.NestedString(crd.Object, "spec", "names", "kind")
+	e.defines.plural, _, _ = unstructured.NestedString(crd.Object, "spec", "names", "plural")
+	e.defines.conversion, _, _ = unstructured.NestedString(crd.Object, "spec", "conversion", "strategy")
+	return nil
+}
+
+// decode returns an entry as a value of a pointer type. The caller must copy it.
+func (s *state) decode(e *entry, k *kind, goType reflect.Type) (client.Object, error) {
+	if known := e.forms[form{goType, k.gvk}]; known != nil {
+		return known, nil
+	}
+	stored, err := codec.Object(e.stored)
+	if err != nil {
+		return nil, fmt.Errorf("the stored %s cannot be read, as when they are encrypted: %w", k.resource, err)
+	}
+	stored.SetResourceVersion(e.revision.String())
+	out, isObject := reflect.New(goType.Elem()).Interface().(client.Object)
+	if !isObject {
+		return nil, fmt.Errorf("%s is no Kubernetes object", goType)
+	}
+	if _, onlyMetadata := out.(*metav1.PartialObjectMetadata); !onlyMetadata && !k.oneShape && stored.GroupVersionKind() != k.gvk {
+		if stored, err = s.convert(stored, k.gvk); err != nil {
+			return nil, err
+		}
+	}
+	stored.SetGroupVersionKind(k.gvk)
+	if err := fill(out, stored); err != nil {
+		return nil, err
+	}
+	if e.forms == nil {
+		e.forms = map[form]client.Object{}
+	}
+	e.forms[form{goType, k.gvk}] = out
+	return out, nil
+}
+
+func fill(out runtime.Object, from *unstructured.Unstructured) error {
+	return runtime.DefaultUnstructuredConverter.FromUnstructured(from.Object, out)
+}
+
+// convert does what a conversion webhook would, with the methods of the Go types.
+func (s *state) convert(stored *unstructured.Unstructured, to schema.GroupVersionKind) (*unstructured.Unstructured, error) {
+	refusal := fmt.Errorf("%s is stored as %s, and the scheme's types cannot convert that to %s; read it in the stored version",
+		to.Kind, stored.GetAPIVersion(), to.GroupVersion())
+	from, err := s.scheme.New(stored.GroupVersionKind())
+	if err != nil {
+		return nil, refusal
+	}
+	out, err := s.scheme.New(to)
+	if err != nil {
+		return nil, refusal
+	}
+	if err := fill(from, stored); err != nil {
+		return nil, err
+	}
+	hub := s.hubOf(to.GroupKind(), from, out)
+	if hub == nil {
+		return nil, refusal
+	}
+	if spoke, ok := from.(conversion.Convertible); ok {
+		err = spoke.ConvertTo(hub)
+	} else if from != runtime.Object(hub) {
+		err = refusal
+	}
+	if err != nil {
+		return nil, err
+	}
+	if spoke, ok := out.(conversion.Convertible); ok {
+		err = spoke.ConvertFrom(hub)
+	} else if out != runtime.Object(hub) {
+		err = refusal
+	}
+	if err != nil {
+		return nil, err
+	}
+	converted, err := runtime.DefaultUnstructuredConverter.ToUnstructured(out)
+	return &unstructured.Unstructured{Object: converted}, err
+}
+
+// hubOf returns the candidate that is a kind's hub, or else an empty object of the version that is, or nil.
+func (s *state) hubOf(kind schema.GroupKind, candidates ...runtime.Object) conversion.Hub {
+	for _, version := range s.scheme.VersionsForGroupKind(kind) {
+		empty, _ := s.scheme.New(version.WithKind(kind.Kind)) // the scheme has just named it
+		candidates = append(candidates, empty)
+	}
+	for _, candidate := range candidates {
+		if hub, ok := candidate.(conversion.Hub); ok {
+			return hub
+		}
+	}
+	return nil
+}
