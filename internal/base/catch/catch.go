@@ -28,9 +28,9 @@ func Recovered(where string, value any) *Panic {
 
 func (p *Panic) Error() string {
 	if p.Value == nil {
-		return fmt.Sprintf("%s called runtime.Goexit at %s\n%s", p.Where, p.Location, p.Stack)
+		return fmt.Sprintf("%s called runtime.Goexit at %s\n%s", p.Where, p.Location, usersPart(p.Stack))
 	}
-	return fmt.Sprintf("panic in %s: %v\nat %s\n%s", p.Where, p.Value, p.Location, p.Stack)
+	return fmt.Sprintf("panic in %s: %v\nat %s\n%s", p.Where, p.Value, p.Location, usersPart(p.Stack))
 }
 
 // ErrPanic matches every [Panic] under errors.Is.
