@@ -6,14 +6,19 @@ import (
 	"github.com/go-logr/logr"
 )
 
-// FanOut returns a sink that writes to whichever loggers targets yields at the time.
+// FanOut returns a sink that writes to whichever loggers targets yields at the
+// time. Those that targets itself hands to write see the right caller.
 func FanOut(targets func(write func(logr.Logger))) logr.LogSink { return fanOut{targets: targets} }
 
 type fanOut struct {
 	targets func(write func(logr.Logger))
 	names   []string
 	values  []any
+	depth   int
 }
+
+// ownFrames are the logger's method, the sink's, targets and write.
+const ownFrames = 4
 
 func (fanOut) Init(logr.RuntimeInfo) {}
 
@@ -38,7 +43,13 @@ func (f fanOut) dress(l logr.Logger) logr.Logger {
 	for _, name := range f.names {
 		l = l.WithName(name)
 	}
-	return l.WithValues(f.values...)
+	// In this order, since controller-runtime's global logger takes no depth, and what it derives does.
+	return l.WithValues(f.values...).WithCallDepth(ownFrames + f.depth)
+}
+
+func (f fanOut) WithCallDepth(depth int) logr.LogSink {
+	f.depth += depth
+	return f
 }
 
 func (f fanOut) WithName(name string) logr.LogSink {

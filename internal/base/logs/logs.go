@@ -12,9 +12,48 @@ import (
 	"github.com/go-logr/logr/funcr"
 )
 
-// Info logs progress, if the context has a logger.
+// Info logs progress, if the context has a logger and [HoldProgress] lets it.
 func Info(ctx context.Context, msg string, keysAndValues ...any) {
-	logr.FromContextOrDiscard(ctx).Info(msg, keysAndValues...)
+	write := func() { logr.FromContextOrDiscard(ctx).Info(msg, keysAndValues...) }
+	if held, ok := ctx.Value(heldKey{}).(*heldLines); !ok || !held.keep(write) {
+		write()
+	}
+}
+
+type heldKey struct{}
+
+// heldLimit bounds the lines that wait, since a context can outlive its call.
+const heldLimit = 50
+
+type heldLines struct {
+	mu       sync.Mutex
+	lines    []func()
+	released bool
+}
+
+// HoldProgress returns a context whose progress is logged only from the call of release on,
+// beginning with the latest lines before that. Warnings are not held.
+func HoldProgress(ctx context.Context) (_ context.Context, release func()) {
+	held := &heldLines{}
+	return context.WithValue(ctx, heldKey{}, held), held.release
+}
+
+func (h *heldLines) keep(write func()) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.released {
+		h.lines = append(h.lines[max(0, len(h.lines)+1-heldLimit):], write)
+	}
+	return !h.released
+}
+
+func (h *heldLines) release() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, write := range h.lines {
+		write()
+	}
+	h.lines, h.released = nil, true
 }
 
 // Warn logs a warning. Without a logger in the context it goes to standard error.
@@ -32,6 +71,16 @@ func Warn(ctx context.Context, format string, args ...any) {
 	}
 	log.Info(msg)
 }
+
+type sharedKey struct{}
+
+// WithSharedOutput says that the user's own loggers write to the same place as the context's.
+func WithSharedOutput(ctx context.Context) context.Context {
+	return context.WithValue(ctx, sharedKey{}, true)
+}
+
+// SharesOutput reports whether ctx comes from [WithSharedOutput].
+func SharesOutput(ctx context.Context) bool { return ctx.Value(sharedKey{}) != nil }
 
 type saidKey struct{}
 

@@ -27,7 +27,8 @@ const (
 
 // Journal is an operator's log: in the history, in a file, and in the test's output.
 type Journal struct {
-	own, output logr.Logger
+	own, output  logr.Logger
+	sharesOutput bool
 	// open is held for reading while a line is written, so that none reaches
 	// the output after close, when its test may be over.
 	open   sync.RWMutex
@@ -43,7 +44,7 @@ func Open(ctx context.Context, path string, t *tap.Tap) (*Journal, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &Journal{tap: t, file: file, output: logr.FromContextOrDiscard(ctx)}
+	j := &Journal{tap: t, file: file, output: newConcise(logr.FromContextOrDiscard(ctx), t.History()), sharesOutput: logs.SharesOutput(ctx)}
 	j.own = logs.Lines(verbosity, j.write)
 	journals.Store(j, nil)
 	return j, nil
@@ -80,11 +81,14 @@ func (j *Journal) Close() error {
 }
 
 // each hands write the journal's loggers, unless it is closed.
-func (j *Journal) each(write func(logr.Logger)) {
+func (j *Journal) each(write func(logr.Logger), withOutput bool) {
 	j.open.RLock()
 	defer j.open.RUnlock()
-	if !j.closed {
-		write(j.own)
+	if j.closed {
+		return
+	}
+	write(j.own)
+	if withOutput {
 		write(j.output)
 	}
 }
@@ -95,9 +99,9 @@ func (j *Journal) Logger(user logr.Logger) logr.Logger {
 	if ours := ownGlobalLogger(); user.GetSink() == nil && !ours {
 		user = logf.Log
 	}
-	user = user.WithCallDepth(3)
+	withOutput := !j.sharesOutput || !user.Enabled()
 	return logr.New(logs.FanOut(func(write func(logr.Logger)) {
-		j.each(write)
+		j.each(write, withOutput)
 		write(user)
 	}))
 }
@@ -113,7 +117,7 @@ var ownGlobalLogger = sync.OnceValue(func() bool {
 	logf.SetLogger(logr.New(logs.FanOut(func(write func(logr.Logger)) {
 		asked.Do(func() { ours = true })
 		journals.Range(func(j, _ any) bool {
-			j.(*Journal).each(write)
+			j.(*Journal).each(write, true)
 			return true
 		})
 	})))
