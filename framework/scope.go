@@ -3,11 +3,10 @@ package framework
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"reflect"
 	"sync"
-	"testing"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -32,10 +31,12 @@ type TB interface {
 
 // scope is what the calls for one test share.
 type scope struct {
-	t         TB
-	owner     *blame.Owner
-	opened    chan struct{} // closed when owner is set
-	diagnosed sync.Once
+	t               TB
+	owner           *blame.Owner
+	opened          chan struct{} // closed when owner is set
+	diagnosed, kept atomic.Bool
+	// covered is set once a cleanup that diagnoses has been registered.
+	covered atomic.Bool
 
 	logging sync.RWMutex
 	ended   bool
@@ -43,6 +44,9 @@ type scope struct {
 	mu       sync.Mutex
 	fixtures []func(context.Context) error
 	taken    map[*cluster.Pool]int
+	// said has the errors that the test has been given.
+	said       []string
+	invariants []*invariant
 }
 
 // scopeOf is for the calls that start something, which must end with t.
@@ -86,11 +90,20 @@ func keyOf(t TB) any {
 	return new(int)
 }
 
-// run is for the calls that start nothing. They register no cleanup, and so work in every kind of node.
+// run is for the calls that start nothing. Under Ginkgo they register no cleanup, and so work in every kind of node.
 func run(t TB, call func(context.Context) error) {
 	t.Helper()
-	s := &scope{t: t}
-	defer s.end()
+	// A test that has failed may have been diagnosed, and be in its last cleanups.
+	if isGinkgo(t) || reflect.TypeOf(t).Kind() != reflect.Pointer || t.Failed() && blame.Find(t) == nil {
+		s := &scope{t: t}
+		defer s.end()
+		s.must(call)
+		return
+	}
+	s := scopeOf(t)
+	if !s.covered.Load() {
+		s.cleanup(func(context.Context) error { return nil })
+	}
 	s.must(call)
 }
 
@@ -110,21 +123,6 @@ func given[T any](what string, pointer *T) error {
 	return nil
 }
 
-// ownDir returns the test's artifact directory, unless go test would delete it.
-func (s *scope) ownDir() string {
-	keeper, ok := s.t.(interface{ ArtifactDir() string })
-	if !ok {
-		return ""
-	}
-	switch s.t.(type) {
-	case *testing.T, *testing.B:
-		if keep := flag.Lookup("test.artifacts"); keep == nil || keep.Value.String() != "true" {
-			return ""
-		}
-	}
-	return keeper.ArtifactDir()
-}
-
 func (s *scope) end() {
 	s.logging.Lock()
 	defer s.logging.Unlock()
@@ -141,14 +139,23 @@ func (s *scope) logf(format string, args ...any) {
 }
 
 func (s *scope) logger() context.Context {
-	return logr.NewContext(context.Background(), logs.Lines(0, func(line string) { s.logf("%s", line) }))
+	ctx := logr.NewContext(context.Background(), logs.Lines(0, func(line string) { s.logf("%s", line) }))
+	if isGinkgo(s.t) {
+		return logs.WithSharedOutput(ctx) // a suite's logger writes to GinkgoWriter, as t does
+	}
+	return ctx
 }
+
+// slowCall is how long a call runs before it shows its progress.
+const slowCall = 30 * time.Second
 
 // must runs a call of the test's, and ends the test if it fails. The context
 // is not the test's own, which ends before the cleanups.
 func (s *scope) must(call func(context.Context) error) {
 	s.t.Helper()
-	ctx, cancel := context.WithCancelCause(s.logger())
+	ctx, showProgress := logs.HoldProgress(s.logger())
+	defer time.AfterFunc(slowCall, showProgress).Stop()
+	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if at, ok := diagnose.LastMoment(s.t); ok {
 		defer time.AfterFunc(time.Until(at), func() {
@@ -156,37 +163,37 @@ func (s *scope) must(call func(context.Context) error) {
 		}).Stop()
 	}
 	if err := call(ctx); err != nil {
+		showProgress()
+		s.remember(err)
 		s.t.Fatalf("%v", err)
 	}
+}
+
+// remember keeps the story from repeating an error.
+func (s *scope) remember(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.said = append(s.said, err.Error())
 }
 
 // cleanup registers teardown, with diagnostics before it if the test has
 // failed. It makes one call of Errorf, last, because Ginkgo's does not return.
 func (s *scope) cleanup(teardown func(context.Context) error) {
 	s.t.Helper()
+	s.covered.Store(true)
 	s.t.Cleanup(func() {
 		s.t.Helper()
-		if s.owner.HasFailures() || s.t.Failed() {
+		s.endInvariants()
+		switch {
+		case s.owner.HasFailures(), s.t.Failed() && !s.owner.IsExplained():
 			s.Diagnose()
+		case !s.t.Failed():
+			s.keepTimeline()
 		}
 		if err := teardown(s.logger()); err != nil {
 			s.Diagnose()
 			s.t.Errorf("%v", err)
 		}
-	})
-}
-
-// Diagnose reports once, before the first teardown removes the evidence.
-func (s *scope) Diagnose() {
-	if guard := blame.Find(blame.GuardKey{}); guard != nil && s.owner.Serial {
-		guard.Diagnoser.Diagnose()
-		return
-	}
-	s.diagnosed.Do(func() {
-		if report := diagnose.Report(s.owner, s.ownDir); report != "" {
-			s.t.Logf("%s", report)
-		}
-		diagnose.Hold(s.owner)
 	})
 }
 

@@ -47,9 +47,17 @@ func TestDiagnostics(t *testing.T) {
 	g.Expect(filepath.Glob(dirs[0] + "/cluster/*")).To(ContainElements(
 		HaveSuffix("/etcd.log"), HaveSuffix("/kube-apiserver.log"), HaveSuffix("/audit.log"), ContainSubstring("/mine-")))
 	g.Expect(string(must(os.ReadFile(dirs[0] + "/cluster/kube-apiserver.log")))).To(ContainSubstring(`--v="2"`))
-	g.Expect(string(must(os.ReadFile(dirs[0] + "/cluster/objects.yaml")))).To(And(containAll("name: login", "password: removed"), Not(ContainSubstring("cluster-admin"))))
-	for _, file := range must(filepath.Glob(dirs[0] + "/cluster/*")) {
+	g.Expect(string(must(os.ReadFile(dirs[0] + "/cluster/objects.yaml")))).To(And(containAll("name: login", "password: (secret "), Not(ContainSubstring("cluster-admin"))))
+	for _, file := range append(must(filepath.Glob(dirs[0]+"/cluster/*")), dirs[0]+"/timeline.html", dirs[0]+"/history.jsonl") {
 		g.Expect(string(must(os.ReadFile(file)))).NotTo(Or(ContainSubstring("hunter2"), ContainSubstring(base64.StdEncoding.EncodeToString([]byte("hunter2")))))
+	}
+}
+
+// Without -v, go test keeps a test's output until it ends.
+func init() {
+	roles["held"] = func() {
+		os.Args = os.Args[:1]
+		asTest(failOnCluster)
 	}
 }
 
@@ -58,6 +66,7 @@ func TestHoldPrintsAWorkingCommand(t *testing.T) {
 	g, held := NewWithT(t), play(t, "held", "STEADYENV_HOLD=1")
 	printed := regexp.MustCompile(`\S*kubectl --kubeconfig (\S+) .*`)
 	g.Eventually(held.text).Should(MatchRegexp(printed.String()))
+	g.Expect(held.text()).To(MatchRegexp(`(?s)failing on purpose.*steadyenv diagnostics.*kubectl`), "the failure comes before the wait")
 	match := printed.FindStringSubmatch(held.text())
 	g.Expect(must(os.Stat(match[1])).Mode().Perm()).To(BeEquivalentTo(0o600))
 	cmd := command(t, "sh", "-c", match[0])

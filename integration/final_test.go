@@ -174,5 +174,5 @@ func TestKillAndTheRecordOfWrites(t *testing.T) {
 	g.Expect(op.Leader()).To(Equal(-1), "a Reset does not revive it")
 	test.Errorf("on purpose")
 	g.Expect(test.end()).To(HaveLen(1))
-	g.Expect(test.log.text()).To(MatchRegexp(`mason: #2 \S+ create serviceaccounts default/wall, in controller maps for default/wall`))
+	g.Expect(test.log.text()).To(MatchRegexp(`controller maps for default/wall.*created ServiceAccount wall at \w+_test.go`))
 }

@@ -169,6 +169,6 @@ func TestMissingVerbFailsTheTest(t *testing.T) {
 		framework.Create(test, c, configMap("later"))
 		g.Eventually(op.Err).Should(HaveOccurred())
 		g.Expect(test.end()).To(ConsistOf(containAll(user, `cannot delete resource "configmaps"`)))
-		g.Expect(test.log.text()).To(ContainSubstring("denied requests"))
+		g.Expect(test.log.text()).To(MatchRegexp("RBAC denied controller .* the request to delete ConfigMap default/later"))
 	}
 }

@@ -21,7 +21,6 @@ const roleVariable = "INTEGRATION_ROLE"
 var roles = map[string]func(){
 	"holder":   func() { asTest(holdCluster) },
 	"ginkgo":   func() { asTest(runChildSuite) },
-	"held":     func() { asTest(failOnCluster) },
 	"stuck":    func() { asTest(getStuck) },
 	"operator": runOperatorBinary,
 	"messy":    messAbout,

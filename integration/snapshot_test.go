@@ -2,6 +2,7 @@ package integration
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -91,11 +92,11 @@ func contents(t *testing.T, c *cluster.Cluster, env *envtest.Environment) (all m
 
 func startLogged(t *testing.T, cfg cluster.Config) (*cluster.Cluster, string) {
 	t.Helper()
-	f := newFakeT(t, "start")
-	var c *cluster.Cluster
-	f.run(func() { c = start(f, cfg) })
-	NewWithT(t).Expect(f.errors.all()).To(BeEmpty())
-	return c, f.log.text()
+	ctx, log := logged(t.Context())
+	c, err := cluster.Start(ctx, cfg)
+	NewWithT(t).Expect(err).NotTo(HaveOccurred())
+	t.Cleanup(func() { _ = c.Stop(context.Background()) }) // some tests break it on purpose
+	return c, log.text()
 }
 
 func snapshots(cache string) []string { return must(filepath.Glob(cache + "/*/*.snapshot")) }

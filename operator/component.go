@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/store"
@@ -56,17 +55,9 @@ func (c component) Pause(ctx context.Context, mode running.PauseMode) (running.R
 }
 
 // Notes implements [running.Noter].
-func (c component) Notes() (findings, writes []string) {
-	c.update(func() {
-		if len(c.denials) > 0 {
-			findings = append(findings, "denied requests: "+kube.Enumerate(c.denials))
-		}
-	})
+func (c component) Notes() (findings []string) {
 	if c.skewNote != "" {
 		findings = append(findings, c.skewNote)
 	}
-	for _, w := range c.Writes() {
-		writes = append(writes, w.String())
-	}
-	return findings, writes
+	return findings
 }

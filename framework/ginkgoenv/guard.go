@@ -3,6 +3,7 @@
 package ginkgoenv
 
 import (
+	"strings"
 	"sync"
 
 	"github.com/onsi/ginkgo/v2"
@@ -35,8 +36,10 @@ func Guard() bool {
 }
 
 type guardedSpec struct {
-	owner         *blame.Owner
-	diagnosed     sync.Once
+	owner           *blame.Owner
+	diagnosed, kept sync.Once
+	// collected are the failures in the background that the spec is about to fail with.
+	collected     error
 	cancelTimeout func()
 }
 
@@ -51,20 +54,39 @@ func begin() *guardedSpec {
 // Diagnose attaches the diagnostics to the spec's report, once.
 func (g *guardedSpec) Diagnose() {
 	g.diagnosed.Do(func() {
-		if report := diagnose.Report(g.owner, diagnose.NoOwnDir); report != "" {
+		failure := ginkgo.CurrentSpecReport().FailureMessage()
+		if g.collected != nil {
+			failure = strings.TrimSpace(failure + "\n" + g.collected.Error())
+		}
+		report := diagnose.Report(g.owner, diagnose.NoOwnDir, ginkgo.CurrentSpecReport().FailureMessage())
+		if report != "" {
 			ginkgo.AddReportEntry("steadyenv", report, ginkgo.ReportEntryVisibilityFailureOrVerbose)
 		}
-		diagnose.Hold(g.owner)
+		diagnose.Hold(g.owner, func() string { return failure + "\n" + report + "\n" })
 	})
 }
 
 func (g *guardedSpec) check() {
-	err := g.owner.CollectAll()
-	if err != nil || ginkgo.CurrentSpecReport().Failed() {
-		g.owner.Diagnoser.Diagnose()
+	// An invariant of the whole suite must have seen this spec's writes.
+	for _, owner := range g.owner.Enclosing() {
+		if checking, ok := owner.Diagnoser.(interface{ CatchUp() }); ok {
+			checking.CatchUp()
+		}
 	}
-	if err != nil {
-		ginkgo.Fail(err.Error())
+	g.collected = g.owner.CollectAll()
+	if g.collected == nil && !ginkgo.CurrentSpecReport().Failed() {
+		g.kept.Do(g.keepTimeline)
+		return
+	}
+	g.Diagnose()
+	if g.collected != nil {
+		ginkgo.Fail(g.collected.Error())
+	}
+}
+
+func (g *guardedSpec) keepTimeline() {
+	if line := diagnose.KeepTimeline(g.owner, diagnose.NoOwnDir); line != "" {
+		ginkgo.AddReportEntry("steadyenv", line)
 	}
 }
 

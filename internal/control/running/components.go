@@ -62,9 +62,9 @@ type (
 	}
 	// Forgetter has a memory that a Reset takes back to the time of its checkpoint.
 	Forgetter interface{ ForgetSince(time.Time) }
-	// Noter has lines for a failed test's diagnostics: what may have gone wrong, and a timeline of its writes.
+	// Noter has lines for a failed test's diagnostics, on what the history does not show.
 	Noter interface {
-		Notes() (findings, writes []string)
+		Notes() []string
 	}
 )
 

@@ -3,6 +3,8 @@ package blame
 import (
 	"context"
 	"slices"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
 // Test describes the test behind an owner.
@@ -21,6 +23,11 @@ type Owner struct {
 	parent *Owner
 	began  moment
 	ties   []*tie
+	// since is the last record of the histories before it was opened, and goroutine the one that opened it.
+	since     history.Seq
+	goroutine uint64
+	// explained is set when a subtest has printed diagnostics.
+	explained bool
 }
 
 // tie is a test's connection with a log that it need not own.
@@ -32,22 +39,20 @@ type tie struct {
 	told       []*entry
 }
 
-// Evidence is what a thing contributes to a failed test's diagnostics.
+// Evidence is what a thing contributes to a failed test's diagnostics. Package diagnose knows its types.
 type Evidence interface {
 	// Name begins the thing's lines, and names its files.
 	Name() string
 	// FromNow returns the evidence without what has happened so far, where that can be left out.
 	FromNow() Evidence
-	// Findings returns lines for the test's output, the likeliest cause first.
-	Findings(context.Context) []string
-	// Save writes the thing's files at path, or below it.
-	Save(ctx context.Context, path string) error
 }
 
 // Subject is a thing that a test's diagnostics cover.
 type Subject struct {
 	Log      *Log
 	Evidence Evidence
+	// Since is the last record of the histories before the test had to do with it.
+	Since history.Seq
 }
 
 type ownerKey struct{}
@@ -87,7 +92,7 @@ func (o *Owner) Subscribe(l *Log) (first bool) {
 	defer registry.Unlock()
 	t := o.tieTo(l)
 	if first = t.subscribed == 0; first {
-		t.subscribed = tick()
+		t.subscribed, t.Since = tick(), history.Now()
 	}
 	return first
 }
@@ -102,7 +107,7 @@ func (o *Owner) findTie(l *Log) *tie {
 func (o *Owner) tieTo(l *Log) *tie {
 	t := o.findTie(l)
 	if t == nil {
-		t = &tie{Subject: Subject{Log: l}}
+		t = &tie{Subject: Subject{Log: l, Since: o.since}}
 		o.ties = append(o.ties, t)
 	}
 	if t.Evidence == nil && l.evidence != nil {
@@ -180,11 +185,34 @@ func (o *Owner) CollectAll() error {
 	return tell(o.due(registry.logs))
 }
 
+// Failures returns what [Owner.CollectAll] would, and marks nothing.
+func (o *Owner) Failures() error {
+	registry.Lock()
+	defer registry.Unlock()
+	return join(o.due(registry.logs))
+}
+
 // HasFailures reports whether [Owner.CollectAll] would return any.
 func (o *Owner) HasFailures() bool {
 	registry.Lock()
 	defer registry.Unlock()
 	return len(o.due(registry.logs)) > 0
+}
+
+// Explain notes that the test has printed its diagnostics, which the tests around it need not repeat.
+func (o *Owner) Explain() {
+	registry.Lock()
+	defer registry.Unlock()
+	for around := o.parent; around != nil; around = around.parent {
+		around.explained = true
+	}
+}
+
+// IsExplained reports whether a subtest has printed diagnostics.
+func (o *Owner) IsExplained() bool {
+	registry.Lock()
+	defer registry.Unlock()
+	return o.explained
 }
 
 // Subjects returns the running things that the test's diagnostics cover: those
@@ -199,7 +227,7 @@ func (o *Owner) Subjects() (subjects []Subject) {
 		case t != nil && t.Evidence != nil:
 			subjects = append(subjects, t.Subject)
 		case o.key == GuardKey{}, l.owner != nil && o.runsInside(l.owner):
-			subjects = append(subjects, Subject{l, l.evidence})
+			subjects = append(subjects, Subject{l, l.evidence, o.since})
 		}
 	}
 	return subjects

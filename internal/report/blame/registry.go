@@ -3,6 +3,9 @@ package blame
 import (
 	"strings"
 	"sync"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/base/caller"
 )
 
 // moment orders failures and tests. It is a counter, not a clock.
@@ -19,6 +22,8 @@ var registry struct {
 	logs   []*Log // those without a parent, until they are closed and reported
 	owners map[any]*Owner
 	runner Runner
+	// tests has the name of the test that each goroutine has first acted for. Those that have ended stay.
+	tests map[uint64]string
 }
 
 func tick() moment {
@@ -55,7 +60,7 @@ func Open(key any, test Test) (o *Owner, made bool) {
 	if known := registry.owners[key]; known != nil {
 		return known, false
 	}
-	o = &Owner{Test: test, key: key, began: tick()}
+	o = &Owner{Test: test, key: key, began: tick(), since: history.Now(), goroutine: caller.Goroutine()}
 	// Package testing shows a subtest's parent in its name alone.
 	for _, other := range registry.owners {
 		if strings.HasPrefix(test.Name, other.Name+"/") && (o.parent == nil || len(other.Name) > len(o.parent.Name)) {
@@ -63,10 +68,36 @@ func Open(key any, test Test) (o *Owner, made bool) {
 		}
 	}
 	if registry.owners == nil {
-		registry.owners = map[any]*Owner{}
+		registry.owners, registry.tests = map[any]*Owner{}, map[uint64]string{}
+	}
+	if registry.tests[o.goroutine] == "" && !test.Serial {
+		registry.tests[o.goroutine] = test.Name
 	}
 	registry.owners[key] = o
 	return o, true
+}
+
+// HasMade reports whether a record comes from the test's own goroutine.
+func (o *Owner) HasMade(r *history.Record) bool { return r.Goroutine == o.goroutine }
+
+// IsOthers reports whether a record comes from a test that is neither this one, nor around it, nor inside it.
+func (o *Owner) IsOthers(r *history.Record) bool {
+	registry.Lock()
+	defer registry.Unlock()
+	name := registry.tests[r.Goroutine]
+	return name != "" && !o.Serial && !o.HasMade(r) && !strings.HasPrefix(o.Name+"/", name+"/") && !strings.HasPrefix(name, o.Name+"/")
+}
+
+// Everything returns all running things, whoever has started them.
+func Everything() (subjects []Subject) {
+	registry.Lock()
+	defer registry.Unlock()
+	for _, l := range registry.logs {
+		if !l.closed && l.evidence != nil {
+			subjects = append(subjects, Subject{l, l.evidence, history.Now()})
+		}
+	}
+	return subjects
 }
 
 // Find returns the open owner that has the key, or nil.

@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,13 +10,14 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/host/child"
-	"github.com/steadyenv/steadyenv/internal/report/blame"
 )
 
 // logBytes is how much of the end of each log is saved.
 const logBytes = 16 << 20
 
-// newArtifactDir makes the directory for one failure.
+// NewArtifactDir makes the directory for one failure of a command or check, among the user's artifacts.
+func NewArtifactDir(name string) (string, error) { return newArtifactDir("failed-"+name, NoOwnDir) }
+
 func newArtifactDir(name string, ownDir func() string) (string, error) {
 	s, _ := settings.Read() // a start has reported bad values
 	base := s.Artifacts
@@ -31,22 +31,11 @@ func newArtifactDir(name string, ownDir func() string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return os.MkdirTemp(base, "steadyenv-failed-"+kube.Slug(name, 80)+"-")
+	return os.MkdirTemp(base, "steadyenv-"+kube.Slug(name, 80)+"-")
 }
 
 // NoOwnDir is for a failure that has no test's directory to go to.
 func NoOwnDir() string { return "" }
-
-func save(ctx context.Context, test string, ownDir func() string, subjects []blame.Subject) (string, error) {
-	dir, err := newArtifactDir(cmp.Or(test, "suite"), ownDir)
-	if err != nil {
-		return "", err
-	}
-	for _, s := range subjects {
-		err = errors.Join(err, s.Evidence.Save(ctx, unused(filepath.Join(dir, kube.Slug(s.Evidence.Name(), 80)))))
-	}
-	return dir, err
-}
 
 // unused numbers a path if there is a directory or log of that name already.
 func unused(path string) string {
@@ -64,9 +53,9 @@ func KeepLogs(cluster, logDir string) string {
 	if files, _ := os.ReadDir(logDir); len(files) == 0 {
 		return ""
 	}
-	dir, err := newArtifactDir("start-"+cluster, NoOwnDir)
+	dir, err := NewArtifactDir("start-" + cluster)
 	if err == nil {
-		err = saveLogs(logDir, dir)
+		err = saveLogs(logDir, dir, func(text string) string { return text })
 	}
 	if err != nil {
 		return fmt.Sprintf("\nthe servers' logs could not be kept: %v", err)
@@ -74,7 +63,7 @@ func KeepLogs(cluster, logDir string) string {
 	return "\nthe servers' logs are in " + dir
 }
 
-func saveLogs(from, to string) error {
+func saveLogs(from, to string, clean func(string) string) error {
 	files, err := os.ReadDir(from)
 	errs := []error{err, os.MkdirAll(to, 0o700)}
 	for _, file := range files {
@@ -82,7 +71,7 @@ func saveLogs(from, to string) error {
 		if len(text) == logBytes {
 			text = fmt.Appendf(nil, "[only the last %d MiB of this log are kept]\n%s", logBytes>>20, text)
 		}
-		errs = append(errs, err, os.WriteFile(filepath.Join(to, file.Name()), text, 0o600))
+		errs = append(errs, err, os.WriteFile(filepath.Join(to, file.Name()), []byte(clean(string(text))), 0o600))
 	}
 	return errors.Join(errs...)
 }

@@ -16,7 +16,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/hooklist"
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
@@ -25,6 +27,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
+	"github.com/steadyenv/steadyenv/internal/report/story"
 )
 
 // answerLimit is how long a server gets to show that it is not frozen.
@@ -33,21 +36,40 @@ const answerLimit = 3 * time.Second
 // clusterEvidence is a cluster's, from some moment on.
 type clusterEvidence struct {
 	cluster *running.Cluster
-	// ready is the resource version when the cluster had started.
+	// ready is the resource version when the cluster had started, and since the last record by then.
 	ready     string
+	since     history.Seq
 	logOffset int64 // in the API server's log
-	// down is what Findings has found out, so that Save does not wait again.
+	// down is what examine has found out, so that save does not wait again.
 	down atomic.Bool
 }
 
 // Cluster returns the evidence of a cluster that has just started.
 func Cluster(ctx context.Context, c *running.Cluster) blame.Evidence {
-	e := &clusterEvidence{cluster: c}
+	e := &clusterEvidence{cluster: c, since: history.Now()}
 	// Without it, as for a user who may not list, every object is saved.
 	if list, err := c.Clients().CoreV1().Namespaces().List(ctx, metav1.ListOptions{Limit: 1}); err == nil {
 		e.ready = list.ResourceVersion
 	}
 	return e
+}
+
+// clusterSince returns the evidence of a cluster after a place in its history.
+func clusterSince(c *running.Cluster, since history.Seq) *clusterEvidence {
+	e := &clusterEvidence{cluster: c, since: since}
+	e.ready = e.versionAt(since)
+	return e
+}
+
+// versionAt returns the cluster's resource version at a place, as far as its history tells.
+func (e *clusterEvidence) versionAt(place history.Seq) string {
+	if next := e.firstRecord(func(r *history.Record) bool { return r.Seq > place && r.Change != nil }); next != nil {
+		return (next.Change.Revision - 1).String()
+	}
+	if storage, _ := e.cluster.Storage(); storage != nil {
+		return storage.Feed.Reached().String()
+	}
+	return e.ready
 }
 
 func (e *clusterEvidence) Name() string { return e.cluster.Name() }
@@ -57,108 +79,117 @@ func (e *clusterEvidence) serverLog() string {
 }
 
 func (e *clusterEvidence) FromNow() blame.Evidence {
-	later := &clusterEvidence{cluster: e.cluster, ready: e.ready}
+	later := &clusterEvidence{cluster: e.cluster, ready: e.ready, since: e.since}
 	if info, err := os.Stat(e.serverLog()); err == nil {
 		later.logOffset = info.Size()
 	}
 	return later
 }
 
-func (e *clusterEvidence) Findings(ctx context.Context) (lines []string) {
-	c := e.cluster
-	down := c.Ended()
-	if down == nil {
-		ctx, cancel := poll.Within(ctx, answerLimit)
-		defer cancel()
-		if down = c.Backing().Unresponsive(ctx); down != nil {
-			lines = append(lines, down.Error())
-		}
+// firstRecord returns the oldest that matches, or nil.
+func (e *clusterEvidence) firstRecord(matches func(*history.Record) bool) *history.Record {
+	records, _ := e.cluster.History().Since(e.since)
+	if i := slices.IndexFunc(records, matches); i >= 0 {
+		return records[i]
 	}
-	e.down.Store(down != nil)
-	calls := e.failedCalls()
-	lines = append(lines, calls[:min(len(calls), linesEach)]...)
-	var timelines []string
-	for _, component := range c.List() {
-		if noter, ok := component.(running.Noter); ok {
-			notes, writes := noter.Notes()
-			lines = append(lines, prefixed(component.Observe().Tap.Actor().Name, notes)...)
-			timelines = append(timelines, prefixed(component.Observe().Tap.Actor().Name, writes[max(0, len(writes)-2*linesEach):])...)
-		}
-	}
-	if down == nil {
-		lines = slices.Concat(lines, e.unserved(ctx, strings.Join(calls, "\n")), last(warnings(ctx, c.Clients())))
-	}
-	return append(lines, timelines...)
+	return nil
 }
 
-// unserved explains the calls that failed for want of an operator, and counts the other webhooks without one.
+func (e *clusterEvidence) hasOperators() bool {
+	return e.cluster.Ended() == nil && len(running.ListAll([]*running.Cluster{e.cluster}, history.Operator)) > 0
+}
+
+// examine brings the history up to date. It returns an error for a server that is frozen, which nobody else reports.
+func (e *clusterEvidence) examine(ctx context.Context) (frozen error) {
+	ctx, cancel := poll.Within(ctx, answerLimit)
+	defer cancel()
+	if e.cluster.Ended() == nil {
+		frozen = e.cluster.Backing().Unresponsive(ctx)
+	}
+	e.down.Store(frozen != nil || e.cluster.Ended() != nil)
+	if storage, _ := e.cluster.Storage(); storage != nil && !e.down.Load() {
+		_ = storage.Feed.CatchUp(ctx) // the story then lacks the last changes
+	}
+	return frozen
+}
+
+// notes returns what the history does not have, from the time of the test's first write on.
+func (e *clusterEvidence) notes(ctx context.Context, since history.Seq, began time.Time, isOurs func(history.Object) bool) (lines []string) {
+	for _, component := range e.cluster.List() {
+		if noter, ok := component.(running.Noter); ok {
+			lines = append(lines, prefixed(component.Observe().Tap.Actor().Name, noter.Notes())...)
+		}
+	}
+	admissions, conversions := e.failedCalls(began)
+	if e.down.Load() {
+		return slices.Concat(lines, admissions, conversions)
+	}
+	return slices.Concat(lines, admissions, e.unserved(ctx, strings.Join(slices.Concat(admissions, conversions), "\n")), e.warnings(ctx, e.versionAt(since), isOurs), conversions)
+}
+
+// unserved explains the calls that failed for want of an operator.
 func (e *clusterEvidence) unserved(ctx context.Context, failedCalls string) (lines []string) {
 	// What cannot be read is left out: this is a best effort for a test that has already failed.
 	all, _ := hooklist.All(ctx, e.cluster.Clients(), e.cluster.CRDs())
 	here, _ := e.cluster.Router().Sort(all)
-	var uncalled []string
 	for _, hook := range here {
-		switch {
-		case e.cluster.Router().ServedBy(hook.Path) != nil:
-		case strings.Contains(failedCalls, hook.Path+"?"):
+		if e.cluster.Router().ServedBy(hook.Path) == nil && strings.Contains(failedCalls, hook.Path+"?") {
 			lines = append(lines, webhooks.Unserved(hook.Path))
-		default:
-			uncalled = append(uncalled, hook.Path)
 		}
-	}
-	if slices.Sort(uncalled); len(uncalled) > 0 {
-		lines = append(lines, "not seen to matter: no running operator serves "+strings.Join(slices.Compact(uncalled), ", "))
 	}
 	return lines
 }
 
-var failedCall = regexp.MustCompile(`(failed calling webhook "[^"]*"|conversion webhook for \S+ \S+).*`)
+// logTime is how the API server's lines spell the time, which sorts as text.
+const logTime = "0102 15:04:05.000000"
 
-// failedCalls returns the last failure of each webhook. Conversions come last: the
-// watch cache goes on trying them for objects that an earlier test has left.
-func (e *clusterEvidence) failedCalls() (lines []string) {
+var failedCall = regexp.MustCompile(`(?m)^.(\d{4} \S+) .*?((failed calling webhook "[^"]*"|conversion webhook for \S+ \S+).*)`)
+
+// failedCalls returns the last failure of each webhook. Admissions before the test's first write
+// are left out, since a Reset stops the operators while others still call them.
+func (e *clusterEvidence) failedCalls(began time.Time) (admissions, conversions []string) {
 	log, _ := child.ReadTail(e.serverLog(), e.logOffset, 1<<20) // an attached cluster has none
-	admissions, conversions := map[string]string{}, map[string]string{}
+	last := map[string]string{}
 	for _, match := range failedCall.FindAllStringSubmatch(strings.ReplaceAll(string(log), `\"`, `"`), -1) {
-		switch line, webhook := match[0], match[1]; {
-		case strings.Contains(line, inforce.Prefix):
-		case strings.HasPrefix(webhook, "conversion"):
-			conversions[webhook] = line
-		default:
-			admissions[webhook] = line
+		if at, line, webhook := match[1], match[2], match[3]; !strings.Contains(line, inforce.Prefix) && (at >= began.Format(logTime) || strings.HasPrefix(line, "conversion")) {
+			last[webhook] = line
 		}
 	}
-	return append(slices.Sorted(maps.Values(admissions)), slices.Sorted(maps.Values(conversions))...)
+	for _, line := range slices.Sorted(maps.Values(last)) {
+		if strings.HasPrefix(line, "conversion") {
+			conversions = append(conversions, line)
+		} else {
+			admissions = append(admissions, line)
+		}
+	}
+	return admissions, conversions
 }
 
-func warnings(ctx context.Context, clients *kube.Clients) (lines []string) {
-	list, err := clients.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "type=" + corev1.EventTypeWarning})
+// warnings returns the test's last two Warning events that differ in their reason.
+func (e *clusterEvidence) warnings(ctx context.Context, after string, isOurs func(history.Object) bool) (lines []string) {
+	list, err := e.cluster.Clients().CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "type=" + corev1.EventTypeWarning})
 	if err != nil {
 		return nil
 	}
 	slices.SortStableFunc(list.Items, func(a, b corev1.Event) int {
-		order, _ := resourceversion.CompareResourceVersion(a.ResourceVersion, b.ResourceVersion)
+		order, _ := resourceversion.CompareResourceVersion(b.ResourceVersion, a.ResourceVersion)
 		return order
 	})
-	for _, e := range list.Items {
-		o := e.InvolvedObject
-		lines = append(lines, fmt.Sprintf("Warning event %s on %s %s/%s: %s", e.Reason, o.Kind, o.Namespace, o.Name, e.Message))
+	reasons := sets.New[string]()
+	for _, event := range list.Items {
+		o := event.InvolvedObject
+		if len(lines) < 2 && !reasons.Has(event.Reason) && kube.Newer(event.ResourceVersion, after) && isOurs(history.Object{Namespace: o.Namespace, Name: o.Name}) {
+			reasons.Insert(event.Reason)
+			lines = append(lines, fmt.Sprintf("Warning event %s on %s %s/%s: %s", event.Reason, o.Kind, o.Namespace, o.Name, event.Message))
+		}
 	}
 	return lines
 }
 
-func (e *clusterEvidence) Save(ctx context.Context, dir string) error {
-	errs := []error{saveLogs(e.cluster.Describe().LogDir, dir)}
-	for _, component := range e.cluster.List() {
-		if noter, ok := component.(running.Noter); ok {
-			if _, writes := noter.Notes(); len(writes) > 0 {
-				file := unused(filepath.Join(dir, kube.Slug(component.Observe().Tap.Actor().Name, 60)+"-writes")) + ".log"
-				errs = append(errs, os.WriteFile(file, []byte(strings.Join(writes, "\n")+"\n"), 0o600))
-			}
-		}
+func (e *clusterEvidence) save(ctx context.Context, dir string, secrets *story.Secrets) error {
+	err := saveLogs(e.cluster.Describe().LogDir, dir, secrets.Hide)
+	if e.down.Load() {
+		return err
 	}
-	if !e.down.Load() {
-		errs = append(errs, e.saveObjects(ctx, filepath.Join(dir, "objects.yaml")))
-	}
-	return errors.Join(errs...)
+	return errors.Join(err, e.saveObjects(ctx, filepath.Join(dir, "objects.yaml"), secrets))
 }

@@ -2,58 +2,208 @@
 package diagnose
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
+	"github.com/steadyenv/steadyenv/internal/report/story"
+	"github.com/steadyenv/steadyenv/internal/report/timeline"
 )
 
 const (
-	linesEach = 5
 	lineWidth = 400
 	timeLimit = 20 * time.Second
+	// afterglow is how long a failure waits for what the operators were about to do, which is often its cause.
+	afterglow = time.Second
 )
 
-// Report saves a test's artifacts, and returns a few lines that point to them,
-// or "" if the test has to do with nothing of ours. ownDir returns the test's
-// own directory for artifacts, or "".
-func Report(o *blame.Owner, ownDir func() string) string {
+// Case is a failure to be explained.
+type Case struct {
+	// Name is the test's or the command's.
+	Name string
+	// Since is the last record before it began.
+	Since history.Seq
+	// Dir gets the artifacts. By default it is a new one from [NewArtifactDir].
+	Dir string
+}
+
+// inquiry is a case with its evidence.
+type inquiry struct {
+	Case
+	ownDir   func() string
+	told     story.Options
+	clusters []*clusterEvidence
+	// rest has what is no cluster, such as a proxy.
+	rest []Notes
+}
+
+// Explain saves the artifacts of running clusters, and returns their story, which names the files.
+func Explain(ctx context.Context, c Case, clusters ...*running.Cluster) string {
+	q := &inquiry{Case: c, ownDir: NoOwnDir}
+	for _, one := range clusters {
+		q.clusters = append(q.clusters, clusterSince(one, c.Since))
+	}
+	return q.explain(ctx)
+}
+
+// Report is [Explain] for a test, and returns "" if that has to do with nothing of ours. ownDir
+// returns the test's own directory for artifacts, or "". said has the errors that it has printed.
+func Report(o *blame.Owner, ownDir func() string, said ...string) string {
+	q := inquire(o, ownDir)
+	if q == nil {
+		return ""
+	}
+	q.told.Said = said
+	if slices.ContainsFunc(q.clusters, (*clusterEvidence).hasOperators) {
+		time.Sleep(afterglow)
+	}
+	return q.explain(context.Background())
+}
+
+// inquire returns nil for a test that has to do with nothing of ours.
+func inquire(o *blame.Owner, ownDir func() string) *inquiry {
+	q := &inquiry{Case: Case{Name: o.Name, Since: history.Now()}, ownDir: ownDir, told: story.Options{ByOthers: o.IsOthers}}
 	subjects := o.Subjects()
-	if len(subjects) == 0 {
+	for _, s := range blame.Everything() {
+		i := slices.IndexFunc(subjects, func(known blame.Subject) bool { return known.Log == s.Log })
+		if i >= 0 {
+			s = subjects[i]
+		}
+		cluster, isCluster := s.Evidence.(*clusterEvidence)
+		var first *history.Record
+		if isCluster {
+			// A test can use a cluster before, or without, any call that tells us so.
+			first = cluster.firstRecord(o.HasMade)
+		}
+		switch {
+		case i < 0 && first == nil:
+			continue
+		case isCluster:
+			q.clusters, q.Since = append(q.clusters, cluster), min(q.Since, max(cluster.since, min(s.Since, before(first))))
+		default:
+			q.rest = append(q.rest, s.Evidence.(Notes))
+		}
+		q.told.Failures = append(q.told.Failures, prefixed(s.Evidence.Name(), s.Log.Summary(o))...)
+	}
+	if len(q.clusters)+len(q.rest) == 0 {
+		return nil
+	}
+	return q
+}
+
+// before returns the last place before a record and all that it has caused.
+func before(r *history.Record) history.Seq {
+	switch {
+	case r == nil:
+		return history.Now()
+	case r.Request != nil:
+		return r.Request.Began
+	}
+	return r.Seq - 1
+}
+
+// read returns the story of the clusters that answer.
+func (q *inquiry) read(ctx context.Context) (s *story.Story, complete bool) {
+	var logs []*history.Log
+	var secrets []story.Object
+	for _, e := range q.clusters {
+		if frozen := e.examine(ctx); frozen != nil {
+			q.told.Failures = append(q.told.Failures, e.Name()+": "+frozen.Error())
+		}
+		logs, secrets = append(logs, e.cluster.History()), append(secrets, e.secrets(ctx)...)
+	}
+	q.told.Since = q.Since
+	records, _ := history.Merge(0, logs...)
+	_, complete = history.Merge(q.Since, logs...)
+	return story.New(records, secrets...), complete
+}
+
+func (q *inquiry) explain(ctx context.Context) string {
+	ctx, cancel := poll.Within(ctx, timeLimit)
+	defer cancel()
+	s, complete := q.read(ctx)
+	if !complete {
+		q.told.Notes = append(q.told.Notes, "the history has forgotten the oldest records of this test")
+	}
+	for _, e := range q.rest {
+		q.told.Notes = append(q.told.Notes, prefixed(e.Name(), e.Lines())...)
+	}
+	began, isOurs := s.Concerns(q.told)
+	for _, e := range q.clusters {
+		q.told.Notes = append(q.told.Notes, prefixed(e.Name(), e.notes(ctx, q.Since, began, isOurs))...)
+	}
+	// A heading, the directory, and what could not be saved.
+	q.told.Lines = story.MaxLines - 3
+	told := s.Tell(q.told)
+	lines := told.Lines
+	if len(lines) == 0 {
+		lines = []string{"the test has written nothing, and nothing has failed in the background"}
+	}
+	page, err := q.save(ctx, s, told)
+	if page != "" {
+		lines = append(lines, "the timeline, with the logs and objects beside it: "+page)
+	}
+	if err != nil {
+		lines = append(lines, "not all could be saved: "+story.OneLine(s.Hide(err.Error()), lineWidth))
+	}
+	return "steadyenv diagnostics:\n  " + strings.Join(lines, "\n  ")
+}
+
+// save returns the path of the timeline, or "" if there is no directory.
+func (q *inquiry) save(ctx context.Context, s *story.Story, told story.Told) (page string, err error) {
+	if page, err = q.saveTimeline("failed", s, told); page == "" {
+		return "", err
+	}
+	place := func(e blame.Evidence) string { return unused(filepath.Join(q.Dir, kube.Slug(e.Name(), 80))) }
+	for _, e := range q.clusters {
+		err = errors.Join(err, e.save(ctx, place(e), s.Secrets))
+	}
+	for _, e := range q.rest {
+		err = errors.Join(err, e.save(place(e), s.Secrets))
+	}
+	return page, err
+}
+
+func (q *inquiry) saveTimeline(verdict string, s *story.Story, told story.Told) (page string, err error) {
+	name := cmp.Or(q.Name, "suite")
+	if q.Dir == "" {
+		if q.Dir, err = newArtifactDir(verdict+"-"+name, q.ownDir); err != nil {
+			return "", err
+		}
+	}
+	return timeline.Save(q.Dir, s, timeline.Page{Title: name + " " + verdict, Text: told.Lines, Focus: told.Focus, Since: q.Since})
+}
+
+// KeepTimeline saves that of a test which has passed, if STEADYENV_TIMELINE asks for it. It returns a line that says where, or "".
+func KeepTimeline(o *blame.Owner, ownDir func() string) string {
+	// A start has reported bad values.
+	if s, _ := settings.Read(); !s.Timeline {
+		return ""
+	}
+	q := inquire(o, ownDir)
+	if q == nil || len(q.clusters) == 0 {
 		return ""
 	}
 	ctx, cancel := poll.Within(context.Background(), timeLimit)
 	defer cancel()
-	// What has failed outright is the likeliest cause, whichever cluster it is on.
-	var failures, findings []string
-	for _, s := range subjects {
-		failures = append(failures, prefixed(s.Evidence.Name(), last(s.Log.Summary(o)))...)
-		findings = append(findings, prefixed(s.Evidence.Name(), s.Evidence.Findings(ctx))...)
-	}
-	lines := distinct(append(failures, findings...))
-	if len(lines) == 0 {
-		lines = append(lines, "no dead server, panic, failed webhook call, denied request or Warning event")
-	}
-	var out strings.Builder
-	out.WriteString("steadyenv diagnostics:")
-	for _, line := range lines {
-		fmt.Fprintf(&out, "\n  %.*s", lineWidth, line)
-	}
-	dir, err := save(ctx, o.Name, ownDir, subjects)
-	if dir != "" {
-		out.WriteString("\n  logs and objects: " + dir)
-	}
+	s, _ := q.read(ctx)
+	page, err := q.saveTimeline("passed", s, story.Told{})
 	if err != nil {
-		fmt.Fprintf(&out, "\n  not all could be saved: %.*s", lineWidth, err)
+		return fmt.Sprintf("steadyenv could not save the timeline: %v", err)
 	}
-	return out.String()
+	return "steadyenv timeline: " + page
 }
 
 func prefixed(name string, lines []string) (out []string) {
@@ -61,16 +211,6 @@ func prefixed(name string, lines []string) (out []string) {
 		out = append(out, name+": "+line)
 	}
 	return out
-}
-
-func last(lines []string) []string { return lines[max(0, len(lines)-linesEach):] }
-
-func distinct(lines []string) []string {
-	seen := sets.New[string]()
-	return slices.DeleteFunc(lines, func(line string) bool {
-		defer seen.Insert(line)
-		return seen.Has(line)
-	})
 }
 
 // Notes is the evidence of something that has a few lines to say, and perhaps a file to save.
@@ -86,13 +226,9 @@ func (n Notes) Name() string { return n.Subject }
 // FromNow implements [blame.Evidence].
 func (n Notes) FromNow() blame.Evidence { return n }
 
-// Findings implements [blame.Evidence].
-func (n Notes) Findings(context.Context) []string { return n.Lines() }
-
-// Save implements [blame.Evidence].
-func (n Notes) Save(_ context.Context, path string) error {
+func (n Notes) save(path string, secrets *story.Secrets) error {
 	if n.File == nil {
 		return nil
 	}
-	return os.WriteFile(path+".log", []byte(n.File()), 0o600)
+	return os.WriteFile(path+".log", []byte(secrets.Hide(n.File())), 0o600)
 }

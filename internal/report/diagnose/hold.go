@@ -19,21 +19,26 @@ import (
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 )
 
-// Hold keeps a failed test's clusters running, if STEADYENV_HOLD says so.
-func Hold(o *blame.Owner) {
+// Hold keeps a failed test's clusters running, if STEADYENV_HOLD says so. It
+// first prints what failure returns, which the test's runner will show only later.
+func Hold(o *blame.Owner, failure func() string) {
 	var clusters []*running.Cluster
-	for _, subject := range o.Subjects() {
-		if e, ok := subject.Evidence.(*clusterEvidence); ok {
+	if q := inquire(o, NoOwnDir); q != nil {
+		for _, e := range q.clusters {
 			clusters = append(clusters, e.cluster)
 		}
 	}
 	// A start has reported bad values.
 	if s, _ := settings.Read(); s.Hold > 0 && len(clusters) > 0 {
-		hold(o.Name, clusters, s.Hold)
+		text := failure()
+		if err := o.Failures(); err != nil {
+			text += err.Error() + "\n"
+		}
+		hold(o.Name, text, clusters, s.Hold)
 	}
 }
 
-func hold(test string, clusters []*running.Cluster, limit time.Duration) {
+func hold(test, failure string, clusters []*running.Cluster, limit time.Duration) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	// Test runners keep a test's output until it ends, so the terminal is told directly.
@@ -62,6 +67,6 @@ func hold(test string, clusters []*running.Cluster, limit time.Duration) {
 		text += fmt.Sprintf("  %s --kubeconfig %s get namespaces # %q\n",
 			kube.ShellQuote(cmp.Or(c.Backing().Kubectl(), "kubectl")), kube.ShellQuote(file), c.Name())
 	}
-	_, _ = io.WriteString(out, text)
+	_, _ = io.WriteString(out, failure+text)
 	_ = poll.Pause(ctx, limit) // either way, the test goes on
 }

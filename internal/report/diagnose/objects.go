@@ -9,14 +9,18 @@ import (
 	"path/filepath"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"sigs.k8s.io/yaml"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/purge"
+	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/report/story"
 )
 
 const (
@@ -27,11 +31,12 @@ const (
 )
 
 // saveObjects writes the objects that have changed since the cluster was ready. A comment marks whatever is left out.
-func (e *clusterEvidence) saveObjects(ctx context.Context, file string) error {
+func (e *clusterEvidence) saveObjects(ctx context.Context, file string, secrets *story.Secrets) error {
 	clients := e.cluster.Clients()
 	resources, err := purge.Resources(ctx, clients, e.cluster.CRDs(), false)
 	errs := []error{err}
 	var out bytes.Buffer
+	slices.SortStableFunc(resources, func(a, b schema.GroupVersionResource) int { return savingOrder(a) - savingOrder(b) })
 	for _, gvr := range resources {
 		if gvr == crdstate.GVR {
 			continue // large, and in the project's files
@@ -54,9 +59,7 @@ func (e *clusterEvidence) saveObjects(ctx context.Context, file string) error {
 		}
 		for _, obj := range changed {
 			obj.SetManagedFields(nil)
-			if gvr.Group == "" && gvr.Resource == "secrets" {
-				redact(&obj)
-			}
+			secrets.HideIn(obj.Object, gvr.Group == "" && gvr.Resource == "secrets")
 			text, err := yaml.Marshal(obj.Object)
 			errs = append(errs, err)
 			fmt.Fprintf(&out, "---\n%s", text)
@@ -65,13 +68,28 @@ func (e *clusterEvidence) saveObjects(ctx context.Context, file string) error {
 	return errors.Join(append(errs, os.WriteFile(file, out.Bytes(), 0o600))...)
 }
 
-// redact keeps a Secret's keys. Tools such as kubectl copy its values into annotations.
-func redact(secret *unstructured.Unstructured) {
-	for _, path := range [][]string{{"data"}, {"metadata", "annotations"}} {
-		field, _, _ := unstructured.NestedFieldNoCopy(secret.Object, path...)
-		values, _ := field.(map[string]any)
-		for key := range values {
-			values[key] = "removed"
-		}
+// savingOrder puts the project's own kinds first, and events last.
+func savingOrder(gvr schema.GroupVersionResource) int {
+	switch {
+	case gvr.Resource == "events":
+		return 2
+	case store.IsBuiltIn(gvr.Group):
+		return 1
 	}
+	return 0
+}
+
+// secrets returns the cluster's, since the history has only those that have changed.
+func (e *clusterEvidence) secrets(ctx context.Context) (secrets []story.Object) {
+	if e.down.Load() {
+		return nil
+	}
+	list, err := e.cluster.Clients().Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).List(ctx, metav1.ListOptions{Limit: readPerKind})
+	if err != nil {
+		return nil // then none is saved either
+	}
+	for _, secret := range list.Items {
+		secrets = append(secrets, secret.Object)
+	}
+	return secrets
 }

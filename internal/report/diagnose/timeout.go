@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"cmp"
+	"context"
 	"flag"
 	"fmt"
 	"os"
@@ -37,8 +38,8 @@ func BeforeTimeout(o *blame.Owner, t any) (cancel func()) {
 		return func() {}
 	}
 	timer := time.AfterFunc(time.Until(at), func() {
-		if report := Report(o, NoOwnDir); report != "" {
-			fmt.Fprintf(os.Stderr, "%s is still running, and go test's -timeout is about to strike\n%s\n", cmp.Or(o.Name, "the suite"), report)
+		if q := inquire(o, NoOwnDir); q != nil {
+			fmt.Fprintf(os.Stderr, "%s is still running, and go test's -timeout is about to strike\n%s\n", cmp.Or(o.Name, "the suite"), q.explain(context.Background()))
 		}
 	})
 	return func() { timer.Stop() }

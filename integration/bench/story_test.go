@@ -1,0 +1,58 @@
+package bench
+
+import (
+	"context"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/report/always"
+	"github.com/steadyenv/steadyenv/internal/report/story"
+	"github.com/steadyenv/steadyenv/internal/report/timeline"
+	"github.com/steadyenv/steadyenv/internal/testkit/script"
+)
+
+// createMany makes 300 ConfigMaps, one after another.
+func createMany(c *cluster.Cluster) {
+	for range 300 {
+		check(c.Client().Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", GenerateName: "many-"}}))
+	}
+}
+
+func BenchmarkStory(b *testing.B) {
+	c, s := started(b, cluster.Config{}), script.New()
+	s.Busy(10_000)
+	var creates, ours series
+	for range pairs {
+		creates.add(timed(func() { createMany(c) }))
+		ours.add(timed(func() {
+			whole := story.New(s.Records())
+			told := whole.Tell(story.Options{})
+			must(timeline.Save(b.TempDir(), whole, timeline.Page{Text: told.Lines, Focus: told.Focus}))
+		}))
+	}
+	atMost(b, "story and timeline of 10,000 records, in 300 creates", "s", creates.median(), ours.median(), 1)
+}
+
+// The check lists all that the creates make, after each of them.
+func BenchmarkAlways(b *testing.B) {
+	c := started(b, cluster.Config{})
+	var without, with series
+	for range pairs {
+		check(c.Reset(ctx))
+		without.add(timed(func() { createMany(c) }))
+		check(c.Reset(ctx))
+		watcher := must(always.Start(ctx, must(running.Of(c)), func(ctx context.Context, r client.Reader) error {
+			return r.List(ctx, &corev1.ConfigMapList{}, client.InNamespace("default"))
+		}, nil))
+		with.add(timed(func() { createMany(c) }))
+		if violation := must(watcher.Stop(ctx)); violation != nil {
+			b.Fatal(violation)
+		}
+	}
+	atMost(b, "300 creates under Always", "s", without.median(), with.median(), 1.2)
+}
