@@ -2,16 +2,15 @@ package cluster
 
 import (
 	"context"
-	"time"
+	"fmt"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
-
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/nodesim"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/run/settle"
 	"github.com/steadyenv/steadyenv/kubelet"
 )
 
@@ -20,48 +19,55 @@ import (
 func (c *Cluster) Kubelet() *kubelet.Kubelet { return c.kubelet }
 
 func (s *starter) startKubelet(ctx context.Context) (err error) {
-	n := &nodes{tap: s.running.NewTap("the kubelet", history.System)}
-	config := n.tap.Link(s.life).Connect(s.running.Describe().Config)
+	c, life := s.running, s.life
+	n := &nodes{tap: c.NewTap("the kubelet", history.System)}
+	config := n.tap.Link(life).Connect(c.Describe().Config)
 	config.UserAgent = "steadyenv-kubelet"
-	if n.kubelet, err = kubelet.Start(ctx, config, kubelet.Config{Nodes: s.blueprint.Servers.Nodes}); err != nil {
-		return err
+	starting, cancel := poll.Within(ctx, operationLimit)
+	defer cancel()
+	n.Simulator, err = nodesim.Start(starting, config, nodesim.Config{
+		Nodes: s.blueprint.Servers.Nodes, OperatorsIdle: func() bool { return settle.OperatorsIdle(life, c) },
+	})
+	if err != nil {
+		return fmt.Errorf("starting the kubelet: %w", err)
 	}
-	s.kubelet = n.kubelet
+	s.kubelet = (*kubelet.Kubelet)(n.Simulator)
 	return s.join(ctx, n)
 }
 
-// nodes is the kubelet as one of the cluster's components.
+// nodes is the kubelet as one of the cluster's components. It is a [running.Forgetter] too.
 type nodes struct {
-	kubelet *kubelet.Kubelet
+	*nodesim.Simulator
 	tap     *tap.Tap
 	backlog running.BacklogMemo
 }
 
 func (n *nodes) Observe() running.Observation { return running.Observation{Tap: n.tap} }
 func (n *nodes) KeysLeftAlone() []store.Key   { return nil }
-func (n *nodes) ForgetSince(t time.Time)      { n.kubelet.ForgetRulesSince(t) }
 
 func (n *nodes) Pause(_ context.Context, mode running.PauseMode) (running.Resume, error) {
 	if mode != running.Restart {
 		return running.NothingToResume, nil
 	}
-	n.kubelet.Suspend()
+	n.Suspend()
 	return func(context.Context) error {
-		n.kubelet.Resume()
+		n.Resume()
 		return nil
 	}, nil
 }
 
+// Stop leaves the nodes, since the cluster is about to be thrown away or cleaned.
 func (n *nodes) Stop(context.Context) error {
-	n.kubelet.Close()
+	n.Close()
 	return nil
 }
 
-var ofTheKubelet = []schema.GroupResource{corev1.Resource("pods"), corev1.Resource("nodes"), corev1.Resource("persistentvolumeclaims"), corev1.Resource("persistentvolumes")}
-
 func (n *nodes) Backlog(ctx context.Context, c *running.Cluster) (running.Backlog, error) {
-	return n.backlog.Get(c, ofTheKubelet, func() (running.Backlog, error) {
-		what, err := n.kubelet.Pending(ctx)
-		return running.Backlog{What: what}, err
+	return n.backlog.Get(ctx, c, func(reads running.Reads) ([]running.Task, error) {
+		what, err := n.Pending(ctx, reads)
+		if what == "" {
+			return nil, err
+		}
+		return []running.Task{{What: what, Certain: true}}, err
 	})
 }

@@ -12,7 +12,8 @@ import (
 )
 
 // PodRule puts a rule for the pods on c's simulated nodes into force until t
-// ends, or until release is called. See [kubelet.Kubelet.AddRule].
+// ends, or until release is called. If it has matched no pod by then, t fails:
+// a mistyped selector must not pass. See [kubelet.Kubelet.AddRule].
 func PodRule(t TB, c *cluster.Cluster, rule kubelet.Rule) (release func()) {
 	t.Helper()
 	rc, err := running.Of(c)
@@ -20,10 +21,11 @@ func PodRule(t TB, c *cluster.Cluster, rule kubelet.Rule) (release func()) {
 	remove := acquire(scopeOf(t),
 		func(ctx context.Context) (func(context.Context) error, error) { return c.Kubelet().AddRule(ctx, rule) },
 		func(ctx context.Context, remove func(context.Context) error) error {
-			if err := errors.Join(endOutage(ctx, rc), remove(ctx)); rc.Ended() == nil {
-				return err
+			outage, err := endOutage(ctx, rc), remove(ctx)
+			if rc.Ended() != nil || errors.Is(err, kubelet.ErrNoMatch) && (t.Failed() || skipped(t)) {
+				return nil
 			}
-			return nil
+			return errors.Join(outage, err)
 		})
 	return func() {
 		t.Helper()

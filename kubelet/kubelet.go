@@ -1,18 +1,24 @@
 package kubelet
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/rest"
 
-	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/nodesim"
+)
+
+const (
+	// StorageClass is the name of the default storage class, "standard". Its claims
+	// are bound when their first pod is scheduled, and can be expanded.
+	StorageClass = nodesim.StorageClass
+	// Provisioner is the provisioner to name in a storage class of the suite's own,
+	// and the driver to name in a volume attributes class.
+	Provisioner = nodesim.Provisioner
 )
 
 // callLimit is the deadline of a call whose context has none.
@@ -27,23 +33,11 @@ type Config struct {
 	Nodes int
 }
 
-// Kubelet plays the kubelet of every simulated node, and the provisioner of
-// the default storage class. It is safe for concurrent use.
-type Kubelet struct {
-	clients                     *kube.Clients
-	refuser                     *refuser
-	rules                       rules
-	nodeAddresses, podAddresses addresses
-	// nodeNames has every node that it has added, removed ones too.
-	nodeNames sync.Map
-	// dropsGeneration is set for a server that does not store a pod's observedGeneration.
-	dropsGeneration atomic.Bool
-	lastFailure     atomic.Pointer[error]
-	stopped         atomic.Bool
+// Kubelet plays the kubelet of every simulated node, the provisioner of the default
+// storage class, and the provider of load balancers. It is safe for concurrent use.
+type Kubelet nodesim.Simulator
 
-	mu     sync.Mutex
-	follow *follower // nil while suspended
-}
+func (k *Kubelet) simulator() *nodesim.Simulator { return (*nodesim.Simulator)(k) }
 
 // Start adds the nodes and a default storage class to a cluster, and returns
 // when pods can be bound to the nodes. It runs no scheduler and no controllers.
@@ -52,25 +46,13 @@ func Start(ctx context.Context, rc *rest.Config, cfg Config) (*Kubelet, error) {
 	if rc == nil || cfg.Nodes < 0 || cfg.Nodes > MaxNodes {
 		return nil, fmt.Errorf("a kubelet needs a REST config and from 0 to %d nodes", MaxNodes)
 	}
-	clients, err := kube.NewClients(rc)
+	ctx, cancel := poll.ByDefault(ctx, callLimit)
+	defer cancel()
+	simulator, err := nodesim.Start(ctx, rc, nodesim.Config{Nodes: cfg.Nodes})
 	if err != nil {
-		return nil, fmt.Errorf("starting the kubelet: %w", err)
+		return nil, fmt.Errorf("starting the kubelet: %w", poll.WithCause(ctx, err))
 	}
-	k := &Kubelet{clients: clients}
-	k.nodeAddresses.network, k.podAddresses.network = nodeNetwork, podNetwork
-	if k.refuser, err = startRefuser(); err != nil {
-		clients.Close()
-		return nil, fmt.Errorf("starting the kubelet: %w", err)
-	}
-	nodes := make([]Node, cfg.Nodes)
-	for i := range nodes {
-		nodes[i].Name = fmt.Sprintf("node-%d", i+1)
-	}
-	if err := cmp.Or(k.do(ctx, "adding the storage class", k.addStorageClass), k.AddNodes(ctx, nodes...)); err != nil {
-		return nil, errors.Join(err, k.Stop(ctx))
-	}
-	k.Resume()
-	return k, nil
+	return (*Kubelet)(simulator), nil
 }
 
 // do runs a call of the user's, and words its error.
@@ -81,7 +63,7 @@ func (k *Kubelet) do(ctx context.Context, what string, call func(context.Context
 	switch {
 	case k == nil:
 		err = errors.New("this cluster has no simulated nodes; set Nodes in its Config")
-	case k.stopped.Load():
+	case k.simulator().Closed():
 		err = ErrStopped
 	default:
 		err = call(ctx)
@@ -92,47 +74,14 @@ func (k *Kubelet) do(ctx context.Context, what string, call func(context.Context
 	return nil
 }
 
-// Suspend keeps the kubelet from reacting to changes until [Kubelet.Resume].
-// Its methods still work meanwhile.
-func (k *Kubelet) Suspend() {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.follow != nil {
-		k.follow.stop()
-		k.follow = nil
-	}
-}
-
-// Resume has a suspended kubelet look at every pod and claim, and follow them from then on.
-func (k *Kubelet) Resume() {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.follow == nil && !k.stopped.Load() {
-		k.follow = startFollower(k)
-	}
-}
-
 // Stop removes the nodes that this kubelet has added, with their pods, and its
 // storage class. Later calls do nothing.
-func (k *Kubelet) Stop(ctx context.Context) (err error) {
-	if k == nil || k.stopped.Load() {
+func (k *Kubelet) Stop(ctx context.Context) error {
+	if k == nil {
 		return nil
 	}
-	defer k.Close()
-	k.Suspend()
-	ctx, cancel := kube.CleanupContext(ctx)
-	defer cancel()
-	if err := errors.Join(k.removeOwnNodes(ctx), k.removeStorageClass(ctx)); err != nil {
+	if err := k.simulator().Stop(ctx); err != nil {
 		return fmt.Errorf("stopping the kubelet: %w", err)
 	}
 	return nil
-}
-
-// Close ends the kubelet and leaves its objects, for a cluster that is about to be thrown away.
-func (k *Kubelet) Close() {
-	if k.stopped.CompareAndSwap(false, true) {
-		k.Suspend()
-		k.refuser.server.Close()
-		k.clients.Close()
-	}
 }

@@ -4,15 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
-	"time"
+	"reflect"
+	"sync/atomic"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/steadyenv/steadyenv/internal/control/nodesim"
+	"github.com/steadyenv/steadyenv/internal/control/podlife"
 )
+
+// ErrNoMatch is the cause when a rule is removed that has matched no pod. It is removed all the same.
+var ErrNoMatch = nodesim.ErrNoMatch
 
 // Match selects pods, present and future. Empty fields match every pod.
 type Match struct {
@@ -22,148 +24,140 @@ type Match struct {
 	Selector string
 	// Image matches pods that have a container with this image.
 	Image string
+	// Container matches pods that have a container of this name, and limits the
+	// rule to it. It may be an init container, a sidecar or an ephemeral one.
+	Container string
 }
 
-// Rule changes what happens to the pods that it matches. It is one of
-// [HoldStart], [HoldTermination], [Unready], [FailImagePull] and [Finish].
+// Rule changes what happens to the pods that it matches. It is one of [HoldStart],
+// [HoldTermination], [Unready], [FailImagePull], [Finish], [IgnoreMissing] and [Log].
+//
+// A rule with Times is only for the first so many pods that it can affect, and
+// stays in force for those. With 0 it is for all.
 type Rule interface {
-	pods() Match
-	apply(*corev1.Pod, *orders)
+	parts() (match Match, times int, order podlife.Order)
 }
 
-func (m Match) pods() Match { return m }
-
-// orders are what the rules in force say about one pod.
-type orders struct {
-	holdStart, holdTermination, unready, failPull bool
-	exitCode                                      *int32
+// HoldStart keeps pods Pending, with their containers being created. Containers that have started go on.
+type HoldStart struct {
+	Match
+	Times int
 }
 
-// HoldStart keeps pods Pending, with their containers being created. Pods that run already go on.
-type HoldStart struct{ Match }
-
-func (HoldStart) apply(_ *corev1.Pod, o *orders) { o.holdStart = true }
+func (r HoldStart) parts() (Match, int, podlife.Order) {
+	return r.Match, r.Times, podlife.Order{Effect: podlife.HoldStart}
+}
 
 // HoldTermination keeps deleted pods terminating, beyond their grace period.
-type HoldTermination struct{ Match }
+type HoldTermination struct {
+	Match
+	Times int
+}
 
-func (HoldTermination) apply(_ *corev1.Pod, o *orders) { o.holdTermination = true }
+func (r HoldTermination) parts() (Match, int, podlife.Order) {
+	return r.Match, r.Times, podlife.Order{Effect: podlife.HoldTermination}
+}
 
 // Unready lets pods run, but fails their readiness probes.
-type Unready struct{ Match }
+type Unready struct {
+	Match
+	Times int
+}
 
-func (Unready) apply(_ *corev1.Pod, o *orders) { o.unready = true }
+func (r Unready) parts() (Match, int, podlife.Order) {
+	return r.Match, r.Times, podlife.Order{Effect: podlife.Unready}
+}
 
-// FailImagePull keeps pods Pending in ImagePullBackOff. Pods that run already go on.
-type FailImagePull struct{ Match }
+// FailImagePull keeps containers in ImagePullBackOff: those with the Image of its
+// Match, or all. Containers that have their image already go on.
+type FailImagePull struct {
+	Match
+	Times int
+}
 
-func (FailImagePull) apply(_ *corev1.Pod, o *orders) { o.failPull = true }
+func (r FailImagePull) parts() (Match, int, podlife.Order) {
+	return r.Match, r.Times, podlife.Order{Effect: podlife.FailPull, Image: r.Image}
+}
 
 // Finish has containers exit as soon as they run. Those that their restart
 // policy starts again do so six times, and then stay in CrashLoopBackOff.
+// Init containers and sidecars are affected only if its Match names them.
 type Finish struct {
 	Match
-	// Code is the exit code. With 0, pods whose restart policy is Always are left
-	// alone, so the empty rule completes every Job and harms no Deployment.
+	// Code is the exit code. With 0 and no Container, those that would start again
+	// are left alone, so the empty rule completes every Job and harms no Deployment.
 	Code int32
+	// Message is the termination message.
+	Message string
+	Times   int
 }
 
-func (f Finish) apply(pod *corev1.Pod, o *orders) {
-	if f.Code != 0 || pod.Spec.RestartPolicy != corev1.RestartPolicyAlways {
-		o.exitCode = &f.Code
+func (r Finish) parts() (Match, int, podlife.Order) {
+	order := podlife.Order{Effect: podlife.Exit, Code: r.Code, Text: r.Message}
+	if r.Code == 0 && r.Container == "" {
+		order.Effect = podlife.Complete
 	}
+	return r.Match, r.Times, order
 }
 
-// readiness is what [Kubelet.SetReady] has said about one pod.
-type readiness struct {
+// IgnoreMissing lets pods start although a service account, Secret, ConfigMap or claim that they need is missing.
+type IgnoreMissing struct {
 	Match
-	uid   types.UID
-	ready bool
+	Times int
 }
 
-func (r readiness) apply(pod *corev1.Pod, o *orders) {
-	if pod.UID == r.uid {
-		o.unready = !r.ready
-	}
+func (r IgnoreMissing) parts() (Match, int, podlife.Order) {
+	return r.Match, r.Times, podlife.Order{Effect: podlife.IgnoreMissing}
 }
 
-type activeRule struct {
-	Rule
-	selector labels.Selector
-	added    time.Time
+// Log gives containers a log, which clients read through the API server as usual.
+type Log struct {
+	Match
+	Text  string
+	Times int
 }
 
-func (r *activeRule) matches(pod *corev1.Pod) bool {
-	m := r.pods()
-	hasImage := func(c corev1.Container) bool { return c.Image == m.Image }
-	return (m.Namespace == "" || m.Namespace == pod.Namespace) && (m.Name == "" || m.Name == pod.Name) && r.selector.Matches(labels.Set(pod.Labels)) &&
-		(m.Image == "" || slices.ContainsFunc(pod.Spec.Containers, hasImage) || slices.ContainsFunc(pod.Spec.InitContainers, hasImage))
-}
-
-// rules is locked for reading from the look at a pod until its status is
-// stored, so that no write made under the old rules follows a change.
-type rules struct {
-	sync.RWMutex
-	active []*activeRule
-}
-
-func (rs *rules) add(r *activeRule) {
-	rs.Lock()
-	defer rs.Unlock()
-	r.added, rs.active = time.Now(), append(rs.active, r)
-}
-
-func (rs *rules) remove(which func(*activeRule) bool) (removed bool) {
-	rs.Lock()
-	defer rs.Unlock()
-	before := len(rs.active)
-	rs.active = slices.DeleteFunc(rs.active, which)
-	return len(rs.active) < before
-}
-
-func (rs *rules) ordersFor(pod *corev1.Pod) (o orders) {
-	for _, r := range rs.active {
-		if r.matches(pod) {
-			r.apply(pod, &o)
-		}
-	}
-	return o
+func (r Log) parts() (Match, int, podlife.Order) {
+	return r.Match, r.Times, podlife.Order{Effect: podlife.Log, Text: r.Text}
 }
 
 // AddRule puts a rule into force until remove is called. Both return when the
 // pods that exist have their new status. Of two rules that disagree, the later wins.
+// If the rule has matched no pod, the first call of remove returns [ErrNoMatch].
 func (k *Kubelet) AddRule(ctx context.Context, rule Rule) (remove func(context.Context) error, err error) {
-	active := &activeRule{Rule: rule}
-	isThis := func(other *activeRule) bool { return other == active }
-	update := func(ctx context.Context) error {
-		return k.updatePods(ctx, rule.pods().Namespace, metav1.ListOptions{LabelSelector: active.selector.String()})
-	}
+	var checked *nodesim.Rule
 	err = k.do(ctx, "adding a rule for pods", func(ctx context.Context) (err error) {
-		if rule == nil {
-			return errors.New("the rule is nil")
+		if checked, err = check(rule); err != nil {
+			return err
 		}
-		if active.selector, err = labels.Parse(rule.pods().Selector); err != nil {
-			return fmt.Errorf("its Selector %q: %w", rule.pods().Selector, err)
-		}
-		k.rules.add(active)
-		if err = update(ctx); err != nil {
-			k.rules.remove(isThis)
-		}
-		return err
+		return k.simulator().AddRule(ctx, checked)
 	})
 	if err != nil {
 		return nil, err
 	}
+	var removed atomic.Bool
+	match, _, _ := rule.parts()
+	what := fmt.Sprintf("removing the rule %s for %+v", reflect.Indirect(reflect.ValueOf(rule)).Type(), match)
 	return func(ctx context.Context) error {
-		if !k.rules.remove(isThis) || k.stopped.Load() {
+		if removed.Swap(true) || k.simulator().Closed() {
 			return nil
 		}
-		return k.do(ctx, "removing a rule for pods", update)
+		return k.do(ctx, what, func(ctx context.Context) error { return k.simulator().RemoveRule(ctx, checked) })
 	}, nil
 }
 
-// ForgetRulesSince drops the rules and the calls of [Kubelet.SetReady] from a
-// time on, and changes no pod. A cluster's Reset calls it before it restores the pods.
-func (k *Kubelet) ForgetRulesSince(t time.Time) {
-	k.rules.remove(func(r *activeRule) bool { return !r.added.Before(t) })
+func check(rule Rule) (*nodesim.Rule, error) {
+	if !reflect.Indirect(reflect.ValueOf(rule)).IsValid() {
+		return nil, errors.New("the rule is nil")
+	}
+	match, times, order := rule.parts()
+	selector, err := labels.Parse(match.Selector)
+	if err != nil {
+		return nil, fmt.Errorf("its Selector %q: %w", match.Selector, err)
+	}
+	if times < 0 {
+		return nil, fmt.Errorf("its Times is %d, and must not be negative", times)
+	}
+	order.Container = match.Container
+	return &nodesim.Rule{Namespace: match.Namespace, Name: match.Name, Selector: selector, Image: match.Image, Times: times, Order: order}, checkCode(order.Code)
 }

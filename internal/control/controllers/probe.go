@@ -3,6 +3,8 @@ package controllers
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +17,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/workloads"
 )
 
 // probe returns when each controller that can show it has done some work. The
@@ -23,10 +26,15 @@ func (r *Runner) probe(ctx context.Context, v *view) error {
 	probes := map[string]func(context.Context, *view) error{
 		garbageCollector: r.probeCollector,
 		resourceQuota:    r.probeQuota,
-		serviceAccount:   r.probeServiceAccounts,
 	}
-	return catch.Each(ctx, -1, shortNames[Common], func(ctx context.Context, name string) error {
-		if probes[name] == nil || !r.Names.Has(name) {
+	for name := range fillers {
+		probes[name] = func(ctx context.Context, _ *view) error {
+			builtIn := []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}
+			return catch.Each(ctx, -1, builtIn, func(ctx context.Context, namespace string) error { return r.awaitFiller(ctx, name, namespace) })
+		}
+	}
+	return catch.Each(ctx, -1, slices.Collect(maps.Keys(probes)), func(ctx context.Context, name string) error {
+		if !r.Names.Has(name) {
 			return nil
 		}
 		if err := probes[name](ctx, v); err != nil {
@@ -93,28 +101,40 @@ func countable(hard corev1.ResourceList) corev1.ResourceList {
 	return hard
 }
 
-func (r *Runner) probeServiceAccounts(ctx context.Context, _ *view) error {
-	builtIn := []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}
-	return catch.Each(ctx, -1, builtIn, r.awaitServiceAccount)
+// fillers are the controllers that put an object into each namespace, with a check that it is there.
+var fillers = map[string]func(ctx context.Context, r *Runner, namespace string) error{
+	serviceAccount: func(ctx context.Context, r *Runner, namespace string) error {
+		_, err := r.Clients.CoreV1().ServiceAccounts(namespace).Get(ctx, "default", metav1.GetOptions{})
+		return err
+	},
+	workloads.RootCAPublisher: func(ctx context.Context, r *Runner, namespace string) error {
+		_, err := r.Clients.CoreV1().ConfigMaps(namespace).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
+		return err
+	},
 }
 
-// AwaitNamespace waits for a namespace's default service account, if that controller runs.
+// AwaitNamespace waits for a namespace's default service account and kube-root-ca.crt, if their controllers run.
 func (r *Runner) AwaitNamespace(ctx context.Context, name string) error {
-	if !r.Names.Has(serviceAccount) {
-		return nil
-	}
 	if process := r.Working(); process != nil {
 		var cancel context.CancelFunc
 		ctx, cancel = process.UntilItDies(ctx)
 		defer cancel()
 	}
-	return r.awaitServiceAccount(ctx, name)
+	for controller := range fillers {
+		if !r.Names.Has(controller) {
+			continue
+		}
+		if err := r.awaitFiller(ctx, controller, name); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func (r *Runner) awaitServiceAccount(ctx context.Context, name string) error {
+func (r *Runner) awaitFiller(ctx context.Context, controller, namespace string) error {
 	return poll.Until(ctx, func(ctx context.Context) error {
-		if _, err := r.Clients.CoreV1().ServiceAccounts(name).Get(ctx, "default", metav1.GetOptions{}); err != nil {
-			return fmt.Errorf("namespace %s: %w", name, err)
+		if err := fillers[controller](ctx, r, namespace); err != nil {
+			return fmt.Errorf("namespace %s: %w", namespace, err)
 		}
 		return nil
 	})

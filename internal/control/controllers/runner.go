@@ -178,7 +178,8 @@ func (r *Runner) launch(ctx context.Context, v *view) error {
 		// A full recount mends usage that admission charged for a create that then failed.
 		"--resource-quota-sync-period=10s",
 		// The volume controller leaves a write that met a conflict to this period.
-		"--pvclaimbinder-sync-period=1s",
+		"--pvclaimbinder-sync-period=" + workloads.SyncPeriod.String(),
+		"--horizontal-pod-autoscaler-sync-period=" + workloads.SyncPeriod.String(),
 	}
 	for _, key := range r.Backing.Flags()("service-account-signing-key-file") {
 		args = append(args, "--service-account-private-key-file="+key)
@@ -237,11 +238,7 @@ func (r *Runner) heal(ctx context.Context) {
 
 // Backlog implements [running.BacklogReader].
 func (r *Runner) Backlog(ctx context.Context, c *running.Cluster) (running.Backlog, error) {
-	if !slices.ContainsFunc(workloads.Controllers, r.Names.Has) {
-		return running.Backlog{}, nil
-	}
-	return r.backlog.Get(c, workloads.Resources, func() (running.Backlog, error) {
-		what, err := workloads.Lagging(ctx, r.Clients, r.Names.Has)
-		return running.Backlog{What: what, Patience: workloads.Patience}, err
+	return r.backlog.Get(ctx, c, func(reads running.Reads) ([]running.Task, error) {
+		return workloads.Tasks(ctx, r.Clients, reads, r.Names.Has)
 	})
 }

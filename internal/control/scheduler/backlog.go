@@ -7,51 +7,61 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/steadyenv/steadyenv/internal/control/podlife"
 	"github.com/steadyenv/steadyenv/internal/control/running"
-	"github.com/steadyenv/steadyenv/internal/control/workloads"
 )
 
 // A pod that could not be scheduled is tried again when the cluster has changed,
 // with no sign if the verdict stays. These are how long that may take.
 const (
 	// The scheduler may be starting, and then looks at its caches ten times a second.
-	retryPatience = 250 * time.Millisecond
+	retryTime = 250 * time.Millisecond
 	// Before 1.33 the pod first waits out a back-off of 1 s, which is checked once a second.
-	olderRetryPatience = 2250 * time.Millisecond
+	olderBackOff = 2 * time.Second
+	// Once it has chosen a node, it looks once a second whether the pod's claims are bound.
+	claimsTime = 1250 * time.Millisecond
+	// waitingTime is for a pod that it may keep without a verdict, such as one that waits for a device.
+	waitingTime = 5 * time.Second
 )
 
 // Backlog implements [running.BacklogReader].
 func (r *Runner) Backlog(ctx context.Context, c *running.Cluster) (running.Backlog, error) {
-	return r.backlog.Get(c, []schema.GroupResource{corev1.Resource("pods")}, func() (backlog running.Backlog, err error) {
-		unbound := "spec.nodeName=,status.phase=Pending"
-		pods, err := r.Clients.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: unbound})
+	backlog, err := r.backlog.Get(ctx, c, func(reads running.Reads) (tasks []running.Task, _ error) {
+		unbound := reads(corev1.Resource("pods"))
+		unbound.FieldSelector = "spec.nodeName=,status.phase=Pending"
+		pods, err := r.Clients.CoreV1().Pods("").List(ctx, unbound)
 		if err != nil {
-			return backlog, err
+			return nil, err
 		}
 		for _, pod := range pods.Items {
-			if patience := r.patienceFor(&pod); patience > backlog.Patience {
-				backlog = running.Backlog{What: fmt.Sprintf("%s has yet to place pod %s/%s", r.Name(), pod.Namespace, pod.Name), Patience: patience}
+			if slices.Contains(r.profiles, pod.Spec.SchedulerName) && pod.DeletionTimestamp == nil && len(pod.Spec.SchedulingGates) == 0 {
+				tasks = append(tasks, r.taskFor(&pod))
 			}
 		}
-		return backlog, nil
+		return tasks, nil
 	})
+	// It watches all that could make room for a pod.
+	_, backlog.Since = r.Tap.Activity().Read()
+	return backlog, err
 }
 
-func (r *Runner) patienceFor(pod *corev1.Pod) time.Duration {
-	refused := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
-	})
-	switch v, err := version.ParseGeneric(r.Kubernetes); {
-	case !slices.Contains(r.profiles, pod.Spec.SchedulerName) || pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0:
-		return 0
-	case !refused || pod.Status.NominatedNodeName != "":
-		return workloads.Patience
-	case err == nil && v.AtLeast(version.MajorMinor(1, 33)):
-		return retryPatience
+func (r *Runner) taskFor(pod *corev1.Pod) running.Task {
+	task := running.Task{What: fmt.Sprintf("%s has yet to place pod %s/%s", r.Name(), pod.Namespace, pod.Name), Reaction: retryTime}
+	hasClaims := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return podlife.ClaimOf(pod, v) != "" })
+	verdict := podlife.Condition(pod, corev1.PodScheduled)
+	if verdict == nil || verdict.Reason != corev1.PodReasonUnschedulable || pod.Status.NominatedNodeName != "" {
+		// A suite's own feature gates can bring plugins that hold pods back, such as that for gangs.
+		mayWait := hasClaims || len(pod.Spec.ResourceClaims) > 0 || len(r.Backing.Flags()("feature-gates")) > 0
+		task.Certain, task.Reaction = verdict == nil && !mayWait, waitingTime
+		return task
 	}
-	return olderRetryPatience
+	if v, err := version.ParseGeneric(r.Kubernetes); err != nil || !v.AtLeast(version.MajorMinor(1, 33)) {
+		task.Reaction += olderBackOff
+	}
+	if hasClaims {
+		task.Reaction += claimsTime
+	}
+	return task
 }

@@ -2,6 +2,8 @@ package workloads
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -9,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
+
+	"github.com/steadyenv/steadyenv/internal/control/podlife"
 )
 
 // podCount counts the pods of one owner. A pod is in one of active, terminating and ended.
@@ -19,12 +23,8 @@ type podCount struct {
 	untracked int32
 }
 
-func hasEnded(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
 func isReady(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && !hasEnded(pod) &&
+	return pod.DeletionTimestamp == nil && !podlife.HasEnded(pod) &&
 		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
 }
 
@@ -37,7 +37,7 @@ func countPods(pods []corev1.Pod) map[types.UID]podCount {
 		}
 		n := counts[owner.UID]
 		switch {
-		case hasEnded(pod):
+		case podlife.HasEnded(pod):
 			if n.ended++; slices.Contains(pod.Finalizers, batchv1.JobTrackingFinalizer) {
 				n.untracked++
 			}
@@ -53,34 +53,66 @@ func countPods(pods []corev1.Pod) map[types.UID]podCount {
 	return counts
 }
 
-func jobLags(job *batchv1.Job, pods podCount) bool {
+func jobLag(job *batchv1.Job, pods podCount) lag {
 	has := func(kinds ...batchv1.JobConditionType) bool {
 		return slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
 			return slices.Contains(kinds, c.Type) && c.Status == corev1.ConditionTrue
 		})
 	}
 	status, uncounted := job.Status, ptr.Deref(job.Status.UncountedTerminatedPods, batchv1.UncountedTerminatedPods{})
+	suspended := has(batchv1.JobSuspended)
 	switch {
 	case ptr.Deref(job.Spec.ManagedBy, batchv1.JobControllerName) != batchv1.JobControllerName:
-		return false
+		return upToDate
 	case has(batchv1.JobComplete, batchv1.JobFailed):
-		return pods.untracked > 0
+		return perhaps.when(pods.untracked > 0)
 	case has(batchv1.JobSuccessCriteriaMet, batchv1.JobFailureTarget):
-		return pods.terminating == 0
+		return certainly.when(pods.terminating == 0)
+	case len(uncounted.Succeeded)+len(uncounted.Failed) > 0,
+		status.Active != pods.active, ptr.Deref(status.Ready, 0) != pods.ready,
+		ptr.Deref(job.Spec.Suspend, false) != suspended,
+		!suspended && (status.StartTime == nil || podsLacking(job, pods) > 0):
+		return certainly
 	}
-	return pods.untracked+int32(len(uncounted.Succeeded)+len(uncounted.Failed)) > 0 ||
-		status.Active != pods.active || ptr.Deref(status.Ready, 0) != pods.ready || ptr.Deref(status.Terminating, 0) != pods.terminating ||
-		ptr.Deref(job.Spec.Suspend, false) != has(batchv1.JobSuspended) || !has(batchv1.JobSuspended) && status.StartTime == nil
+	// With a limit for each index, a failed pod keeps its finalizer until it is replaced. A feature gate can turn off the count.
+	return perhaps.when(pods.untracked > 0 || ptr.Deref(status.Terminating, 0) != pods.terminating)
 }
 
-func replicaSetLags(set *appsv1.ReplicaSet, pods podCount) bool {
+// podsLacking returns how many more pods a running Job wants.
+func podsLacking(job *batchv1.Job, pods podCount) int32 {
+	want := ptr.Deref(job.Spec.Parallelism, 1)
+	if completions := job.Spec.Completions; completions != nil {
+		want = min(want, *completions-job.Status.Succeeded-countIndexes(ptr.Deref(job.Status.FailedIndexes, "")))
+	} else if job.Status.Succeeded > 0 {
+		return 0
+	}
+	if ptr.Deref(job.Spec.PodReplacementPolicy, "") == batchv1.Failed || job.Spec.PodFailurePolicy != nil {
+		want -= pods.terminating
+	}
+	return want - pods.active
+}
+
+// countIndexes reads a list such as "1,3-5".
+func countIndexes(list string) (n int32) {
+	for interval := range strings.FieldsFuncSeq(list, func(c rune) bool { return c == ',' }) {
+		first, last, isRange := strings.Cut(interval, "-")
+		n++
+		if isRange {
+			from, _ := strconv.Atoi(first) // the server has validated them
+			to, _ := strconv.Atoi(last)
+			n += int32(to - from)
+		}
+	}
+	return n
+}
+
+func replicaSetLag(set *appsv1.ReplicaSet, pods podCount) lag {
 	status := set.Status
-	refused := slices.ContainsFunc(status.Conditions, func(c appsv1.ReplicaSetCondition) bool { return c.Type == appsv1.ReplicaSetReplicaFailure })
-	return status.ObservedGeneration < set.Generation || status.Replicas != pods.active || status.ReadyReplicas != pods.ready ||
-		!refused && pods.active != ptr.Deref(set.Spec.Replicas, 1)
+	return certainly.when(status.ObservedGeneration < set.Generation || status.Replicas != pods.active || status.ReadyReplicas != pods.ready ||
+		pods.active != ptr.Deref(set.Spec.Replicas, 1))
 }
 
-func deploymentLags(d *appsv1.Deployment, sets []appsv1.ReplicaSet) bool {
+func deploymentLag(d *appsv1.Deployment, sets []appsv1.ReplicaSet) lag {
 	var asked, existing, available int32
 	for i, set := range sets {
 		if metav1.IsControlledBy(&sets[i], d) {
@@ -90,18 +122,34 @@ func deploymentLags(d *appsv1.Deployment, sets []appsv1.ReplicaSet) bool {
 	status, want := d.Status, ptr.Deref(d.Spec.Replicas, 1)
 	// A rollout goes on whenever all that it has asked for is available.
 	goesOn := !d.Spec.Paused && available == asked && (status.UpdatedReplicas != want || asked != want) && (asked > 0 || d.Spec.Strategy.RollingUpdate != nil)
-	return status.ObservedGeneration < d.Generation || status.Replicas != existing || status.AvailableReplicas != available || goesOn
+	return max(certainly.when(status.ObservedGeneration < d.Generation), perhaps.when(status.Replicas != existing || status.AvailableReplicas != available || goesOn))
 }
 
-func statefulSetLags(set *appsv1.StatefulSet, pods podCount) bool {
+func statefulSetLag(set *appsv1.StatefulSet, pods podCount) lag {
 	status, want, strategy := set.Status, ptr.Deref(set.Spec.Replicas, 1), set.Spec.UpdateStrategy
-	rolls := strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType && (strategy.RollingUpdate == nil || ptr.Deref(strategy.RollingUpdate.Partition, 0) == 0)
-	goesOn := status.AvailableReplicas == pods.active && (pods.active != want || rolls && status.UpdatedReplicas != want)
-	return status.ObservedGeneration < set.Generation || pods.terminating == 0 && (pods.ended > 0 || status.Replicas != pods.active || status.ReadyReplicas != pods.ready || goesOn)
+	switch {
+	case status.ObservedGeneration < set.Generation:
+		return certainly
+	case pods.terminating > 0:
+		return upToDate
+	}
+	partition := ptr.Deref(ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{}).Partition, 0)
+	rolls := strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType && status.UpdatedReplicas < want-partition
+	allAvailable := status.AvailableReplicas == pods.active
+	scales := pods.active != want && (allAvailable || set.Spec.PodManagementPolicy == appsv1.ParallelPodManagement)
+	// It may wait for an earlier pod, or for a claim to go.
+	return perhaps.when(pods.ended > 0 || status.Replicas != pods.active || status.ReadyReplicas != pods.ready || scales || allAvailable && rolls)
 }
 
-func daemonSetLags(set *appsv1.DaemonSet, pods podCount) bool {
+func daemonSetLag(set *appsv1.DaemonSet, pods podCount) lag {
 	status := set.Status
-	return status.ObservedGeneration < set.Generation ||
-		pods.terminating == 0 && (pods.ended > 0 || pods.active < status.DesiredNumberScheduled || pods.active == status.DesiredNumberScheduled && status.NumberReady != pods.ready)
+	switch {
+	case status.ObservedGeneration < set.Generation:
+		return certainly
+	case pods.terminating > 0:
+		return upToDate
+	case pods.ended > 0 || pods.active < status.DesiredNumberScheduled:
+		return certainly
+	}
+	return perhaps.when(pods.active == status.DesiredNumberScheduled && status.NumberReady != pods.ready)
 }

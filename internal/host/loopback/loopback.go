@@ -29,10 +29,15 @@ type Server struct {
 
 // Serve answers on listener, over HTTP/2 and HTTP/1.1.
 func Serve(listener net.Listener, certs []tls.Certificate, handler http.Handler) *Server {
+	return ServeWith(listener, &tls.Config{Certificates: certs, MinVersion: tls.VersionTLS12}, handler)
+}
+
+// ServeWith is [Serve] with a TLS configuration of the caller's.
+func ServeWith(listener net.Listener, config *tls.Config, handler http.Handler) *Server {
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &Server{listener: listener, cancel: cancel, done: make(chan struct{}), http: &http.Server{
 		Handler:           handler,
-		TLSConfig:         &tls.Config{Certificates: certs, MinVersion: tls.VersionTLS12},
+		TLSConfig:         config,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ReadHeaderTimeout: time.Minute,
 		ErrorLog:          Silent,

@@ -62,11 +62,11 @@ func Wait(ctx context.Context, clusters []*running.Cluster, opts Options) error 
 }
 
 // OperatorsIdle takes one cheap look at a cluster's operators, and reports whether they have
-// seen every write and have nothing queued. It passes over their goroutines and all delayed work.
+// seen every write and have nothing queued. It passes over their goroutines and their timers.
 func OperatorsIdle(ctx context.Context, c *running.Cluster) bool {
 	s := newSession([]*running.Cluster{c}, Options{})
 	s.roles, s.holds = []history.Role{history.Operator}, nil
-	why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkQueues)
+	why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkPromptWork, s.checkQueues)
 	return err == nil && why.idle()
 }
 
@@ -82,9 +82,10 @@ type session struct {
 	computed map[*child.Process]time.Time
 
 	// These are of the current wait.
-	began  time.Time
-	fired  map[delayedKey]int
-	writes writeCounts
+	began    time.Time
+	fired    map[delayedKey]int
+	writes   writeCounts
+	backlogs backlogWatchers
 }
 
 func newSession(clusters []*running.Cluster, opts Options) *session {

@@ -1,0 +1,119 @@
+// Package nodesim is the mechanism behind package kubelet. It plays the kubelet
+// of every simulated node, a storage provisioner, and a cloud's load balancers.
+package nodesim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/podlife"
+	"github.com/steadyenv/steadyenv/internal/host/loopback"
+)
+
+// Config describes the simulation.
+type Config struct {
+	// Nodes is how many nodes there are at first.
+	Nodes int
+	// OperatorsIdle, if set, delays what the nodes do by themselves until it is true, or for a fair time.
+	OperatorsIdle func() bool
+}
+
+// Simulator is safe for concurrent use.
+type Simulator struct {
+	clients *kube.Clients
+	// server answers the requests that the API server passes on to a node.
+	server *loopback.Server
+	port   int32
+
+	rules                                          rules
+	turn                                           turn
+	nodeAddresses, podAddresses, balancerAddresses addresses
+	// nodeNames has every node that it has added, removed ones too.
+	nodeNames sync.Map
+	// refusedClaims has those about which it has warned.
+	refusedClaims sync.Map
+	dropped       podlife.DroppedFields
+	changes       poll.Counter // of the watched objects
+	lastFailure   atomic.Pointer[error]
+	closed        atomic.Bool
+
+	mu     sync.Mutex
+	follow *follower // nil while suspended
+}
+
+// Start adds the nodes and a default storage class, and returns when pods can be bound to the nodes.
+func Start(ctx context.Context, rc *rest.Config, cfg Config) (*Simulator, error) {
+	clients, err := kube.NewClients(rc)
+	if err != nil {
+		return nil, err
+	}
+	s := &Simulator{clients: clients}
+	s.turn.operatorsIdle = cfg.OperatorsIdle
+	s.nodeAddresses.network, s.podAddresses.network, s.balancerAddresses.network = nodeNetwork, podNetwork, balancerNetwork
+	if err := s.serveLogs(rc); err != nil {
+		clients.Close()
+		return nil, err
+	}
+	nodes := make([]Node, cfg.Nodes)
+	for i := range nodes {
+		nodes[i].Name = fmt.Sprintf("node-%d", i+1)
+	}
+	if err = s.addStorageClass(ctx); err == nil {
+		err = s.AddNodes(ctx, nodes)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Stop(ctx))
+	}
+	s.Resume()
+	return s, nil
+}
+
+// Suspend keeps the simulator from reacting to changes until [Simulator.Resume].
+func (s *Simulator) Suspend() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.follow != nil {
+		s.follow.stop()
+		s.follow = nil
+	}
+}
+
+// Resume has a suspended simulator look at every object, and follow them from then on.
+func (s *Simulator) Resume() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.follow == nil && !s.Closed() {
+		s.follow = startFollower(s)
+	}
+}
+
+// Stop removes the nodes that the simulator has added, with their pods, and its storage class.
+func (s *Simulator) Stop(ctx context.Context) error {
+	if s.Closed() {
+		return nil
+	}
+	defer s.Close()
+	s.Suspend()
+	ctx, cancel := kube.CleanupContext(ctx)
+	defer cancel()
+	return errors.Join(s.removeOwnNodes(ctx), s.removeStorageClass(ctx))
+}
+
+// Close ends the simulator and leaves its objects, for a cluster that is about to be thrown away.
+func (s *Simulator) Close() {
+	if s.closed.CompareAndSwap(false, true) {
+		s.Suspend()
+		s.server.Close()
+		s.clients.Close()
+	}
+}
+
+// Closed reports whether the simulator has ended.
+func (s *Simulator) Closed() bool { return s.closed.Load() }
