@@ -48,7 +48,7 @@ func Parse(data []byte) ([]Object, error) {
 		return nil, err
 	}
 	// The decoder would find only the first document of such a file.
-	if bytes.Contains(text, []byte("\r---")) {
+	if bytes.ContainsRune(text, '\r') && !bytes.ContainsRune(text, '\n') {
 		return nil, errors.New("its lines end with a bare CR; save it with LF or CRLF")
 	}
 	if err := checkAliases(text); err != nil {
