@@ -2,6 +2,7 @@
 package hooklist
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,7 +15,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/base/catch"
 )
 
 // Hook is an admission or conversion webhook as the cluster has it configured.
@@ -31,43 +31,35 @@ func (h Hook) Identity() string { return h.What + " " + h.version }
 
 // All returns the cluster's webhooks and conversions, as far as the user may read them.
 func All(ctx context.Context, c *kube.Clients, index *crdstate.Index) ([]Hook, error) {
-	var mutating, validating, converting []Hook
 	api := c.AdmissionregistrationV1()
-	err := catch.Parallel(ctx, func(ctx context.Context) error {
-		list, err := api.MutatingWebhookConfigurations().List(ctx, metav1.ListOptions{})
-		for i := 0; err == nil && i < len(list.Items); i++ {
-			for _, h := range list.Items[i].Webhooks {
-				mutating = append(mutating, Hook{What: describe("mutating", h.Name, &list.Items[i]), Config: h.ClientConfig, Configuration: list.Items[i].Name, version: list.Items[i].ResourceVersion, Mutating: true})
-			}
-		}
-		return ignoreUnreadable(err)
-	}, func(ctx context.Context) error {
-		list, err := api.ValidatingWebhookConfigurations().List(ctx, metav1.ListOptions{})
-		for i := 0; err == nil && i < len(list.Items); i++ {
-			for _, h := range list.Items[i].Webhooks {
-				validating = append(validating, Hook{What: describe("validating", h.Name, &list.Items[i]), Config: h.ClientConfig, Configuration: list.Items[i].Name, version: list.Items[i].ResourceVersion})
-			}
-		}
-		return ignoreUnreadable(err)
-	}, func(ctx context.Context) error {
-		crds, err := index.List(ctx)
-		for _, crd := range crds {
-			if crdstate.Converts(crd) {
-				converting = append(converting, conversionHook(crd))
-			}
-		}
-		return ignoreUnreadable(err)
-	})
-	if err != nil {
+	mutating, mutatingErr := api.MutatingWebhookConfigurations().List(ctx, metav1.ListOptions{})
+	validating, validatingErr := api.ValidatingWebhookConfigurations().List(ctx, metav1.ListOptions{})
+	crds, err := index.List(ctx)
+	if err := cmp.Or(ignoreUnreadable(mutatingErr), ignoreUnreadable(validatingErr), ignoreUnreadable(err)); err != nil {
 		return nil, fmt.Errorf("reading the webhook configurations: %w", err)
 	}
-	return slices.DeleteFunc(slices.Concat(mutating, validating, converting), func(h Hook) bool {
-		return strings.Contains(h.What, inforce.Prefix)
-	}), nil
+	var all []Hook
+	for _, c := range mutating.Items {
+		for _, h := range c.Webhooks {
+			all = append(all, admissionHook("mutating", h.Name, h.ClientConfig, c.ObjectMeta))
+		}
+	}
+	for _, c := range validating.Items {
+		for _, h := range c.Webhooks {
+			all = append(all, admissionHook("validating", h.Name, h.ClientConfig, c.ObjectMeta))
+		}
+	}
+	for _, crd := range crds {
+		if crdstate.Converts(crd) {
+			all = append(all, conversionHook(crd))
+		}
+	}
+	return slices.DeleteFunc(all, func(h Hook) bool { return strings.Contains(h.What, inforce.Prefix) }), nil
 }
 
-func describe(kind, name string, configuration metav1.Object) string {
-	return fmt.Sprintf("%s webhook %s (in %s)", kind, name, configuration.GetName())
+func admissionHook(sort, name string, config admissionv1.WebhookClientConfig, in metav1.ObjectMeta) Hook {
+	what := fmt.Sprintf("%s webhook %s (in %s)", sort, name, in.Name)
+	return Hook{What: what, Config: config, Mutating: sort == "mutating", Configuration: in.Name, version: in.ResourceVersion}
 }
 
 func conversionHook(crd *crdstate.CRD) Hook {

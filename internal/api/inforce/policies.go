@@ -2,6 +2,7 @@ package inforce
 
 import (
 	"context"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,69 +12,47 @@ import (
 	"k8s.io/client-go/dynamic"
 )
 
-// validatingPolicies waits for validating admission policies and their bindings, which
-// the server takes up once a second.
+// validatingPolicies waits for validating admission policies and their bindings.
 func (p Prover) validatingPolicies(ctx context.Context) error {
-	token := NewName()
-	policy := &admissionv1.ValidatingAdmissionPolicy{
-		ObjectMeta: metav1.ObjectMeta{Name: token},
-		Spec: admissionv1.ValidatingAdmissionPolicySpec{
-			MatchConstraints: leasesOf(token),
-			Validations:      []admissionv1.Validation{{Expression: "false"}},
-		},
-	}
-	binding := &admissionv1.ValidatingAdmissionPolicyBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: token},
-		Spec:       admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: token, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny}},
-	}
-	api := p.AdmissionregistrationV1()
-	return With(ctx, api.ValidatingAdmissionPolicies(), policy, func(*admissionv1.ValidatingAdmissionPolicy) error {
-		return With(ctx, api.ValidatingAdmissionPolicyBindings(), binding, func(*admissionv1.ValidatingAdmissionPolicyBinding) error {
-			return p.until(ctx, "the admission policies", p.tryLease(Namespace, token), naming(token))
-		})
-	})
+	return p.policies(ctx, "Validating", map[string]any{"validations": []admissionv1.Validation{{Expression: "false"}}},
+		map[string]any{"validationActions": []admissionv1.ValidationAction{admissionv1.Deny}})
 }
 
-// mutatingPolicies waits for mutating admission policies and their bindings,
-// in whichever version the server has them.
+// mutatingPolicies waits for mutating admission policies and their bindings.
 func (p Prover) mutatingPolicies(ctx context.Context) error {
+	// The patch cannot be applied, so the refusal names the policy.
+	patch := map[string]any{"patchType": "JSONPatch", "jsonPatch": map[string]any{"expression": `[JSONPatch{op: "remove", path: "/none/none"}]`}}
+	return p.policies(ctx, "Mutating", map[string]any{"reinvocationPolicy": "Never", "mutations": []any{patch}}, map[string]any{})
+}
+
+// policies stores a policy that refuses the probe, and its binding, in whichever version the
+// server has them. It completes the two specs. The server takes policies up once a second.
+func (p Prover) policies(ctx context.Context, sort string, policy, binding map[string]any) error {
+	token, lower := NewName(), strings.ToLower(sort)
+	binding["policyName"] = token
+	policy["matchConstraints"] = &admissionv1.MatchResources{
+		ObjectSelector: selecting(token), ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: leaseCreates}},
+	}
 	for _, version := range []string{"v1", "v1beta1", "v1alpha1"} {
 		gv := schema.GroupVersion{Group: admissionv1.GroupName, Version: version}
-		_, err := p.Metadata.Resource(gv.WithResource("mutatingadmissionpolicies")).List(ctx, metav1.ListOptions{Limit: 1})
-		if err == nil {
-			return p.mutatingPoliciesIn(ctx, gv)
+		_, err := p.Metadata.Resource(gv.WithResource(lower+"admissionpolicies")).List(ctx, metav1.ListOptions{Limit: 1})
+		if apierrors.IsNotFound(err) {
+			continue
 		}
-		if !apierrors.IsNotFound(err) {
+		if err != nil {
 			return err
 		}
+		with := func(kind, resource string, spec map[string]any, use func() error) error {
+			sentinel := &unstructured.Unstructured{Object: map[string]any{"apiVersion": gv.String(), "kind": kind, "metadata": map[string]any{"name": token}, "spec": spec}}
+			return With(ctx, dynamicAPI{p.Dynamic.Resource(gv.WithResource(resource))}, sentinel, func(*unstructured.Unstructured) error { return use() })
+		}
+		return with(sort+"AdmissionPolicy", lower+"admissionpolicies", policy, func() error {
+			return with(sort+"AdmissionPolicyBinding", lower+"admissionpolicybindings", binding, func() error {
+				return p.until(ctx, "the "+lower+" admission policies", p.tryLease(Namespace, token), naming(token))
+			})
+		})
 	}
 	return nil
-}
-
-func (p Prover) mutatingPoliciesIn(ctx context.Context, gv schema.GroupVersion) error {
-	token := NewName()
-	sentinel := func(kind string, spec map[string]any) *unstructured.Unstructured {
-		return &unstructured.Unstructured{Object: map[string]any{"apiVersion": gv.String(), "kind": kind, "metadata": map[string]any{"name": token}, "spec": spec}}
-	}
-	// The patch cannot be applied, so the refusal names the policy.
-	policy := sentinel("MutatingAdmissionPolicy", map[string]any{
-		"matchConstraints":   leasesOf(token),
-		"reinvocationPolicy": "Never",
-		"mutations":          []any{map[string]any{"patchType": "JSONPatch", "jsonPatch": map[string]any{"expression": `[JSONPatch{op: "remove", path: "/none/none"}]`}}},
-	})
-	binding := sentinel("MutatingAdmissionPolicyBinding", map[string]any{"policyName": token})
-	return With(ctx, dynamicAPI{p.Dynamic.Resource(gv.WithResource("mutatingadmissionpolicies"))}, policy, func(*unstructured.Unstructured) error {
-		return With(ctx, dynamicAPI{p.Dynamic.Resource(gv.WithResource("mutatingadmissionpolicybindings"))}, binding, func(*unstructured.Unstructured) error {
-			return p.until(ctx, "the mutating admission policies", p.tryLease(Namespace, token), naming(token))
-		})
-	})
-}
-
-func leasesOf(token string) *admissionv1.MatchResources {
-	return &admissionv1.MatchResources{
-		ObjectSelector: selecting(token),
-		ResourceRules:  []admissionv1.NamedRuleWithOperations{{RuleWithOperations: leaseCreates}},
-	}
 }
 
 type dynamicAPI struct{ api dynamic.ResourceInterface }
