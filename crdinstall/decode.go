@@ -29,10 +29,6 @@ func readFile(ctx context.Context, file manifest.File) ([]CRD, error) {
 	var crds []CRD
 	for i := range objects {
 		crd := clean(&objects[i])
-		if what := incomplete(crd); what != "" {
-			file.Warn(ctx, []string{"passing over " + what})
-			continue
-		}
 		if err := checkComplete(crd); err != nil {
 			return nil, fmt.Errorf("%s: %w", file.Name, err)
 		}
@@ -64,17 +60,6 @@ func decode(data []byte) (crds []apiextensionsv1.CustomResourceDefinition, warni
 	return crds, warnings, nil
 }
 
-// largestFragment spares whole CRDs a second decoding. readFile catches a larger fragment.
-const largestFragment = 16 << 10
-
-func fragment(object manifest.Object) string {
-	var crd apiextensionsv1.CustomResourceDefinition
-	if len(object.JSON) > largestFragment || object.Into(&crd) != nil {
-		return ""
-	}
-	return incomplete(clean(&crd))
-}
-
 // clean drops what a server or kubectl has added to crd.
 func clean(crd *apiextensionsv1.CustomResourceDefinition) *apiextensionsv1.CustomResourceDefinition {
 	crd.TypeMeta, crd.ObjectMeta, crd.Status = crdType, manifest.Cleaned(crd.ObjectMeta), apiextensionsv1.CustomResourceDefinitionStatus{}
@@ -82,15 +67,24 @@ func clean(crd *apiextensionsv1.CustomResourceDefinition) *apiextensionsv1.Custo
 	return crd
 }
 
-// incomplete says what a CRD is if it was never meant to be whole. For one that
+// fragment says what a CRD is if it was never meant to be whole. For one that
 // is whole, or was cut short, it returns "".
-func incomplete(crd *apiextensionsv1.CustomResourceDefinition) string {
-	switch spec := crd.Spec; {
+func fragment(object manifest.Object) string {
+	var crd struct {
+		Spec struct {
+			Group      string
+			Names      struct{ Kind string }
+			Versions   []struct{}
+			Conversion any
+		}
+	}
+	_ = json.Unmarshal(object.JSON, &crd) // what is invalid is reported when it is decoded whole
+	switch spec, meta := crd.Spec, object.Meta; {
 	case spec.Group != "":
 		return ""
-	case crd.Name == "" || strings.HasSuffix(crd.Name, "."):
+	case meta.Name == "" || strings.HasSuffix(meta.Name, "."):
 		return "controller-gen's stub for a Go package with no API group"
-	case spec.Names.Kind == "" && len(spec.Versions) == 0 && (spec.Conversion != nil || len(crd.Annotations)+len(crd.Labels) > 0):
+	case spec.Names.Kind == "" && len(spec.Versions) == 0 && (spec.Conversion != nil || len(meta.Annotations)+len(meta.Labels) > 0):
 		return manifest.Patch
 	}
 	return ""

@@ -68,8 +68,7 @@ func getChecked(ctx context.Context, url, file string, h hash.Hash, want string)
 	logs.Info(ctx, "downloading", "url", url)
 	err := withRetries(ctx, url, func() error {
 		h.Reset()
-		shown := &progress{report: func(mb int) { logs.Info(ctx, "downloading", "MB", mb) }}
-		return writeExecutable(file, func(w io.Writer) error { return get(ctx, url, io.MultiWriter(w, h, shown)) })
+		return writeExecutable(file, func(w io.Writer) error { return get(ctx, url, io.MultiWriter(w, h)) })
 	})
 	if got := hex.EncodeToString(h.Sum(nil)); err == nil && !strings.EqualFold(got, want) {
 		return fmt.Errorf("%w for %s: got %s, want %s", errChecksum, url, got, want)
@@ -100,19 +99,4 @@ func get(ctx context.Context, url string, w io.Writer) error {
 		return passing{error: err}
 	}
 	return nil
-}
-
-// progress reports every 10 MB.
-type progress struct {
-	bytes  int
-	report func(mb int)
-}
-
-func (p *progress) Write(b []byte) (int, error) {
-	const step = 10_000_000
-	if (p.bytes+len(b))/step > p.bytes/step {
-		p.report((p.bytes + len(b)) / 1_000_000)
-	}
-	p.bytes += len(b)
-	return len(b), nil
 }
