@@ -19,8 +19,8 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/backing"
 	"github.com/steadyenv/steadyenv/internal/control/running"
-	"github.com/steadyenv/steadyenv/internal/host/ports"
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 	"github.com/steadyenv/steadyenv/kubelet"
@@ -48,9 +48,8 @@ type Cluster struct {
 	failureHolder
 	*resolved
 	running    *running.Cluster // nil until the servers are up
-	backing    backing
+	backing    backing.Backing  // nil until the directory is made
 	dir        *workdir.Dir
-	ports      ports.Set
 	end        context.CancelCauseFunc // of the running cluster's life
 	stopping   sync.Once
 	kubelet    *kubelet.Kubelet
@@ -60,17 +59,6 @@ type Cluster struct {
 	mu          sync.Mutex
 	client      client.WithWatch
 	clientEpoch int64 // of the CRDs that the client has seen
-}
-
-// backing adds what only the start and the stop need.
-type backing interface {
-	running.Backing
-	// open returns when the servers answer, and serve the blueprint's CRDs.
-	open(context.Context, *starter) (*rest.Config, *kube.Clients, error)
-	// equip starts the components that belong to the cluster.
-	equip(context.Context, *starter) error
-	// close undoes as much of open as has happened.
-	close(context.Context) error
 }
 
 // Name returns the cluster's name.
@@ -164,11 +152,12 @@ func (c *Cluster) teardown(ctx context.Context) (err error) {
 		err = errors.Join(err, c.running.Close(ctx))
 	}
 	c.end(ErrStopped)
-	err = errors.Join(err, c.backing.close(ctx))
+	if c.backing != nil {
+		err = errors.Join(err, c.backing.Close(ctx, c.running))
+	}
 	if c.http != nil {
 		utilnet.CloseIdleConnectionsFor(c.http.Transport)
 	}
-	c.ports.Release()
 	if c.dir != nil {
 		err = errors.Join(err, c.dir.Remove())
 	}

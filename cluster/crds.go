@@ -6,23 +6,22 @@ import (
 	"os"
 	"slices"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/steadyenv/steadyenv/crdinstall"
-	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/control/blueprint"
-	"github.com/steadyenv/steadyenv/internal/control/conversion"
-	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 )
 
 // InstallCRDs creates or updates CRDs as [Start] does, with the same conversion
 // rewrite. When it returns, garbage collection and quotas work for them.
 func (c *Cluster) InstallCRDs(ctx context.Context, sources ...crdinstall.Source) error {
 	return c.do(ctx, "installing CRDs", func(ctx context.Context) error {
-		crds, err := c.loadCRDs(ctx, sources)
+		crds, err := c.loadCRDs(c.running.Loading(ctx), sources)
 		if err != nil {
 			return err
 		}
 		return c.running.ChangeCRDs(ctx, func() error {
-			return crdinstall.Install(ctx, c.running.Describe().Config, addressed(crds, c.running.Router().Address), c.installOptions())
+			return c.blueprint.InstallCRDs(ctx, c.running.Describe().Config, c.running.Router().Conversion().Fill(crds))
 		})
 	})
 }
@@ -30,23 +29,30 @@ func (c *Cluster) InstallCRDs(ctx context.Context, sources ...crdinstall.Source)
 // UninstallCRDs deletes CRDs with their objects, and returns when they are gone.
 func (c *Cluster) UninstallCRDs(ctx context.Context, sources ...crdinstall.Source) error {
 	return c.do(ctx, "uninstalling CRDs", func(ctx context.Context) error {
-		crds, err := crdinstall.Load(ctx, sources...)
+		crds, err := crdinstall.Load(c.running.Loading(ctx), sources...)
 		if err != nil {
 			return err
 		}
 		return c.running.ChangeCRDs(ctx, func() error {
-			return crdinstall.Uninstall(ctx, c.running.Describe().Config, crds, c.installOptions())
+			return crdinstall.Uninstall(ctx, c.running.Describe().Config, crds, c.install)
 		})
 	})
 }
 
-func (r *resolved) installOptions() crdinstall.Options {
-	return crdinstall.Options{Timeout: r.blueprint.CRDTimeout, Pause: r.blueprint.CRDPause}
+// withOptions turns a function of package crdinstall into one for a blueprint.
+func (r *resolved) withOptions(call func(context.Context, *rest.Config, []crdinstall.CRD, crdinstall.Options) error) func(context.Context, *rest.Config, blueprint.CRDs) error {
+	return func(ctx context.Context, cfg *rest.Config, crds blueprint.CRDs) error {
+		var all []crdinstall.CRD
+		for _, crd := range crds {
+			all = append(all, crdinstall.CRD(crd))
+		}
+		return call(ctx, cfg, all, r.install)
+	}
 }
 
 // loadOwnCRDs keeps envtest's order of precedence, and puts Config.CRDs last.
-func (r *resolved) loadOwnCRDs(ctx context.Context, sources []crdinstall.Source) ([]blueprint.CRD, error) {
-	env := r.env
+func (r *resolved) loadOwnCRDs(ctx context.Context, sources []crdinstall.Source) (blueprint.CRDs, error) {
+	env := r.blueprint.Env
 	paths := slices.Concat(env.CRDInstallOptions.Paths, env.CRDDirectoryPaths)
 	if env.ErrorIfCRDPathMissing || env.CRDInstallOptions.ErrorIfPathMissing {
 		for _, path := range paths {
@@ -61,26 +67,11 @@ func (r *resolved) loadOwnCRDs(ctx context.Context, sources []crdinstall.Source)
 	}, sources...))
 }
 
-func (r *resolved) loadCRDs(ctx context.Context, sources []crdinstall.Source) (crds []blueprint.CRD, err error) {
+func (r *resolved) loadCRDs(ctx context.Context, sources []crdinstall.Source) (crds blueprint.CRDs, err error) {
 	loaded, err := crdinstall.Load(ctx, sources...)
 	for _, crd := range loaded {
-		crds = append(crds, blueprint.CRD{Object: crd.Object, Origin: crd.Origin})
+		crds = append(crds, blueprint.CRD(crd))
 	}
-	r.conversion.Decide(ctx, crds)
+	r.conversion.Apply(ctx, crds)
 	return crds, err
-}
-
-// addressed returns the CRDs with their conversion pointed at the address.
-func addressed(crds []blueprint.CRD, a webhooks.Address) (out []crdinstall.CRD) {
-	for _, crd := range crds {
-		out = append(out, crdinstall.CRD{Object: conversion.Apply(crd, a.ConversionURL(), a.CA), Origin: crd.Origin})
-	}
-	return out
-}
-
-func objects(crds []crdinstall.CRD) (out []*crdstate.CRD) {
-	for _, crd := range crds {
-		out = append(out, crd.Object)
-	}
-	return out
 }

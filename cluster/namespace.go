@@ -25,7 +25,7 @@ type DeleteOptions struct {
 // objects and finalizers that block it.
 func (c *Cluster) DeleteNamespace(ctx context.Context, name string, opts DeleteOptions) error {
 	return c.do(ctx, "deleting namespace "+name, func(ctx context.Context) error {
-		if refusal := c.backing.Disposable(); refusal != nil && len(opts.StripFinalizers) > 0 {
+		if _, refusal := c.running.Storage(); refusal != nil && len(opts.StripFinalizers) > 0 {
 			return fmt.Errorf("stripping finalizers: %w", refusal)
 		}
 		ctx, cancel := poll.Within(ctx, cmp.Or(opts.Timeout, purge.Patience))

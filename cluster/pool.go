@@ -112,7 +112,7 @@ func (p *Pool) start(ctx context.Context, cfg Config) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.existing != nil { // before anything is installed there
+	if r.blueprint.Existing != nil { // before anything is installed there
 		return nil, fmt.Errorf("a pool must reset its clusters, which is %w", ErrAttached)
 	}
 	c, err := r.start(ctx)

@@ -7,14 +7,18 @@ import (
 	"os"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
-	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/control/backing"
 	"github.com/steadyenv/steadyenv/internal/control/envfill"
+	"github.com/steadyenv/steadyenv/internal/control/plane"
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
@@ -26,15 +30,9 @@ import (
 // starter is a cluster on its way up.
 type starter struct {
 	*Cluster
-	life   context.Context
-	began  time.Time
-	phase  string
-	router *webhooks.Router
-	crds   []crdinstall.CRD // the blueprint's, with this run's conversion address
-	// known is what the cluster held a moment ago, if the backing knows. It saves reading that again.
-	known rewind.State
-	// filling is what the Env has been told so far.
-	filling envfill.Filling
+	life  context.Context
+	began time.Time
+	phase string
 }
 
 // enter begins a phase, which an error will name.
@@ -44,16 +42,8 @@ func (s *starter) enter(ctx context.Context, phase string) {
 }
 
 func (r *resolved) start(ctx context.Context) (*Cluster, error) {
-	ctx = logs.With(ctx, "cluster", r.blueprint.Name)
+	ctx = settings.With(logs.With(ctx, "cluster", r.blueprint.Name), r.blueprint.Settings)
 	c := &Cluster{resolved: r, failureHolder: blame.Hold(blame.NewLog(ctx, nil))}
-	switch servers := (&own{cluster: c, freeSlot: func() {}}); {
-	case r.existing != nil:
-		c.backing = &attached{config: r.existing, resolved: r}
-	case r.registry != nil:
-		c.backing = &kept{own: servers}
-	default:
-		c.backing = servers
-	}
 	s := &starter{Cluster: c, began: time.Now(), phase: "preparing"}
 	s.life, c.end = context.WithCancelCause(context.Background())
 	err := catch.Call("the start of a cluster", func() error {
@@ -81,26 +71,29 @@ func (r *resolved) start(ctx context.Context) (*Cluster, error) {
 }
 
 func (s *starter) run(ctx context.Context) error {
-	if err := s.prepare(ctx); err != nil {
-		return err
-	}
-	admin, clients, err := s.backing.open(ctx, s)
+	opened, err := s.open(ctx)
 	if err != nil {
 		return err
 	}
-	if err := s.connect(ctx, admin, clients); err != nil {
+	if err := s.connect(ctx, opened); err != nil {
 		return err
 	}
 	// The controllers come before the webhooks, which nobody serves yet.
-	if err := s.backing.equip(ctx, s); err != nil {
-		return err
+	if opened.Plane != nil {
+		if err := s.connectHandles(opened.Plane); err != nil {
+			return err
+		}
+		if err := s.startComponents(ctx, opened.Plane); err != nil {
+			return err
+		}
 	}
-	if err := s.installWebhooks(ctx); err != nil {
+	opened.FreeSlot()
+	if err := s.installWebhooks(ctx, &opened.Hooks); err != nil {
 		return err
 	}
 	if storage, refusal := s.running.Storage(); refusal == nil {
 		s.phase = "taking the first checkpoint"
-		state, err := storage.Rewinder.CaptureSince(ctx, s.known)
+		state, err := storage.Rewinder.CaptureSince(ctx, opened.Known)
 		if err != nil {
 			return err
 		}
@@ -110,45 +103,61 @@ func (s *starter) run(ctx context.Context) error {
 	return nil
 }
 
-// prepare makes the directory and the webhook address, which the CRDs depend on.
-func (s *starter) prepare(ctx context.Context) (err error) {
+// open makes the cluster's directory, and has its backing bring the servers up.
+func (s *starter) open(ctx context.Context) (_ *backing.Opened, err error) {
 	if err := context.Cause(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	if s.dir, err = workdir.New(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	if err := os.Mkdir(s.LogDir(), 0o700); err != nil {
-		return err
+		return nil, err
 	}
-	return s.chooseWebhookAddress(webhooks.Endpoint{})
+	s.backing = backing.New(ctx, backing.Start{
+		Blueprint: s.blueprint, Dir: s.dir.Path, LogDir: s.LogDir(), Enter: s.enter, EnterQuietly: func(phase string) { s.phase = phase }, End: s.serversEnded,
+	})
+	return s.backing.Open(ctx)
 }
 
-func (s *starter) chooseWebhookAddress(earlier webhooks.Endpoint) error {
-	options, address, err := webhooks.Prepare(s.env.WebhookInstallOptions, s.blueprint.Webhooks, &s.ports, s.dir.Path, earlier)
-	if err != nil {
-		return err
+func (c *Cluster) serversEnded(err error) {
+	if !errors.Is(err, ErrStopped) {
+		err = fmt.Errorf("cluster %q: %w", c.Name(), err)
+		blame.Of(c).Add(err)
 	}
-	s.router, s.crds = webhooks.NewRouter(address), addressed(s.blueprint.CRDs, address)
-	s.filling = envfill.Filling{Scheme: s.envScheme, CRDs: objects(s.crds), Webhooks: options, AttachOutput: s.settings.AttachOutput}
-	return nil
+	c.end(err)
+}
+
+// connectHandles has the Stop and Start of the Env's servers act on ours.
+func (c *Cluster) connectHandles(p *plane.Plane) error {
+	quiet := logr.NewContext(context.Background(), logr.Discard())
+	return envfill.ConnectHandles(c.blueprint.Env, envfill.Servers{
+		StopAPIServer: func() error {
+			if c.running.Ended() != nil {
+				return nil // as envtest's does for a server that has ended
+			}
+			return c.StopAPIServer(quiet)
+		},
+		StartAPIServer: func() error { return c.StartAPIServer(quiet) },
+		Etcd:           p.Etcd(),
+	})
 }
 
 // connect makes the running cluster and its client, and tells the Env how to reach it.
-func (s *starter) connect(ctx context.Context, admin *rest.Config, clients *kube.Clients) (err error) {
+func (s *starter) connect(ctx context.Context, opened *backing.Opened) (err error) {
 	s.running, err = running.New(ctx, s.life, running.Description{
 		Blueprint: s.blueprint, Dir: s.dir.Path, LogDir: s.LogDir(), Scheme: s.scheme,
-		Config: admin, Clients: clients, Router: s.router, Backing: s.backing, Failures: blame.Of(s),
+		Config: opened.Config, Clients: opened.Clients, Router: webhooks.NewRouter(opened.Address), Backing: s.backing, Failures: blame.Of(s),
 	})
 	if err != nil {
 		return err
 	}
+	opened.Adopt(s.running)
 	s.runningHolder = running.Hold(s.running)
-	if s.kubeconfig, err = kube.Kubeconfig(kube.Context{Name: s.Name(), Config: admin}); err != nil {
+	if s.kubeconfig, err = kube.Kubeconfig(kube.Context{Name: s.Name(), Config: opened.Config}); err != nil {
 		return err
 	}
-	s.filling.Config, s.filling.Kubeconfig = s.RESTConfig(), s.kubeconfig
-	envfill.Fill(s.env, s.filling)
+	envfill.Config(s.blueprint.Env, s.RESTConfig(), s.Kubeconfig())
 	if s.http, err = rest.HTTPClientFor(s.RESTConfig()); err != nil {
 		return err
 	}
@@ -156,8 +165,7 @@ func (s *starter) connect(ctx context.Context, admin *rest.Config, clients *kube
 	return err
 }
 
-func (s *starter) installWebhooks(ctx context.Context) error {
-	options := &s.filling.Webhooks
+func (s *starter) installWebhooks(ctx context.Context, options *envtest.WebhookInstallOptions) error {
 	if len(options.MutatingWebhooks)+len(options.ValidatingWebhooks) == 0 {
 		return nil
 	}
@@ -168,7 +176,5 @@ func (s *starter) installWebhooks(ctx context.Context) error {
 }
 
 func serverVersion(ctx context.Context, clients *kube.Clients) (string, error) {
-	ctx, cancel := poll.ByDefault(ctx, time.Minute)
-	defer cancel()
-	return clients.Version(ctx)
+	return backing.ServerVersion(ctx, clients)
 }

@@ -1,47 +1,57 @@
-// Package blueprint has the resolved description of a cluster: what remains of
-// a configuration once files have been read and binaries found. It is plain
-// data, which can be written as JSON, and nothing changes it after it is made.
+// Package blueprint has the resolved description of a cluster: what remains of a configuration
+// once files have been read and binaries found. Nothing changes it after it is made.
 package blueprint
 
 import (
+	"context"
 	"slices"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
 )
 
 // Blueprint describes a cluster apart from the addresses and certificates of one run.
 type Blueprint struct {
 	Name     string
-	CRDs     []CRD
+	Settings settings.Settings
+	// Env is read for flags and addresses. Only package envfill writes to it.
+	Env      *envtest.Environment
+	CRDs     CRDs
 	Webhooks Webhooks
-	// CRDTimeout and CRDPause are the options of each CRD's installation.
-	CRDTimeout, CRDPause time.Duration
-	// RemoveCRDs has the CRDs uninstalled from an attached cluster at the end.
-	RemoveCRDs bool
-	// Servers is empty for an attached cluster.
-	Servers Servers
+	// InstallCRDs and UninstallCRDs are package crdinstall's, with the cluster's options.
+	InstallCRDs, UninstallCRDs func(context.Context, *rest.Config, CRDs) error
+	// Existing is the cluster to attach to, or nil.
+	Existing *rest.Config
+	Servers  Servers
 }
 
-// CRD is a definition, and what is to become of its conversion.
+// CRD is a definition whose conversion has been decided.
 type CRD struct {
-	Object     *crdstate.CRD
-	Origin     string // where it was read, for messages
-	Conversion Conversion
+	Object *crdstate.CRD
+	Origin string // where it was read, for messages
 }
 
-// Conversion says who converts between a CRD's versions.
-type Conversion string
+// CRDs are installed in their order.
+type CRDs []CRD
 
-// The values of [Conversion].
-const (
-	AsWritten   Conversion = "as written"
-	ByOperator  Conversion = "by the operator"
-	NoConverter Conversion = "none"
-)
+// Objects returns the definitions alone.
+func (crds CRDs) Objects() (objects []*crdstate.CRD) {
+	for _, crd := range crds {
+		objects = append(objects, crd.Object)
+	}
+	return objects
+}
+
+// Only returns those whose name keep accepts.
+func (crds CRDs) Only(keep func(name string) bool) CRDs {
+	return slices.DeleteFunc(slices.Clone(crds), func(crd CRD) bool { return !keep(crd.Object.Name) })
+}
 
 // Webhooks are the suite's own configurations, as their manifests have them.
 type Webhooks struct {

@@ -11,6 +11,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/conversion"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
@@ -25,43 +26,67 @@ type Rule struct {
 	Always bool            // whatever the scheme says
 }
 
-// Decide gives a CRD the webhook if its types are convertible in the scheme,
+// Address is where conversion is served.
+type Address struct {
+	URL string
+	CA  []byte
+}
+
+// Placeholder stands for the operator's address in a blueprint and in a snapshot, which belong to no one run.
+var Placeholder = Address{URL: "https://steadyenv.invalid/convert"}
+
+// Converts reports whether the CRD's conversion goes to the address.
+func (a Address) Converts(crd *crdstate.CRD) bool {
+	return crdstate.Converts(crd) && ptr.Deref(crd.Spec.Conversion.Webhook.ClientConfig.URL, "") == a.URL
+}
+
+func (a Address) clientConfig() *apiextensionsv1.WebhookClientConfig {
+	return &apiextensionsv1.WebhookClientConfig{URL: &a.URL, CABundle: a.CA}
+}
+
+// Move returns a shallow copy of the CRD whose conversion goes to another address, if it went to from.
+func Move(crd *crdstate.CRD, from, to Address) *crdstate.CRD {
+	moved := *crd
+	if from.Converts(crd) {
+		moved.Spec.Conversion = crd.Spec.Conversion.DeepCopy()
+		moved.Spec.Conversion.Webhook.ClientConfig = to.clientConfig()
+	}
+	return &moved
+}
+
+// Fill returns the CRDs with the address in place of the [Placeholder].
+func (a Address) Fill(crds blueprint.CRDs) (filled blueprint.CRDs) {
+	for _, crd := range crds {
+		filled = append(filled, blueprint.CRD{Object: Move(crd.Object, Placeholder, a), Origin: crd.Origin})
+	}
+	return filled
+}
+
+// Apply points a CRD's conversion at the [Placeholder] if its types are convertible in the scheme,
 // and otherwise takes its conversion away. One warning names all that lose fields by this.
-func (r Rule) Decide(ctx context.Context, crds []blueprint.CRD) {
+func (r Rule) Apply(ctx context.Context, crds blueprint.CRDs) {
 	var lossy []string
-	for i, crd := range crds {
-		if crds[i].Conversion = blueprint.AsWritten; r.Scheme == nil || crd.Object.Spec.PreserveUnknownFields {
+	for _, crd := range crds {
+		spec := &crd.Object.Spec
+		if r.Scheme == nil || spec.PreserveUnknownFields {
 			continue
 		}
-		convertible, why := Convertible(r.Scheme, schema.GroupKind{Group: crd.Object.Spec.Group, Kind: crd.Object.Spec.Names.Kind})
-		if crds[i].Conversion = blueprint.ByOperator; convertible || r.Always {
+		convertible, why := Convertible(r.Scheme, schema.GroupKind{Group: spec.Group, Kind: spec.Names.Kind})
+		if convertible || r.Always {
+			spec.Conversion = &apiextensionsv1.CustomResourceConversion{
+				Strategy: apiextensionsv1.WebhookConverter,
+				Webhook:  &apiextensionsv1.WebhookConversion{ConversionReviewVersions: []string{"v1", "v1beta1"}, ClientConfig: Placeholder.clientConfig()},
+			}
 			continue
 		}
-		if crds[i].Conversion = blueprint.NoConverter; versionsDiffer(crd.Object) {
+		if versionsDiffer(crd.Object) {
 			lossy = append(lossy, fmt.Sprintf("%s (%s: %s)", crd.Object.Name, filepath.Base(crd.Origin), why))
 		}
+		spec.Conversion = nil
 	}
 	if len(lossy) > 0 {
 		logs.Warn(ctx, "conversion is left off for CRDs whose versions differ, so reading one version as another drops fields: %s", kube.Enumerate(lossy))
 	}
-}
-
-// Apply returns a CRD with the conversion that was decided. It shares all else with the blueprint's.
-func Apply(crd blueprint.CRD, url string, ca []byte) *crdstate.CRD {
-	applied := *crd.Object
-	switch crd.Conversion {
-	case blueprint.NoConverter:
-		applied.Spec.Conversion = nil
-	case blueprint.ByOperator:
-		applied.Spec.Conversion = &apiextensionsv1.CustomResourceConversion{
-			Strategy: apiextensionsv1.WebhookConverter,
-			Webhook: &apiextensionsv1.WebhookConversion{
-				ConversionReviewVersions: []string{"v1", "v1beta1"},
-				ClientConfig:             &apiextensionsv1.WebhookClientConfig{URL: &url, CABundle: ca},
-			},
-		}
-	}
-	return &applied
 }
 
 // Convertible reports whether a scheme has a Hub and Convertible types for a kind.

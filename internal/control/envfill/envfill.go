@@ -3,7 +3,6 @@
 package envfill
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"runtime"
@@ -17,34 +16,33 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 )
 
-// Filling is what an Env is told. Parts that are not known yet are left empty.
-type Filling struct {
-	Scheme       *kruntime.Scheme
-	CRDs         []*crdstate.CRD
-	Webhooks     envtest.WebhookInstallOptions
-	ControlPlane *envtest.ControlPlane // nil for an attached cluster
-	AttachOutput bool
-	Config       *rest.Config
-	Kubeconfig   []byte
+// These functions give an Env the values that envtest's own Start would, as they become known.
+
+// Scheme gives the Env its scheme.
+func Scheme(env *envtest.Environment, scheme *kruntime.Scheme) {
+	env.Scheme, env.CRDInstallOptions.Scheme = scheme, cmp.Or(env.CRDInstallOptions.Scheme, scheme)
 }
 
-// Fill gives env the values that envtest's own Start would. It can be called again as more is known.
-func Fill(env *envtest.Environment, f Filling) {
-	env.Scheme, env.CRDs, env.WebhookInstallOptions = f.Scheme, f.CRDs, f.Webhooks
-	crds := &env.CRDInstallOptions
-	crds.Scheme, crds.CRDs, crds.WebhookOptions = cmp.Or(crds.Scheme, f.Scheme), f.CRDs, f.Webhooks
-	if f.ControlPlane != nil {
-		env.AttachControlPlaneOutput = env.AttachControlPlaneOutput || f.AttachOutput
-		cp := &env.ControlPlane
-		// The suite may hold pointers to these two.
-		cp.Etcd, cp.KubectlPath = cmp.Or(cp.Etcd, &envtest.Etcd{}), f.ControlPlane.KubectlPath
-		*cp.GetAPIServer(), *cp.Etcd = *f.ControlPlane.APIServer, *f.ControlPlane.Etcd
-	}
-	if f.Config != nil {
-		env.Config = rest.CopyConfig(f.Config)
-	}
+// Manifests gives the Env its CRDs and webhooks, pointed at this run's address.
+func Manifests(env *envtest.Environment, crds []*crdstate.CRD, webhooks envtest.WebhookInstallOptions) {
+	env.CRDs, env.WebhookInstallOptions = crds, webhooks
+	env.CRDInstallOptions.CRDs, env.CRDInstallOptions.WebhookOptions = crds, webhooks
+}
+
+// ControlPlane gives the Env its servers' addresses and files.
+func ControlPlane(env *envtest.Environment, from *envtest.ControlPlane, attachOutput bool) {
+	env.AttachControlPlaneOutput = env.AttachControlPlaneOutput || attachOutput
+	cp := &env.ControlPlane
+	// The suite may hold pointers to these two.
+	cp.Etcd, cp.KubectlPath = cmp.Or(cp.Etcd, &envtest.Etcd{}), from.KubectlPath
+	*cp.GetAPIServer(), *cp.Etcd = *from.APIServer, *from.Etcd
+}
+
+// Config gives the Env the admin's credentials.
+func Config(env *envtest.Environment, config *rest.Config, kubeconfig []byte) {
+	env.Config = config
 	if len(env.KubeConfig) == 0 {
-		env.KubeConfig = bytes.Clone(f.Kubeconfig)
+		env.KubeConfig = kubeconfig
 	}
 }
 

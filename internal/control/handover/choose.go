@@ -26,8 +26,8 @@ func distance(have, want map[string]string) (changes int, near bool) {
 }
 
 // TakeNearest makes the caller the holder of the free cluster that needs the
-// fewest changes, or returns nil.
-func TakeNearest(registry *keeper.Registry, family string, crds map[string]string, keep time.Duration) *keeper.Group {
+// fewest changes, and returns its record. The group is nil if there is none.
+func TakeNearest(registry *keeper.Registry, family string, crds map[string]string, keep time.Duration) (*keeper.Group, Record) {
 	changes := map[*keeper.Group]int{}
 	groups := slices.DeleteFunc(registry.List(), func(g *keeper.Group) bool {
 		record, err := Read(g)
@@ -37,9 +37,14 @@ func TakeNearest(registry *keeper.Registry, family string, crds map[string]strin
 	})
 	slices.SortStableFunc(groups, func(a, b *keeper.Group) int { return changes[a] - changes[b] })
 	for _, g := range groups {
-		if g.Take(keep) {
-			return g
+		if !g.Take(keep) {
+			continue
 		}
+		// Another holder may have come and gone since the first reading.
+		if record, err := Read(g); err == nil {
+			return g, record
+		}
+		_ = g.End() // or its keeper does
 	}
-	return nil
+	return nil, Record{}
 }

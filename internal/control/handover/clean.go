@@ -13,8 +13,8 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
+	"github.com/steadyenv/steadyenv/internal/control/conversion"
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
-	"github.com/steadyenv/steadyenv/internal/control/snapshot"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/host/keeper"
 )
@@ -31,7 +31,7 @@ func actedOn() []schema.GroupResource { return append(inforce.Resources(), crdRe
 // Outdated returns the names of the cluster's CRDs that are not as wanted. Those
 // with conversion are also outdated if the address has changed, or if a killed
 // holder may have left their caches stuck.
-func (r *Record) Outdated(hashes map[string]string, crds []*crdstate.CRD, run snapshot.Run) sets.Set[string] {
+func (r *Record) Outdated(hashes map[string]string, crds []*crdstate.CRD, run conversion.Address) sets.Set[string] {
 	outdated := sets.New[string]()
 	for name, hash := range r.CRDs {
 		if hashes[name] != hash {

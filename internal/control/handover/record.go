@@ -15,9 +15,9 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/control/conversion"
 	"github.com/steadyenv/steadyenv/internal/control/plane"
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
-	"github.com/steadyenv/steadyenv/internal/control/snapshot"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 	"github.com/steadyenv/steadyenv/internal/host/cache"
@@ -43,7 +43,7 @@ type Record struct {
 	// CRDs has each one's hash, by name.
 	CRDs map[string]string
 	// Conversion is where the CRDs point, and Endpoint is what was served there.
-	Conversion snapshot.Run
+	Conversion conversion.Address
 	Endpoint   webhooks.Endpoint
 	// Index saves fetching each CRD for its names and versions.
 	Index map[string]*crdstate.CRD

@@ -54,7 +54,7 @@ func (p *Plane) ChooseFrontPort(k *Kept) (err error) {
 // they have answered. [Plane.Stop] and [Plane.Discard] then leave them running.
 func (p *Plane) Front(ctx context.Context, group *keeper.Group, k Kept) (err error) {
 	api, etcdSocket := p.cp.APIServer, filepath.Join(group.Dir, clientSocket)
-	api.CA, p.cp.Etcd.DataDir, p.ownData, p.front = k.CA, filepath.Join(group.Dir, "etcd"), false, &front{}
+	api.CA, p.cp.Etcd.DataDir, p.front = k.CA, filepath.Join(group.Dir, "etcd"), &front{}
 	if err := errors.Join(os.RemoveAll(api.CertDir), os.CopyFS(api.CertDir, os.DirFS(filepath.Join(group.Dir, "certs")))); err != nil {
 		return err
 	}

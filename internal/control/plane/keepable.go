@@ -2,6 +2,7 @@ package plane
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -27,20 +28,20 @@ func namesAFile(name, value string) bool {
 	return err == nil && info.Mode().IsRegular() || pathFlag.MatchString(name) && value != "" && value != "-"
 }
 
-// WhyNotKeepable says what ties the Env's servers to one run, or returns "".
-func WhyNotKeepable(env *envtest.Environment, s settings.Settings) string {
+// CheckKeepable says what ties the Env's servers to one run, if anything does.
+func CheckKeepable(env *envtest.Environment, s settings.Settings) error {
 	api, etcd := *cmp.Or(env.ControlPlane.APIServer, &envtest.APIServer{}), *cmp.Or(env.ControlPlane.Etcd, &envtest.Etcd{})
 	switch {
 	case etcd.DataDir != "" || api.CertDir != "":
-		return "its Env has a DataDir or CertDir of its own"
+		return errors.New("its Env has a DataDir or CertDir of its own")
 	case etcd.URL != nil || api.Port != "" || api.SecurePort != 0 || api.Address != "":
-		return "its Env has a fixed address"
+		return errors.New("its Env has a fixed address")
 	case api.Authn != nil:
-		return "its Env has an authenticator of its own"
+		return errors.New("its Env has an authenticator of its own")
 	case env.AttachControlPlaneOutput || s.AttachOutput || api.Out != nil || api.Err != nil || etcd.Out != nil || etcd.Err != nil:
-		return "its servers' output goes to this process"
+		return errors.New("its servers' output goes to this process")
 	case s.Audit:
-		return "STEADYENV_AUDIT is set"
+		return errors.New("STEADYENV_AUDIT is set")
 	}
 	args := slices.Concat(api.Configure().AsStrings(nil), api.Args, etcd.Configure().AsStrings(nil), etcd.Args)
 	for i, arg := range args {
@@ -49,10 +50,10 @@ func WhyNotKeepable(env *envtest.Environment, s settings.Settings) string {
 			value = args[i+1]
 		}
 		if addressFlag.MatchString(name) || namesAFile(name, value) {
-			return fmt.Sprintf("its flag --%s names a file or an address", name)
+			return fmt.Errorf("its flag --%s names a file or an address", name)
 		}
 	}
-	return ""
+	return nil
 }
 
 // Identity returns all that decides how the plane's servers behave, apart from this run's addresses.

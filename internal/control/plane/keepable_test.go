@@ -18,8 +18,8 @@ func TestOnlyARealFileOrAddressTiesAClusterToItsRun(t *testing.T) {
 		env := &envtest.Environment{}
 		name, value, _ := strings.Cut(flag, "=")
 		env.ControlPlane.GetAPIServer().Configure().Set(name, value)
-		if why := WhyNotKeepable(env, settings.Settings{}); (why == "") != keepable {
-			t.Errorf("--%s: %q", flag, why)
+		if err := CheckKeepable(env, settings.Settings{}); (err == nil) != keepable {
+			t.Errorf("--%s: %v", flag, err)
 		}
 	}
 }

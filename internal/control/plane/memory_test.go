@@ -6,12 +6,13 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/control/blueprint"
 )
 
 func TestOnlyLargeCRDsTuneACollectorThatTheUserHasNot(t *testing.T) {
 	g := NewWithT(t)
 	tuning := func(bytes int, byUser bool) []string {
-		p := &Plane{cfg: Config{Settings: settings.Settings{TunesGC: byUser}}}
+		p := &Plane{cfg: Config{Blueprint: &blueprint.Blueprint{Settings: settings.Settings{TunesGC: byUser}}}}
 		p.ExpectCRDs(bytes)
 		return p.apiServerEnv
 	}

@@ -20,7 +20,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/control/blueprint"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
@@ -32,17 +31,10 @@ import (
 
 // Config is what a plane is made from.
 type Config struct {
-	// Env is read, and never changed.
-	Env         *envtest.Environment
-	Servers     blueprint.Servers
-	Settings    settings.Settings
+	*blueprint.Blueprint
 	Dir, LogDir string
-	// Kept gives the plane credentials that another process can take over.
-	Kept bool
 	// Group, if set, runs the servers so that they outlive this process. Dir is then its directory.
 	Group *keeper.Group
-	// Addressed is given the plane's own copy of the ControlPlane, whenever ports have been chosen.
-	Addressed func(*envtest.ControlPlane)
 }
 
 // Plane is one control plane.
@@ -79,7 +71,6 @@ func Prepare(ctx context.Context, cfg Config) (*Plane, error) {
 	if err := p.prepare(ctx); err != nil {
 		return nil, errors.Join(err, p.release())
 	}
-	cfg.Addressed(&p.cp)
 	return p, nil
 }
 
@@ -105,9 +96,7 @@ func (p *Plane) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	if p.cfg.Kept {
-		api.Authn = &fileAuthn{}
-	}
+	api.Authn = cmp.Or[envtest.Authn](api.Authn, &fileAuthn{})
 	api.Address = cmp.Or(api.Address, ports.Loopback)
 	etcd.DataDir = cmp.Or(etcd.DataDir, filepath.Join(p.cfg.Dir, "etcd"))
 	api.CertDir = cmp.Or(api.CertDir, filepath.Join(p.cfg.Dir, "certs"))
@@ -115,12 +104,12 @@ func (p *Plane) prepare(ctx context.Context) error {
 		return err
 	}
 
-	// envtest makes certificates and its authenticator only inside Start. With
+	// envtest makes certificates only inside Start. With
 	// no binary to run, Start does that much and returns.
 	api.Path = filepath.Join(p.cfg.Dir, "no-binary")
 	err := api.Start()
 	api.Path, etcd.Path, cp.KubectlPath = bins.APIServer.Path, bins.Etcd.Path, cmp.Or(bins.Kubectl.Path, cp.KubectlPath)
-	if !errors.Is(err, os.ErrNotExist) && !strings.Contains(fmt.Sprint(err), "no-binary") || api.Authn == nil {
+	if !errors.Is(err, os.ErrNotExist) && !strings.Contains(fmt.Sprint(err), "no-binary") {
 		return fmt.Errorf("preparing certificates: %w", err)
 	}
 	if len(api.CA) == 0 {
@@ -186,16 +175,16 @@ func (p *Plane) OwnsStorage() bool {
 	return p.Flag("etcd-servers") == p.cp.Etcd.URL.String() && p.Flag("etcd-servers-overrides") == ""
 }
 
-// Disposable reports whether the data begins empty, is ours alone, and is not encrypted.
-func (p *Plane) Disposable() bool {
-	return (p.ownData || p.front != nil) && p.OwnsStorage() && p.Flag("encryption-provider-config") == ""
+// BeginsEmpty reports whether the data began empty, is all in our etcd, and is not encrypted.
+func (p *Plane) BeginsEmpty() bool {
+	return p.ownData && p.OwnsStorage() && p.Flag("encryption-provider-config") == ""
 }
 
-// Shape returns all that decides what a new server stores, or nil unless its
-// data is disposable.
+// Shape returns all that decides what a new server stores, or nil unless
+// [Plane.BeginsEmpty].
 func (p *Plane) Shape(ctx context.Context) ([]string, error) {
 	cp := &p.cp
-	if !p.Disposable() {
+	if !p.BeginsEmpty() {
 		return nil, nil
 	}
 	shape := shapingFlags(p.args)

@@ -59,7 +59,6 @@ func (p *Plane) Discard(ctx context.Context) error {
 			return err
 		}
 	}
-	defer p.cfg.Addressed(&p.cp)
 	return p.choosePorts()
 }
 

@@ -10,23 +10,20 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/manifest"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // ErrAttached is the cause for what only a cluster of our own can do.
 var ErrAttached = errors.New("refused on an attached cluster, whose servers and data are not ours")
 
-// Backing is where a cluster's data and servers live. Whatever differs between
-// a cluster of our own and an attached one is a method here.
+// Backing is what can be asked of a cluster's servers, wherever they live.
 type Backing interface {
-	// Disposable returns nil if the cluster exists only for tests, and otherwise [ErrAttached].
-	Disposable() error
-	// Storage returns the etcd that holds all of the cluster's data, or why we have none.
+	// Storage returns the etcd that holds all of the cluster's data, or why we have none. Others ask [Cluster.Storage].
 	Storage() (*store.Store, error)
 	// Flags returns a function that looks up the API server's flags, or nil if we cannot see them.
 	Flags() func(name string) []string
-	// Bare reports whether the cluster is without a real kubelet and the usual controllers.
-	Bare(context.Context) bool
 	// ActAs returns a config of the named user.
 	ActAs(name string, groups []string) (*rest.Config, error)
 	// SetAPIServer stops the API server or starts it again, and reports whether that was a change.
@@ -58,8 +55,13 @@ func (c *Cluster) SetAPIServer(ctx context.Context, up bool) error {
 
 // EndOutage starts an API server that a test has stopped, for work that needs it.
 func (c *Cluster) EndOutage(ctx context.Context) error {
-	if c.Backing().Disposable() != nil {
-		return nil
+	if err := c.SetAPIServer(ctx, true); !errors.Is(err, ErrAttached) {
+		return err
 	}
-	return c.SetAPIServer(ctx, true)
+	return nil
+}
+
+// Loading returns a context in which manifests are read with the cluster's settings and kubectl.
+func (c *Cluster) Loading(ctx context.Context) context.Context {
+	return manifest.WithKubectl(settings.With(ctx, c.d.Blueprint.Settings), c.Backing().Kubectl())
 }

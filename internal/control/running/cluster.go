@@ -145,7 +145,7 @@ func (c *Cluster) Prover() inforce.Prover {
 
 // Purger returns what deletes from this cluster.
 func (c *Cluster) Purger(ctx context.Context) purge.Purger {
-	return purge.Purger{Clients: c.d.Clients, CRDs: c.crds, Bare: c.d.Backing.Bare(ctx)}
+	return purge.Purger{Clients: c.d.Clients, CRDs: c.crds, Bare: c.storage != nil || purge.IsBare(ctx, c.d.Clients)}
 }
 
 // Storage returns the cluster's, or why it is not ours. Only a cluster that has one can be reset, and has changes in its history.

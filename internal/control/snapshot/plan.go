@@ -18,20 +18,16 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/control/blueprint"
+	"github.com/steadyenv/steadyenv/internal/control/conversion"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/host/cache"
 )
 
-// Run is what belongs to one run and must not be saved.
-type Run struct {
-	ConversionURL string
-	ConversionCA  []byte
-}
-
 // Plan is what the cache has for one configuration, and what it wants back.
 type Plan struct {
 	cache    *cache.Store
-	run      Run
+	run      conversion.Address // this run's, which must not be saved
 	head     cache.Head
 	from     cache.Head // the entry that was loaded
 	rejected string     // the key of an entry that could not be restored
@@ -55,12 +51,12 @@ type record struct {
 // On a miss it waits for any other start that is building it, and otherwise
 // takes that duty and falls back on the entry that shares the most CRDs. A
 // cache that is off or unusable gives an empty plan. Close the plan.
-func Find(ctx context.Context, entries *cache.Store, shape []string, crds []*crdstate.CRD, run Run) (*Plan, error) {
+func Find(ctx context.Context, entries *cache.Store, shape []string, crds blueprint.CRDs, run conversion.Address) (*Plan, error) {
 	p := &Plan{cache: entries, run: run}
 	if entries == nil || shape == nil {
 		return p, nil
 	}
-	parts, err := run.Hashes(crds)
+	parts, err := Hashes(crds)
 	if err != nil {
 		return nil, err
 	}
@@ -91,39 +87,24 @@ func Find(ctx context.Context, entries *cache.Store, shape []string, crds []*crd
 	return p, nil
 }
 
-// Hashes identifies each CRD apart from this run's conversion address, by its name.
-func (r Run) Hashes(crds []*crdstate.CRD) (map[string]string, error) {
+// Hashes identifies each of a blueprint's CRDs, by its name.
+func Hashes(crds blueprint.CRDs) (map[string]string, error) {
 	var mu sync.Mutex
 	hashes := map[string]string{}
-	err := catch.Each(context.Background(), runtime.GOMAXPROCS(0), crds, func(_ context.Context, crd *crdstate.CRD) error {
-		hash, err := r.hash(crd)
+	err := catch.Each(context.Background(), runtime.GOMAXPROCS(0), crds.Objects(), func(_ context.Context, crd *crdstate.CRD) error {
+		if conversion.Placeholder.Converts(crd) {
+			// The cache's format hashes it with no address at all.
+			crd = conversion.Move(crd, conversion.Placeholder, conversion.Address{})
+			crd.Spec.Conversion.Webhook.ClientConfig = nil
+		}
+		data, err := crd.Marshal()
+		hash := fmt.Sprintf("%x", sha256.Sum256(data))[:32]
 		mu.Lock()
 		defer mu.Unlock()
 		hashes[crd.Name] = hash
 		return err
 	})
 	return hashes, err
-}
-
-// hash identifies a CRD apart from this run's conversion address.
-func (r Run) hash(crd *crdstate.CRD) (string, error) {
-	if r.Converts(crd) {
-		neutral := *crd
-		neutral.Spec.Conversion = crd.Spec.Conversion.DeepCopy()
-		neutral.Spec.Conversion.Webhook.ClientConfig = nil
-		crd = &neutral
-	}
-	data, err := crd.Marshal()
-	return fmt.Sprintf("%x", sha256.Sum256(data))[:32], err
-}
-
-// Converts reports whether the CRD's conversion goes to this run's address.
-func (r Run) Converts(crd *crdstate.CRD) bool {
-	if !crdstate.Converts(crd) {
-		return false
-	}
-	url := crd.Spec.Conversion.Webhook.ClientConfig.URL
-	return url != nil && *url == r.ConversionURL
 }
 
 func (p *Plan) load(head cache.Head) error {

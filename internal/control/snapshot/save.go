@@ -12,6 +12,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/control/conversion"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/host/cache"
 )
@@ -82,14 +83,9 @@ func (p *Plan) portableCRD(ctx context.Context, clients *kube.Clients, name stri
 		return nil, err
 	}
 	crd.ResourceVersion = ""
-	return encodeCRD(crd, p.run, placeholder)
+	return encodeCRD(conversion.Move(crd, p.run, conversion.Placeholder))
 }
 
-// encodeCRD moves the CRD's conversion from one run's address to another's.
-func encodeCRD(crd *crdstate.CRD, from, to Run) ([]byte, error) {
-	if from.Converts(crd) {
-		config := crd.Spec.Conversion.Webhook.ClientConfig
-		config.URL, config.CABundle = &to.ConversionURL, to.ConversionCA
-	}
+func encodeCRD(crd *crdstate.CRD) ([]byte, error) {
 	return codec.Protobuf(crdstate.GVR.GroupVersion().String(), "CustomResourceDefinition", crd)
 }

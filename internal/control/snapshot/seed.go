@@ -15,15 +15,13 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/control/conversion"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // largestValue is below etcd's limit of 1.5 MiB for a request. A CRD without
 // descriptions is a fifth larger as protobuf than as the JSON that etcd took.
 const largestValue = 1500 << 10
-
-// placeholder stands in a snapshot for the conversion webhook's address.
-var placeholder = Run{ConversionURL: "https://steadyenv.invalid/convert"}
 
 // SeedBuiltIns writes all but the CRDs into an etcd that no API server uses
 // yet. Every object gets a new UID, and this run's addresses.
@@ -74,12 +72,13 @@ func (p *Plan) personalise(r record, apiPort string) ([]byte, error) {
 	switch {
 	case r.Key == store.KubernetesService:
 		return retarget(value, apiPort)
-	case r.Key.In(store.CRDs) && (len(value) > largestValue || bytes.Contains(value, []byte(placeholder.ConversionURL))):
+	case r.Key.In(store.CRDs) && (len(value) > largestValue || bytes.Contains(value, []byte(conversion.Placeholder.URL))):
 		var crd crdstate.CRD
 		if err := decode(value, &crd); err != nil {
 			return nil, err
 		}
-		value, err := encodeCRD(&crd, placeholder, p.run)
+		crd = *conversion.Move(&crd, conversion.Placeholder, p.run)
+		value, err := encodeCRD(&crd)
 		if len(value) > largestValue {
 			crd.APIVersion, crd.Kind = crdstate.GVR.GroupVersion().String(), "CustomResourceDefinition"
 			return json.Marshal(&crd)

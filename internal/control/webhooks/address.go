@@ -20,6 +20,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/hooklist"
 	"github.com/steadyenv/steadyenv/internal/control/blueprint"
+	"github.com/steadyenv/steadyenv/internal/control/conversion"
 	"github.com/steadyenv/steadyenv/internal/host/ports"
 )
 
@@ -34,8 +35,10 @@ type Address struct {
 	CA      []byte
 }
 
-// ConversionURL is what convertible CRDs point at.
-func (a Address) ConversionURL() string { return "https://" + a.Public + ConversionPath }
+// Conversion is what convertible CRDs point at.
+func (a Address) Conversion() conversion.Address {
+	return conversion.Address{URL: "https://" + a.Public + ConversionPath, CA: a.CA}
+}
 
 // Prepare returns a copy of the options with an address, a certificate, and the
 // configurations pointed at them, as envtest does. It uses the earlier endpoint, if one is given and is free.

@@ -79,18 +79,18 @@ func ensureNamespace(ctx context.Context, c *running.Cluster, name string) error
 // orBypass writes an object straight to etcd if the API server could not call a
 // webhook for it. The operator that serves the webhook needs these objects to start.
 func orBypass(ctx context.Context, c *running.Cluster, failure error, key store.Key, obj metav1.Object) error {
-	etcd, refusal := c.Backing().Storage()
+	storage, refusal := c.Storage()
 	if failure == nil || refusal != nil || !strings.Contains(failure.Error(), "failed calling webhook") {
 		return failure
 	}
 	obj.SetUID(uuid.NewUUID())
 	obj.SetCreationTimestamp(metav1.Now())
-	if old, err := etcd.Get(ctx, key); err == nil && old != nil {
+	if old, err := storage.Etcd.Get(ctx, key); err == nil && old != nil {
 		obj.SetUID(codec.MetaOrEmpty(old.Value).UID) // tokens name it
 	}
 	value, err := json.Marshal(obj)
 	if err == nil {
-		_, err = etcd.Put(ctx, key, value)
+		_, err = storage.Etcd.Put(ctx, key, value)
 	}
 	return err
 }

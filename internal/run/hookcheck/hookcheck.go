@@ -36,9 +36,10 @@ func (c Checker) Configured(ctx context.Context) (Hooks, error) {
 		return Hooks{}, err
 	}
 	own := c.Cluster.Describe().Blueprint.Webhooks
+	_, notOurs := c.Cluster.Storage()
 	for _, hook := range all {
 		// An attached cluster may have the Service.
-		if s := hook.Config.Service; s != nil && s.Path == nil && own.Has(hook.Configuration) && !c.Partial && c.Cluster.Backing().Disposable() == nil {
+		if s := hook.Config.Service; s != nil && s.Path == nil && own.Has(hook.Configuration) && !c.Partial && notOurs == nil {
 			return Hooks{}, fmt.Errorf("%s names Service %s without a path, so it was not pointed at the test's address: give it a path", hook.What, s.Name)
 		}
 	}
