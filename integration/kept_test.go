@@ -27,20 +27,38 @@ import (
 	v2 "github.com/steadyenv/steadyenv/examples/api/v2"
 	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/host/keeper"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
-// keeping turns STEADYENV_KEEP on, in a directory of the test's own, which it returns.
-func keeping(t *testing.T) (*WithT, context.Context, string) {
+// keeping makes t parallel, and returns a context whose clusters are kept in a directory of the test's own.
+func keeping(t *testing.T) (_ *WithT, _ context.Context, dir string) {
+	t.Parallel()
 	g, dir := NewWithT(t), must(os.MkdirTemp("", "k"))
-	t.Setenv("STEADYENV_KEEP", "10m")
-	t.Setenv("STEADYENV_KEEP_DIR", dir)
+	ctx := withSettings(t.Context(), func(s *settings.Settings) { s.Keep, s.KeepDir = 10*time.Minute, dir })
 	t.Cleanup(func() {
-		g.Expect(errors.Join(testkit.EndKeptClusters(), testkit.AwaitNoProcess(dir), os.RemoveAll(dir))).To(Succeed())
+		for _, kept := range keptIn(dir) {
+			g.Expect(second(kept.Retire())).To(Succeed())
+		}
+		g.Expect(errors.Join(testkit.AwaitNoProcess(dir), os.RemoveAll(dir))).To(Succeed())
 	})
-	return g, t.Context(), dir
+	return g, ctx, dir
+}
+
+func keptIn(dir string) []*keeper.Group {
+	registry, err := keeper.Open(settings.Settings{KeepDir: dir})
+	if err != nil {
+		return nil // the test has made the directory unfit
+	}
+	return registry.List()
+}
+
+// keepVariables are for a child process.
+func keepVariables(dir, keep string) []string {
+	return []string{"STEADYENV_KEEP_DIR=" + dir, "STEADYENV_KEEP=" + keep}
 }
 
 func identityOf(c *cluster.Cluster) types.UID {
@@ -100,7 +118,7 @@ func TestKeptClusterIsAsGoodAsNew(t *testing.T) {
 		g.Expect(os.ReadFile(filepath.Join(c.LogDir(), "kube-apiserver.log"))).To(ContainSubstring("Serving securely"))
 	})
 
-	c := start(t, next)
+	c, _ := startLogged(ctx, t, next)
 	g.Expect(identityOf(c)).To(Equal(identity))
 	g.Expect(storedKeys(next.Env)).To(Equal(keysAtFirst))
 	g.Expect(os.ReadFile(filepath.Join(c.LogDir(), "kube-apiserver.log"))).NotTo(ContainSubstring("Serving securely"))
@@ -147,12 +165,12 @@ func messAbout() {
 }
 
 func TestKeptClusterIsCleanAfterEveryHolder(t *testing.T) {
-	g, ctx, _ := keeping(t)
+	g, ctx, dir := keeping(t)
 	var clean []store.Key
 	identities := sets.New[types.UID]()
 	for round := range volume(12, 1000) {
 		if round%10 == 1 {
-			holder := play(t, "messy")
+			holder := play(t, "messy", keepVariables(dir, "10m")...)
 			g.Eventually(holder.text).Should(ContainSubstring("resetting"))
 			g.Expect(holder.Process.Kill()).To(Succeed())
 			g.Expect(holder.Wait()).To(failWith("killed"))
@@ -174,7 +192,7 @@ func TestKeptClusterIsCleanAfterEveryHolder(t *testing.T) {
 }
 
 func TestKeptClustersAreSharedOnlyWhereTheyFit(t *testing.T) {
-	g, ctx, _ := keeping(t)
+	g, ctx, dir := keeping(t)
 	steady, edited := testkit.CRD(group, "Steady"), testkit.CRD(group, "Edited")
 	with := func(crds ...*crdstate.CRD) cluster.Config {
 		return cluster.Config{CRDs: []crdinstall.Source{crdinstall.Objects(crds...)}}
@@ -201,13 +219,13 @@ func TestKeptClustersAreSharedOnlyWhereTheyFit(t *testing.T) {
 
 	flagged := with(steady, edited)
 	flagged.Env = &envtest.Environment{}
-	flagged.Env.ControlPlane.GetAPIServer().Configure().Disable("allow-privileged")
+	flagged.Env.ControlPlane.GetAPIServer().Configure().Set("runtime-config", "batch/v1=true")
 	g.Expect(known).NotTo(ContainElement(visit(ctx, flagged)))
-	g.Expect(testkit.KeptClusters()).To(HaveLen(3))
+	g.Expect(keptIn(dir)).To(HaveLen(3))
 
-	t.Setenv("STEADYENV_KEEP_MAX", "1")
+	ctx = withSettings(ctx, func(s *settings.Settings) { s.KeepMax = 1 })
 	last := visit(ctx, with(steady, edited))
-	g.Expect(testkit.KeptClusters()).To(HaveLen(1))
+	g.Expect(keptIn(dir)).To(HaveLen(1))
 	g.Expect(visit(ctx, with(steady, edited))).To(Equal(last))
 }
 
@@ -232,13 +250,13 @@ func TestKeptClusterInDoubtIsReplaced(t *testing.T) {
 		g.Expect(errors.Join(c.StopAPIServer(ctx), c.StartAPIServer(ctx), get(c.Client(), configMap("a"))())).To(Succeed())
 	})).NotTo(Equal(first))
 	g.Expect(log.text()).To(containAll("replacing kept cluster", "etcd exited"))
-	g.Expect(testkit.KeptClusters()).To(BeEmpty(), "a server that was stopped is not kept")
+	g.Expect(keptIn(dir)).To(BeEmpty(), "a server that was stopped is not kept")
 
 	c := must(cluster.Start(ctx, cluster.Config{}))
 	g.Expect(must(os.FindProcess(must(testkit.Processes(dir, "/kube-apiserver --"))[0].PID)).Kill()).To(Succeed())
 	g.Eventually(c.Err).Should(failWith("kube-apiserver exited"))
 	g.Expect(c.Stop(ctx)).To(Succeed())
-	g.Expect(testkit.KeptClusters()).To(BeEmpty())
+	g.Expect(keptIn(dir)).To(BeEmpty())
 }
 
 func TestKeptClusterEndsByItself(t *testing.T) {
@@ -253,23 +271,21 @@ func TestKeptClusterEndsByItself(t *testing.T) {
 	}
 	visit(ctx, cluster.Config{})
 	g.Expect(must(os.FindProcess(keepers()[0].PID)).Kill()).To(Succeed())
-	t.Setenv("STEADYENV_KEEP", "1s")
-	visit(ctx, cluster.Config{})
+	visit(withSettings(ctx, func(s *settings.Settings) { s.Keep = time.Second }), cluster.Config{})
 	gone()
 
-	holder := play(t, "holder")
+	holder := play(t, "holder", keepVariables(dir, "1s")...)
 	g.Eventually(holder.text).Should(ContainSubstring("holding"))
 	g.Expect(holder.Process.Kill()).To(Succeed()) // and nobody reaps it yet
 	gone()
 
-	t.Setenv("STEADYENV_KEEP", "10m")
 	visit(ctx, cluster.Config{})
 	for _, sig := range []string{"-STOP", "-KILL"} {
 		for _, p := range keepers() {
 			_ = command(t, "sh", "-c", `kill "$0" "$1"`, sig, strconv.Itoa(p.PID)).Run() // it may have been about to become a sleep
 		}
 	}
-	g.Eventually(testkit.KeptClusters).Should(BeEmpty(), "whoever looks next ends servers that have no keeper")
+	g.Eventually(keptIn).WithArguments(dir).Should(BeEmpty(), "whoever looks next ends servers that have no keeper")
 	gone()
 }
 
@@ -279,7 +295,7 @@ func TestKeptClusterHoldsNothingOfTheTests(t *testing.T) {
 	g.Expect(err).To(Succeed())
 	defer read.Close()
 	cmd := command(t, must(os.Executable()))
-	cmd.Dir, cmd.Env, cmd.ExtraFiles = t.TempDir(), append(os.Environ(), roleVariable+"=visitor"), []*os.File{nil, nil, write}
+	cmd.Dir, cmd.Env, cmd.ExtraFiles = t.TempDir(), slices.Concat(os.Environ(), keepVariables(dir, "10m"), []string{roleVariable + "=visitor"}), []*os.File{nil, nil, write}
 	cmd.Stdout, cmd.Stderr = write, write
 	g.Expect(errors.Join(cmd.Run(), write.Close(), read.SetDeadline(time.Now().Add(time.Minute)))).To(Succeed())
 	g.Expect(io.ReadAll(read)).To(BeEmpty(), "the pipe ends, so nobody else has it")
@@ -287,5 +303,5 @@ func TestKeptClusterHoldsNothingOfTheTests(t *testing.T) {
 	servers := must(testkit.Processes(dir, " --"))
 	g.Expect(servers).To(HaveLen(2))
 	g.Expect(servers).NotTo(ContainElement(HaveField("Command", ContainSubstring("listen-client-urls=http"))))
-	g.Expect(must(os.Stat(testkit.KeptClusters()[0].Dir)).Mode().Perm()).To(BeEquivalentTo(0o700))
+	g.Expect(must(os.Stat(keptIn(dir)[0].Dir)).Mode().Perm()).To(BeEquivalentTo(0o700))
 }

@@ -90,29 +90,49 @@ func contents(t *testing.T, c *cluster.Cluster, env *envtest.Environment) (all m
 	return all, uids
 }
 
-func startLogged(t *testing.T, cfg cluster.Config) (*cluster.Cluster, string) {
+// withSettings returns a context whose starts have the settings of ctx with a change.
+func withSettings(ctx context.Context, change func(*settings.Settings)) context.Context {
+	s := must(settings.From(ctx))
+	change(&s)
+	return settings.With(ctx, s)
+}
+
+func cacheIn(ctx context.Context, dir string) context.Context {
+	return withSettings(ctx, func(s *settings.Settings) { s.CacheDir = dir })
+}
+
+// ownCache makes t parallel, and gives it an empty cache.
+func ownCache(t *testing.T) (_ *WithT, _ context.Context, dir string) {
+	t.Parallel()
+	dir = t.TempDir()
+	return NewWithT(t), cacheIn(t.Context(), dir), dir
+}
+
+// startLogged returns a cluster that ends with t, and the log of its start.
+func startLogged(ctx context.Context, t *testing.T, cfg cluster.Config) (*cluster.Cluster, string) {
 	t.Helper()
-	ctx, log := logged(t.Context())
+	tally.clusters.Add(1)
+	g := NewWithT(t)
+	ctx, log := logged(ctx)
 	c, err := cluster.Start(ctx, cfg)
-	NewWithT(t).Expect(err).NotTo(HaveOccurred())
-	t.Cleanup(func() { _ = c.Stop(context.Background()) }) // some tests break it on purpose
+	g.Expect(err).To(Succeed())
+	t.Cleanup(func() { g.Expect(c.Stop(context.WithoutCancel(ctx))).To(Succeed()) })
 	return c, log.text()
 }
 
 func snapshots(cache string) []string { return must(filepath.Glob(cache + "/*/*.snapshot")) }
 
 func TestRestoredClusterEqualsAColdOne(t *testing.T) {
-	g, cache := NewWithT(t), t.TempDir()
-	t.Setenv("STEADYENV_CACHE", cache)
+	g, ctx, cache := ownCache(t)
 	coldConfig, warmConfig := widgetConfig(), widgetConfig()
-	cold, log := startLogged(t, coldConfig)
+	cold, log := startLogged(ctx, t, coldConfig)
 	g.Expect(log).NotTo(ContainSubstring("snapshot"))
 
 	// As a CI job restores it: elsewhere, with other times and modes.
 	moved := filepath.Join(t.TempDir(), "cache")
 	g.Expect(os.CopyFS(moved, os.DirFS(cache))).To(Succeed())
-	t.Setenv("STEADYENV_CACHE", moved)
-	warm, log := startLogged(t, warmConfig)
+	ctx = cacheIn(ctx, moved)
+	warm, log := startLogged(ctx, t, warmConfig)
 	g.Expect(log).To(And(ContainSubstring("from a snapshot"), Not(ContainSubstring("installing CRD"))))
 	expectWatchable(t, warm.RESTConfig(), warmConfig.Env.CRDs[0])
 
@@ -141,14 +161,13 @@ func TestRestoredClusterEqualsAColdOne(t *testing.T) {
 }
 
 func TestSnapshotKey(t *testing.T) {
-	g, cache := NewWithT(t), t.TempDir()
-	t.Setenv("STEADYENV_CACHE", cache)
+	g, ctx, _ := ownCache(t)
 	kept, edited, dropped := testkit.CRD(group, "Kept"), testkit.CRD(group, "Edited"), testkit.CRD("dropped."+group, "Dropped")
 	with := func(crds ...*crd) cluster.Config {
 		return cluster.Config{CRDs: []crdinstall.Source{crdinstall.Objects(crds...)}}
 	}
 
-	ctx, log := logged(t.Context())
+	ctx, log := logged(ctx)
 	for _, c := range must(cluster.StartAll(ctx, with(kept, edited, dropped), with(kept, edited, dropped), with(kept, edited, dropped))) {
 		g.Expect(c.Stop(ctx)).To(Succeed())
 	}
@@ -156,7 +175,7 @@ func TestSnapshotKey(t *testing.T) {
 	g.Expect(strings.Count(log.text(), "restoring 3 CRDs")).To(Equal(2), "and the others wait for it")
 
 	edited.Spec.Versions[0].Schema.OpenAPIV3Schema.Required = []string{"size"}
-	c, text := startLogged(t, with(kept, edited))
+	c, text := startLogged(ctx, t, with(kept, edited))
 	g.Expect(text).To(containAll("restoring 1 CRDs", "installing CRD 1 of 1"))
 	g.Expect(c.Client().Create(ctx, testkit.Object(edited, "default", "a"))).To(failWith("size", "Required"))
 	g.Expect(second(storedCRD(c, dropped.Name))).To(beNotFound())
@@ -164,7 +183,7 @@ func TestSnapshotKey(t *testing.T) {
 	flagged := with(kept, edited)
 	flagged.Env = &envtest.Environment{}
 	flagged.Env.ControlPlane.GetAPIServer().Configure().Set("service-cluster-ip-range", "10.9.0.0/24")
-	c, text = startLogged(t, flagged)
+	c, text = startLogged(ctx, t, flagged)
 	g.Expect(text).NotTo(ContainSubstring("from a snapshot"))
 	var service corev1.Service
 	g.Expect(c.Client().Get(ctx, key("default", "kubernetes"), &service)).To(Succeed())
@@ -172,48 +191,46 @@ func TestSnapshotKey(t *testing.T) {
 }
 
 func TestDamagedOrUnwritableCache(t *testing.T) {
-	g, cache := NewWithT(t), t.TempDir()
-	t.Setenv("STEADYENV_CACHE", cache)
-	startLogged(t, cluster.Config{})
+	g, ctx, cache := ownCache(t)
+	startLogged(ctx, t, cluster.Config{})
 	file := snapshots(cache)[0]
 	g.Expect(os.Truncate(file, must(os.Stat(file)).Size()/2)).To(Succeed())
-	_, log := startLogged(t, cluster.Config{})
+	_, log := startLogged(ctx, t, cluster.Config{})
 	g.Expect(log).To(And(ContainSubstring("warning: rebuilding a snapshot"), Not(ContainSubstring("from a snapshot"))))
-	_, log = startLogged(t, cluster.Config{})
+	_, log = startLogged(ctx, t, cluster.Config{})
 	g.Expect(log).To(ContainSubstring("from a snapshot"))
 
 	// Even root cannot make a directory inside a file.
-	t.Setenv("STEADYENV_CACHE", writeFile(t.TempDir(), "file", ""))
-	_, log = startLogged(t, cluster.Config{})
+	ctx = cacheIn(ctx, writeFile(t.TempDir(), "file", ""))
+	_, log = startLogged(ctx, t, cluster.Config{})
 	g.Expect(log).To(ContainSubstring("warning: starting cold"))
 }
 
 // As protobuf, this CRD is too large for etcd.
 func TestCRDNearEtcdsLimitIsRestored(t *testing.T) {
-	g, large := NewWithT(t), testkit.CRD(group, "Large")
-	t.Setenv("STEADYENV_CACHE", t.TempDir())
+	g, ctx, _ := ownCache(t)
+	large := testkit.CRD(group, "Large")
 	fields := large.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties
 	for i := range 48000 {
 		fields[fmt.Sprint("f", i)] = apiextensionsv1.JSONSchemaProps{Type: "string"}
 	}
 	g.Expect(large.Size()).To(BeNumerically(">", 1536<<10))
 	cfg := cluster.Config{CRDs: []crdinstall.Source{crdinstall.Objects(large)}}
-	startLogged(t, cfg)
-	c, log := startLogged(t, cfg)
+	startLogged(ctx, t, cfg)
+	c, log := startLogged(ctx, t, cfg)
 	g.Expect(log).To(And(ContainSubstring("restoring 1 CRDs"), Not(ContainSubstring("warning"))))
 	g.Expect(c.Client().Create(t.Context(), testkit.Object(large, "default", "a"))).To(Succeed())
 }
 
 func TestSnapshotThatCannotBeRestoredFallsBack(t *testing.T) {
-	g := NewWithT(t)
-	t.Setenv("STEADYENV_CACHE", t.TempDir())
-	startLogged(t, cluster.Config{})
+	g, ctx, _ := ownCache(t)
+	startLogged(ctx, t, cluster.Config{})
 	// The entry keeps a right checksum, and the Service in it can no longer be decoded.
-	entries := cache.Open(must(settings.Read()))
+	entries := cache.Open(must(settings.From(ctx)))
 	head := must(entries.List())[0].Head
 	g.Expect(entries.Put(head, bytes.ReplaceAll(must(entries.Get(head.Kind, head.Key)), []byte("k8s\x00"), []byte("k9s\x00")))).To(Succeed())
-	_, log := startLogged(t, cluster.Config{})
+	_, log := startLogged(ctx, t, cluster.Config{})
 	g.Expect(log).To(containAll("warning: rebuilding a snapshot", "restoring services/specs"))
-	_, log = startLogged(t, cluster.Config{})
+	_, log = startLogged(ctx, t, cluster.Config{})
 	g.Expect(log).To(And(ContainSubstring("from a snapshot"), Not(ContainSubstring("warning"))))
 }

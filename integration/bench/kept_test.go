@@ -7,12 +7,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
@@ -26,9 +25,9 @@ type suite struct {
 	Paths []string
 	// First is a CRD without its schema, of which an object is created.
 	First *crdstate.CRD
-	// Changed, if set, is a file with an edited CRD.
-	Changed  string
-	Operator bool
+	// Changed, if set, is a file with an edited CRD, and ChangedName is that CRD's.
+	Changed, ChangedName string
+	Operator             bool
 	// Dies has it make a mess and wait to be killed.
 	Dies bool
 }
@@ -36,8 +35,11 @@ type suite struct {
 func playSuite(text string) {
 	var s suite
 	check(json.Unmarshal([]byte(text), &s))
-	w := workload{paths: slices.Concat(s.Paths, strings.Fields(s.Changed)), first: s.First}
+	w := workload{paths: s.Paths, first: s.First}
 	cfg := w.config()
+	if s.Changed != "" {
+		cfg.CRDs = []crdinstall.Source{crdinstall.Without(cfg.CRDs[0], s.ChangedName), crdinstall.Paths(s.Changed)}
+	}
 	if s.Operator {
 		cfg.Env, cfg.Controllers = hookedEnv(), common.Controllers
 	}
@@ -107,7 +109,7 @@ func BenchmarkKept(b *testing.B) {
 	repeat(&edited, func(i int) {
 		changed := w.small.DeepCopy()
 		changed.Spec.Versions[0].Schema.OpenAPIV3Schema.Description = fmt.Sprint("edit ", i)
-		s.Operator, s.Changed = false, b.TempDir()
+		s.Operator, s.Changed, s.ChangedName = false, b.TempDir(), changed.Name
 		check(testkit.WriteCRDs(s.Changed, changed))
 	})
 	base := theirs.start.median()
