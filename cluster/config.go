@@ -39,8 +39,4 @@ type Config struct {
 	// KubernetesVersion chooses the binaries: "1.36" or "1.36.2". By default it is
 	// whatever the project has installed, or else the version that its k8s.io/api implies.
 	KubernetesVersion string
-	// PrivateEtcd keeps the machine's other users out of etcd, by having it listen
-	// on a socket in a private directory. Without an Env that is always so. With
-	// one, etcd is open on loopback by default, since the suite may use Etcd.URL.
-	PrivateEtcd bool
 }

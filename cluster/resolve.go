@@ -97,7 +97,6 @@ func (r *resolved) chooseServers(ctx context.Context, cfg Config) (phase string,
 		return configuring, errors.New("there are arguments for a program that does not run: ControllerManagerArgs need Controllers or Nodes, and SchedulerArgs need Nodes")
 	}
 	b.Servers.ControllerManagerArgs, b.Servers.SchedulerArgs = cfg.ControllerManagerArgs, cfg.SchedulerArgs
-	b.Servers.PrivateEtcd = b.Settings.Keep > 0 || cfg.Env == nil || cfg.PrivateEtcd || b.Settings.PrivateEtcd
 	if err := r.findBinaries(ctx, cfg); err != nil {
 		return "finding binaries", err
 	}

@@ -77,7 +77,7 @@ func TestFlagsAreEnvtests(t *testing.T) {
 		env.ControlPlane.Etcd = &envtest.Etcd{Path: realBinaries().Etcd.Path}
 		start(env)
 		for _, arg := range strings.Fields(string(must(os.ReadFile(record)))) {
-			if name, value, _ := strings.Cut(arg, "="); strings.Contains(value, "127.0.0.1:") || filepath.IsAbs(value) || name == "--secure-port" {
+			if name, value, _ := strings.Cut(arg, "="); strings.Contains(value, "127.0.0.1:") || filepath.IsAbs(value) || name == "--etcd-servers" || name == "--secure-port" {
 				arg = name
 			}
 			names = append(names, arg)
@@ -152,23 +152,18 @@ func TestHungServerTimesOut(t *testing.T) {
 func TestTakenPortMeansFreshPorts(t *testing.T) {
 	t.Parallel()
 	g, env := NewWithT(t), &envtest.Environment{}
-	// Each server's first port is taken just before that server starts.
-	addresses := map[string]func() string{
-		"starting etcd":           func() string { return env.ControlPlane.Etcd.URL.Host },
-		"starting kube-apiserver": func() string { return env.ControlPlane.APIServer.HostPort() },
-	}
 	retries := 0
 	ctx := logr.NewContext(t.Context(), logs.Lines(0, func(line string) {
-		phase, _, _ := strings.Cut(line, ` "`)
-		if address := addresses[phase]; address != nil {
-			delete(addresses, phase)
-			squatter := must(listenSoon(address()))
+		// The first port is taken just before the server starts.
+		if strings.HasPrefix(line, "starting kube-apiserver") && retries == 0 {
+			squatter := must(listenSoon(env.ControlPlane.APIServer.HostPort()))
 			t.Cleanup(func() { _ = squatter.Close() })
 		}
 		retries += strings.Count(line, "fresh ports")
 	}))
 	c := must(cluster.Start(ctx, cluster.Config{Env: env}))
-	g.Expect(retries).To(Equal(2))
+	g.Expect(retries).To(Equal(1))
+	g.Expect(env.Config.Host).To(ContainSubstring(env.ControlPlane.APIServer.HostPort()))
 	g.Expect(c.Client().Create(ctx, configMap("a"))).To(Succeed())
 	g.Expect(c.Stop(ctx)).To(Succeed())
 }

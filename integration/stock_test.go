@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -34,6 +35,7 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/host/ports"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
 )
@@ -254,19 +256,30 @@ func TestExistingClusterKeepsItsConversion(t *testing.T) {
 	g.Expect(fmt.Sprint(must(storedCRD(real, converted.Name)).Object)).To(ContainSubstring("real-hooks"))
 }
 
-func TestEtcdIsClosedUnlessTheSuiteMayUseIt(t *testing.T) {
+func TestEtcdIsClosedUnlessTheSuiteGivesItsURL(t *testing.T) {
 	t.Parallel()
 	g := NewWithT(t)
-	for name, cfg := range map[string]cluster.Config{"no Env": {}, "asked": {Env: &envtest.Environment{}, PrivateEtcd: true}, "open": {Env: &envtest.Environment{}}} {
-		c := start(t, cfg)
-		etcd := onlyProcess(g, c, "etcd").Command
-		if name == "open" {
-			g.Expect(must(net.Dial("tcp", cfg.Env.ControlPlane.Etcd.URL.Host)).Close()).To(Succeed())
-			continue
-		}
-		g.Expect(etcd).NotTo(ContainSubstring("http://"), name)
+	var reserved ports.Set
+	defer reserved.Release()
+	address := ports.Address(must(reserved.Reserve()))
+	open := start(t, cluster.Config{Env: &envtest.Environment{ControlPlane: envtest.ControlPlane{Etcd: &envtest.Etcd{URL: &url.URL{Scheme: "http", Host: address}}}}})
+	g.Expect(must(net.Dial("tcp", address)).Close()).To(Succeed())
+	g.Expect(open.Stop(t.Context())).To(Succeed())
+
+	// This Env has envtest's deprecated templates, and a relative path.
+	data := t.TempDir()
+	old := &envtest.Environment{ControlPlane: envtest.ControlPlane{Etcd: &envtest.Etcd{Args: []string{
+		"--listen-client-urls={{ .URL.String }}", "--data-dir=" + must(filepath.Rel(must(os.Getwd()), data)),
+	}}}}
+	for name, env := range map[string]*envtest.Environment{"no Env": nil, "an Env": {}, "templates": old} {
+		c := start(t, cluster.Config{Env: env})
 		server := onlyProcess(g, c, "kube-apiserver").Command
 		socket := regexp.MustCompile(`--etcd-servers=unix://(\S+)`).FindStringSubmatch(server)[1]
+		if env == old {
+			g.Expect(must(testkit.Processes("/etcd --", socket))).To(ConsistOf(HaveField("Command", And(ContainSubstring("--data-dir="+data), Not(ContainSubstring("http://"))))))
+		} else {
+			g.Expect(onlyProcess(g, c, "etcd").Command).NotTo(ContainSubstring("http://"), name)
+		}
 		g.Expect(must(os.Stat(filepath.Dir(socket))).Mode().Perm()).To(BeEquivalentTo(0o700), name)
 		g.Expect(c.Stop(t.Context())).To(Succeed())
 		g.Expect(filepath.Dir(socket)).NotTo(BeADirectory())

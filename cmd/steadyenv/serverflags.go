@@ -35,7 +35,7 @@ func (f *serverFlags) register(cmd *cobra.Command) {
 func (f *serverFlags) config() (cluster.Config, error) {
 	cfg := cluster.Config{
 		Env: &envtest.Environment{}, CRDs: []crdinstall.Source{crdinstall.Paths(f.crds...)},
-		Controllers: f.controllers, Nodes: f.nodes, KubernetesVersion: f.version, PrivateEtcd: true,
+		Controllers: f.controllers, Nodes: f.nodes, KubernetesVersion: f.version,
 		ControllerManagerArgs: f.controllerManagerArgs, SchedulerArgs: f.schedulerArgs,
 	}
 	for _, args := range [][]string{f.apiServerArgs, f.controllerManagerArgs, f.schedulerArgs} {

@@ -40,10 +40,9 @@ type Settings struct {
 	SkewSeed          int64
 	SkewMax           time.Duration
 	// Keep is how long a stopped cluster stays for the next start, KeepMax how many do, and KeepDir where.
-	Keep        time.Duration
-	KeepMax     int
-	KeepDir     string
-	PrivateEtcd bool
+	Keep    time.Duration
+	KeepMax int
+	KeepDir string
 
 	// TunesGC is set if the user has chosen how Go programs collect garbage.
 	TunesGC bool
@@ -95,7 +94,6 @@ func Read() (Settings, error) {
 		KeepMax:           r.number("STEADYENV_KEEP_MAX", 1, 8),
 		TunesGC:           get("GOGC")+get("GOMEMLIMIT") != "",
 		KeepDir:           get("STEADYENV_KEEP_DIR"),
-		PrivateEtcd:       r.flag("STEADYENV_PRIVATE_ETCD"),
 		Assets:            get("KUBEBUILDER_ASSETS"),
 		UseExisting:       strings.EqualFold(get("USE_EXISTING_CLUSTER"), "true"),
 		AttachOutput:      get("KUBEBUILDER_ATTACH_CONTROL_PLANE_OUTPUT") == "true",

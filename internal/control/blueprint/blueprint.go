@@ -75,6 +75,4 @@ type Servers struct {
 	Scheduler         string // its path, if there are nodes
 	// These are the suite's own arguments for the two programs.
 	ControllerManagerArgs, SchedulerArgs []string
-	// PrivateEtcd keeps other users of the machine out of etcd.
-	PrivateEtcd bool
 }

@@ -22,7 +22,7 @@ type flags map[string][]string
 func (p *Plane) etcdFlags() ([]string, error) {
 	e := p.cp.Etcd
 	_, clients, peers := p.etcdListeners()
-	return render(e.Configure(), e.Args, e, flags{
+	args, err := render(e.Configure(), e.Args, e, flags{
 		"name":                  {p.member},
 		"data-dir":              {e.DataDir},
 		"listen-client-urls":    {clients},
@@ -33,6 +33,10 @@ func (p *Plane) etcdFlags() ([]string, error) {
 		"heartbeat-interval": {"10"},
 		"election-timeout":   {"50"},
 	})
+	if err != nil {
+		return nil, err
+	}
+	return absolutePaths(args)
 }
 
 func (p *Plane) apiServerFlags() ([]string, error) {

@@ -91,7 +91,7 @@ func (p *Plane) prepare(ctx context.Context) error {
 	}
 	p.ownAPIPort, p.ownEtcdPort, p.ownData = api.Port == "", etcd.URL == nil, etcd.DataDir == ""
 	p.ownData = p.ownData && Flag(append(etcd.Configure().AsStrings(nil), etcd.Args...), "data-dir") == ""
-	if p.cfg.Servers.PrivateEtcd && p.ownEtcdPort {
+	if p.ownEtcdPort {
 		if err := p.useSockets(ctx); err != nil {
 			return err
 		}

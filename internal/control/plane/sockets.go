@@ -2,10 +2,12 @@ package plane
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/url"
 	"path/filepath"
 	"runtime"
+	"strings"
 
 	"github.com/steadyenv/steadyenv/internal/host/ports"
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
@@ -13,6 +15,9 @@ import (
 
 // etcd wants its sockets' names to look like a host and a port, and makes them in its working directory.
 const clientSocket, peerSocket = "client:0", "peer:0"
+
+// longestSocket is macOS's limit for a socket's path.
+const longestSocket = 103
 
 // useSockets moves etcd off TCP, which every user of the machine can reach, to
 // sockets in a directory of our own. Windows allows no such file names.
@@ -28,6 +33,9 @@ func (p *Plane) useSockets(ctx context.Context) (err error) {
 	}
 	etcd := p.cp.Etcd
 	etcd.URL, p.ownEtcdPort = &url.URL{Scheme: "unix", Path: filepath.Join(p.socketDir, clientSocket)}, false
+	if len(etcd.URL.Path) > longestSocket {
+		return fmt.Errorf("the path %s is too long for a socket; set STEADYENV_TMPDIR to a shorter one", etcd.URL.Path)
+	}
 	if etcd.DataDir != "" {
 		etcd.DataDir, err = filepath.Abs(etcd.DataDir)
 	}
@@ -52,4 +60,15 @@ func (p *Plane) dialEtcd(ctx context.Context) error {
 		return err
 	}
 	return conn.Close()
+}
+
+// absolutePaths keeps the meaning of relative paths in etcd's flags, since it runs in the sockets' directory.
+func absolutePaths(args []string) (_ []string, err error) {
+	for i, arg := range args {
+		if name, value, _ := strings.Cut(arg, "="); err == nil && namesAFile(name, value) {
+			value, err = filepath.Abs(value)
+			args[i] = name + "=" + value
+		}
+	}
+	return args, err
 }
