@@ -91,6 +91,12 @@ func (s *starter) run(ctx context.Context) error {
 	if err := s.installWebhooks(ctx, &opened.Hooks); err != nil {
 		return err
 	}
+	if opened.Plane != nil {
+		s.phase = "waiting for the API server's start-up hooks"
+		if err := opened.Plane.AwaitHooks(ctx); err != nil {
+			return err
+		}
+	}
 	if storage, refusal := s.running.Storage(); refusal == nil {
 		s.phase = "taking the first checkpoint"
 		state, err := storage.Rewinder.CaptureSince(ctx, opened.Known)

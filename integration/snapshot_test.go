@@ -234,3 +234,18 @@ func TestSnapshotThatCannotBeRestoredFallsBack(t *testing.T) {
 	_, log = startLogged(ctx, t, cluster.Config{})
 	g.Expect(log).To(And(ContainSubstring("from a snapshot"), Not(ContainSubstring("warning"))))
 }
+
+// The hooks that make the built-in roles would bring back one that a test has deleted.
+func TestStartupHooksHaveRunWhenAStartReturns(t *testing.T) {
+	g, ctx, _ := ownCache(t)
+	visit(ctx, cluster.Config{})
+	c, log := startLogged(ctx, t, cluster.Config{})
+	g.Expect(log).To(ContainSubstring("from a snapshot"))
+	hookHasRun := func() ([]byte, error) {
+		return clientset(t, c.RESTConfig()).RESTClient().Get().AbsPath("/readyz/poststarthook/rbac/bootstrap-roles").DoRaw(ctx)
+	}
+	g.Expect(hookHasRun()).To(BeEquivalentTo("ok"))
+	g.Expect(c.StopAPIServer(ctx)).To(Succeed())
+	g.Expect(c.StartAPIServer(ctx)).To(Succeed())
+	g.Expect(hookHasRun()).To(BeEquivalentTo("ok"))
+}

@@ -136,7 +136,13 @@ func (p *Plane) RestartAPIServer(ctx context.Context) error {
 	if err := p.launchAPIServer(); err != nil {
 		return err
 	}
-	return p.awaitAPI(ctx, p.usable)
+	return p.AwaitHooks(ctx)
+}
+
+// AwaitHooks waits for the two that [Plane.usable] passes over. Until they have
+// run, a built-in role or priority class that is deleted or changed comes back.
+func (p *Plane) AwaitHooks(ctx context.Context) error {
+	return p.awaitAPI(ctx, func(ctx context.Context) error { return p.Ready(ctx) })
 }
 
 func (p *Plane) launchAPIServer() error {
@@ -154,7 +160,7 @@ func (p *Plane) launchAPIServer() error {
 }
 
 // usable passes over two hooks that sleep a second before they create their
-// objects. The admin needs neither, and a seeded server has them already.
+// objects. The rest of the start needs neither, and can go on meanwhile.
 func (p *Plane) usable(ctx context.Context) error {
 	return p.Ready(ctx, "poststarthook/rbac/bootstrap-roles", "poststarthook/scheduling/bootstrap-system-priority-classes")
 }
