@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -72,6 +73,5 @@ func (r *resolved) loadCRDs(ctx context.Context, sources []crdinstall.Source) (c
 	for _, crd := range loaded {
 		crds = append(crds, blueprint.CRD(crd))
 	}
-	r.conversion.Apply(ctx, crds)
-	return crds, err
+	return crds, cmp.Or(err, r.conversion.Apply(ctx, crds))
 }

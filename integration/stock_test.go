@@ -208,7 +208,8 @@ func TestWebhookWithAURL(t *testing.T) {
 		dirWith(t, hookManifest("astray", "serviceaccounts", "{url: '"+own.URL+"/astray'}"))))
 	g.Expect(second(operator.Start(ctx, c, operator.Config{Setup: all(serving("/deployed", deny("no")), serving("/astray", deny("no")))}))).
 		To(failWith("astray.example.com", "not reached", "clientConfig.service"))
-	startOperator(t, c, operator.Config{Setup: serving("/deployed", deny("the operator says no"))})
+	g.Expect(second(operator.Start(ctx, c, operator.Config{Setup: serving("/deployed", deny("no"))}))).To(failWith("astray.example.com", "PartialWebhooks"))
+	startOperator(t, c, operator.Config{PartialWebhooks: true, Setup: serving("/deployed", deny("the operator says no"))})
 	g.Expect(createKind(c, "configmaps")).To(failWith("the operator says no"))
 	g.Expect(createKind(c, "secrets")).To(failWith("its own server says no"))
 }

@@ -99,7 +99,7 @@ func (o *own) populate(ctx context.Context, p *plane.Plane, snap *snapshot.Plan)
 		return finalRefusal{err}
 	}
 	if advice := binaries.EtcdAdvice(p.EtcdVersion(), version); advice != "" {
-		logs.Warn(ctx, "%s", advice)
+		return finalRefusal{errors.New(advice)}
 	}
 	if err := snap.CheckServer(version); err != nil {
 		return err

@@ -63,8 +63,9 @@ func (a Address) Fill(crds blueprint.CRDs) (filled blueprint.CRDs) {
 }
 
 // Apply points a CRD's conversion at the [Placeholder] if its types are convertible in the scheme,
-// and otherwise takes its conversion away. One warning names all that lose fields by this.
-func (r Rule) Apply(ctx context.Context, crds blueprint.CRDs) {
+// and otherwise takes its conversion away. It refuses if the suite's own types would lose fields by
+// that. One warning names the others whose versions differ.
+func (r Rule) Apply(ctx context.Context, crds blueprint.CRDs) error {
 	var lossy []string
 	for _, crd := range crds {
 		spec := &crd.Object.Spec
@@ -80,6 +81,10 @@ func (r Rule) Apply(ctx context.Context, crds blueprint.CRDs) {
 			continue
 		}
 		if versionsDiffer(crd.Object) {
+			if version := r.unstoredVersion(crd.Object); version != "" && crdstate.Converts(crd.Object) {
+				return fmt.Errorf("CRD %s (%s) needs a conversion webhook, and %s. Objects of its version %s would lose fields when they are stored. "+
+					"Add all of its versions to the scheme, or set IgnoreSchemeConvertible if a binary converts, or give the Env a scheme without %[4]s", crd.Object.Name, crd.Origin, why, version)
+			}
 			lossy = append(lossy, fmt.Sprintf("%s (%s: %s)", crd.Object.Name, filepath.Base(crd.Origin), why))
 		}
 		spec.Conversion = nil
@@ -87,6 +92,18 @@ func (r Rule) Apply(ctx context.Context, crds blueprint.CRDs) {
 	if len(lossy) > 0 {
 		logs.Warn(ctx, "conversion is left off for CRDs whose versions differ, so reading one version as another drops fields: %s", kube.Enumerate(lossy))
 	}
+	return nil
+}
+
+// unstoredVersion returns a served version that the scheme has and that is not the stored one, or "".
+func (r Rule) unstoredVersion(crd *crdstate.CRD) string {
+	for _, v := range crd.Spec.Versions {
+		known := r.Scheme.Recognizes(schema.GroupVersionKind{Group: crd.Spec.Group, Version: v.Name, Kind: crd.Spec.Names.Kind})
+		if known && v.Served && !v.Storage {
+			return v.Name
+		}
+	}
+	return ""
 }
 
 // Convertible reports whether a scheme has a Hub and Convertible types for a kind.

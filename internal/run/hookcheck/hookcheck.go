@@ -3,6 +3,7 @@ package hookcheck
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -88,8 +89,9 @@ func (c Checker) Prove(ctx context.Context, hooks Hooks, serves func(path string
 		case err != nil && serves(hook.Path):
 			return fmt.Errorf("the operator serves %s, but %s has the url %s, where it is not reached (%w); give that webhook a "+
 				"clientConfig.service with a path, or set LocalServingPort to the url's port", hook.Path, hook.What, *hook.Config.URL, err)
-		case err != nil || serves(hook.Path):
-			logs.Warn(ctx, "%s has the url %s, which is not the operator's address, so nothing shows that it is reached", hook.What, *hook.Config.URL)
+		case (err != nil || serves(hook.Path)) && !c.Partial:
+			return errors.Join(fmt.Errorf("%s has the url %s, which does not lead to the operator; give it a clientConfig.service "+
+				"with a path, or set PartialWebhooks if another server is to answer there", hook.What, *hook.Config.URL), err)
 		}
 	}
 	return c.Cluster.Router().Prove(ctx, c.Cluster.Prover(), served)
