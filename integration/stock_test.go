@@ -236,8 +236,14 @@ func TestBindPassesWebhooksThatNobodyServesYet(t *testing.T) {
 	t.Parallel()
 	g, c := NewWithT(t), start(t, hooksIn(dirWith(t, hookManifest("all", "namespaces, serviceaccounts, clusterrolebindings", ""))))
 	restricted := framework.Bind(t, c, operator.RBAC{Paths: []string{dirWith(t, readerRBAC)}})
-	startOperator(t, c, operator.Config{RESTConfig: restricted, Setup: all(idle(&corev1.ConfigMap{}), serving("/all", allow(func() {})))})
+	op := startOperator(t, c, operator.Config{RESTConfig: restricted, Setup: all(idle(&corev1.ConfigMap{}), serving("/all", allow(func() {})))})
 	g.Expect(c.Client().Create(t.Context(), &corev1.ConfigMap{ObjectMeta: named("system", "a")})).To(Succeed())
+
+	// A webhook that is served, and fails, is not passed.
+	g.Expect(op.Stop(t.Context())).To(Succeed())
+	startOperator(t, c, operator.Config{Setup: serving("/all", http.NotFoundHandler())})
+	g.Expect(second(operator.Bind(t.Context(), c, operator.RBAC{Paths: []string{dirWith(t, strings.ReplaceAll(readerRBAC, "system", "other"))}}))).
+		To(failWith("namespace other", "failed calling webhook"))
 }
 
 func TestExistingClusterKeepsItsConversion(t *testing.T) {

@@ -22,6 +22,7 @@ import (
 // RBAC names the permissions that a project ships, and who has them.
 type RBAC struct {
 	// Paths are files or directories with roles, bindings and service accounts.
+	// They may be an OLM bundle's manifests, and a kustomization decides what is in a directory.
 	// If they hold no binding, every role in them is bound to the identity.
 	Paths []string
 	// ServiceAccount is the identity. By default it is the only one that Paths
@@ -39,6 +40,7 @@ type RBAC struct {
 //
 // If another project on the cluster has used the same names for other rules,
 // this one's objects get a suffix, so that each project has its own permissions.
+// Webhooks that no operator serves yet are passed over, by writing to etcd.
 func Bind(ctx context.Context, c *cluster.Cluster, r RBAC) (cfg *rest.Config, err error) {
 	rc, err := running.Of(c)
 	if err != nil {
@@ -57,7 +59,7 @@ func Bind(ctx context.Context, c *cluster.Cluster, r RBAC) (cfg *rest.Config, er
 }
 
 func (r RBAC) bind(ctx context.Context, c *running.Cluster) (*rest.Config, error) {
-	shipped, err := grants.Load(ctx, r.Paths)
+	shipped, err := grants.Load(c.Loading(ctx), r.Paths)
 	if err != nil {
 		return nil, err
 	}

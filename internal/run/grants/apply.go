@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -20,6 +20,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 )
 
 // Apply stores the objects and their namespaces, and returns their keys once they are in force.
@@ -76,11 +77,14 @@ func ensureNamespace(ctx context.Context, c *running.Cluster, name string) error
 	return orBypass(ctx, c, client.IgnoreAlreadyExists(err), store.Namespaces+store.Key(name), namespace)
 }
 
-// orBypass writes an object straight to etcd if the API server could not call a
-// webhook for it. The operator that serves the webhook needs these objects to start.
+// notServedYet matches the API server's error for a webhook whose operator does not run.
+var notServedYet = regexp.MustCompile(`failed calling webhook .*(connection refused|actively refused|` + webhooks.Unserved("") + `)`)
+
+// orBypass writes an object straight to etcd if a webhook that nobody serves yet has kept it out. The operator
+// needs these objects to start, and a real installation makes them before it configures its webhooks.
 func orBypass(ctx context.Context, c *running.Cluster, failure error, key store.Key, obj metav1.Object) error {
 	storage, refusal := c.Storage()
-	if failure == nil || refusal != nil || !strings.Contains(failure.Error(), "failed calling webhook") {
+	if failure == nil || refusal != nil || !notServedYet.MatchString(failure.Error()) {
 		return failure
 	}
 	obj.SetUID(uuid.NewUUID())
