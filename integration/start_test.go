@@ -260,3 +260,12 @@ func volume(usual, soak int) int {
 	}
 	return usual
 }
+
+func TestAStartGivesGRPCNothingToWarnAbout(t *testing.T) {
+	t.Parallel()
+	for range volume(3, 30) {
+		visitor := play(t, "visitor", "GRPC_GO_LOG_SEVERITY_LEVEL=warning")
+		NewWithT(t).Expect(visitor.Wait()).To(Succeed())
+		NewWithT(t).Expect(visitor.text()).To(BeEmpty())
+	}
+}

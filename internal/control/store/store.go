@@ -5,6 +5,7 @@ package store
 import (
 	"context"
 	"errors"
+	"math"
 	"path"
 	"slices"
 	"strings"
@@ -12,9 +13,11 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 )
@@ -28,36 +31,42 @@ type Record struct {
 
 // Store is a connection to one cluster's etcd.
 type Store struct {
+	conn   *grpc.ClientConn
 	client *clientv3.Client
 	prefix string
 }
 
 // Open connects to etcd. The prefix is the API server's --etcd-prefix.
+//
+// It makes the connection itself. etcd's client begins to dial, drops that attempt and dials
+// again, and gRPC then prints a warning in any program that imports k8s.io/apiserver.
 func Open(endpoint, prefix string) (*Store, error) {
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{endpoint}, Logger: zap.NewNop(), MaxCallSendMsgSize: 64 << 20})
+	conn, err := grpc.NewClient(strings.Replace(endpoint, "http://", "passthrough:///", 1),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
+		grpc.WithDefaultCallOptions(grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(math.MaxInt32)))
 	if err != nil {
 		return nil, err
 	}
-	return &Store{client: client, prefix: path.Join("/", prefix) + "/"}, nil
+	client := clientv3.NewCtxClient(context.Background())
+	client.KV = clientv3.NewKVFromKVClient(etcdserverpb.NewKVClient(conn), client)
+	client.Watcher = clientv3.NewWatchFromWatchClient(etcdserverpb.NewWatchClient(conn), client)
+	return &Store{conn: conn, client: client, prefix: path.Join("/", prefix) + "/"}, nil
 }
 
 // Close ends the connection.
-func (s *Store) Close() { _ = s.client.Close() } // fails only if it is closed already
+func (s *Store) Close() { _, _ = s.client.Close(), s.conn.Close() } // they say only that they are closed
 
 // Identify returns the names of etcd's members, and its version.
 func (s *Store) Identify(ctx context.Context) (members []string, version string, err error) {
-	list, err := s.client.MemberList(ctx)
+	list, err := etcdserverpb.NewClusterClient(s.conn).MemberList(ctx, &etcdserverpb.MemberListRequest{Linearizable: true})
 	if err != nil {
 		return nil, "", err
 	}
 	for _, member := range list.Members {
 		members = append(members, member.Name)
 	}
-	status, err := s.client.Status(ctx, s.client.Endpoints()[0])
-	if err != nil {
-		return nil, "", err
-	}
-	return members, status.Version, nil
+	status, err := etcdserverpb.NewMaintenanceClient(s.conn).Status(ctx, &etcdserverpb.StatusRequest{})
+	return members, status.GetVersion(), err
 }
 
 func (s *Store) record(kv *mvccpb.KeyValue) Record {
