@@ -55,6 +55,11 @@ func (p *Plane) apiServerFlags() ([]string, error) {
 		"service-account-signing-key-file": {filepath.Join(s.CertDir, "sa-signer.key")},
 		"service-cluster-ip-range":         {"10.0.0.0/24"},
 	}
+	if p.cfg.Servers.Nodes > 0 {
+		// The simulated nodes give a pod's log to the API server alone, and know it by this certificate.
+		defaults["kubelet-client-certificate"] = []string{filepath.Join(s.CertDir, "apiserver.crt")}
+		defaults["kubelet-client-key"] = []string{filepath.Join(s.CertDir, "apiserver.key")}
+	}
 	if p.cfg.Settings.APIServerLogLevel > 0 {
 		defaults["v"] = []string{strconv.Itoa(p.cfg.Settings.APIServerLogLevel)}
 	}
@@ -127,7 +132,7 @@ func Flag(args []string, name string) string {
 // shapesNoData has the prefixes of flags that differ between runs and leave
 // no trace in a snapshot.
 var shapesNoData = []string{
-	"--audit-", "--bind-address=", "--cert-dir=", "--client-ca-file=", "--etcd-servers=", "--secure-port=",
+	"--audit-", "--bind-address=", "--cert-dir=", "--client-ca-file=", "--etcd-servers=", "--kubelet-client-", "--secure-port=",
 	"--service-account-issuer=", "--service-account-key-file=", "--service-account-signing-key-file=",
 	"--tls-", "--token-auth-file=", "--v=", "--vmodule=",
 }
