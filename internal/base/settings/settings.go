@@ -39,6 +39,10 @@ type Settings struct {
 	Skew              bool
 	SkewSeed          int64
 	SkewMax           time.Duration
+	// Replay is the one plan or case that Explore and Audit run.
+	Replay string
+	// ShardIndex counts from 0. Both are 0 if a search is not split.
+	ShardIndex, ShardCount int
 	// Keep is how long a stopped cluster stays for the next start, KeepMax how many do, and KeepDir where.
 	Keep    time.Duration
 	KeepMax int
@@ -93,6 +97,7 @@ func Read() (Settings, error) {
 		SkewMax:           r.duration("STEADYENV_SKEW_MAX"),
 		KeepMax:           r.number("STEADYENV_KEEP_MAX", 1, 8),
 		TunesGC:           get("GOGC")+get("GOMEMLIMIT") != "",
+		Replay:            get("STEADYENV_REPLAY"),
 		KeepDir:           get("STEADYENV_KEEP_DIR"),
 		Assets:            get("KUBEBUILDER_ASSETS"),
 		UseExisting:       strings.EqualFold(get("USE_EXISTING_CLUSTER"), "true"),
@@ -111,6 +116,7 @@ func Read() (Settings, error) {
 	_, assetsSet := os.LookupEnv("KUBEBUILDER_ASSETS")
 	s.AssetsEmpty = assetsSet && s.Assets == ""
 	s.Skew, s.SkewSeed = r.seed("STEADYENV_SKEW")
+	s.ShardIndex, s.ShardCount = r.shard("STEADYENV_SHARD")
 	return s, errors.Join(r.errs...)
 }
 
@@ -207,6 +213,20 @@ func (r *reader) seed(name string) (on bool, seed int64) {
 		r.refuse(name, `a seed, "random" or "off"`)
 	}
 	return false, 0
+}
+
+func (r *reader) shard(name string) (index, count int) {
+	if get(name) == "" {
+		return 0, 0
+	}
+	before, after, _ := strings.Cut(get(name), "/")
+	part, partErr := strconv.Atoi(strings.TrimSpace(before))
+	count, countErr := strconv.Atoi(strings.TrimSpace(after))
+	if partErr != nil || countErr != nil || part < 1 || part > count {
+		r.refuse(name, "a part and a count, such as 2/4")
+		return 0, 0
+	}
+	return part - 1, count
 }
 
 // Absence says why a variable has no value. One that is set and empty usually

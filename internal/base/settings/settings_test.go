@@ -19,7 +19,7 @@ func TestValuesAsTyped(t *testing.T) {
 		HaveField("Hold", 90*time.Second), HaveField("Skew", true), HaveField("SkewSeed", int64(17)), HaveField("Artifacts", "out")))
 }
 
-var parsed = []string{"STEADYENV_OFFLINE", "STEADYENV_MAX_STARTS", "STEADYENV_HOLD", "STEADYENV_SKEW", "STEADYENV_SKEW_MAX", "STEADYENV_CACHE_MB"}
+var parsed = []string{"STEADYENV_OFFLINE", "STEADYENV_MAX_STARTS", "STEADYENV_HOLD", "STEADYENV_SKEW", "STEADYENV_SKEW_MAX", "STEADYENV_CACHE_MB", "STEADYENV_SHARD"}
 
 func TestBadValuesAreNamed(t *testing.T) {
 	for _, name := range parsed {
@@ -30,14 +30,14 @@ func TestBadValuesAreNamed(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
-	for _, value := range []string{"0", "-1", "on", "1h", "99999999999999999999"} {
+	for _, value := range []string{"0", "-1", "0/2", "3/2", "on", "1h", "99999999999999999999"} {
 		f.Add(value)
 	}
 	f.Fuzz(func(t *testing.T, value string) {
 		for _, name := range parsed {
 			t.Setenv(name, strings.ReplaceAll(value, "\x00", ""))
 		}
-		if s, _ := Read(); s.MaxStarts < 1 || s.CacheLimit < 1 || s.Hold < 0 || s.SkewMax < 0 {
+		if s, _ := Read(); s.MaxStarts < 1 || s.CacheLimit < 1 || s.Hold < 0 || s.SkewMax < 0 || s.ShardIndex < 0 || s.ShardIndex >= max(s.ShardCount, 1) {
 			t.Errorf("%q gave %+v", value, s)
 		}
 	})
@@ -61,6 +61,9 @@ func TestEveryVariableIsRead(t *testing.T) {
 		{"STEADYENV_APISERVER_LOG_LEVEL", "4", "APIServerLogLevel", 4},
 		{"STEADYENV_AUDIT", "on", "Audit", true},
 		{"STEADYENV_TIMELINE", "1", "Timeline", true},
+		{"STEADYENV_REPLAY", " crash ", "Replay", "crash"},
+		{"STEADYENV_SHARD", "2/4", "ShardIndex", 1},
+		{"STEADYENV_SHARD", "2/4", "ShardCount", 4},
 		{"STEADYENV_HOLD", "1", "Hold", Forever},
 		{"STEADYENV_HOLD", "10m", "Hold", 10 * time.Minute},
 		{"STEADYENV_SKEW", "random", "Skew", true},
