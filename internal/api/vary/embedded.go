@@ -1,0 +1,138 @@
+package vary
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
+	"k8s.io/apimachinery/pkg/util/json"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+)
+
+// kubernetesType is a type that CRDs embed. It is varied as one unit, with values that are known to be good.
+type kubernetesType struct {
+	// fields are those by which it is recognised.
+	fields string
+	// most limits its fields, where a type of the operator's own might have the same ones among others.
+	most int
+	// least is a small value, in JSON. A type that refers to other objects has none.
+	least string
+	// edits are merged into the sample's value, by what they do.
+	edits map[string]string
+	// inner is the one field that is varied further.
+	inner string
+}
+
+const (
+	container   = `{"name":"audit","image":"example.com/audit:1"}`
+	podTemplate = `{"template":{"spec":{"containers":[` + container + `]}}}`
+	variable    = `{"name":"AUDIT","value":"1"}`
+	toleration  = `{"key":"audit","operator":"Exists"}`
+	// 1024Mi is not in the form that the server stores, which trips a naive comparison.
+	resources = `{"requests":{"memory":"1024Mi"},"limits":{"memory":"2048Mi"}}`
+)
+
+var kubernetesTypes = []kubernetesType{
+	{fields: "containers restartPolicy ephemeralContainers", least: `{"containers":[` + container + `]}`, edits: map[string]string{
+		"change the image in": `{"containers":[{"image":"example.com/audit:2"}]}`,
+		"add a variable to":   `{"containers":[{"env":[` + variable + `]}]}`,
+		"add a toleration to": `{"tolerations":[` + toleration + `]}`,
+	}},
+	{fields: "image terminationMessagePath", least: container, edits: map[string]string{
+		"change the image in": `{"image":"example.com/audit:2"}`,
+		"add a variable to":   `{"env":[` + variable + `]}`,
+	}},
+	{fields: "template backoffLimit completions", least: podTemplate, inner: "template"},
+	{fields: "template podManagementPolicy serviceName", least: `{}`, inner: "template"},
+	{fields: "template progressDeadlineSeconds selector", least: `{}`, inner: "template"},
+	{fields: "labels annotations namespace name", most: 6, least: `{}`, edits: map[string]string{
+		"add a label to":       `{"labels":{"audit":"1"}}`,
+		"add an annotation to": `{"annotations":{"audit":"1"}}`,
+	}},
+	{fields: "limits requests", most: 3, least: resources, edits: map[string]string{"change the memory in": resources}},
+	{fields: "nodeAffinity podAffinity", most: 3, least: `{"nodeAffinity":{"preferredDuringSchedulingIgnoredDuringExecution":[{"weight":1,"preference":{"matchExpressions":[` + toleration + `]}}]}}`},
+	{fields: "tolerationSeconds effect", least: toleration},
+	{fields: "name value valueFrom", most: 3, least: variable},
+	{fields: "name emptyDir hostPath", least: `{"name":"audit","emptyDir":{}}`},
+	{fields: "emptyDir hostPath nfs", least: `{"emptyDir":{}}`},
+	{fields: "httpGet periodSeconds", least: `{"exec":{"command":["true"]},"periodSeconds":7}`},
+	{fields: "postStart preStop", most: 3, least: `{"preStop":{"exec":{"command":["true"]}}}`},
+	{fields: "runAsUser seLinuxOptions", least: `{"runAsUser":1234}`},
+	{fields: "maxSkew topologyKey", least: `{"maxSkew":1,"topologyKey":"kubernetes.io/hostname","whenUnsatisfiable":"ScheduleAnyway"}`},
+	{fields: "matchLabels matchExpressions", most: 2, least: `{"matchLabels":{"audit":"1"}}`},
+	{fields: "accessModes volumeMode dataSource", least: `{"accessModes":["ReadWriteOnce"],"resources":{"requests":{"storage":"1024Mi"}}}`},
+	{fields: "clusterIP sessionAffinity ports", least: `{}`, edits: map[string]string{"set the session affinity in": `{"sessionAffinity":"ClientIP"}`}},
+	{fields: "nameservers searches options", least: `{"options":[{"name":"ndots","value":"2"}]}`},
+	{fields: "containerPort hostPort", most: 5, least: `{"name":"audit","containerPort":8088}`},
+	{fields: "ports from", most: 2, least: `{"ports":[{"port":8088}]}`},
+	{fields: "ports to", most: 2, least: `{"ports":[{"port":8088}]}`},
+	{fields: "mountPath mountPropagation"},
+	{fields: "configMapRef secretRef prefix"},
+	{fields: "key name optional", most: 3},
+	{fields: "fieldPath resourceVersion uid"},
+}
+
+func embeddedType(s *schema.Structural) *kubernetesType {
+	lacks := func(field string) bool {
+		_, has := s.Properties[field]
+		return !has
+	}
+	for i, known := range kubernetesTypes {
+		if !slices.ContainsFunc(strings.Fields(known.fields), lacks) && (known.most == 0 || len(s.Properties) <= known.most) {
+			return &kubernetesTypes[i]
+		}
+	}
+	return nil
+}
+
+func (p place) embedded(known *kubernetesType) {
+	own := p.value
+	if own == nil && known.least == "" {
+		return
+	}
+	if own == nil {
+		own = decode(known.least)
+		p.propose(Change{Name: "set " + p.path, rank: likely}, own)
+		p.newParents += perNewParent
+	}
+	if p.optional && len(validation(p.schema).Required) == 0 && known.least != "{}" {
+		p.propose(Change{Name: "empty " + p.path, Guess: true, rank: unlikely}, map[string]any{})
+	}
+	for _, what := range slices.Sorted(maps.Keys(known.edits)) {
+		if edited := merged(own, decode(known.edits[what])); p.value != nil || known.edits[what] != known.least {
+			p.propose(Change{Name: what + " " + p.path, Guess: known.least == resources, rank: likely}, edited)
+		}
+	}
+	if fields, _ := own.(map[string]any); known.inner != "" {
+		p.property(known.inner, fields).vary()
+	}
+}
+
+// merged returns value with a patch. A list item with a name or a key is added, and any other is merged into the first.
+func merged(value, patch any) any {
+	switch patch := patch.(type) {
+	case map[string]any:
+		fields := map[string]any{}
+		own, _ := value.(map[string]any)
+		maps.Copy(fields, own)
+		for key, part := range patch {
+			fields[key] = merged(own[key], part)
+		}
+		return fields
+	case []any:
+		own, _ := value.([]any)
+		if item, _ := patch[0].(map[string]any); len(own) == 0 || item["name"] != nil || item["key"] != nil {
+			return slices.Concat(own, patch)
+		}
+		return append([]any{merged(own[0], patch[0])}, own[1:]...)
+	}
+	return patch
+}
+
+func decode(text string) (value any) {
+	if text != "" {
+		utilruntime.Must(json.Unmarshal([]byte(text), &value))
+	}
+	return value
+}

@@ -1,0 +1,253 @@
+// Package vary makes variations of a custom resource from its schema, one field at a time.
+//
+// It does not decide what is valid: each change offers candidates, and a dry run picks the first that the server accepts.
+package vary
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
+)
+
+// Change is one variation of a sample.
+type Change struct {
+	// Name is the same from run to run, like "leave out spec.backup".
+	Name string
+	// Field is the one that is changed.
+	Field string
+	// Candidates are whole objects, the best first. They share parts with the sample, and must not be modified.
+	Candidates []map[string]any
+	// Guess is set if the schema allows the value and does not vouch for it, as with a made-up
+	// string. An operator may rightly be unable to use it.
+	Guess bool
+	// Unfollowed is set if the field's name or description says that a change of it need not
+	// be carried out: it pauses the operator, or counts only at creation.
+	Unfollowed bool
+	// Unordered is set if the change gives a map several keys.
+	Unordered bool
+
+	rank rank
+}
+
+// rank orders the changes by how likely they are to show a bug.
+type rank int
+
+const (
+	likeliest rank = iota
+	likely
+	usual
+	unlikely
+	// perNewParent is added for each object or list above the field that the sample lacks.
+	perNewParent rank = 1
+)
+
+// Variations is all that [Of] has made of one sample.
+type Variations struct {
+	// Changes has the likeliest first.
+	Changes []Change
+	// Fields has those of the schema, with an embedded Kubernetes type as one.
+	Fields []string
+}
+
+// Of varies a sample. Without a schema, the sample's own values stand in for one.
+func Of(sample map[string]any, props *apiextensionsv1.JSONSchemaProps) (Variations, error) {
+	root := &schema.Structural{}
+	if props != nil {
+		var internal apiextensions.JSONSchemaProps
+		err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(props, &internal, nil)
+		if err == nil {
+			root, err = schema.NewStructural(&internal)
+		}
+		if err != nil {
+			return Variations{}, fmt.Errorf("reading the schema: %w", err)
+		}
+	}
+	var all Variations
+	top := place{all: &all, schema: root, value: sample, put: func(object any) map[string]any { return object.(map[string]any) }}
+	top.describe().fields()
+	top.child("metadata", &schema.Structural{}, sample).metadata()
+	slices.SortStableFunc(all.Changes, func(a, b Change) int { return cmp.Compare(a.rank, b.rank) })
+	return all, nil
+}
+
+// place is a field of the schema, with what the sample has there.
+type place struct {
+	all        *Variations
+	path, name string
+	schema     *schema.Structural
+	// value is nil if the sample lacks the field.
+	value any
+	// put returns the whole sample with another value here, or for nil without the field.
+	put      func(any) map[string]any
+	optional bool
+	// These are handed down to the fields below.
+	guess, unfollowed bool
+	newParents        rank
+}
+
+// propose adds a change, without the values that the field has already.
+func (p place) propose(c Change, values ...any) {
+	for _, value := range values {
+		if !reflect.DeepEqual(value, p.value) && (p.value != nil || !reflect.DeepEqual(value, p.schema.Default.Object)) {
+			c.Candidates = append(c.Candidates, p.put(value))
+		}
+	}
+	c.Field, c.Guess, c.Unfollowed, c.rank = p.path, c.Guess || p.guess, p.unfollowed, c.rank+p.newParents
+	if len(c.Candidates) > 0 {
+		p.all.Changes = append(p.all.Changes, c)
+	}
+}
+
+// describe gives a field that the schema leaves open the type of the sample's value. What is done with it is then a guess.
+func (p place) describe() place {
+	if s := p.schema; s.XIntOrString || len(s.Properties) > 0 || s.AdditionalProperties != nil && s.AdditionalProperties.Structural != nil || s.Type != "" && s.Type != "object" {
+		return p
+	}
+	described := &schema.Structural{Generic: p.schema.Generic, ValueValidation: p.schema.ValueValidation}
+	switch value := p.value.(type) {
+	case map[string]any:
+		described.Type, described.Properties = "object", map[string]schema.Structural{}
+		for key := range value {
+			described.Properties[key] = schema.Structural{}
+		}
+	case []any:
+		described.Type, described.Items = "array", &schema.Structural{}
+	case string:
+		described.Type = "string"
+	case bool:
+		described.Type = "boolean"
+	case int64:
+		described.Type = "integer"
+	}
+	p.schema, p.guess = described, p.guess || p.value != nil && p.path != ""
+	return p
+}
+
+func (p place) vary() {
+	p = p.describe()
+	if p.optional && p.value != nil {
+		p.propose(Change{Name: "leave out " + p.path, rank: likeliest}, nil)
+	}
+	known := embeddedType(p.schema)
+	if known != nil || len(p.schema.Properties) == 0 {
+		p.all.Fields = append(p.all.Fields, p.path)
+	}
+	switch s := p.schema; {
+	case known != nil:
+		p.embedded(known)
+	case len(validation(s).Enum) > 0:
+		p.enum()
+	case s.Type == "boolean":
+		p.propose(Change{Name: "turn on " + p.path, rank: likely}, true)
+		p.propose(Change{Name: "turn off " + p.path, rank: offRank(p)}, false)
+	case s.Type == "integer" || s.Type == "number":
+		p.number()
+	case s.Type == "string" || s.XIntOrString:
+		p.text()
+	case s.Type == "array":
+		p.list()
+	case s.AdditionalProperties != nil && s.AdditionalProperties.Structural != nil:
+		p.entries()
+	case s.Type == "object":
+		p.empty()
+		p.fields()
+	}
+}
+
+// offRank is low for a switch that is most likely off already.
+func offRank(p place) rank {
+	if p.value == nil && p.schema.Default.Object == nil {
+		return unlikely + 1
+	}
+	return likely
+}
+
+// empty gives an object no more than its required fields.
+func (p place) empty() {
+	bare, ok := least(p.name, p.schema)
+	if !ok {
+		return
+	}
+	fields, _ := bare.(map[string]any)
+	guess := false
+	for key := range fields {
+		own, _ := p.value.(map[string]any)
+		if own[key] != nil {
+			fields[key] = own[key]
+		} else {
+			guess = true
+		}
+	}
+	p.propose(Change{Name: "empty " + p.path, Guess: guess, rank: likely}, bare)
+}
+
+// base returns the object or the list item to make changes in, which is made up if the sample lacks it.
+func (p place) base() (_ place, _ map[string]any, ok bool) {
+	if fields, has := p.value.(map[string]any); has {
+		return p, fields, true
+	}
+	made, ok := least(p.name, p.schema)
+	fields, _ := made.(map[string]any)
+	p.newParents += perNewParent
+	p.guess = p.guess || len(fields) > 0
+	return p, fields, ok && fields != nil
+}
+
+// fields varies each field of an object.
+func (p place) fields() {
+	p, own, ok := p.base()
+	if !ok {
+		p.all.Fields = append(p.all.Fields, p.path)
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.schema.Properties)) {
+		_, isObject := p.schema.Properties["metadata"]
+		if (isObject || p.path == "") && (name == "apiVersion" || name == "kind" || name == "status") || p.path == "" && name == "metadata" {
+			continue
+		}
+		p.property(name, own).vary()
+	}
+}
+
+func (p place) property(name string, own map[string]any) place {
+	s := p.schema.Properties[name]
+	c := p.child(name, &s, own)
+	c.optional = !slices.Contains(validation(p.schema).Required, name)
+	return c
+}
+
+// child returns the place of one key of the object own, which stands at p.
+func (p place) child(name string, s *schema.Structural, own map[string]any) place {
+	c := p
+	c.path, c.name, c.schema, c.value, c.optional = strings.TrimPrefix(p.path+"."+name, "."), name, s, own[name], false
+	c.unfollowed = p.unfollowed || isUnfollowed(name, s.Description)
+	c.put = func(value any) map[string]any {
+		fields := maps.Clone(own)
+		if fields[name] = value; value == nil {
+			delete(fields, name)
+		}
+		maps.Copy(fields, switchesFor(name, p.schema))
+		return p.put(fields)
+	}
+	return c
+}
+
+// metadata adds labels and annotations, which many operators pass on to their children.
+func (p place) metadata() {
+	own, _ := p.value.(map[string]any)
+	for _, name := range []string{"labels", "annotations"} {
+		c := p.child(name, &schema.Structural{}, own)
+		c.propose(Change{Name: "add to " + c.path, Unordered: true, rank: usual}, withEntries(c.value, "audit"))
+	}
+}
+
+func validation(s *schema.Structural) *schema.ValueValidation {
+	return cmp.Or(s.ValueValidation, &schema.ValueValidation{})
+}
