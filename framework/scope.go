@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"sync"
 	"sync/atomic"
+	"testing"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -133,9 +134,15 @@ func (s *scope) end() {
 func (s *scope) logf(format string, args ...any) {
 	s.logging.RLock()
 	defer s.logging.RUnlock()
-	if !s.ended {
-		s.t.Logf(format, args...)
+	if s.ended {
+		return
 	}
+	// Logf would begin each line with this file's name.
+	if t, ok := s.t.(*testing.T); ok {
+		_, _ = fmt.Fprintf(t.Output(), format+"\n", args...) // it cannot fail
+		return
+	}
+	s.t.Logf(format, args...)
 }
 
 func (s *scope) logger() context.Context {

@@ -5,6 +5,7 @@ import (
 	"encoding/xml"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"testing"
 
@@ -13,6 +14,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/framework"
@@ -28,6 +30,8 @@ func runChildSuite(t *testing.T) {
 	switch os.Getenv("SUITE") {
 	case "nodes":
 		describeNodes()
+	case "story":
+		describeStory()
 	case "crash":
 		ginkgo.It("crashes", func() {
 			go panicOn("bare", "bare")
@@ -67,6 +71,28 @@ func describePanics() {
 			framework.StartOperator(ginkgo.GinkgoT(), c, operator.Config{Setup: finalizing})
 		})
 	})
+}
+
+func describeStory() {
+	var c *cluster.Cluster
+	ginkgo.BeforeSuite(func() {
+		logf.SetLogger(ginkgo.GinkgoLogr)
+		c = framework.Start(ginkgo.GinkgoT(), cluster.Config{})
+		framework.StartOperator(ginkgo.GinkgoT(), c, operator.Config{Setup: shopkeeper("forgotten requeue")})
+		framework.Always(ginkgo.GinkgoT(), c, atMostOneSecret)
+	})
+	ginkgo.BeforeEach(func() { framework.Reset(ginkgo.GinkgoT(), c) })
+	ginkgo.It("shop", func() { stockShop(ginkgo.GinkgoT(), c, "default") })
+	ginkgo.It("innocent", func() { framework.Create(ginkgo.GinkgoT(), c, secret("a")) })
+	ginkgo.It("invariant", func() { framework.Create(ginkgo.GinkgoT(), c, secret("a"), secret("b")) })
+}
+
+func TestGinkgoTellsEachSpecItsStory(t *testing.T) {
+	t.Parallel()
+	g := NewWithT(t)
+	output, _ := ginkgoParallel(t, "story")
+	g.Expect(output).To(containAll("1 Passed | 2 Failed", "[It] invariant", "the invariant broke when the test created Secret default/b", "asked for no requeue"))
+	g.Expect(regexp.MustCompile(`(?m)^.*too early to open.*"controller"`).FindAllString(output, -1)).To(HaveLen(1), output)
 }
 
 func finalized(namespace, name string) *corev1.ConfigMap {

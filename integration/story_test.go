@@ -131,7 +131,7 @@ func TestStoryNamesTheBug(t *testing.T) {
 		"pruned field":          cause + `dropped status.readyShops .* has no such field`,
 		"error":                 cause + `controller shop for default/shop failed \d+ times`,
 		"panic":                 cause + `controller shop for default/shop panicked \d+ times`,
-		"wrong field":           `^  last.*\n.*as ConfigMap shop changed: updated the status of Deployment shop \(.*status.updatedReplicas: \(none\) -> 1\) at story_test.go:\d+`,
+		"wrong field":           `^  nothing was refused.* wrote last: .* updated the status of Deployment default/shop \(.*status.updatedReplicas: \(none\) -> 1\) at story_test.go:\d+`,
 		"timer":                 `why nothing more happens:\n.* a timer that is due in 1h0m0s`,
 		"forgotten requeue":     `why nothing more happens:\n.* asked for no requeue.*: too early to open\n`,
 	} {
@@ -144,6 +144,9 @@ func TestStoryNamesTheBug(t *testing.T) {
 
 			// All else makes way. An error is in the operator's log once, and in Settle's error.
 			output := test.log.text() + "\n" + test.errors.text()
+			if bug == "forgotten requeue" {
+				g.Expect(output).To(MatchRegexp(`too early to open \(story_test.go:\d+\)`))
+			}
 			g.Expect(output).NotTo(MatchRegexp(`Starting|Stopping|Shutting|controller-runtime@`))
 			g.Expect(strings.Count(output, "the hinge is stuck")).To(BeNumerically("<=", 2), output)
 			g.Expect(strings.Count(output, "nil map")).To(BeNumerically("<=", 2), output)
@@ -312,7 +315,27 @@ func logUnderAGlobalLogger(t *testing.T) {
 	}
 }
 
-func init() { roles["logger"] = func() { asTest(logUnderAGlobalLogger) } }
+// passQuietly does what has written to standard error: it starts, resets and stops with an operator at work.
+func passQuietly(t *testing.T) {
+	c := framework.Start(t, cluster.Config{})
+	framework.StartOperator(t, c, operator.Config{Setup: shopkeeper("")})
+	for range 5 {
+		stockShop(t, c, "default")
+		framework.Reset(t, c)
+	}
+}
+
+func init() {
+	roles["logger"] = func() { asTest(logUnderAGlobalLogger) }
+	roles["quiet"] = func() { asTest(passQuietly) }
+}
+
+func TestPassingTestPrintsNothing(t *testing.T) {
+	t.Parallel()
+	g, child := NewWithT(t), play(t, "quiet")
+	g.Expect(child.Wait()).To(Succeed(), child.text)
+	g.Expect(child.text()).To(MatchRegexp(`^=== RUN   TestChild\n--- PASS: TestChild \S+\nPASS\n$`))
+}
 
 func TestOperatorsLinesKeepTheirCaller(t *testing.T) {
 	t.Parallel()

@@ -2,6 +2,7 @@ package history
 
 import (
 	"cmp"
+	"net/http"
 	"slices"
 	"time"
 )
@@ -38,12 +39,19 @@ func NewIndex(records []*Record) *Index {
 			}
 		}
 	}
-	var sweeps []*Record
+	// A write with no precondition may have changed nothing, and been answered with a concurrent one's revision.
+	var sure, unsure, sweeps []*Record
 	for _, r := range records {
-		w := r.Request
-		if w == nil || !w.Stored {
-			continue
+		switch w := r.Request; {
+		case w == nil || !w.Stored:
+		case w.Expected == 0 && (w.Verb == "patch" || w.Verb == "update") && w.Code != http.StatusCreated:
+			unsure = append(unsure, r)
+		default:
+			sure = append(sure, r)
 		}
+	}
+	for _, r := range append(sure, unsure...) {
+		w := r.Request
 		if w.Revision == 0 && !w.Removed {
 			sweeps = append(sweeps, r)
 		}

@@ -14,6 +14,7 @@ const (
 	rankPanic rank = iota
 	rankDenied
 	rankTestRefused
+	rankDuplicate
 	rankRetry
 	rankStopped
 	rankDropped
@@ -28,7 +29,8 @@ const (
 	rankFinalizer
 	rankEarlierRefusal
 	rankOverlap
-	rankDroppedBySubresource
+	// From here on, a cause is too weak to open a story.
+	rankDroppedSpec
 	rankStaleWrite
 	rankUnheardElsewhere
 )

@@ -32,7 +32,14 @@ func (sc *scene) droppedFields() (causes []cause) {
 		}
 		if toStatus != nil && (toObject == nil || toObject.Seq < toStatus.Seq) {
 			if lost := sc.notStored(toStatus, "spec", "metadata.labels", "metadata.annotations", "metadata.finalizers"); len(lost) > 0 {
-				causes = append(causes, sc.dropped(toStatus, rankDroppedBySubresource, lost, "a write to the status subresource stores only the status"))
+				c := sc.dropped(toStatus, rankDropped, lost, "a write to the status subresource stores only the status")
+				// Operators often fill in their copy of the spec, and never mean to store that.
+				if has(toStatus, history.Operator) && slices.ContainsFunc(lost, func(field string) bool { return strings.HasPrefix(field, "spec") }) {
+					c.rank = rankDroppedSpec
+				}
+				if c.rank == rankDropped || len(lost) <= fieldsShown {
+					causes = append(causes, c)
+				}
 			}
 		}
 	}
@@ -40,7 +47,8 @@ func (sc *scene) droppedFields() (causes []cause) {
 }
 
 func (sc *scene) dropped(write *history.Record, rank rank, fields []string, because string) cause {
-	text := fmt.Sprintf("the server dropped %s when %s %s, because %s", enumerate(fields, fieldsShown, ", "), sc.doer(write), sc.Write(write), because)
+	text := fmt.Sprintf("the server dropped %s when %s asked to %s%s, because %s",
+		enumerate(fields, fieldsShown, ", "), sc.doer(write), sc.attempt("", write), at(write.Request.Source), because)
 	return cause{line{text: text}, rank, write.Seq, fmt.Sprint(write.Request.Resource, because)}
 }
 

@@ -155,7 +155,11 @@ func (sc *scene) staleReads() (causes []cause) {
 		}
 		deeds := filter(r.requests, func(w *history.Record) bool { return w.Seq > read.Seq && sc.changedSomething(w) })
 		c := cause{rank: rankStaleDeed, seq: r.Seq, like: "stale"}
-		c.text = fmt.Sprintf("%s read an outdated version of %s from its cache, which did not yet show that %s %s", r, sc.Name(read.Request.Object), sc.doer(missed), sc.Write(missed))
+		author := sc.doer(missed)
+		if author == r.String() {
+			author = "it had"
+		}
+		c.text = fmt.Sprintf("%s read an outdated version of %s from its cache, which did not yet show that %s %s", r, sc.Name(read.Request.Object), author, sc.Write(missed))
 		// To create or delete the same again is the classic harm.
 		again := findLast(deeds, func(w *history.Record) bool {
 			return w.Request.Verb == "delete" || w.Request.Verb == "create" && (w.Request.GenerateName != "" || sc.runOf(missed) != nil && createsTheLike(sc.runOf(missed), w))
@@ -163,6 +167,9 @@ func (sc *scene) staleReads() (causes []cause) {
 		switch {
 		case again != nil:
 			c.text += "; so it " + sc.Write(again)
+			if again.Request.Verb == "create" && again.Request.Resource == missed.Request.Resource && sc.exists(placeOf(again)) && sc.exists(placeOf(missed)) {
+				c.rank = rankDuplicate
+			}
 		case len(deeds) > 0:
 			c.text, c.rank = c.text+"; then it "+sc.Write(deeds[0]), rankStaleWrite
 		case r == lastOf(sc.runsOf[r.task()]):

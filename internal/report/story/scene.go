@@ -75,8 +75,10 @@ func (s *Story) scene(opts Options) *scene {
 }
 
 func isAction(r *history.Record) bool {
-	return has(r, history.Test) && isWrite(r) || isMark(r, history.Step) || isFastForward(r)
+	return has(r, history.Test) && isWrite(r) || isMark(r, history.Step) || isMark(r, history.Call) && !isWait(r) && !isReset(r)
 }
+
+func isReset(r *history.Record) bool { return isMark(r, history.Call) && r.Mark.Text == "resetting" }
 
 func isFastForward(r *history.Record) bool {
 	return isMark(r, history.Call) && strings.HasPrefix(r.Mark.Text, "fast-forwarding")
@@ -87,7 +89,7 @@ func isFastForward(r *history.Record) bool {
 func cleanUp(records []*history.Record) (end history.Seq) {
 	for _, r := range slices.Backward(records) {
 		switch {
-		case isMark(r, history.Call) && r.Mark.Text == "resetting":
+		case isReset(r), isMark(r, history.Call) && strings.HasPrefix(r.Mark.Text, "deleting namespace"):
 			end = r.Seq - 1
 		case isMark(r, history.Call), has(r, history.Test) && isRead(r):
 			return end

@@ -68,7 +68,7 @@ func (s *Story) steps(records []*history.Record) (steps []step) {
 
 // isWait reports whether a mark is of a call that changes nothing, or nothing that the test's writes do not show.
 func isWait(r *history.Record) bool {
-	return isMark(r, history.Settled) || isMark(r, history.Call) && slices.Contains([]string{"settling", "waiting for a condition", "creating fixtures"}, r.Mark.Text)
+	return isMark(r, history.Settled) || isMark(r, history.Call) && slices.Contains([]string{"settling", "waiting for a condition", "creating fixtures", "binding RBAC", "taking a checkpoint"}, r.Mark.Text)
 }
 
 func (s *Story) writeStep(write *history.Record) step {
@@ -78,7 +78,7 @@ func (s *Story) writeStep(write *history.Record) step {
 
 // systemStep sums up what Kubernetes' own programs have done.
 func (s *Story) systemStep(writes []*history.Record) []step {
-	writes = filter(writes, func(w *history.Record) bool { return len(s.ChangesOf(w)) > 0 })
+	writes = filter(writes, func(w *history.Record) bool { return len(s.ChangesOf(w)) > 0 && !isDerived(w.Request.Object) })
 	if len(writes) == 0 {
 		return nil
 	}
@@ -107,8 +107,9 @@ func (s *Story) runStep(r *run) step {
 		deeds = enumerate(s.deeds(namespace, writes), 2, "; ")
 	}
 	if read, _ := s.staleRead(r); read != nil && len(telling) > 0 {
-		deeds = "read outdated " + s.nameFrom(namespace, history.Object{Resource: read.Request.Resource}) + "; " + deeds
+		deeds = "read an outdated version of " + s.nameFrom(namespace, read.Request.Object) + "; " + deeds
 	}
+	deeds = OneLine(deeds, lineWidth-200) // the result must fit
 	outcome, err := "is still running", ""
 	if r.result != nil {
 		outcome, err = Outcome(r.result.Result), r.result.Result.Error
@@ -186,10 +187,15 @@ const lineWidth = 700
 type voice struct {
 	*Secrets
 	said []string
+	// namespace is left out of the names, once it has been given.
+	namespace string
 }
 
 func (v *voice) say(l line) string {
 	text := v.Hide(l.text)
+	if v.namespace != "" {
+		text = strings.ReplaceAll(text, " "+v.namespace+"/", " ")
+	}
 	if l.quote == "" {
 		return OneLine(text, lineWidth)
 	}

@@ -53,7 +53,8 @@ func TestStoryOfACorrectOperator(t *testing.T) {
 		s.Reconcile(widget, 0, history.Result{RequeueAfter: time.Hour}, func() { s.Say("resting") })
 	}
 	s.Write(test, "delete", widget, "") // deferred
-	NewWithT(t).Expect(strings.Join(tell(s), "\n")).To(Equal(`last in cluster "main", the test created Widget ns/a at shop_test.go:10
+	NewWithT(t).Expect(strings.Join(tell(s), "\n")).To(Equal(`nothing was refused, dropped or missed, so look at what the operator wrote last: controller widget for ns/a updated the status of Widget ns/a (status.conditions[type=Ready].status: (none) -> "True", status.ready: (none) -> 1) at shop.go:20
+last in cluster "main", the test created Widget ns/a at shop_test.go:10
   controller widget for ns/a, as Widget a was created: created Pod a-0 at shop.go:20; succeeded
   meanwhile kube-controller-manager changed pods
   controller widget for ns/a, as Pod a-0 changed: updated the status of Widget a (status.conditions[type=Ready].status: (none) -> "True", status.ready: (none) -> 1) at shop.go:20; succeeded
@@ -99,7 +100,7 @@ func TestLikeliestCause(t *testing.T) {
 		"the server dropped spec.colour when the test": func(s *script.Script) {
 			s.Write(test, "update", widget, "spec: {size: 1}", func(r *history.Request) { r.Warnings = []string{`unknown field "spec.colour"`} })
 		},
-		"dropped status.ready = 2 when controller widget for ns/a updated Widget ns/a (changed nothing)": func(s *script.Script) {
+		"dropped status.ready = 2 when controller widget for ns/a asked to update Widget ns/a at shop.go:20": func(s *script.Script) {
 			resized(s, success, func() {
 				s.Write(operator, "update", widget, "spec: {size: 2}", func(r *history.Request) {
 					r.Body = script.Encode(widget, "spec: {size: 2}, status: {ready: 2, idle: 0}")
@@ -185,6 +186,17 @@ func TestOrdinaryHabitsAreNoCause(t *testing.T) {
 	}
 }
 
+func TestMissingWatchOfAnotherProcess(t *testing.T) {
+	for watched, matcher := range map[string]OmegaMatcher{"Widget ": ContainSubstring("shop, which made it, does not watch pods"), "Pod ": Not(HavePrefix("likeliest"))} {
+		s := script.New()
+		s.Request(operator, "watch", watched)
+		s.Write(test, "create", widget, "")
+		s.Write(operator, "create", pod, owned)
+		s.Write(system, "patch", pod, owned+", status: {phase: Running}")
+		NewWithT(t).Expect(tell(s)[0]).To(matcher)
+	}
+}
+
 func TestErrorIsSaidOnce(t *testing.T) {
 	g, s := NewWithT(t), begun()
 	const message = `pods is forbidden: User "u" cannot delete it`
@@ -197,6 +209,17 @@ func TestErrorIsSaidOnce(t *testing.T) {
 	g.Expect(strings.Count(text, message)).To(Equal(1), text)
 	g.Expect(text).To(ContainSubstring("30 times: controller widget"))
 	g.Expect(New(s.Records()).Tell(Options{Said: []string{"settling: " + failed.Error}}).Lines).NotTo(ContainElement(ContainSubstring(message)))
+}
+
+func TestWriteThatChangedNothingGetsNoCreditForAConcurrentOne(t *testing.T) {
+	s := begun()
+	began := history.Now()
+	s.Write(system, "update", pod, owned+", status: {phase: Running}", func(r *history.Request) {
+		r.Expected = 2
+		// The operator's answer comes first, and has the same revision.
+		s.Request(operator, "patch", pod, func(r *history.Request) { r.Began, r.Stored = began, true })
+	})
+	NewWithT(t).Expect(New(s.Records()).Steps(began, 5)).To(ContainElement("shop patched Pod ns/a-0 (changed nothing) at shop.go:20"))
 }
 
 func TestWriteNamesItsClusterAndItsRefusal(t *testing.T) {

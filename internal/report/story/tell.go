@@ -3,6 +3,7 @@ package story
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -39,6 +40,10 @@ func (s *Story) Tell(opts Options) (told Told) {
 	sc := s.scene(opts)
 	limit := cmp.Or(opts.Lines, MaxLines)
 	v := &voice{Secrets: s.Secrets, said: slices.Clone(opts.Said)}
+	// A test's own namespace has a long name, which would be in every line.
+	if sc.action != nil && sc.action.Request != nil && len(sc.action.Request.Namespace) > len("default") {
+		v.namespace = sc.action.Request.Namespace
+	}
 	causes := sc.causes()
 
 	if sc.action != nil {
@@ -46,9 +51,14 @@ func (s *Story) Tell(opts Options) (told Told) {
 	}
 	notes := news(opts.Notes, causes[:min(len(causes), 1+max(1, limit/7))], limit/4)
 	told.Lines = v.sayAll("", news(opts.Failures, causes[:min(len(causes), 1)], max(1, limit/4)))
-	if len(causes) > 0 && len(told.Lines) == 0 {
+	switch last := sc.lastWord(); {
+	case len(told.Lines) > 0:
+	case len(causes) > 0 && causes[0].rank < rankDroppedSpec:
 		told.Lines, told.Focus = []string{"likeliest cause: " + v.say(causes[0].line)}, causes[0].seq
 		causes = causes[1:]
+	case last != nil:
+		text := fmt.Sprintf("nothing was refused, dropped or missed, so look at what the operator wrote last: %s %s", sc.doer(last), sc.Write(last))
+		told.Lines, told.Focus = []string{v.say(line{text: text})}, last.Seq
 	}
 	if broken := findLast(sc.records, func(r *history.Record) bool { return isMark(r, history.Violated) }); broken != nil {
 		told.Focus = broken.Mark.Request
@@ -62,7 +72,7 @@ func (s *Story) Tell(opts Options) (told Told) {
 
 	after := sc.records
 	if sc.action != nil {
-		told.Lines = append(told.Lines, v.say(sc.actionLine()))
+		told.Lines = append(told.Lines, (&voice{Secrets: s.Secrets}).say(sc.actionLine()))
 		after = filter(after, func(r *history.Record) bool { return r.Seq > sc.actionBegan() && r != sc.action })
 	}
 	room := limit - len(told.Lines) - len(notes) - withHeading(len(tree)) - withHeading(len(ending))
@@ -97,6 +107,18 @@ func news(texts []string, causes []cause, limit int) (lines []line) {
 }
 
 func withHeading(lines int) int { return lines + min(lines, 1) }
+
+// lastWord returns an operator's last change to one of the test's objects after the test's last
+// action, or nil. A broken invariant names its own write.
+func (sc *scene) lastWord() *history.Record {
+	if sc.action == nil || slices.ContainsFunc(sc.records, func(r *history.Record) bool { return isMark(r, history.Violated) }) {
+		return nil
+	}
+	own := sc.writtenByTest()
+	return findLast(sc.records, func(r *history.Record) bool {
+		return r.Seq > sc.action.Seq && has(r, history.Operator) && sc.changedSomething(r) && slices.Contains(own, placeOf(r))
+	})
+}
 
 // actionBegan is before the action's own record, since a reconcile can begin before the test has its answer.
 func (sc *scene) actionBegan() history.Seq {
@@ -181,11 +203,13 @@ func (s *Story) lastLog(r *run) (last string) {
 
 // SplitLog returns a log line without the values that controller-runtime adds to each in a reconcile, and the ID among them.
 func SplitLog(l *history.Line) (text, reconcileID string) {
-	before, after, found := strings.Cut(l.Text, `"reconcileID"="`)
+	before, after, found := strings.Cut(l.Text, ` "reconcileID"="`)
 	if !found {
 		return l.Text, ""
 	}
-	before, _, _ = strings.Cut(before, `"controller"=`)
+	before, _, _ = strings.Cut(before, ` "controller"=`)
 	reconcileID, after, _ = strings.Cut(after, `"`)
-	return strings.TrimSpace(before) + after, reconcileID
+	return strings.TrimSpace(objectValue.ReplaceAllString(before+after, "")), reconcileID
 }
+
+var objectValue = regexp.MustCompile(` +"\w+"=\{"name"="[^"]*"( "namespace"="[^"]*")?\}`)

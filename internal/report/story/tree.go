@@ -83,8 +83,7 @@ func (sc *scene) childrenOf(parent place) (children []place) {
 		all = append(all, sc.madeBy(t)...)
 	}
 	for _, same := range groupBy(all, func(p place) place { return p }) {
-		// Every StatefulSet has revisions, which would take a line each.
-		if child := same[0]; child != parent && sc.exists(child) && child.Resource != "controllerrevisions.apps" {
+		if child := same[0]; child != parent && sc.exists(child) && !isDerived(child.Object) {
 			children = append(children, child)
 		}
 	}

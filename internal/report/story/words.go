@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	fieldsShown = 4
+	fieldsShown = 3
 	valueWidth  = 48
 	quoteWidth  = 320
 )
@@ -102,8 +102,12 @@ func (s *Story) writeFrom(namespace string, write *history.Record) string {
 	if !w.Accepted() {
 		fault = ", but the answer was lost" + fault
 	}
+	effect := s.effect(write)
 	verb := map[string]string{"create": "created", "update": "updated", "patch": "patched", "delete": "deleted", "deletecollection": "deleted the"}[w.Verb]
-	return cmp.Or(verb, w.Verb) + " " + s.target(namespace, write) + inBrackets(s.effect(write)) + at(w.Source) + fault
+	if slices.ContainsFunc(s.ChangesOf(write), isCreation) {
+		verb, effect = "created", "" // as an apply can
+	}
+	return cmp.Or(verb, w.Verb) + " " + s.target(namespace, write) + inBrackets(effect) + at(w.Source) + fault
 }
 
 // attempt says what a request has asked for, like "update the status of Pod a".
@@ -133,12 +137,10 @@ func (s *Story) effect(write *history.Record) string {
 	switch {
 	case change == nil && s.changedNothing(write):
 		return "changed nothing"
-	case change == nil, w.Verb == "deletecollection", w.Verb == "delete" && isDeletion(change), w.Verb == "create" && isCreation(change):
+	case change == nil, w.Verb == "deletecollection", w.Verb == "delete" && isDeletion(change):
 		return ""
 	case isDeletion(change):
 		return "which removed it"
-	case isCreation(change):
-		return "which created it"
 	case w.Verb == "delete":
 		return "which marked it for deletion"
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"runtime"
 	"slices"
 	"strings"
@@ -23,7 +24,7 @@ type concise struct {
 }
 
 func newConcise(next logr.Logger, log *history.Log) logr.Logger {
-	return logr.New(concise{next: next, shown: &shown{log: log, checked: history.Now(), lines: map[string]bool{}}})
+	return logr.New(concise{next: next, shown: &shown{log: log, checked: history.Now(), lines: map[string]history.Seq{}}})
 }
 
 func (concise) Init(logr.RuntimeInfo)    {}
@@ -35,41 +36,36 @@ func (c concise) WithName(name string) logr.LogSink {
 }
 
 func (c concise) WithValues(keysAndValues ...any) logr.LogSink {
-	c.next, c.values = c.next.WithValues(keysAndValues...), c.values+spell(keysAndValues)
+	for pair := range slices.Chunk(keysAndValues, 2) {
+		// The log file has these, which take up half of a line. The ID also differs for every retry.
+		if pair[0] != "reconcileID" && pair[0] != "controllerGroup" && pair[0] != "controllerKind" {
+			c.next, c.values = c.next.WithValues(pair...), c.values+fmt.Sprint(pair)
+		}
+	}
 	return c
 }
 
 // Info leaves out the libraries' lines, which say that things start and stop.
 func (c concise) Info(level int, msg string, keysAndValues ...any) {
-	if !fromLibrary() && c.shown.isNew(msg+c.values+spell(keysAndValues)) {
-		c.next.V(level).Info(msg, keysAndValues...)
+	if place, isLibrary := origin(); !isLibrary && c.shown.isNew(msg+c.values+fmt.Sprint(keysAndValues)) {
+		c.next.V(level).Info(msg+" ("+place+")", keysAndValues...)
 	}
 }
 
 // Error leaves out what the libraries say of a stop, and of a panic, which fails the test with its stack.
 func (c concise) Error(err error, msg string, keysAndValues ...any) {
 	text := fmt.Sprint(err)
-	if fromLibrary() && (errors.Is(err, context.Canceled) || strings.HasPrefix(text, "panic: ") || strings.HasPrefix(msg, "Observed a panic")) {
+	place, isLibrary := origin()
+	if isLibrary && (errors.Is(err, context.Canceled) || strings.HasPrefix(text, "panic: ") || strings.HasPrefix(msg, "Observed a panic")) {
 		return
 	}
-	if c.shown.isNew(msg + text + c.values + spell(keysAndValues)) {
-		c.next.Error(err, msg, keysAndValues...)
+	if c.shown.isNew(msg + text + c.values + fmt.Sprint(keysAndValues)) {
+		c.next.Error(err, msg+" ("+place+")", keysAndValues...)
 	}
 }
 
-// spell leaves out the value that differs for every reconcile.
-func spell(keysAndValues []any) string {
-	var text strings.Builder
-	for pair := range slices.Chunk(keysAndValues, 2) {
-		if pair[0] != "reconcileID" {
-			fmt.Fprint(&text, pair)
-		}
-	}
-	return text.String()
-}
-
-// fromLibrary reports whether the line that is being logged is controller-runtime's or client-go's.
-func fromLibrary() bool {
+// origin returns the code that is logging a line, and whether that is controller-runtime's or client-go's.
+func origin() (place string, isLibrary bool) {
 	var pcs [32]uintptr
 	frames := runtime.CallersFrames(pcs[:runtime.Callers(2, pcs[:])])
 	for {
@@ -78,18 +74,18 @@ func fromLibrary() bool {
 			return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(frame.Function, prefix) })
 		}
 		if !more || !isIn("github.com/go-logr/", "k8s.io/klog/", "sigs.k8s.io/controller-runtime/pkg/log.", "github.com/steadyenv/steadyenv/internal/", "sync.", "internal/") {
-			return isIn("sigs.k8s.io/controller-runtime/", "k8s.io/client-go/", "k8s.io/apimachinery/")
+			return fmt.Sprintf("%s:%d", path.Base(frame.File), frame.Line), isIn("sigs.k8s.io/controller-runtime/", "k8s.io/client-go/", "k8s.io/apimachinery/")
 		}
 	}
 }
 
-// shown has the lines since the test's last write. A retry only repeats those.
+// shown knows which lines have been passed on since the test began its last write. A retry only repeats those.
 type shown struct {
 	log *history.Log
 
-	mu      sync.Mutex
-	checked history.Seq
-	lines   map[string]bool
+	mu                 sync.Mutex
+	checked, lastWrite history.Seq
+	lines              map[string]history.Seq
 }
 
 func (s *shown) isNew(line string) bool {
@@ -98,11 +94,16 @@ func (s *shown) isNew(line string) bool {
 	records, _ := s.log.Since(s.checked)
 	for _, r := range records {
 		s.checked = r.Seq
-		if r.Request != nil && r.Request.IsWrite() && r.Actor.Role == history.Test || len(s.lines) > Lines {
-			clear(s.lines)
+		if r.Request != nil && r.Request.IsWrite() && r.Actor.Role == history.Test {
+			s.lastWrite = r.Request.Began
 		}
 	}
-	isNew := !s.lines[line]
-	s.lines[line] = true
-	return isNew
+	if s.lines[line] > s.lastWrite {
+		return false
+	}
+	if len(s.lines) > Lines {
+		clear(s.lines)
+	}
+	s.lines[line] = history.Now()
+	return true
 }
