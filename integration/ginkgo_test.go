@@ -91,7 +91,8 @@ func TestGinkgoTellsEachSpecItsStory(t *testing.T) {
 	t.Parallel()
 	g := NewWithT(t)
 	output, _ := ginkgoParallel(t, "story")
-	g.Expect(output).To(containAll("1 Passed | 2 Failed", "[It] invariant", "the invariant broke when the test created Secret default/b", "asked for no requeue"))
+	g.Expect(output).To(containAll("1 Passed | 2 Failed", "the invariant broke when the test created Secret default/b", "asked for no requeue"))
+	g.Expect(output).To(And(MatchRegexp(`\[FAIL\] .* invariant`), Not(ContainSubstring("Starting workers"))))
 	g.Expect(regexp.MustCompile(`(?m)^.*too early to open.*"controller"`).FindAllString(output, -1)).To(HaveLen(1), output)
 }
 

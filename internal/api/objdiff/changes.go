@@ -85,6 +85,16 @@ func keyOf(before, after any) string {
 	return ""
 }
 
+// beginsWith is false for most lists that key does not name, and quick.
+func beginsWith(key string, value any) bool {
+	list, isList := value.([]any)
+	if len(list) == 0 {
+		return isList
+	}
+	first, _ := list[0].(map[string]any)
+	return first[key] != nil
+}
+
 func valuesAt(step gocmp.PathStep) (before, after any) {
 	x, y := step.Values()
 	return plain(x), plain(y)
@@ -94,7 +104,10 @@ var options = func() gocmp.Options {
 	// Most of an object is unchanged, and go-cmp would take a hundred times as long to find that.
 	all := gocmp.Options{gocmp.FilterPath(func(p gocmp.Path) bool { return reflect.DeepEqual(valuesAt(p.Last())) }, gocmp.Ignore())}
 	for _, key := range listKeys {
-		applies := func(p gocmp.Path) bool { return keyOf(valuesAt(p.Last())) == key }
+		applies := func(p gocmp.Path) bool {
+			before, after := valuesAt(p.Last())
+			return beginsWith(key, before) && beginsWith(key, after) && keyOf(before, after) == key
+		}
 		all = append(all, gocmp.FilterPath(applies, gocmp.Transformer(key, func(list []any) keyed {
 			names, _ := namesBy(key, list)
 			items := keyed{}

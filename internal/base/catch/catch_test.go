@@ -1,4 +1,4 @@
-package catch
+package catch_test
 
 import (
 	"slices"
@@ -6,10 +6,12 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+
+	"github.com/steadyenv/steadyenv/internal/base/catch"
 )
 
 func TestStackRunsFromThePanicToTheUsersOutermostFrame(t *testing.T) {
-	err := Call("a test", func() error {
+	err := catch.Call("a test", func() error {
 		_ = slices.IndexFunc([]int{1}, func(int) bool { panic("boom") })
 		return nil
 	})

@@ -10,7 +10,13 @@ import (
 // time. Those that targets itself hands to write see the right caller.
 func FanOut(targets func(write func(logr.Logger))) logr.LogSink { return fanOut{targets: targets} }
 
+// Skipping returns a logger that leaves out the lines of verbosity 0 for which skip is true, and no error.
+func Skipping(l logr.Logger, skip func() bool) logr.Logger {
+	return logr.New(fanOut{targets: func(write func(logr.Logger)) { write(l) }, skip: skip})
+}
+
 type fanOut struct {
+	skip    func() bool // optional
 	targets func(write func(logr.Logger))
 	names   []string
 	values  []any
@@ -28,6 +34,9 @@ func (f fanOut) Enabled(level int) (enabled bool) {
 }
 
 func (f fanOut) Info(level int, msg string, keysAndValues ...any) {
+	if level == 0 && f.skip != nil && f.skip() {
+		return
+	}
 	f.targets(func(l logr.Logger) {
 		if l = l.V(level); l.Enabled() {
 			f.dress(l).Info(msg, keysAndValues...)

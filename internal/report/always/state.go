@@ -1,6 +1,7 @@
 package always
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -122,7 +123,7 @@ func (s *state) List(_ context.Context, list client.ObjectList, opts ...client.L
 		itemType = reflect.PointerTo(itemType)
 	}
 	var items []runtime.Object
-	for _, key := range slices.SortedFunc(maps.Keys(objects), func(a, b client.ObjectKey) int { return strings.Compare(a.String(), b.String()) }) {
+	for _, key := range slices.SortedFunc(maps.Keys(objects), byName) {
 		if options.Namespace != "" && key.Namespace != "" && key.Namespace != options.Namespace {
 			continue
 		}
@@ -136,6 +137,10 @@ func (s *state) List(_ context.Context, list client.ObjectList, opts ...client.L
 	}
 	list.SetResourceVersion(s.revision.String())
 	return meta.SetList(list, items)
+}
+
+func byName(a, b client.ObjectKey) int {
+	return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
 }
 
 // selector refuses a field that only the server or a cache's index could evaluate, which would otherwise match nothing.

@@ -101,7 +101,12 @@ func (s *Story) Fields(change *history.Record) []objdiff.Field {
 	if isCreation(change) || isDeletion(change) {
 		return nil
 	}
-	return objdiff.Changes(s.Replaced(change), s.Stored(change))
+	fields, known := s.fields[change]
+	if !known {
+		fields = objdiff.Changes(s.Replaced(change), s.Stored(change))
+		s.fields[change] = fields
+	}
+	return slices.Clone(fields)
 }
 
 func lastOf[T any](list []T) (last T) {

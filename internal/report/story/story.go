@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 )
 
 // Story is a list of records, arranged for telling. It is not safe for concurrent use.
@@ -20,6 +21,7 @@ type Story struct {
 	// stores has every cluster that was written to, and is true where its changes are recorded.
 	stores  map[string]bool
 	decoded map[*history.Record]Object
+	fields  map[*history.Record][]objdiff.Field
 }
 
 // place is an object in a cluster.
@@ -72,7 +74,7 @@ func New(records []*history.Record, furtherSecrets ...Object) *Story {
 
 func arrange(records []*history.Record, secrets *Secrets, decoded map[*history.Record]Object) *Story {
 	s := &Story{
-		Index: history.NewIndex(records), Secrets: secrets, decoded: decoded,
+		Index: history.NewIndex(records), Secrets: secrets, decoded: decoded, fields: map[*history.Record][]objdiff.Field{},
 		runs: map[history.Seq]*run{}, versions: map[place][]*history.Record{}, events: map[version][]*history.Record{},
 		kinds: map[string]string{}, stores: map[string]bool{},
 	}

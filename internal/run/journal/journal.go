@@ -100,6 +100,13 @@ func (j *Journal) Logger(user logr.Logger) logr.Logger {
 		user = logf.Log
 	}
 	withOutput := !j.sharesOutput || !user.Enabled()
+	if !withOutput {
+		// It stands in for the test's output, which every Reset would fill with the manager's stop and start.
+		user = logs.Skipping(user, func() bool {
+			_, isLibrary := origin()
+			return isLibrary
+		})
+	}
 	return logr.New(logs.FanOut(func(write func(logr.Logger)) {
 		j.each(write, withOutput)
 		write(user)
