@@ -1,17 +1,18 @@
 // Package gomegaenv makes Gomega's Eventually look again as soon as a cluster
 // is written to, instead of sleeping out its polling interval.
 //
-// Time-outs, matchers and messages stay Gomega's own, and the polling interval
-// remains as the longest pause. A suite that gets quicker can show races that its
-// polling has hidden, such as an Update right after a wait that now conflicts.
+// Time-outs, matchers and messages stay Gomega's own. Each poll that Gomega would
+// make is still made, and writes only add more. A suite that gets quicker can show
+// races that its polling has hidden, such as an Update right after a wait that now conflicts.
 package gomegaenv
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/onsi/gomega"
@@ -19,8 +20,6 @@ import (
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/framework"
-	"github.com/steadyenv/steadyenv/internal/base/poll"
-	"github.com/steadyenv/steadyenv/internal/base/private"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 )
 
@@ -43,20 +42,40 @@ func WakeOnWrites(t framework.TB, clusters ...*cluster.Cluster) {
 func Wrap(t framework.TB, g gomega.Gomega, clusters ...*cluster.Cluster) gomega.Gomega {
 	t.Helper()
 	all, err := running.All(clusters)
-	if g == nil {
+	w := waking{Gomega: g, clusters: all}
+	if outer, ok := g.(waking); ok {
+		w = waking{Gomega: outer.Gomega, clusters: slices.Concat(outer.clusters, all)}
+	}
+	w.own, _ = w.Inner().(*gomega.WithT)
+	switch {
+	case g == nil:
 		err = errors.New("the Gomega is nil")
+	case w.own == nil:
+		err = fmt.Errorf("a %T is not Gomega's own, and has no method Inner that returns that", g)
+	case !rereadsPolling():
+		err = errors.New("this version of Gomega cannot be woken, since it ignores a polling interval that changes during a wait; use its Eventually as it is")
 	}
 	if err != nil {
 		t.Fatalf("gomegaenv: %v", err)
 	}
-	if outer, ok := g.(waking); ok {
-		return waking{outer.Gomega, slices.Concat(outer.clusters, all)}
-	}
-	return waking{g, all}
+	return w
 }
+
+// rereadsPolling tries out the one thing that waking needs and that Gomega does not document.
+var rereadsPolling = sync.OnceValue(func() bool {
+	var wait types.AsyncAssertion
+	polls := 0
+	wait = gomega.NewGomega(func(string, ...int) {}).Eventually(func() int {
+		wait.WithPolling(0)
+		polls++
+		return polls
+	}, 30*time.Second, time.Hour)
+	return wait.Should(gomega.Equal(2))
+})
 
 type waking struct {
 	gomega.Gomega
+	own      *gomega.WithT // the innermost, which has the default intervals
 	clusters []*running.Cluster
 }
 
@@ -69,99 +88,26 @@ func (w waking) Inner() gomega.Gomega {
 }
 
 func (w waking) Eventually(actualOrCtx any, args ...any) types.AsyncAssertion {
-	return w.EventuallyWithOffset(0, actualOrCtx, args...)
+	return w.eventually(0, append([]any{actualOrCtx}, args...))
 }
 
-// EventuallyWithOffset has Gomega poll without a pause, and moves the pause into the polled function.
 func (w waking) EventuallyWithOffset(offset int, actualOrCtx any, args ...any) types.AsyncAssertion {
-	all, at := append([]any{actualOrCtx}, args...), 0
-	if _, isContext := actualOrCtx.(context.Context); isContext && len(args) > 0 {
+	return w.eventually(offset, append([]any{actualOrCtx}, args...))
+}
+
+func (w waking) eventually(offset int, args []any) types.AsyncAssertion {
+	const ownFrames = 2 // which a complaint about the arguments must pass over
+	at := 0
+	if _, isContext := args[0].(context.Context); isContext && len(args) > 1 {
 		at = 1
 	}
-	polled := reflect.ValueOf(all[at])
+	polled := reflect.ValueOf(args[at])
 	if polled.Kind() != reflect.Func || polled.IsNil() {
-		return w.Gomega.EventuallyWithOffset(offset, actualOrCtx, args...)
+		return w.Gomega.EventuallyWithOffset(offset+ownFrames, args[0], args[1:]...).WithOffset(offset)
 	}
-	a := &assertion{clusters: w.clusters, ctx: context.Background()}
-	all[at] = reflect.MakeFunc(polled.Type(), func(in []reflect.Value) []reflect.Value {
-		a.pause()
-		if polled.Type().IsVariadic() {
-			return polled.CallSlice(in)
-		}
-		return polled.Call(in)
-	}).Interface()
-	inner := w.Gomega.EventuallyWithOffset(offset, all[0], all[1:]...)
-	// Gomega has parsed the arguments, in all their forms.
-	interval, ctx := private.Field[time.Duration](inner, "pollingInterval"), private.Field[context.Context](inner, "ctx")
-	defaults := private.Value(reflect.ValueOf(w.Inner()), "DurationBundle")
-	if interval == nil || ctx == nil || !defaults.IsValid() {
-		return w.Gomega.EventuallyWithOffset(offset, actualOrCtx, args...) // a Gomega that we do not know
-	}
-	if a.interval = *interval; a.interval < 0 {
-		a.interval = time.Duration(defaults.FieldByName("EventuallyPollingInterval").Int())
-	}
-	if *ctx != nil {
-		a.ctx = *ctx
-	}
-	a.AsyncAssertion = inner.WithPolling(0)
-	return a
-}
-
-// assertion keeps the polling interval for itself. Should and its like are
-// Gomega's own methods, so failures point at the caller's line.
-type assertion struct {
-	types.AsyncAssertion
-	clusters []*running.Cluster
-	ctx      context.Context
-	interval time.Duration
-	steady   bool // it must pass repeatedly, which means nothing without the pauses
-	waker    *running.Waker
-}
-
-func (a *assertion) pause() {
-	switch {
-	case a.waker == nil:
-		a.waker = running.NewWaker(a.clusters)
-	case a.steady:
-		_ = poll.Pause(a.ctx, a.interval) // Gomega reports the context's end
-	default:
-		_ = a.waker.Sleep(a.ctx, a.interval)
-	}
-}
-
-func (a *assertion) with(inner types.AsyncAssertion) types.AsyncAssertion {
-	a.AsyncAssertion = inner
-	return a
-}
-
-func (a *assertion) WithPolling(interval time.Duration) types.AsyncAssertion {
-	a.interval = interval
-	return a
-}
-
-func (a *assertion) ProbeEvery(interval time.Duration) types.AsyncAssertion {
-	return a.WithPolling(interval)
-}
-func (a *assertion) Within(timeout time.Duration) types.AsyncAssertion { return a.WithTimeout(timeout) }
-
-func (a *assertion) WithTimeout(timeout time.Duration) types.AsyncAssertion {
-	return a.with(a.AsyncAssertion.WithTimeout(timeout))
-}
-
-func (a *assertion) WithOffset(offset int) types.AsyncAssertion {
-	return a.with(a.AsyncAssertion.WithOffset(offset))
-}
-
-func (a *assertion) WithArguments(args ...any) types.AsyncAssertion {
-	return a.with(a.AsyncAssertion.WithArguments(args...))
-}
-
-func (a *assertion) WithContext(ctx context.Context) types.AsyncAssertion {
-	a.ctx = cmp.Or(ctx, a.ctx)
-	return a.with(a.AsyncAssertion.WithContext(ctx))
-}
-
-func (a *assertion) MustPassRepeatedly(count int) types.AsyncAssertion {
-	a.steady = count > 1
-	return a.with(a.AsyncAssertion.MustPassRepeatedly(count))
+	a := &assertion{from: w, timeout: unset, interval: unset}
+	args[at] = a.observe(polled)
+	a.inner = w.Gomega.EventuallyWithOffset(offset+ownFrames, args[0], args[1:]...)
+	a.note(slices.Delete(args, at, at+1))
+	return a.WithOffset(offset)
 }
