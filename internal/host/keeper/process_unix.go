@@ -8,10 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
-	"strconv"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/steadyenv/steadyenv/internal/host/child"
 )
@@ -36,35 +33,15 @@ func (g *Group) spawn(spec child.Spec, leader int) error {
 	cmd.Dir, cmd.Stdout, cmd.Stderr = g.Dir, log, log
 	cmd.Env = slices.Concat(cmd.Environ(), spec.Env, []string{"TMPDIR=" + g.Dir})
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: leader}
-	last, err := lastInheritable()
-	if err != nil {
+	cmd.ExtraFiles = []*os.File{pidFile}
+	if err := child.CloseInherited(cmd); err != nil {
 		return err
 	}
-	// The nil entries close what this process has inherited, such as a lock or the pipe of make or of a CI runner.
-	cmd.ExtraFiles = append([]*os.File{pidFile}, make([]*os.File, last)...)
 	if err := cmd.Start(); err != nil {
 		return err
 	}
 	_, err = fmt.Fprint(pidFile, cmd.Process.Pid)
 	return errors.Join(err, cmd.Process.Release())
-}
-
-// lastInheritable returns the highest descriptor that a child would get.
-func lastInheritable() (last int, err error) {
-	dir, err := os.Open("/dev/fd")
-	if err != nil {
-		return 0, err
-	}
-	defer dir.Close()
-	// ReadDir would ask for each entry's type, which macOS can refuse.
-	names, err := dir.Readdirnames(0)
-	for _, name := range names {
-		fd, _ := strconv.Atoi(name)
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
-			last = max(last, fd)
-		}
-	}
-	return last, err
 }
 
 func killGroup(leader int) { _ = syscall.Kill(-leader, syscall.SIGKILL) } // fails only if it has ended
