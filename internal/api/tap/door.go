@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -34,6 +35,10 @@ type Door struct {
 	upstream     string // its host
 	impersonates bool   // the upstream config does
 	mayActAs     atomic.Bool
+
+	target    *url.URL
+	anonymous *rest.Config                          // the upstream config without its credentials
+	others    atomic.Pointer[httputil.ReverseProxy] // for callers without the token, or nil
 }
 
 // OpenDoor listens on a free port. filter, if it is not nil, stands between the faults and the server.
@@ -45,7 +50,7 @@ func (t *Tap) OpenDoor(upstream *rest.Config, filter Handler) (*Door, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Door{upstream: target.Host, impersonates: upstream.Impersonate.UserName != ""}
+	d := &Door{upstream: target.Host, impersonates: upstream.Impersonate.UserName != "", target: target, anonymous: rest.AnonymousClientConfig(upstream)}
 	// A process that hangs up may have ended.
 	d.link = &Link{tap: t, filter: filter, ending: func() bool { return true }}
 	transport, err := d.transport(upstream)
@@ -66,20 +71,25 @@ func (t *Tap) OpenDoor(upstream *rest.Config, filter Handler) (*Door, error) {
 		ContentConfig:   upstream.ContentConfig, UserAgent: upstream.UserAgent,
 		QPS: upstream.QPS, Burst: upstream.Burst, Timeout: upstream.Timeout,
 	}
-	proxy := &httputil.ReverseProxy{
+	d.server = loopback.Serve(listener, []tls.Certificate{cert}, d.guard(d.proxy(transport)))
+	hosts.Store(Host(d.config), d)
+	return d, nil
+}
+
+func (d *Door) proxy(transport http.RoundTripper) *httputil.ReverseProxy {
+	return &httputil.ReverseProxy{
 		Rewrite: func(req *httputil.ProxyRequest) {
 			req.Out.URL.RawQuery = req.In.URL.RawQuery // as sent, even where Go cannot parse it
-			req.SetURL(target)
-			req.Out.Header.Del("Authorization")
+			req.SetURL(d.target)
+			if d.hasToken(req.In) {
+				req.Out.Header.Del("Authorization")
+			}
 		},
 		Transport:    d.link.Wrap(transport),
 		BufferPool:   buffers{},
 		ErrorLog:     loopback.Silent,
 		ErrorHandler: func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },
 	}
-	d.server = loopback.Serve(listener, []tls.Certificate{cert}, d.guard(proxy))
-	hosts.Store(Host(d.config), d)
-	return d, nil
 }
 
 // transport reaches upstream over HTTP/2, and over HTTP/1.1 for the upgrades
@@ -107,11 +117,18 @@ func (d *Door) transport(upstream *rest.Config) (http.RoundTripper, error) {
 	}), nil
 }
 
+func (d *Door) hasToken(req *http.Request) bool {
+	return subtle.ConstantTimeCompare([]byte(req.Header.Get("Authorization")), []byte("Bearer "+d.config.BearerToken)) == 1
+}
+
 func (d *Door) guard(next http.Handler) http.Handler {
-	want := []byte("Bearer " + d.config.BearerToken)
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if subtle.ConstantTimeCompare([]byte(req.Header.Get("Authorization")), want) != 1 {
-			refuse(w, apierrors.NewUnauthorized("this proxy admits only callers with its own kubeconfig").Status())
+		if !d.hasToken(req) {
+			if others := d.others.Load(); others != nil {
+				others.ServeHTTP(w, req)
+			} else {
+				refuse(w, apierrors.NewUnauthorized("this proxy admits only callers with its own kubeconfig").Status())
+			}
 			return
 		}
 		for name := range req.Header {
@@ -140,6 +157,16 @@ func (d *Door) RESTConfig() *rest.Config { return rest.CopyConfig(d.config) }
 // as another. It has no effect if the upstream config impersonates, because a
 // caller's header would then replace that one, and use the rights behind it.
 func (d *Door) AllowImpersonation() { d.mayActAs.Store(!d.impersonates) }
+
+// AdmitOthers passes on the requests that lack the door's token too, with no credentials but
+// their own, such as a service account's token. The server then decides who the caller is.
+func (d *Door) AdmitOthers() error {
+	transport, err := d.transport(d.anonymous)
+	if err == nil {
+		d.others.Store(d.proxy(transport))
+	}
+	return err
+}
 
 // Close breaks off all requests, and waits until the server has answered the
 // writes that it had passed on.
