@@ -25,13 +25,15 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "steadyenv",
 		Short:         "Fast, steady Kubernetes control planes for tests",
+		Version:       versionLine(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(runCommand(), upCommand(), psCommand(), downCommand(), installCommand(), cacheCommand(), doctorCommand(), versionCommand())
+	root.AddCommand(runCommand(), upCommand(), settleCommand(), resetCommand(), psCommand(), downCommand(), installCommand(), cacheCommand(), doctorCommand(), versionCommand())
 	return root
 }
 

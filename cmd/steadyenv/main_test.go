@@ -28,6 +28,9 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+// asAShell, as the first argument, has a script run in the command's place, with the same environment.
+const asAShell = "(shell)"
+
 // cli returns a function that runs the command, with one cache for the test.
 func cli(t *testing.T, env ...string) (*WithT, func(args ...string) *gexec.Session) {
 	if testing.Short() {
@@ -35,11 +38,22 @@ func cli(t *testing.T, env ...string) (*WithT, func(args ...string) *gexec.Sessi
 	}
 	RegisterTestingT(t) // for gexec
 	g, dir := NewWithT(t), t.TempDir()
-	t.Cleanup(func() { g.Expect(testkit.Leftovers(dir)).To(Succeed()) })
+	// The user's own ups must not be among those that down ends. The path is short enough for sockets.
+	shared, err := os.MkdirTemp("/tmp", "cli")
+	g.Expect(err).To(Succeed())
+	t.Cleanup(func() {
+		defer os.RemoveAll(shared)
+		g.Expect(testkit.Leftovers(dir)).To(Succeed())
+		g.Expect(filepath.Glob(shared + "/*/steadyenv-run-*")).To(BeEmpty())
+	})
 	return g, func(args ...string) *gexec.Session {
 		self, _ := os.Executable()
 		cmd := exec.Command(self, args...)
-		cmd.Env = append(append(os.Environ(), "BE_THE_COMMAND=1", "STEADYENV_OFFLINE=1", "STEADYENV_KEEP_DIR="+filepath.Join(dir, "k"), "TMPDIR="+dir, "STEADYENV_CACHE="+filepath.Join(dir, "cache")), env...)
+		if args[0] == asAShell {
+			cmd = exec.Command("sh", append([]string{"-ec"}, args[1:]...)...)
+		}
+		cmd.Env = append(append(os.Environ(), "BE_THE_COMMAND=1", "STEADYENV_OFFLINE=1", "STEADYENV_KEEP_DIR="+filepath.Join(shared, "k"), "TMPDIR="+dir,
+			"KUBECONFIG=", "KUBECACHEDIR="+filepath.Join(dir, "kubectl"), "STEADYENV_TMPDIR="+shared, "STEADYENV_CACHE="+filepath.Join(dir, "cache")), env...)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // away from the terminal
 		session, err := gexec.Start(cmd, nil, nil)
 		g.Expect(err).NotTo(HaveOccurred())
@@ -86,18 +100,26 @@ func TestSignals(t *testing.T) {
 
 func TestBadUse(t *testing.T) {
 	g, run := cli(t, "TEST_ASSET_ETCD=/no/etcd")
+	precious := filepath.Join(t.TempDir(), "precious")
+	g.Expect(os.WriteFile(precious, []byte("clusters: [{name: cluster-1, cluster: {server: 'https://127.0.0.1:1'}}]"), 0o600)).To(Succeed())
 	for args, want := range map[string]string{
 		"run": "no command given", "run -- no-such-command": "no-such-command", "up --clusters 0": "at least 1", "up --clusters 9223372036854775807": "at most",
-		"up --crds no/such": "no/such", "down nobody": "no kept cluster has the ID",
+		"up --crds no/such": "no/such", "down nobody": "no up and no kept cluster has the ID",
 		"install 1.2.x": "1.30 or later",
 		"up --nodes -1": "Nodes, not -1",
-		"up --nope":     "unknown flag", "doctor": "PROBLEM.*TEST_ASSET_ETCD",
+		"settle":        "there are no clusters", "reset 12": "no up has the ID", "settle --timeout 0": "more than 0", "reset --kubeconfig no/such": "no/such",
+		"up --rbac x": "--operator names none", "up --operator no-such": "the operator: .*no-such", "up --operator sh --operator-env X": "NAME=VALUE",
+		"up --operator sh --service-account x": "NAMESPACE/NAME", "up --apiserver-arg v=2": "must have the form", "up --scheduler-arg --v=2": "does not run",
+		"up --idle 1m": "needs --detach", "up -d --crds no/such": "no/such", "up -d": "/no/etcd",
+		"up --kubeconfig no/such/file": "no/such", "up --kubeconfig " + precious: "precious exists", "up --kubeconfig .": "exists",
+		"up --nope": "unknown flag", "doctor": "PROBLEM.*TEST_ASSET_ETCD",
 	} {
 		s := run(strings.Fields(args)...).Wait()
 		g.Expect(s.ExitCode()).NotTo(BeZero())
 		g.Expect(string(s.Out.Contents()) + string(s.Err.Contents())).To(MatchRegexp(want))
 	}
 	g.Expect(run("version").Wait().Out).To(gbytes.Say("^steadyenv "))
+	g.Expect(run("--version").Wait().Out.Contents()).To(Equal(run("version").Wait().Out.Contents()))
 }
 
 func TestUnusualSurroundings(t *testing.T) {
@@ -135,12 +157,18 @@ func TestPsAndDown(t *testing.T) {
 	g.Expect(run("ps").Wait()).To(gbytes.Say(`none +(9m\d+s|10m0s) +Kubernetes v1\.\d+`))
 	g.Expect(run("doctor").Wait()).To(gbytes.Say(`kept clusters +1;`))
 
+	test := run("run", "--", "sh", "-c", `trap 'exit 0' INT; echo waiting; tail -f /dev/null & wait`)
+	g.Eventually(test.Out).Should(gbytes.Say("waiting"))
+	g.Expect(test.Err).To(gbytes.Say("taking kept cluster"))
+	g.Expect(run("ps").Wait()).To(gbytes.Say("process %d ", test.Command.Process.Pid))
+	g.Expect(run("down").Wait()).To(gbytes.Say("is in use"))
+	g.Eventually(test.Interrupt()).Should(gexec.Exit(0))
+	g.Expect(run("ps").Wait()).To(gbytes.Say("No cluster is kept"))
+
 	up := run("up")
 	g.Eventually(up.Out).Should(gbytes.Say("export KUBECONFIG="))
-	g.Expect(up.Err).To(gbytes.Say("taking kept cluster"))
-	g.Expect(run("ps").Wait()).To(gbytes.Say("process %d ", up.Command.Process.Pid))
-	g.Expect(run("down").Wait()).To(gbytes.Say("is in use"))
-	g.Eventually(up.Interrupt()).Should(gexec.Exit(0))
+	g.Expect(run("down").Wait()).To(And(gbytes.Say("Ended"), gbytes.Say("Ended")), "the up, and then the kept cluster that it held")
+	g.Eventually(up).Should(gexec.Exit(0))
 	g.Expect(run("ps").Wait()).To(gbytes.Say("No cluster is kept"))
 
 	g.Expect(run("run", "--", "true").Wait()).To(gexec.Exit(0))

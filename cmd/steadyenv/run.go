@@ -1,24 +1,29 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/report/blame"
+	"github.com/steadyenv/steadyenv/internal/report/diagnose"
 )
 
 func runCommand() *cobra.Command {
-	var flags clusterFlags
+	var flags sessionFlags
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG]...",
 		Short: "Run a command with KUBECONFIG set to fresh clusters",
 		Long: "Run starts the clusters, and runs the command with KUBECONFIG set. The contexts are\n" +
-			"cluster-1, cluster-2 and so on. It passes on signals and the exit status, and cleans up.",
+			"cluster-1, cluster-2 and so on. It passes on signals and the exit status, and cleans up.\n" +
+			"If the command or the operator fails, it prints what has happened and saves the timeline.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New("no command given; usage: " + cmd.UseLine())
@@ -28,7 +33,14 @@ func runCommand() *cobra.Command {
 				fmt.Fprintln(os.Stderr, "steadyenv:", err)
 				return exitStatus(127)
 			}
-			return flags.with(cmd.Context(), func(s session) error { return s.run(command) })
+			signals, release := catchSignals()
+			defer release()
+			return flags.with(cmd.Context(), signals, func(s *session) error {
+				test, _ := blame.Open(s, blame.Test{Name: filepath.Base(args[0])})
+				defer test.Close()
+				test.MentionAll()
+				return s.judge(test, s.run(command))
+			})
 		},
 	}
 	flags.register(cmd)
@@ -36,7 +48,30 @@ func runCommand() *cobra.Command {
 	return cmd
 }
 
-func (s session) run(command *exec.Cmd) error {
+// judge adds the failures in the background to the command's outcome, and tells the story of a run that has failed.
+func (s *session) judge(test *blame.Owner, outcome error) error {
+	if errors.Is(outcome, statusOf(os.Interrupt)) {
+		return outcome
+	}
+	failed := s.serverErr()
+	if s.operator != nil {
+		failed = errors.Join(failed, s.operator.Err())
+	}
+	var said []string
+	if failed != nil {
+		said = append(said, failed.Error())
+		fmt.Fprintln(os.Stderr, "steadyenv:", failed)
+		outcome = cmp.Or(outcome, error(exitStatus(1)))
+	}
+	if outcome != nil {
+		fmt.Fprintln(os.Stderr, diagnose.Report(test, diagnose.NoOwnDir, said...))
+	} else if line := diagnose.KeepTimeline(test, diagnose.NoOwnDir); line != "" {
+		fmt.Fprintln(os.Stderr, line)
+	}
+	return outcome
+}
+
+func (s *session) run(command *exec.Cmd) error {
 	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
 	command.Env = append(command.Environ(), "KUBECONFIG="+s.kubeconfig)
 	interactive := inForeground()

@@ -35,3 +35,11 @@ func statusOf(sig os.Signal) exitStatus {
 	number, _ := sig.(syscall.Signal)
 	return exitStatus(128 + int(number))
 }
+
+// raise has this process end as it would on SIGTERM.
+func raise(signals chan<- os.Signal) {
+	select {
+	case signals <- syscall.SIGTERM:
+	default: // others are waiting to be read
+	}
+}
