@@ -10,7 +10,6 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
@@ -20,7 +19,6 @@ import (
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
-	"github.com/steadyenv/steadyenv/framework/gomegaenv"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -70,26 +68,18 @@ func _(ctx context.Context, t *testing.T, c *cluster.Cluster, backup, job client
 	framework.FastForward(t, 24*time.Hour, c)
 }
 
-type Framework struct {
-	environment func() *envtest.Environment
-	cluster     *cluster.Cluster
-	operator    *operator.Operator
-}
-
-func (f *Framework) Init() *rest.Config {
-	f.cluster = framework.Start(GinkgoT(), cluster.Config{Env: f.environment()})
-	gomegaenv.WakeOnWrites(GinkgoT(), f.cluster)
-	return f.cluster.RESTConfig()
-}
-
-func (f *Framework) StartManager(setup func(context.Context, ctrl.Manager) error) {
-	f.operator = framework.StartOperator(GinkgoT(), f.cluster, operator.Config{Setup: setup})
-}
-
 func _(op *operator.Operator) (featureEnabled bool) {
 	It("is restarted with another configuration", func(ctx SpecContext) {
 		featureEnabled = true // Setup reads this
 		Expect(op.Restart(ctx)).To(Succeed())
 	})
 	return featureEnabled
+}
+
+func _(t *testing.T, c *cluster.Cluster, queue, job client.Object) {
+	enter := framework.Fixture(t, framework.Rewind, func() { framework.Create(t, c, queue) }, c)
+	t.Run("admits a job", func(t *testing.T) {
+		enter(t)
+		framework.Create(t, c, job)
+	})
 }
