@@ -67,7 +67,7 @@ func (r *resolved) complete(ctx context.Context, cfg Config) (phase string, err 
 	r.scheme = cmp.Or(cfg.Scheme, envScheme)
 	// Without an Env, an attached cluster's CRDs name their real webhooks.
 	if b.Existing == nil || cfg.Env != nil {
-		r.conversion = conversion.Rule{Scheme: env.CRDInstallOptions.Scheme, Always: env.WebhookInstallOptions.IgnoreSchemeConvertible}
+		r.conversion = conversion.Rule{Scheme: env.CRDInstallOptions.Scheme, Always: env.WebhookInstallOptions.IgnoreSchemeConvertible, Declared: cfg.DeclaredConversion}
 	}
 	r.install = crdinstall.Options{Timeout: cmp.Or(cfg.Install.Timeout, env.CRDInstallOptions.MaxTime), Pause: cfg.Install.Pause}
 	b.InstallCRDs, b.UninstallCRDs = r.withOptions(crdinstall.Install), r.withOptions(crdinstall.Uninstall)

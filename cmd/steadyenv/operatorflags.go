@@ -20,12 +20,14 @@ type operatorFlags struct {
 	account             string
 	readyPath           string
 	noProbe             bool
+	noConversion        bool
 	quietFor            time.Duration
 }
 
 func (f *operatorFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.webhooks, "webhooks", nil, "a file or directory with the operator's webhook configurations; can be repeated")
+	flags.BoolVar(&f.noConversion, "no-conversion", false, "the operator serves no conversion webhook, although a CRD asks for one")
 	flags.StringArrayVar(&f.rbac, "rbac", nil, "a file or directory with the operator's roles, to which it is then held; can be repeated")
 	flags.StringVar(&f.account, "service-account", "", "the operator's NAMESPACE/NAME, if --rbac has several accounts")
 	flags.StringArrayVar(&f.env, "operator-env", nil, "a variable for the operator, as NAME=VALUE; can be repeated")
@@ -54,9 +56,8 @@ func (f *operatorFlags) check(binary string) error {
 }
 
 // addWebhooks has the cluster of a configuration from [serverFlags.config] call the operator.
-func (f *operatorFlags) addWebhooks(_ context.Context, cfg *cluster.Config) error {
-	cfg.Env.WebhookInstallOptions.Paths = f.webhooks
-	return nil
+func (f *operatorFlags) addWebhooks(cfg *cluster.Config) {
+	cfg.Env.WebhookInstallOptions.Paths, cfg.DeclaredConversion = f.webhooks, !f.noConversion
 }
 
 // command applies the operator's roles to the cluster, and returns what runs argv with them.

@@ -54,7 +54,7 @@ func (f *sessionFlags) register(cmd *cobra.Command) {
 }
 
 // configs checks the flags, and returns the clusters' configurations.
-func (f *sessionFlags) configs(ctx context.Context) (cfgs []cluster.Config, err error) {
+func (f *sessionFlags) configs() (cfgs []cluster.Config, err error) {
 	if f.count < 1 || f.count > maxClusters {
 		return nil, fmt.Errorf("--clusters must be at least 1 and at most %d, not %d", maxClusters, f.count)
 	}
@@ -72,10 +72,8 @@ func (f *sessionFlags) configs(ctx context.Context) (cfgs []cluster.Config, err 
 		})
 		return cfgs, err
 	}
-	if err := f.operator.check(f.binary); err != nil {
-		return nil, err
-	}
-	return cfgs, f.operator.addWebhooks(ctx, &cfgs[0])
+	f.operator.addWebhooks(&cfgs[0])
+	return cfgs, f.operator.check(f.binary)
 }
 
 // session is the clusters of one run or up, with what runs on them.
@@ -92,7 +90,6 @@ type session struct {
 
 // with starts a session, calls use, and stops it. A signal during the start cancels it.
 func (f *sessionFlags) with(ctx context.Context, signals chan os.Signal, use func(*session) error) (err error) {
-	ctx = logs.WarnOnce(ctx)
 	s := &session{signals: signals}
 	defer func() {
 		if failed := s.stop(ctx); failed != nil {
@@ -107,7 +104,7 @@ func (f *sessionFlags) with(ctx context.Context, signals chan os.Signal, use fun
 }
 
 func (s *session) start(ctx context.Context, f *sessionFlags) error {
-	cfgs, err := f.configs(ctx)
+	cfgs, err := f.configs()
 	if err != nil {
 		return err
 	}

@@ -24,6 +24,8 @@ import (
 type Rule struct {
 	Scheme *runtime.Scheme // nil leaves every CRD's conversion as it is written
 	Always bool            // whatever the scheme says
+	// Declared adds the CRDs whose manifests ask for a webhook.
+	Declared bool
 }
 
 // Address is where conversion is served.
@@ -73,7 +75,7 @@ func (r Rule) Apply(ctx context.Context, crds blueprint.CRDs) error {
 			continue
 		}
 		convertible, why := Convertible(r.Scheme, schema.GroupKind{Group: spec.Group, Kind: spec.Names.Kind})
-		if convertible || r.Always {
+		if convertible || r.Always || r.Declared && crdstate.Converts(crd.Object) {
 			spec.Conversion = &apiextensionsv1.CustomResourceConversion{
 				Strategy: apiextensionsv1.WebhookConverter,
 				Webhook:  &apiextensionsv1.WebhookConversion{ConversionReviewVersions: []string{"v1", "v1beta1"}, ClientConfig: Placeholder.clientConfig()},
@@ -83,7 +85,7 @@ func (r Rule) Apply(ctx context.Context, crds blueprint.CRDs) error {
 		if versionsDiffer(crd.Object) {
 			if version := r.unstoredVersion(crd.Object); version != "" && crdstate.Converts(crd.Object) {
 				return fmt.Errorf("CRD %s (%s) needs a conversion webhook, and %s. Objects of its version %s would lose fields when they are stored. "+
-					"Add all of its versions to the scheme, or set IgnoreSchemeConvertible if a binary converts, or give the Env a scheme without %[4]s", crd.Object.Name, crd.Origin, why, version)
+					"Add all of its versions to the scheme, or set DeclaredConversion if a binary converts, or give the Env a scheme without %[4]s", crd.Object.Name, crd.Origin, why, version)
 			}
 			lossy = append(lossy, fmt.Sprintf("%s (%s: %s)", crd.Object.Name, filepath.Base(crd.Origin), why))
 		}
