@@ -32,7 +32,8 @@ type managers struct {
 	cfg      Config
 	journal  *journal.Journal
 	progress poll.Signal // sent when a replica has one thing less to wait for
-	elected  bool        // a replica has used our lease
+	settling settle.Memory
+	elected  bool // a replica has used our lease
 
 	// Guarded by the lifecycle's mutex.
 	replicas []*replica.Replica // nil where stopped
@@ -297,11 +298,11 @@ func (m *managers) observe(seen *running.Observation) {
 }
 
 func (m *managers) inspect() settle.Inside {
-	in := settle.Inside{Expects: m.expects}
+	in := settle.Inside{Expects: m.expects, AllowDenied: m.allowDenied, Memory: &m.settling}
 	for _, r := range m.current() {
 		if isUp(r) {
 			in.Queues, in.Goroutines = append(in.Queues, r.Queues()...), append(in.Goroutines, r.Goroutines())
-			in.Declared = cmp.Or(in.Declared, r.Declared())
+			in.Declared = append(in.Declared, r.Declared()...)
 		}
 	}
 	return in

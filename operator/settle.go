@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -21,13 +22,29 @@ var (
 	ErrLoop = settle.ErrLoop
 )
 
-// Settle returns when every operator on these clusters has seen all writes so far
-// and has no work left, all at one moment. A plain Get and a plain assertion are
-// then right, for "nothing happened" too. It waits for a minute unless ctx has a deadline.
+// Settle returns when the operators on these clusters have finished. A plain Get and a plain
+// assertion are then right, for "nothing happened" too. It waits for a minute unless ctx has
+// a deadline. If it gives up, it returns an error that names what was still going on.
 //
-// Retries, and delays of up to 5 s that event handlers ask for, count as work,
-// and are made due at once. A RequeueAfter does not count; see [FastForward].
-// docs/settling.md lists what else does not.
+// The clusters are settled when, at one moment, there is no work. These count as work:
+//
+//   - a write that a watch has not yet delivered, and a request that has no answer yet;
+//   - a key that is queued or being reconciled;
+//   - a retry, a RequeueAfter of up to 10 ms, and a delay of up to 5 s that an event handler
+//     asks for, all of which Settle makes due at once;
+//   - a goroutine of the operator that runs, or waits for the API server or for a cache;
+//   - for up to 10 s, a goroutine that waits for another service's answer;
+//   - for up to 1 s, a goroutine that sleeps, or that a reconcile has started;
+//   - a work queue that we cannot see into, or another process, until it has been silent for a moment;
+//   - whatever the operator has declared with testhook.Busy.
+//
+// These do not:
+//
+//   - a longer RequeueAfter, and a timer of testhook.Clock; [FastForward] fires those;
+//   - a key that has asked to be requeued ten times in a row while nothing changed;
+//   - a ticker, a time.AfterFunc, and a goroutine that waits for a channel;
+//   - an informer whose cluster is down, or whose kind does not exist;
+//   - Kubernetes' own long timers, such as minReadySeconds and a CronJob's schedule.
 func Settle(ctx context.Context, clusters ...*cluster.Cluster) error {
 	all, err := running.All(clusters)
 	if err != nil {
@@ -40,11 +57,11 @@ func Settle(ctx context.Context, clusters ...*cluster.Cluster) error {
 
 // FastForward moves the operators' time on by d. It fires the timers of their
 // queues and of testhook.Clock that come due, in order, and settles before the first and
-// after each. time.Now and the servers' time do not move.
+// after each. That ends a reconcile's wait on that clock too. time.Now and the servers' time do not move.
 func FastForward(ctx context.Context, d time.Duration, clusters ...*cluster.Cluster) error {
 	all, err := running.All(clusters)
-	if d < 0 {
-		err = fmt.Errorf("%s is negative; only a Reset puts the clock back", d)
+	for _, c := range all {
+		err = cmp.Or(err, c.Clock().CheckSkip(d))
 	}
 	if err != nil {
 		return fmt.Errorf("fast-forwarding: %w", err)

@@ -64,7 +64,7 @@ func (in informers) interrupt(x *Exchange, outcome *history.Request) {
 	in[subject(x)] = Lapse{x, outcome, time.Now()}
 }
 
-// Lapses returns the informers whose last request has failed, and that are still trying.
+// Lapses returns the informers that have no watch, and are still trying.
 func (t *Tap) Lapses() (lapses []Lapse) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -72,7 +72,7 @@ func (t *Tap) Lapses() (lapses []Lapse) {
 		// Without a time-out, a request's context ends only when its informer stops.
 		_, timed := l.Exchange.caller.Deadline()
 		stopped := l.Exchange.link.IsCut() || !timed && l.Exchange.caller.Err() != nil
-		if l.Outcome != nil && !stopped && time.Since(l.at) < longestBackoff {
+		if !stopped && time.Since(l.at) < longestBackoff {
 			lapses = append(lapses, l)
 		}
 	}

@@ -47,6 +47,12 @@ func (t *Tap) Link(life context.Context) *Link {
 	return &Link{tap: t, ending: func() bool { return life.Err() != nil }}
 }
 
+// Filtered puts filter between the faults and the server. It is for a link that has not been used yet.
+func (l *Link) Filtered(filter Handler) *Link {
+	l.filter = filter
+	return l
+}
+
 // Connect returns a copy of cfg whose requests go through the link.
 func (l *Link) Connect(cfg *rest.Config) *rest.Config {
 	cfg = rest.CopyConfig(cfg)

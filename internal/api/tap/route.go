@@ -79,3 +79,21 @@ func (x *Exchange) Obstacle() *Injection {
 	}
 	return fault
 }
+
+// Blocking returns a partition or a hold that is in effect between the tap's actor and a host, or nil.
+func (t *Tap) Blocking(host string) *Injection {
+	for _, door := range RouteTo(host).doors {
+		if fault := door.link.tap.Blocking(""); fault != nil {
+			return fault
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, i := range t.active {
+		// A hold meets the events that are queued already, and a skew only new ones.
+		if i.rule.Total || i.rule.OnEvent != nil && i.rule.OnOpen != nil {
+			return i
+		}
+	}
+	return nil
+}

@@ -84,6 +84,13 @@ func (t *Tap) Records(after history.Seq) []*history.Record {
 // Activity counts requests and watch events. Others add the actor's work that they see.
 func (t *Tap) Activity() *poll.Counter { return &t.activity }
 
+// Written returns the number of the actor's last write.
+func (t *Tap) Written() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.written
+}
+
 // Elections returns the leases with which the actor has elected leaders.
 func (t *Tap) Elections() []types.NamespacedName {
 	t.mu.Lock()

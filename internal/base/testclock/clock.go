@@ -2,6 +2,7 @@
 package testclock
 
 import (
+	"fmt"
 	"math"
 	"sync"
 	"time"
@@ -58,7 +59,23 @@ func (c *Clock) SetSkipped(d time.Duration) {
 	c.skipped = d
 }
 
-// Skip moves the clock on. It fires no timer: the caller does that in order, through [Clock.Next].
+// horizon is as far as a clock can be moved in all. Durations overflow at 292 years.
+const horizon = 200 * 365 * 24 * time.Hour
+
+// CheckSkip returns an error if the clock cannot be moved on by d.
+func (c *Clock) CheckSkip(d time.Duration) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case d < 0:
+		return fmt.Errorf("%s is negative; only a Reset puts the clock back", d)
+	case d > horizon-c.total:
+		return fmt.Errorf("%s is too long: a cluster's clock can be moved by 200 years in all", d)
+	}
+	return nil
+}
+
+// Skip moves the clock on. It fires no timer: the caller does that in order, through [Clock.Pending].
 func (c *Clock) Skip(d time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -76,16 +93,16 @@ type Pending struct {
 	Due    Instant
 	Period time.Duration // the time that it was last set for
 	Fire   func()        // does nothing before it is due
+	// Waiter is the goroutine that has set it. It is 0 for a ticker, which nobody waits out.
+	Waiter uint64
 }
 
-// Next returns the earliest timer, if one is set.
-func (c *Clock) Next() (next Pending, ok bool) {
+// Pending returns the timers that are set.
+func (c *Clock) Pending() (pending []Pending) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for t := range c.timers {
-		if !ok || t.due < next.Due {
-			next, ok = Pending{t, t.due, t.delay, t.fire}, true
-		}
+		pending = append(pending, Pending{t, t.due, t.delay, t.fire, t.waiter})
 	}
-	return next, ok
+	return pending
 }

@@ -1,6 +1,7 @@
 package testclock
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
@@ -25,7 +26,8 @@ func TestTimersFireInOrderAndEndWithTheirOperator(t *testing.T) {
 			}
 		}
 		c.SetSkipped(-time.Hour) // as a Reset does; timers keep the time that they have left
-		for next, ok := c.Next(); ok; next, ok = c.Next() {
+		for len(c.Pending()) > 0 {
+			next := slices.MinFunc(c.Pending(), func(a, b Pending) int { return cmp.Compare(a.Due, b.Due) })
 			c.Skip(c.Until(next.Due))
 			next.Fire()
 		}
@@ -34,9 +36,6 @@ func TestTimersFireInOrderAndEndWithTheirOperator(t *testing.T) {
 
 		view.NewTicker(time.Hour)
 		end()
-		g.Eventually(func() bool {
-			_, set := c.Next()
-			return set
-		}, time.Minute).Should(BeFalse())
+		g.Eventually(c.Pending, time.Minute).Should(BeEmpty())
 	}
 }

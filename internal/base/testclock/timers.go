@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/base/caller"
+
 	"k8s.io/utils/clock"
 )
 
@@ -63,9 +65,10 @@ type timer struct {
 	c      chan time.Time
 
 	// Guarded by the clock's mutex.
-	due   Instant
-	delay time.Duration
-	real  *time.Timer
+	due    Instant
+	delay  time.Duration
+	waiter uint64
+	real   *time.Timer
 }
 
 func (t *timer) C() <-chan time.Time { return t.c }
@@ -75,6 +78,9 @@ func (t *timer) Reset(d time.Duration) bool {
 	defer t.mu.Unlock()
 	wasSet := t.stop()
 	t.delay = d
+	if t.period == 0 {
+		t.waiter = caller.Goroutine()
+	}
 	t.start(t.instant().plus(d))
 	return wasSet
 }

@@ -56,6 +56,7 @@ type Cluster struct {
 	crdEpoch  atomic.Int64
 	exclusive poll.Lock
 	history   *history.Log
+	births    births
 	test      *tap.Tap
 	storage   *Storage
 	refusal   error // why there is no storage

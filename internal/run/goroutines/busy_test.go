@@ -33,7 +33,7 @@ func TestBusyFindsOnlyItsOwnGoroutines(t *testing.T) {
 	g.Expect(<-owner).To(Equal("ours"))
 	g.Expect(Current()).To(BeNil())
 	busy := func(group *Group) func() []Worker {
-		return func() []Worker { return new(Census).Busy([]*Group{group}) }
+		return func() []Worker { return Take([]*Group{group}, time.Time{}).Workers }
 	}
 	g.Eventually(busy(ours), time.Minute).Should(ConsistOf(HaveField("Function", HaveSuffix("goroutines.spin"))))
 	g.Eventually(busy(others), time.Minute).Should(BeEmpty())

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/steadyenv/steadyenv/internal/base/caller"
 )
@@ -23,17 +24,19 @@ const labelKey = "steadyenv-replica"
 // remembers the ids of the ancestors that it has met.
 type Group struct {
 	// Owner is whatever the group's maker wants back from [Current].
-	Owner any
-	label string
+	Owner   any
+	label   string
+	resting atomic.Pointer[resting]
 }
 
-type id uint64
+// ID is a goroutine's.
+type ID uint64
 
 var known struct {
 	sync.Mutex
 	serial  int
 	byLabel map[string]*Group
-	byID    map[id]*Group
+	byID    map[ID]*Group
 }
 
 // NewGroup returns an empty group. Close it after use.
@@ -41,7 +44,7 @@ func NewGroup(owner any) *Group {
 	known.Lock()
 	defer known.Unlock()
 	if known.byLabel == nil {
-		known.byLabel, known.byID = map[string]*Group{}, map[id]*Group{}
+		known.byLabel, known.byID = map[string]*Group{}, map[ID]*Group{}
 	}
 	known.serial++
 	g := &Group{Owner: owner, label: strconv.Itoa(known.serial)}
@@ -54,7 +57,7 @@ func (g *Group) Close() {
 	known.Lock()
 	defer known.Unlock()
 	delete(known.byLabel, g.label)
-	maps.DeleteFunc(known.byID, func(_ id, other *Group) bool { return other == g })
+	maps.DeleteFunc(known.byID, func(_ ID, other *Group) bool { return other == g })
 }
 
 // Run calls fn, and makes the goroutines that fn starts members.
@@ -64,7 +67,7 @@ func (g *Group) Run(fn func()) {
 
 // Mark notes that the calling goroutine is a member, which makes its children quick to recognise.
 func (g *Group) Mark() {
-	self := id(caller.Goroutine())
+	self := ID(caller.Goroutine())
 	known.Lock()
 	defer known.Unlock()
 	if known.byLabel[g.label] != nil {

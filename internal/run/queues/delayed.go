@@ -9,49 +9,63 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/testclock"
 )
 
+// Kind says why a key is delayed.
+type Kind int
+
+const (
+	// Timer is a RequeueAfter, or a long delay that an event handler has asked for.
+	Timer Kind = iota
+	// GoingOn is a RequeueAfter of at most [TinyDelay].
+	GoingOn
+	// Batched is a delay of at most [ShortDelay] that an event handler has asked for.
+	Batched
+	// Requeued is the back-off of a key whose reconcile has no error, or none that we can see.
+	Requeued
+	// Failing is the back-off after an error.
+	Failing
+)
+
 // Delayed is a key that is waiting for a retry or a timer.
 type Delayed struct {
 	Tracker *Tracker
 	Key     any
-	// Retry is set for a key that waits out a back-off, and Err is then the reconcile's error, if it had one.
-	Retry bool
-	Err   error
+	Kind    Kind
+	// Err is the error of a key that is Failing, and Streak is equal for the failures that come in a row.
+	Err    error
+	Streak history.Seq
 	// Due and Delay are set for a timer.
 	Due   testclock.Instant
 	Delay time.Duration
 }
 
-// Work returns the keys that await a retry, and those that a handler has delayed briefly.
-func (t *Tracker) Work() (work []Delayed) {
+// Delayed returns all keys that are waiting.
+func (t *Tracker) Delayed() (delayed []Delayed) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.working {
 		return nil
 	}
 	for key, r := range t.retries {
-		work = append(work, Delayed{Tracker: t, Key: key, Retry: true, Err: r.err})
-	}
-	for key := range t.batched {
-		work = append(work, t.describeTimer(key))
-	}
-	return work
-}
-
-func (t *Tracker) describeTimer(key any) Delayed {
-	return Delayed{Tracker: t, Key: key, Due: t.timers[key].due, Delay: t.timers[key].delay}
-}
-
-// NextTimer returns the earliest timer among the keys that skip does not reject.
-func (t *Tracker) NextTimer(skip func(key any) bool) (next Delayed, ok bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for key, timer := range t.timers {
-		if t.working && (!ok || timer.due < next.Due) && !skip(key) {
-			next, ok = t.describeTimer(key), true
+		d := Delayed{Tracker: t, Key: key, Kind: Requeued}
+		if r.err != nil {
+			d.Kind, d.Err, d.Streak = Failing, r.err, t.failing[key]
 		}
+		delayed = append(delayed, d)
 	}
-	return next, ok
+	for key, timer := range t.timers {
+		d := Delayed{Tracker: t, Key: key, Kind: Timer, Due: timer.due, Delay: timer.delay}
+		if t.batched.Has(key) {
+			d.Kind = Batched
+		} else if timer.delay <= TinyDelay {
+			d.Kind = GoingOn
+		}
+		delayed = append(delayed, d)
+	}
+	return delayed
 }
+
+// IsRetry tells a key that waits out a back-off from one that has a timer.
+func (d Delayed) IsRetry() bool { return d.Kind == Requeued || d.Kind == Failing }
 
 // Left returns how long a timer has still to run.
 func (d Delayed) Left() time.Duration { return d.Tracker.clock.Until(d.Due) }
@@ -64,10 +78,10 @@ func (d Delayed) Fire() {
 	r, retrying := t.retries[d.Key]
 	timer, set := t.timers[d.Key]
 	switch {
-	case d.Retry && retrying:
+	case d.IsRetry() && retrying:
 		delete(t.retries, d.Key)
 		t.makeDue(d.Key, r.priority)
-	case !d.Retry && set:
+	case !d.IsRetry() && set:
 		t.dropTimer(d.Key)
 		t.tap.Mark(history.TimerFired, fmt.Sprintf("%s for %v, set for %s", t.controller, d.Key, timer.delay))
 		t.makeDue(d.Key, timer.priority)
@@ -76,6 +90,18 @@ func (d Delayed) Fire() {
 	}
 	if !t.queue.merges() {
 		t.fired.Insert(d.Key)
+	}
+}
+
+// RestartBackoff has a key that still awaits its retry tried again within a second. Each
+// retry that was made due early has doubled its back-off, which would otherwise be many minutes.
+func (d Delayed) RestartBackoff() {
+	t := d.Tracker
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if r, retrying := t.retries[d.Key]; retrying {
+		t.queue.forget(d.Key)
+		t.queue.add(d.Key, time.Second, r.priority)
 	}
 }
 

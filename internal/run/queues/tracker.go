@@ -27,6 +27,9 @@ import (
 // ShortDelay is the longest delay that counts as batching of events, when an event handler asks for it.
 const ShortDelay = 5 * time.Second
 
+// TinyDelay is the longest RequeueAfter that means "go on", and not "wait".
+const TinyDelay = 10 * time.Millisecond
+
 // Tracker follows one controller. It is safe for concurrent use.
 type Tracker struct {
 	// Name names the controller and its operator, for messages.
@@ -47,6 +50,10 @@ type Tracker struct {
 	parked  sets.Set[any] // the timers that came due during a hold
 	// fired has the keys whose timer in a plain queue is still to come, though we have made them due already.
 	fired sets.Set[any]
+	// failing has, for each key whose last reconcile has failed, the first result of that run of failures.
+	failing map[any]history.Seq
+	// foreign is set for a queue whose controller we cannot reach. All that we know of it is what the queue shows.
+	foreign bool
 	// triggers has the records that have asked for each key since its last reconcile began.
 	triggers map[any][]history.Seq
 }
@@ -56,8 +63,11 @@ type backend interface {
 	add(key any, after time.Duration, priority *int)
 	// merges reports whether a key that becomes due loses its timer, as in a priority queue.
 	merges() bool
-	// unseen returns the work that the tracker is not told of: how many keys are due, and how long others will wait.
-	unseen() (due int, delayed map[any]time.Duration)
+	// unseen returns the work that the tracker is not told of: how many keys are due, and when others will be.
+	unseen() (due int, delayed map[any]time.Time)
+	// backingOff reports whether the key has been retried since its last success, and forget ends that.
+	backingOff(key any) bool
+	forget(key any)
 }
 
 // outcome is a reconcile in progress, and what it has returned.
@@ -77,13 +87,15 @@ type retry struct {
 type timer struct {
 	due      testclock.Instant
 	delay    time.Duration
+	inQueue  time.Time // when a foreign queue will make it due
 	priority *int
 }
 
 // NewTracker returns a tracker that counts each change in the tap's activity, and records each reconcile.
 func NewTracker(controller, operator string, clock *testclock.Clock, t *tap.Tap) *Tracker {
 	return &Tracker{
-		Name: controller + " of " + operator, controller: controller, clock: clock, tap: t, triggers: map[any][]history.Seq{}, active: map[any]*outcome{}, retries: map[any]retry{}, timers: map[any]timer{},
+		Name: controller + " of " + operator, controller: controller, clock: clock, tap: t, triggers: map[any][]history.Seq{}, failing: map[any]history.Seq{},
+		active: map[any]*outcome{}, retries: map[any]retry{}, timers: map[any]timer{},
 		queued: sets.Set[any]{}, batched: sets.Set[any]{}, parked: sets.Set[any]{}, fired: sets.Set[any]{},
 	}
 }
@@ -122,6 +134,11 @@ func (t *Tracker) Returned(key any, result reconcile.Result, err error) {
 		record.Error, record.Terminal = err.Error(), errors.Is(err, reconcile.TerminalError(nil))
 	}
 	o.requeueAfter, o.err, o.result = result.RequeueAfter, err, t.tap.Record(history.Record{Result: record}).Seq
+	if err == nil {
+		delete(t.failing, key)
+	} else if t.failing[key] == 0 {
+		t.failing[key] = o.result
+	}
 }
 
 // maxTriggers bounds the triggers that are kept for one reconcile. The latest are kept.
@@ -148,7 +165,7 @@ func (t *Tracker) added(key any, opts priorityqueue.AddOpts, event history.Seq) 
 		}
 		due := t.clock.In(opts.After)
 		if earlier, set := t.timers[key]; !set || due < earlier.due {
-			t.timers[key] = timer{due, opts.After, opts.Priority}
+			t.timers[key] = timer{due: due, delay: opts.After, priority: opts.Priority}
 		}
 	}
 }
@@ -190,7 +207,9 @@ func (t *Tracker) admits(key any) bool {
 }
 
 func (t *Tracker) makeDue(key any, priority *int) {
-	t.queued.Insert(key)
+	if !t.foreign {
+		t.queued.Insert(key)
+	}
 	t.queue.add(key, 0, priority)
 	t.tap.Activity().Add()
 }
@@ -226,8 +245,13 @@ func (t *Tracker) Busy() string {
 	if due > 0 {
 		return fmt.Sprintf("%s has %d keys queued", t.Name, due)
 	}
+	if t.foreign {
+		t.mirror(delayed)
+		return ""
+	}
 	const slack = 100 * time.Millisecond // between our record of a timer and the queue's
-	for key, left := range delayed {
+	for key, at := range delayed {
+		left := time.Until(at)
 		_, retrying := t.retries[key]
 		if timer, set := t.timers[key]; !retrying && (!set || left+slack < t.clock.Until(timer.due)) {
 			t.added(key, priorityqueue.AddOpts{After: max(left, 1)}, 0)
@@ -236,8 +260,9 @@ func (t *Tracker) Busy() string {
 	return ""
 }
 
-// Hold keeps timers that are not work from firing by themselves, until release
-// is called. A controller that polls every few milliseconds is then seen at rest.
+// Hold keeps timers that are not work from firing by themselves, until release is called. A controller
+// that polls every few milliseconds is then seen at rest. Each release lets the timers that have
+// come due fire, so that holds which overlap do not keep them back for good.
 func (t *Tracker) Hold() (release func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -245,9 +270,7 @@ func (t *Tracker) Hold() (release func()) {
 	return func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if t.holds--; t.holds > 0 {
-			return
-		}
+		t.holds--
 		for key := range t.parked {
 			priority := t.timers[key].priority
 			t.dropTimer(key)

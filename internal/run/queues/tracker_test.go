@@ -3,6 +3,7 @@ package queues
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -35,6 +36,10 @@ var queueKinds = map[string]NewQueue{
 	},
 }
 
+func workOf(t *Tracker) []Delayed {
+	return slices.DeleteFunc(t.Delayed(), func(d Delayed) bool { return d.Kind == Timer })
+}
+
 func keyNamed(n int) reconcile.Request {
 	return reconcile.Request{NamespacedName: types.NamespacedName{Name: fmt.Sprint(n)}}
 }
@@ -54,7 +59,7 @@ func TestTheShadowFollowsTheQueue(t *testing.T) {
 				case 2:
 					q.AddRateLimited(key)
 				case 3:
-					for _, work := range tracker.Work() {
+					for _, work := range workOf(tracker) {
 						work.Fire()
 					}
 				default:
@@ -80,7 +85,7 @@ func TestWhichDelaysAreWork(t *testing.T) {
 		q.Done(key)
 		q.AddAfter(keyNamed(2), ShortDelay)
 		q.AddAfter(keyNamed(3), ShortDelay+time.Second)
-		NewWithT(t).Expect(tracker.Work()).To(ConsistOf(HaveField("Key", keyNamed(2))), kind)
+		NewWithT(t).Expect(workOf(tracker)).To(ConsistOf(HaveField("Key", keyNamed(2))), kind)
 	}
 }
 
@@ -89,7 +94,7 @@ func TestATimerThatWasFiredDoesNotFireAgain(t *testing.T) {
 	g := NewWithT(t)
 	tracker, q := tracked(t, queueKinds["plain"])
 	q.AddAfter(keyNamed(1), ShortDelay)
-	tracker.Work()[0].Fire()
+	workOf(tracker)[0].Fire()
 	key, _ := q.Get()
 	q.Done(key)
 	q.(*wrapper).Queue.Add(key) // as its timer will

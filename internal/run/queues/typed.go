@@ -118,37 +118,3 @@ func (s reconcileSink) end(result reconcile.Result, err error) {
 		delete(t.active, s.key)
 	})
 }
-
-// reflected is a queue of an unknown key type.
-type reflected struct{ queue reflect.Value }
-
-func (r reflected) add(key any, after time.Duration, _ *int) {
-	r.queue.MethodByName("AddAfter").Call([]reflect.Value{reflect.ValueOf(key), reflect.ValueOf(after)})
-}
-
-func (r reflected) merges() bool { return r.queue.MethodByName("GetWithPriority").IsValid() }
-
-// unseen finds delayed keys only in controller-runtime's priority queue.
-func (r reflected) unseen() (due int, delayed map[any]time.Duration) {
-	queue := r.queue.Interface().(interface {
-		Len() int
-		ShuttingDown() bool
-	})
-	if queue.ShuttingDown() {
-		return 0, nil
-	}
-	due = queue.Len()
-	lock, items := upstream.QueueLock.Of(r.queue.Interface()), upstream.QueueItems.Of(r.queue.Interface())
-	if lock == nil || items.Kind() != reflect.Map {
-		return due, nil
-	}
-	lock.Lock()
-	defer lock.Unlock()
-	delayed = map[any]time.Duration{}
-	for key, item := range items.Seq2() {
-		if at := upstream.ItemReadyAt.Of(item.Interface()); at != nil && *at != nil {
-			delayed[key.Interface()] = time.Until(**at)
-		}
-	}
-	return due, delayed
-}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 
 	"github.com/steadyenv/steadyenv/internal/api/upstream"
@@ -86,4 +87,15 @@ func (r *Replica) converts(kind schema.GroupKind) bool {
 	_, registered := mgr.GetConverterRegistry().GetConverter(kind)
 	convertible, _ := conversion.Convertible(mgr.GetScheme(), kind)
 	return registered || convertible
+}
+
+// followQueue takes the queue that an event handler feeds, and follows it if its controller is one that the manager was not given.
+func (r *Replica) followQueue(queue any, watched string) {
+	r.update(func() {
+		if !slices.ContainsFunc(r.queues, func(t *queues.Tracker) bool { return t.Follows(queue) }) {
+			t := queues.NewTracker("the unmanaged controller that watches "+watched, r.cfg.Name, r.cfg.Cluster.Clock(), r.cfg.Tap)
+			t.FollowForeign(queue)
+			r.queues = append(r.queues, t)
+		}
+	})
 }

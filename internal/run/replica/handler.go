@@ -45,6 +45,8 @@ func newGuardedHandler(inner toolscache.ResourceEventHandler, r *Replica, resour
 	if own != nil {
 		queue.Set(reflect.ValueOf(own))
 		h.controller, *ctx = controller, pastPredicates{*ctx, h}
+	} else if !queue.IsNil() {
+		r.followQueue(queue.Interface(), resource)
 	}
 	return h
 }

@@ -3,7 +3,6 @@ package replica
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"k8s.io/utils/clock"
@@ -31,7 +30,10 @@ func (r *Replica) StartWith(start func(context.Context) error) error {
 }
 
 // Clock returns the cluster's clock, with timers that end with the replica.
-func (r *Replica) Clock() clock.WithTickerAndDelayedExecution { return r.clock() }
+func (r *Replica) Clock() clock.WithTickerAndDelayedExecution {
+	r.usesClock.Store(true)
+	return r.clock()
+}
 
 // spawn runs a timer's function as one of the replica's goroutines.
 func (r *Replica) spawn(fn func()) {
@@ -55,14 +57,14 @@ func (r *Replica) Busy(what string) (done func()) {
 	}
 }
 
-// Declared returns one piece of the work that has been recorded with [Replica.Busy], or nil.
-func (r *Replica) Declared() error {
+// Declared returns the work that has been recorded with [Replica.Busy].
+func (r *Replica) Declared() (work []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for what := range r.busy {
-		return fmt.Errorf("%s has said that it is busy with %q", r.cfg.Name, *what)
+		work = append(work, *what)
 	}
-	return nil
+	return work
 }
 
 // Queues returns the trackers of the replica's controllers.

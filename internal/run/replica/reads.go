@@ -58,6 +58,7 @@ func (c promptCache) Get(ctx context.Context, key client.ObjectKey, obj client.O
 	read := history.Request{Verb: "get", Object: history.Object{Namespace: key.Namespace, Name: key.Name}}
 	switch {
 	case err == nil:
+		c.replica.date(obj)
 		read.Code, read.Revision = http.StatusOK, history.ParseRevision(obj.GetResourceVersion())
 		c.replica.recordRead(ctx, read, obj)
 	case apierrors.IsNotFound(err):
@@ -74,6 +75,7 @@ func (c promptCache) List(ctx context.Context, list client.ObjectList, opts ...c
 	read := history.Request{Verb: "list", Code: http.StatusOK, Object: history.Object{Namespace: new(client.ListOptions).ApplyOptions(opts).Namespace}}
 	_ = meta.EachListItem(list, func(item runtime.Object) error { // the cache has just filled it
 		if object, ok := item.(client.Object); ok {
+			c.replica.date(object)
 			read.Revision = max(read.Revision, history.ParseRevision(object.GetResourceVersion()))
 		}
 		return nil

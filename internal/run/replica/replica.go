@@ -71,6 +71,7 @@ type Replica struct {
 	server     *webhookServer
 	link       *tap.Link
 	killed     atomic.Bool
+	usesClock  atomic.Bool
 	kinds      *kinds // set when the manager makes its cache
 	goroutines *goroutines.Group
 	clock      func() clock.WithTickerAndDelayedExecution
@@ -100,7 +101,7 @@ type start struct {
 func Launch(cfg Config) *Replica {
 	r := &Replica{cfg: cfg, setUp: make(chan struct{}), exited: make(chan struct{}), busy: map[*string]struct{}{}}
 	r.life, r.cancel = context.WithCancel(harness.With(context.Background(), r))
-	r.server, r.goroutines, r.link = newWebhookServer(r), goroutines.NewGroup(r), cfg.Tap.Link(r.life)
+	r.server, r.goroutines, r.link = newWebhookServer(r), goroutines.NewGroup(r), cfg.Tap.Link(r.life).Filtered(r.dateAnswer)
 	cfg.Tap.Mark(history.Started, cfg.Name)
 	r.clock = sync.OnceValue(func() clock.WithTickerAndDelayedExecution { return cfg.Cluster.Clock().For(r.life, r.spawn) })
 	go func() {
@@ -180,8 +181,7 @@ func (r *Replica) build() (context.Context, error) {
 	if err := r.cfg.Setup(ctx, guarded); err != nil {
 		return ctx, err
 	}
-	guarded.warnOfUnstartedWrapper(ctx)
-	return ctx, nil
+	return ctx, guarded.refuseUnstartedWrapper()
 }
 
 func (r *Replica) update(change func()) {

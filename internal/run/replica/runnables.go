@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -14,7 +15,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/steadyenv/steadyenv/internal/base/catch"
-	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
@@ -35,14 +35,14 @@ func (m *guardedManager) GetWebhookServer() webhook.Server {
 	return server
 }
 
-func (m *guardedManager) warnOfUnstartedWrapper(ctx context.Context) {
-	r := m.replica
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if m.multicluster.Load() && r.start == nil {
-		logs.Warn(ctx, "%s has controllers of multicluster-runtime, whose provider runs only if that manager is started: "+
-			"call operator.StartWith(ctx, itsManager.Start) in Setup", r.cfg.Name)
-	}
+func (m *guardedManager) refuseUnstartedWrapper() (err error) {
+	m.replica.update(func() {
+		if m.multicluster.Load() && m.replica.start == nil {
+			err = errors.New("it has controllers of multicluster-runtime, whose provider runs only if that manager is started: " +
+				"call operator.StartWith(ctx, itsManager.Start) in Setup")
+		}
+	})
+	return err
 }
 
 type (

@@ -3,106 +3,113 @@ package settle
 import (
 	"context"
 	"fmt"
+	"math"
+	"slices"
 	"time"
+
+	"github.com/steadyenv/steadyenv/internal/base/testclock"
 
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
+// maxTinySteps bounds how often one key with a tiny delay is fired, so that a long FastForward ends.
+const maxTinySteps = 10000
+
 // FastForward moves the clusters' clocks on by d. It fires the timers that come
 // due in their order, and settles before the first and after each.
+//
+// Reconciles take real time, which must not bring more timers due than d does. So
+// the timers are ordered on a line of their own, on which a reconcile takes no time.
 func FastForward(ctx context.Context, clusters []*running.Cluster, d time.Duration, opts Options) error {
 	s := newSession(clusters, opts)
+	s.skipping = true
 	defer s.close()
 	defer func() {
 		for q := range s.holds {
 			q.ClockMoved()
 		}
 	}()
-	// A timer shorter than a round of this loop is always overdue. Firing it
-	// again costs its own delay, so that the loop ends.
-	firedSinceSkip := map[delayedKey]bool{}
-	for left := d; ; {
-		if err := s.settle(ctx); err != nil {
-			return fmt.Errorf("after %s: %w", (d - left).Round(time.Millisecond), err)
+	line := timeLine{shortest: d / maxTinySteps}
+	for interim := false; ; {
+		if err := s.settleFor(ctx, interim); err != nil {
+			return fmt.Errorf("after %s: %w", line.now.Round(time.Millisecond), err)
 		}
-		next := s.nextTimer(func(key delayedKey) bool { return left == 0 && firedSinceSkip[key] })
-		skip := max(next.left, 0)
-		if firedSinceSkip[next.key] && skip == 0 {
-			skip = min(next.delay, left)
-		}
-		if next.fire == nil || skip > left {
-			s.skip(left)
+		next, at := line.next(s.timers())
+		switch {
+		case next != nil && at <= d:
+			s.skip(max(next.left, 0))
+			line.now, interim = at, true
+			next.fire()
+		case interim:
+			interim = false
+		default:
+			s.skip(d - line.now)
 			return nil
 		}
-		if skip > 0 {
-			s.skip(skip)
-			left -= skip
-			clear(firedSinceSkip)
-		}
-		firedSinceSkip[next.key] = true
-		next.fire()
 	}
 }
 
 func (s *session) skip(d time.Duration) {
 	for _, c := range s.clusters {
-		c.Clock().Skip(d)
+		c.Skip(d)
 	}
 }
 
 // timer is one of a queue or of a clock.
 type timer struct {
-	key         delayedKey
+	id          timerID
 	left, delay time.Duration
 	fire        func()
 }
 
-func (s *session) nextTimer(skip func(delayedKey) bool) (next timer) {
-	consider := func(t timer) {
-		if next.fire == nil || t.left < next.left {
-			next = t
-		}
-	}
+// timerID changes when a timer is set again.
+type timerID struct {
+	key delayedKey
+	due testclock.Instant
+}
+
+func (s *session) timers() (timers []timer) {
 	for _, m := range s.view() {
 		for _, q := range m.Queues {
-			if d, ok := q.NextTimer(func(key any) bool { return skip(delayedKey{q, key, false}) }); ok {
-				consider(timer{keyOf(d), d.Left(), d.Delay, d.Fire})
+			for _, d := range slices.DeleteFunc(q.Delayed(), queues.Delayed.IsRetry) {
+				timers = append(timers, timer{timerID{keyOf(d), d.Due}, d.Left(), d.Delay, d.Fire})
 			}
 		}
 	}
 	for _, c := range s.clusters {
-		if t, ok := c.Clock().Next(); ok && !skip(delayedKey{key: t.ID}) {
-			consider(timer{delayedKey{key: t.ID}, c.Clock().Until(t.Due), t.Period, t.Fire})
+		for _, t := range c.Clock().Pending() {
+			timers = append(timers, timer{timerID{delayedKey{key: t.ID}, t.Due}, c.Clock().Until(t.Due), t.Period, t.Fire})
 		}
 	}
-	return next
+	return timers
 }
 
-// Requeue settles, makes every RequeueAfter due at once without moving the clock, and
-// settles again. It goes on for as long as there are any and again returns true.
-func Requeue(ctx context.Context, clusters []*running.Cluster, again func() bool) error {
-	s := newSession(clusters, Options{})
-	defer s.close()
-	for {
-		if err := s.settle(ctx); err != nil {
-			return err
+// timeLine places timers by the time since a FastForward began.
+type timeLine struct {
+	now      time.Duration
+	shortest time.Duration             // what a tiny delay counts as
+	places   map[timerID]time.Duration // nil before the first look
+}
+
+// next returns the earliest of the timers with its place, or nil.
+func (l *timeLine) next(timers []timer) (next *timer, at time.Duration) {
+	earlier := l.places
+	l.places = make(map[timerID]time.Duration, len(timers))
+	for i, t := range timers {
+		place, known := earlier[t.id]
+		switch {
+		case earlier == nil:
+			place = max(t.left, 0)
+		case !known && t.delay <= queues.TinyDelay:
+			place = l.now + max(t.delay, l.shortest, 1)
+		case !known:
+			place = l.now + min(t.delay, math.MaxInt64-l.now)
 		}
-		var due []queues.Delayed
-		for _, m := range s.view() {
-			for _, q := range m.Queues {
-				taken := map[any]bool{}
-				isTaken := func(key any) bool { return taken[key] }
-				for d, ok := q.NextTimer(isTaken); ok; d, ok = q.NextTimer(isTaken) {
-					taken[d.Key], due = true, append(due, d)
-				}
-			}
-		}
-		if len(due) == 0 || !again() {
-			return nil
-		}
-		for _, d := range due {
-			d.Fire()
+		l.places[t.id] = place
+		if next == nil || place < at || place == at && t.left < next.left {
+			next, at = &timers[i], place
 		}
 	}
+	return next, at
 }

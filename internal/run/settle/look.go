@@ -4,12 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
-	"runtime"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/control/running"
-	"github.com/steadyenv/steadyenv/internal/run/goroutines"
 )
 
 // member is a component and what can be seen of it.
@@ -74,6 +71,8 @@ type reason struct {
 	again time.Duration
 	// held describes events that a fault keeps back, and cutOff a request that one has swallowed.
 	held, cutOff string
+	// unseenQueues is set if the operators have work queues that we cannot see into.
+	unseenQueues bool
 }
 
 func (r reason) idle() bool { return r.busy == "" }
@@ -134,42 +133,23 @@ func (s *session) checkRequests(_ context.Context, v view, why *reason) error {
 }
 
 func (s *session) checkQueues(_ context.Context, v view, why *reason) error {
+	waiters := s.clockWaiters()
 	for _, m := range v {
-		if err := cmp.Or(m.Unready, m.Declared); err != nil {
-			why.busy = err.Error()
-			return nil
+		switch {
+		case m.Unready != nil:
+			why.busy = m.Unready.Error()
+		case len(m.Declared) > len(waiters):
+			why.busy = fmt.Sprintf("%s has said that it is busy with %q", m, m.Declared[0])
 		}
 		for _, q := range m.Queues {
-			if why.busy = q.Busy(); !why.idle() {
-				return nil
+			// Only its goroutine tells whether a reconcile is waiting for the clock, so that is left to them.
+			if busy := q.Busy(); len(waiters) == 0 || q.Reconciling() == "" {
+				why.busy = cmp.Or(why.busy, busy)
 			}
 		}
-	}
-	return nil
-}
-
-func (s *session) checkGoroutines(_ context.Context, v view, why *reason) error {
-	var groups []*goroutines.Group
-	refused := 0
-	for _, m := range v {
-		groups = append(groups, m.Goroutines...)
-		for _, lapse := range m.Tap.Lapses() {
-			if lapse.Outcome.Code == http.StatusForbidden || lapse.Outcome.Code == http.StatusNotFound {
-				refused++
-			}
+		if !why.idle() {
+			return nil
 		}
-	}
-	if len(groups) == 0 {
-		return nil
-	}
-	runtime.Gosched() // the worker that woke us has yet to go to sleep
-	for _, worker := range s.census.Busy(groups) {
-		// An informer that is held, or whose kind is forbidden or gone, has nothing to see.
-		if worker.Activity == goroutines.Reconnecting && (why.held != "" || refused > 0) {
-			refused--
-			continue
-		}
-		why.busy = worker.String()
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
@@ -33,6 +34,9 @@ type writeCounts struct {
 	counted history.Seq
 	at      time.Time
 	actors  []*writeCount
+	// progress counts those that may let a waiting key go on, and progressed is the time of the last.
+	progress   int
+	progressed time.Time
 }
 
 // writeCount is one actor's.
@@ -62,7 +66,10 @@ func (s *session) countWrites() {
 	for _, r := range records {
 		s.writes.counted = r.Seq
 		if r.Request != nil && r.Request.IsWrite() && r.Request.Stored && r.Actor.Role != history.Test {
-			s.writes.of(r.Actor).add(r)
+			// An event is no progress, and neither is a stamp that is renewed without end.
+			if n := s.writes.of(r.Actor).add(r); n > 0 && n < loopWrites/2 && !strings.HasPrefix(r.Request.Resource, "events") {
+				s.writes.progress, s.writes.progressed = s.writes.progress+1, r.Time
+			}
 		}
 	}
 }
@@ -75,18 +82,19 @@ func (w *writeCounts) of(actor *history.Actor) *writeCount {
 	return w.actors[i]
 }
 
-// add passes over a write that has left its object at the version that it had.
-func (c *writeCount) add(r *history.Record) {
+// add returns how often the object has been changed, or 0 for a write that has left it at the version that it had.
+func (c *writeCount) add(r *history.Record) int {
 	w, id := r.Request, objectID{r.Cluster, r.Request.Object}
 	count := c.byObject[id]
 	if w.Revision != 0 && (w.Revision == count.last || w.Revision == w.Expected) && !w.Removed {
-		return
+		return 0
 	}
 	c.total++
 	c.byObject[id] = objectCount{count.writes + 1, w.Revision}
 	if count.writes >= c.most {
 		c.most, c.busiest = count.writes+1, r
 	}
+	return count.writes + 1
 }
 
 func (s *session) detectLoop() error {
@@ -96,10 +104,7 @@ func (s *session) detectLoop() error {
 	}
 	s.countWrites()
 	for _, count := range s.writes.actors {
-		if s.Tolerant && count.total > tolerantWrites {
-			return ErrLoop
-		}
-		if count.most >= loopWrites && time.Since(s.began) > loopTime {
+		if count.most >= loopWrites && time.Since(s.began) > loopTime || s.MaxWrites > 0 && count.total > s.MaxWrites && count.actor.Role == history.Operator {
 			return fmt.Errorf("%w%s", ErrLoop, s.describeWrites())
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
@@ -32,27 +34,34 @@ type Managers interface{ Inspect() Inside }
 type Inside struct {
 	Queues     []*queues.Tracker
 	Goroutines []*goroutines.Group
-	// Declared is work that the operator has announced with testhook.Busy, or nil.
-	Declared error
+	// Declared is the work that the operator has announced with testhook.Busy.
+	Declared []string
 	// Expects reports whether a test has declared a reconcile's error expected.
-	Expects func(error) bool
+	Expects     func(error) bool
+	AllowDenied bool
+	Memory      *Memory
+}
+
+// Memory is what one wait leaves for the next about one operator. Its zero value is ready.
+type Memory struct {
+	// tolerated is the set of keys that a tolerant wait has found to keep failing.
+	tolerated sync.Map
+	// silentAt is the operator's count of activity when its unseen queues were last found silent.
+	silentAt atomic.Uint64
 }
 
 // ErrHeld is the cause when all that is left to do is kept back by a fault.
 var ErrHeld = errors.New("a fault is keeping back what the operator has yet to see")
 
-// Options make a wait less strict.
+// Options change when a wait gives up.
 type Options struct {
-	// Tolerant tries each failing key once more and then leaves it, and gives up
-	// soon on operators that are stuck or keep writing.
+	// Tolerant leaves a key that keeps failing to its back-off, in place of failing with [ErrFailing].
 	Tolerant bool
+	// Patience is how long it must have failed, if its error may heal with time; 10 s by default.
+	Patience time.Duration
+	// MaxWrites, unless it is 0, is how many changes an operator may make before that counts as [ErrLoop].
+	MaxWrites int
 }
-
-// The limits of a tolerant wait.
-const (
-	tolerantStall  = 3 * time.Second
-	tolerantWrites = 200
-)
 
 // Wait returns when the components of the clusters are idle.
 func Wait(ctx context.Context, clusters []*running.Cluster, opts Options) error {
@@ -62,7 +71,7 @@ func Wait(ctx context.Context, clusters []*running.Cluster, opts Options) error 
 }
 
 // OperatorsIdle takes one cheap look at a cluster's operators, and reports whether they have
-// seen every write and have nothing queued. It passes over their goroutines and their timers.
+// seen every write and have nothing queued. It passes over their goroutines and all delayed work.
 func OperatorsIdle(ctx context.Context, c *running.Cluster) bool {
 	s := newSession([]*running.Cluster{c}, Options{})
 	s.roles, s.holds = []history.Role{history.Operator}, nil
@@ -75,52 +84,75 @@ type session struct {
 	Options
 	clusters []*running.Cluster
 	// roles, if there are any, are those of the components that are looked at.
-	roles  []history.Role
-	census goroutines.Census
-	holds  map[*queues.Tracker]func()
+	roles []history.Role
+	holds map[*queues.Tracker]func()
 	// computed has when each process was last seen computing.
 	computed map[*child.Process]time.Time
+	// retried has the keys whose back-off has been cut short.
+	retried map[delayedKey]queues.Delayed
+	// skipping is set in a FastForward, where a wait on the operator's clock is no work.
+	skipping bool
+	// interim is set while the looks only decide when to fire the next key or timer, and may therefore be cheaper.
+	interim bool
+	// caughtUpAt is the operators' number of writes when the feeds last caught up.
+	caughtUpAt int
 
 	// These are of the current wait.
-	began    time.Time
-	fired    map[delayedKey]int
-	writes   writeCounts
-	backlogs backlogWatchers
+	began            time.Time
+	starvationSought time.Time
+	fired            map[delayedKey]*firings
+	writes           writeCounts
+	backlogs         backlogWatchers
 }
 
 func newSession(clusters []*running.Cluster, opts Options) *session {
-	return &session{Options: opts, clusters: clusters, holds: map[*queues.Tracker]func(){}, computed: map[*child.Process]time.Time{}}
+	return &session{
+		Options: opts, clusters: clusters,
+		holds: map[*queues.Tracker]func(){}, computed: map[*child.Process]time.Time{}, retried: map[delayedKey]queues.Delayed{},
+	}
 }
 
 func (s *session) close() {
+	for _, d := range s.retried {
+		d.RestartBackoff()
+	}
 	for _, release := range s.holds {
 		release()
 	}
 }
 
-func (s *session) settle(ctx context.Context) error {
+// settle returns when a whole look has found no work.
+func (s *session) settle(ctx context.Context) error { return s.settleFor(ctx, false) }
+
+// settleFor is settle, with interim looks only if that is set.
+func (s *session) settleFor(ctx context.Context, interim bool) error {
 	ctx, cancel := poll.ByDefault(ctx, Limit)
 	defer cancel()
-	s.began, s.fired, s.writes = time.Now(), map[delayedKey]int{}, writeCounts{counted: history.Now()}
+	s.began, s.fired, s.writes, s.interim = time.Now(), map[delayedKey]*firings{}, writeCounts{counted: history.Now()}, interim
 	var last reason
 	for {
 		v := s.view()
 		changes := v.changes()
 		why, err := s.look(ctx, v)
 		if err == nil && why.idle() {
-			var fired bool
-			if fired, err = s.fireWork(ctx, v); !fired && err == nil {
+			var more bool
+			more, err = s.bringForward(ctx, v, why, interim)
+			if err == nil && !more {
 				return why.heldError()
 			}
-			if fired {
+			if err == nil {
+				err = s.detectLoop()
+			}
+			if err == nil && ctx.Err() == nil {
 				continue
+			}
+			if err != nil {
+				return err
 			}
 		}
 		if ctx.Err() == nil {
-			if last = why; err == nil {
-				err = s.giveUp(v, why)
-			}
-			if err != nil {
+			last = why
+			if err = cmp.Or(err, s.giveUp(ctx, v, why)); err != nil {
 				return err
 			}
 		}
@@ -132,14 +164,26 @@ func (s *session) settle(ctx context.Context) error {
 	}
 }
 
-// giveUp returns an error if waiting longer cannot help.
-func (s *session) giveUp(v view, why reason) error {
-	stalled := time.Since(v.lastActive(s.began))
+// bringForward follows a look that has found all idle. It deals with the work that waits for a timer, and reports whether another look is needed.
+func (s *session) bringForward(ctx context.Context, v view, why reason, interim bool) (more bool, err error) {
+	fired, err := s.fireWork(ctx, v)
 	switch {
-	case why.cutOff != "" && stalled > time.Second:
-		return fmt.Errorf("%w: %s, and %s", ErrHeld, why.busy, why.cutOff)
-	case s.Tolerant && stalled > tolerantStall:
-		return errors.New(why.busy)
+	case fired || err != nil:
+		s.interim = true
+		return true, err
+	case interim:
+		return false, nil
+	case s.interim:
+		s.interim = false
+		return true, nil
 	}
-	return s.detectLoop()
+	return why.unseenQueues && awaitSilence(ctx, v), nil
+}
+
+// giveUp returns an error if waiting longer cannot help.
+func (s *session) giveUp(ctx context.Context, v view, why reason) error {
+	if why.cutOff != "" && time.Since(v.lastActive(s.began)) > time.Second {
+		return fmt.Errorf("%w: %s, and %s", ErrHeld, why.busy, why.cutOff)
+	}
+	return cmp.Or(s.detectStarvedCache(ctx, v, why), s.detectLoop())
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
 // promptRetry covers the first retries of a key, whose back-off begins at 5 ms.
@@ -17,8 +19,8 @@ func (s *session) checkPromptWork(_ context.Context, v view, why *reason) error 
 	for _, m := range v {
 		_, active := m.Tap.Activity().Read()
 		for _, q := range m.Queues {
-			for _, d := range q.Work() {
-				if !d.Retry || apierrors.IsConflict(d.Err) || time.Since(active) < promptRetry {
+			for _, d := range q.Delayed() {
+				if d.Kind == queues.Batched || apierrors.IsConflict(d.Err) || d.IsRetry() && time.Since(active) < promptRetry {
 					why.busy = fmt.Sprintf("%s is about to reconcile %v", q.Name, d.Key)
 				}
 			}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,19 +25,17 @@ import (
 
 // checkWatches looks for a watch whose reader has yet to get an event.
 func (s *session) checkWatches(ctx context.Context, v view, why *reason) error {
-	for _, c := range s.clusters {
-		if storage, _ := c.Storage(); storage != nil {
-			if err := storage.Feed.CatchUp(ctx); err != nil {
-				return err
-			}
-		}
+	if err := s.catchUp(ctx, v); err != nil {
+		return err
 	}
 	var mu sync.Mutex
-	behind := func(m member, w *tap.Exchange) {
+	behind := func(m member, w *tap.Exchange, doubt error) {
 		mu.Lock()
 		defer mu.Unlock()
 		if fault := w.Obstacle(); fault != nil {
 			why.held = fmt.Sprintf("%s has not seen the latest %s because of %s", m, w.Resource, fault)
+		} else if doubt != nil {
+			why.busy = fmt.Sprintf("nothing shows that %s has seen the latest %s, since they cannot be listed: %v", m, w.Resource, doubt)
 		} else {
 			why.busy = fmt.Sprintf("%s has not seen the latest %s", m, w.Resource)
 		}
@@ -47,13 +47,17 @@ func (s *session) checkWatches(ctx context.Context, v view, why *reason) error {
 			if c == nil {
 				continue
 			}
+			if w.HTTP.URL.Query().Has("shardSelector") { // only the server knows which objects are in the shard
+				why.waitOut(attachedQuiet, view{m}.lastActive(s.began), m, "has not been silent for")
+				continue
+			}
 			switch isBehind, sure := behindFeed(ctx, c, w); {
 			case isBehind:
-				behind(m, w)
+				behind(m, w, nil)
 			case !sure:
 				doubts = append(doubts, func(ctx context.Context) error {
-					if behindList(ctx, c.Clients(), w) {
-						behind(m, w)
+					if isBehind, err := behindList(ctx, c.Clients(), w); isBehind || err != nil {
+						behind(m, w, err)
 					}
 					return context.Cause(ctx)
 				})
@@ -64,6 +68,26 @@ func (s *session) checkWatches(ctx context.Context, v view, why *reason) error {
 		return nil
 	}
 	return catch.Parallel(ctx, doubts...)
+}
+
+// catchUp returns when the histories have every write so far. An interim look asks etcd only if one of the components has written.
+func (s *session) catchUp(ctx context.Context, v view) error {
+	written := 1
+	for _, m := range v {
+		written += m.Tap.Written()
+	}
+	if s.interim && written == s.caughtUpAt {
+		return nil
+	}
+	for _, c := range s.clusters {
+		if storage, _ := c.Storage(); storage != nil {
+			if err := storage.Feed.CatchUp(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	s.caughtUpAt = written
+	return nil
 }
 
 // clusterOf returns the cluster that a request goes to, or nil if it is none of those being settled.
@@ -161,14 +185,14 @@ func (f filter) shows(c *history.Change) (shown, known bool) {
 }
 
 // behindList asks the server for what the watch selects now. It cannot see an
-// object that has come and gone, and takes a list that fails for no news.
-func behindList(ctx context.Context, clients *kube.Clients, w *tap.Exchange) bool {
+// object that has come and gone.
+func behindList(ctx context.Context, clients *kube.Clients, w *tap.Exchange) (bool, error) {
 	api := clients.Metadata.Resource(w.GVR).Namespace(w.Namespace)
 	opts := w.Selectors()
 	progress := w.Progress()
 	now, err := api.List(ctx, opts)
 	if err != nil {
-		return false
+		return false, client.IgnoreNotFound(err) // the kind has gone, and its watch is about to end
 	}
 	unseen := func(o metav1.PartialObjectMetadata) bool { return kube.Newer(o.ResourceVersion, progress.Version) }
 	seen := len(now.Items)
@@ -180,13 +204,17 @@ func behindList(ctx context.Context, clients *kube.Clients, w *tap.Exchange) boo
 	} else if kube.Newer(now.ResourceVersion, progress.Version) && !slices.ContainsFunc(now.Items, unseen) {
 		// Deletions show only against the list as it was.
 		opts.ResourceVersion, opts.ResourceVersionMatch = progress.Version, metav1.ResourceVersionMatchExact
-		if then, err := api.List(ctx, opts); err == nil {
+		then, err := api.List(ctx, opts)
+		switch {
+		case err == nil:
 			seen = len(then.Items)
+		case !apierrors.IsResourceExpired(err): // a watch that has had no event for so long has had time to get any
+			return false, err
 		}
 	}
 	if seen != len(now.Items) || slices.ContainsFunc(now.Items, unseen) {
-		return true
+		return true, nil
 	}
 	w.Verified(now.ResourceVersion)
-	return false
+	return false, nil
 }

@@ -6,17 +6,25 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
 const (
-	// A key gets promptRetries at once. Later ones come after a growing pause,
-	// for errors that heal with time, so that maxRetries take about two seconds.
-	promptRetries, maxRetries = 10, 30
-	retryPause                = 10 * time.Millisecond
+	// A failing key gets promptRetries at once. Later ones come after a growing pause,
+	// for errors that heal with time, so that minRetries take about two seconds.
+	promptRetries, minRetries = 10, 30
+	retryPause, longestPause  = 10 * time.Millisecond, 250 * time.Millisecond
+	// defaultPatience is how long an error may take to heal, as when a dependency is starting.
+	defaultPatience = 10 * time.Second
+	// idleRequeues is how often a key may ask to go on while nothing changes, before it counts as waiting.
+	idleRequeues = 10
 	// maxBatches is how often one key may be delayed anew before that counts as a loop.
 	maxBatches = 500
 )
@@ -24,55 +32,110 @@ const (
 // ErrFailing is the cause when a reconcile keeps failing.
 var ErrFailing = errors.New("a reconcile keeps failing")
 
-var errRequeue = errors.New("it asks to be requeued, without an error or a RequeueAfter")
-
 type delayedKey struct {
 	tracker *queues.Tracker
 	key     any
-	retry   bool
+	kind    queues.Kind
 }
 
-func keyOf(d queues.Delayed) delayedKey { return delayedKey{d.Tracker, d.Key, d.Retry} }
+func keyOf(d queues.Delayed) delayedKey { return delayedKey{d.Tracker, d.Key, d.Kind} }
 
-// fireWork is called when all else is idle. It makes due the keys that handlers
-// have delayed briefly, or if there are none, those that await a retry.
+// firings counts how often a key has been made due in a row. The row of a failing
+// key ends with a success, and that of one that asks to go on with any progress.
+type firings struct {
+	row   uint64
+	count int
+	since time.Time
+}
+
+func (s *session) firingsOf(d queues.Delayed) *firings {
+	row := uint64(d.Streak)
+	if d.Kind == queues.Requeued || d.Kind == queues.GoingOn {
+		row = uint64(s.writes.progress)
+	}
+	f := s.fired[keyOf(d)]
+	if f == nil || f.row != row {
+		f = &firings{row: row, since: time.Now()}
+		s.fired[keyOf(d)] = f
+	}
+	return f
+}
+
+// fireWork is called when all else is idle. It makes due the keys that handlers have delayed
+// briefly. If there are none, it takes those that ask to go on, and those that await a retry.
 func (s *session) fireWork(ctx context.Context, v view) (fired bool, err error) {
-	var batches, retries []queues.Delayed
+	var batches, others []queues.Delayed
+	countWrites, pause := sync.OnceFunc(s.countWrites), longestPause
 	for _, m := range v {
 		for _, q := range m.Queues {
-			for _, d := range q.Work() {
-				attempts := s.fired[keyOf(d)]
-				switch cause := cmp.Or(d.Err, errRequeue); {
-				case !d.Retry && attempts >= maxBatches:
+			for _, d := range q.Delayed() {
+				if d.Kind == queues.Timer {
+					continue
+				}
+				countWrites()
+				switch f := s.firingsOf(d); {
+				case d.Kind == queues.Batched && f.count >= maxBatches:
 					return false, fmt.Errorf("%s delays %v again each time that it comes due", q.Name, d.Key)
-				case !d.Retry:
-					batches = append(batches, d)
-				case attempts > 0 && (s.Tolerant || m.Expects(cause)):
-				case attempts >= maxRetries:
-					return false, fmt.Errorf("%w: %s has tried %v %d times; if that is intended, declare it with ExpectReconcileError; the last error: %w",
-						ErrFailing, q.Name, d.Key, attempts, cause)
-				default:
-					retries = append(retries, d)
+				case d.Kind == queues.Batched:
+					batches, pause = append(batches, d), 0
+				case d.Kind != queues.Failing && f.count < idleRequeues:
+					others, pause = append(others, d), 0
+				case d.Kind == queues.Failing:
+					again, err := s.triesAgain(m, d, f)
+					if err != nil {
+						return false, err
+					}
+					if again {
+						others, pause = append(others, d), min(pause, time.Duration(f.count-promptRetries)*retryPause)
+					}
 				}
 			}
 		}
 	}
-	due := retries
+	due := others
 	if len(batches) > 0 {
 		due = slices.SortedFunc(slices.Values(batches), func(a, b queues.Delayed) int { return cmp.Compare(a.Left(), b.Left()) })
 	}
-	fewest := maxRetries
-	for _, d := range due {
-		fewest = min(fewest, s.fired[keyOf(d)])
-	}
-	if len(batches) == 0 && len(due) > 0 && fewest > promptRetries {
-		if err := poll.Pause(ctx, time.Duration(fewest-promptRetries)*retryPause); err != nil {
-			return false, fmt.Errorf("%w: %s is retrying %v: %w", err, due[0].Tracker.Name, due[0].Key, cmp.Or(due[0].Err, errRequeue))
+	if len(due) > 0 && pause > 0 {
+		if err := poll.Pause(ctx, pause); err != nil {
+			return false, fmt.Errorf("%w: %w", err, s.failure(due[0]))
 		}
 	}
 	for _, d := range due {
-		s.fired[keyOf(d)]++
+		s.firingsOf(d).count++
+		if d.IsRetry() {
+			s.retried[keyOf(d)] = d
+		}
 		d.Fire()
 	}
 	return len(due) > 0, nil
+}
+
+// triesAgain decides about a key whose reconcile has failed.
+func (s *session) triesAgain(m member, d queues.Delayed, f *firings) (bool, error) {
+	// The name outlives a restart, which the tracker does not.
+	name := fmt.Sprint(d.Tracker.Name, " for ", d.Key)
+	_, tolerated := m.Memory.tolerated.Load(name)
+	switch {
+	case m.Expects(d.Err):
+		return f.count == 0, nil
+	case s.Tolerant && tolerated:
+		return f.count < promptRetries, nil
+	case f.count < minRetries || mayHeal(d.Err) && time.Since(f.since) < cmp.Or(s.Patience, defaultPatience):
+		return true, nil
+	case s.Tolerant:
+		m.Memory.tolerated.Store(name, nil)
+		return false, nil
+	}
+	return false, s.failure(d)
+}
+
+// mayHeal is false for a panic, and for a request that the server will never accept.
+func mayHeal(err error) bool {
+	return !strings.HasPrefix(err.Error(), "panic: ") && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) && !apierrors.IsForbidden(err)
+}
+
+func (s *session) failure(d queues.Delayed) error {
+	return fmt.Errorf("%w: %s has tried %v %d times; if that is intended, declare it with ExpectReconcileError; the last error: %w",
+		ErrFailing, d.Tracker.Name, d.Key, s.firingsOf(d).count, d.Err)
 }

@@ -1,0 +1,73 @@
+package goroutines
+
+import (
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+
+	"k8s.io/utils/ptr"
+)
+
+// goroutine is one record of a stack dump.
+type goroutine struct {
+	id    ID
+	state string
+	stack string
+}
+
+// parse reads a record that begins like "goroutine 7 [chan receive, 2 minutes]:".
+func parse(record string) goroutine {
+	header, stack, _ := strings.Cut(record, "\n")
+	number, rest, _ := strings.Cut(strings.TrimPrefix(header, "goroutine "), " ")
+	n, _ := strconv.ParseUint(number, 10, 64) // 0 is no goroutine's
+	_, state, _ := strings.Cut(rest, "[")
+	return goroutine{ID(n), state, stack}
+}
+
+// origin returns the function that the goroutine was started with, and its parent.
+func (g goroutine) origin() (function string, parent ID) {
+	frames, creation, _ := strings.Cut(g.stack, "\ncreated by ")
+	creation, _, _ = strings.Cut(creation, "\n")
+	_, number, _ := strings.Cut(creation, " in goroutine ")
+	n, _ := strconv.ParseUint(number, 10, 64) // the runtime's own have no parent
+	for line := range strings.Lines(frames) {
+		if i := strings.LastIndexByte(line, '('); i > 0 && line[0] != '\t' && !strings.HasPrefix(line, "runtime.goexit") {
+			function = line[:i]
+		}
+	}
+	return function, ID(n)
+}
+
+// place returns the files and lines of the stack, which are equal for goroutines that wait at one place.
+func (g goroutine) place() string {
+	var place strings.Builder
+	for line := range strings.Lines(g.stack) {
+		if line[0] == '\t' {
+			place.WriteString(line)
+		}
+	}
+	return place.String()
+}
+
+func (g goroutine) has(parts ...string) bool { return containsAny(g.stack, parts) }
+func (g goroutine) is(states ...string) bool { return hasAnyPrefix(g.state, states) }
+
+var dumps = sync.Pool{New: func() any { return ptr.To(make([]byte, 256<<10)) }}
+
+// dump returns every goroutine but the caller. It stops the world for about 5 µs a goroutine.
+func dump() map[ID]goroutine {
+	buffer := dumps.Get().(*[]byte)
+	defer dumps.Put(buffer)
+	n := runtime.Stack(*buffer, true)
+	for ; n == len(*buffer); n = runtime.Stack(*buffer, true) {
+		*buffer = make([]byte, 2*n)
+	}
+	_, others, _ := strings.Cut(string((*buffer)[:n]), "\n\n")
+	all := map[ID]goroutine{}
+	for record := range strings.SplitSeq(others, "\n\n") {
+		g := parse(record)
+		all[g.id] = g
+	}
+	return all
+}

@@ -1,0 +1,110 @@
+package goroutines
+
+import (
+	"hash/maphash"
+	"runtime"
+	"runtime/metrics"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/utils/ptr"
+)
+
+// A dump costs as much as a request once a process has about this many goroutines.
+const many = 500
+
+// AreMany reports whether the process has so many goroutines that [Glance] is worth its while for a single census.
+func AreMany() bool { return runtime.NumGoroutine() > many }
+
+// resting is what a census has learnt that found no work in the whole process.
+type resting struct {
+	groups []*Group
+	// stacks has the most goroutines that have been at rest in each.
+	stacks stackCounts
+	queues int
+}
+
+// Glance is [Take] at a fraction of the cost, where it can be. It dumps nothing if no goroutine
+// can run, and each has a stack in which an earlier census has found one at rest.
+func Glance(groups []*Group, progressed time.Time) Census {
+	if !schedulerTells() {
+		return Take(groups, progressed)
+	}
+	quiet := schedulerIsQuiet()
+	before := countStacks()
+	known := groups[0].resting.Load()
+	if known == nil || !slices.Equal(known.groups, groups) {
+		known = &resting{}
+	}
+	if quiet && before.within(known.stacks) && schedulerIsQuiet() {
+		return Census{Queues: known.queues}
+	}
+	census, allIdle := take(groups, progressed)
+	if allIdle {
+		// Only a stack that was there before and after the dump is one that the dump has judged.
+		learnt := stackCounts{}
+		for stack, after := range countStacks() {
+			learnt[stack] = min(after, before[stack])
+		}
+		for stack, n := range known.stacks {
+			learnt[stack] = max(learnt[stack], n)
+		}
+		groups[0].resting.Store(&resting{groups, learnt, census.Queues})
+	}
+	return census
+}
+
+// stackCounts has the number of goroutines for each hash of a stack.
+type stackCounts map[uint64]int
+
+func (c stackCounts) within(limits stackCounts) bool {
+	for stack, n := range c {
+		if n > limits[stack] {
+			return false
+		}
+	}
+	return true
+}
+
+var (
+	seed     = maphash.MakeSeed()
+	profiles = sync.Pool{New: func() any { return ptr.To([]runtime.StackRecord{}) }}
+)
+
+// countStacks leaves out the caller, who comes first in a profile.
+func countStacks() stackCounts {
+	records := profiles.Get().(*[]runtime.StackRecord)
+	defer profiles.Put(records)
+	n, fits := runtime.GoroutineProfile(*records)
+	for ; !fits; n, fits = runtime.GoroutineProfile(*records) {
+		*records = make([]runtime.StackRecord, n+n/4)
+	}
+	counts := stackCounts{}
+	for i := 1; i < n; i++ {
+		counts[maphash.Comparable(seed, (*records)[i].Stack0)]++
+	}
+	return counts
+}
+
+func readScheduler() []metrics.Sample {
+	samples := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}, {Name: "/sched/goroutines/running:goroutines"}}
+	metrics.Read(samples)
+	return samples
+}
+
+// schedulerTells is false before Go 1.26.
+var schedulerTells = sync.OnceValue(func() bool { return readScheduler()[0].Value.Kind() == metrics.KindUint64 })
+
+// schedulerIsQuiet reports whether only the caller can run. A goroutine that has been
+// woken keeps the stack in which it slept, so a profile does not show that.
+func schedulerIsQuiet() bool {
+	const looks = 50 // a thread that is looking for work counts as running for some microseconds
+	for range looks {
+		samples := readScheduler()
+		if samples[0].Value.Uint64() == 0 && samples[1].Value.Uint64() <= 1 {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,131 @@
+package settle
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/run/goroutines"
+)
+
+func (s *session) census(v view) goroutines.Census {
+	var groups []*goroutines.Group
+	for _, m := range v {
+		groups = append(groups, m.Goroutines...)
+	}
+	if len(groups) == 0 {
+		return goroutines.Census{}
+	}
+	runtime.Gosched() // the worker that woke us has yet to go to sleep
+	if s.interim || goroutines.AreMany() {
+		return goroutines.Glance(groups, s.writes.progressed)
+	}
+	return goroutines.Take(groups, s.writes.progressed)
+}
+
+func (s *session) checkGoroutines(ctx context.Context, v view, why *reason) error {
+	census, waiters, seen := s.census(v), s.clockWaiters(), 0
+	for _, m := range v {
+		for _, q := range m.Queues {
+			if q.SeesDelays() {
+				seen++
+			}
+		}
+	}
+	why.unseenQueues = census.Queues > seen
+	if len(census.Workers) == 0 {
+		return nil
+	}
+	s.countWrites()
+	informers := s.judgeInformers(ctx, v)
+	if informers.denied != nil {
+		return informers.denied
+	}
+	hopeless := informers.hopeless
+	for _, w := range census.Workers {
+		switch {
+		case w.Parked && slices.Contains(waiters, w.ID) && w.Activity != goroutines.Requesting:
+		case w.Activity == goroutines.Syncing && (why.held != "" || informers.hopeless > 0 && informers.returning == ""):
+		case w.Activity != goroutines.Reconnecting:
+			why.busy = w.String()
+		case why.held != "":
+		case informers.returning != "":
+			why.busy = informers.returning
+		case hopeless > 0:
+			hopeless--
+		case !w.Overdue: // it is behind no tap of ours
+			why.busy = w.String()
+		}
+	}
+	return nil
+}
+
+// clockWaiters returns, in a FastForward, the goroutine that has set each timer of the operators' clocks.
+func (s *session) clockWaiters() (waiters []goroutines.ID) {
+	for _, c := range s.clusters {
+		for _, timer := range c.Clock().Pending() {
+			if s.skipping && timer.Waiter != 0 {
+				waiters = append(waiters, goroutines.ID(timer.Waiter))
+			}
+		}
+	}
+	return waiters
+}
+
+// A queue that we cannot see into must be silent for silenceSteps times silenceStep. With client-go's
+// back-off that covers five failures in a row. Its timers are as late as ours when the cores are busy,
+// so the time is counted in steps.
+const (
+	silenceSteps = 10
+	silenceStep  = 20 * time.Millisecond
+)
+
+// awaitSilence waits unless the operators have done nothing since they were last found silent, and reports whether it has waited.
+func awaitSilence(ctx context.Context, v view) (waited bool) {
+	v = slices.DeleteFunc(slices.Clone(v), func(m member) bool { return m.Memory == nil })
+	changes, counts := v.changes(), make([]uint64, len(v))
+	for i, m := range v {
+		counts[i], _ = m.Tap.Activity().Read()
+		waited = waited || m.Memory.silentAt.Load() != counts[i]
+	}
+	for step := 0; waited && step < silenceSteps; step++ {
+		if broken, err := poll.PauseOrAny(ctx, silenceStep, changes); broken || err != nil {
+			return true
+		}
+	}
+	for i, m := range v {
+		m.Memory.silentAt.Store(counts[i])
+	}
+	return waited
+}
+
+// detectStarvedCache returns an error if something waits for a cache that RBAC or a fault keeps from filling.
+func (s *session) detectStarvedCache(ctx context.Context, v view, why reason) error {
+	const interval = 200 * time.Millisecond
+	if time.Since(s.began) < interval || time.Since(s.starvationSought) < interval {
+		return nil
+	}
+	s.starvationSought = time.Now()
+	informers := s.judgeInformers(ctx, v)
+	cause := informers.denied
+	for _, m := range v {
+		for _, w := range m.Tap.Watches() {
+			if fault := w.Obstacle(); fault != nil && w.Progress().Listing {
+				why.held = fmt.Sprintf("%s cannot list %s because of %s", m, w.Resource, fault)
+			}
+		}
+	}
+	if cause != nil {
+		return cause
+	}
+	if cause = informers.allowedDenial; cause == nil && time.Since(v.lastActive(s.began)) > time.Second {
+		cause = why.heldError()
+	}
+	if cause != nil && slices.ContainsFunc(s.census(v).Workers, func(w goroutines.Worker) bool { return w.Activity == goroutines.Syncing }) {
+		return fmt.Errorf("%w; %s", cause, why.busy)
+	}
+	return nil
+}
