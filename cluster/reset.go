@@ -46,7 +46,9 @@ func (c *Cluster) Reset(ctx context.Context) error { return Reset(ctx, c) }
 // clusters, and starts them again in the order of their first starts.
 //
 // It writes to etcd, and so passes over finalizers and admission. It returns when the
-// API server's caches, admission and authorisation agree. Attached clusters refuse it.
+// API server's caches, admission and authorisation agree, and the operators have settled
+// but for reconciles that keep failing. Attached clusters refuse it, and so does one with
+// an operator behind a hold or a partition.
 func Reset(ctx context.Context, clusters ...*Cluster) error {
 	return toCheckpoints(ctx, clusters, running.Restart)
 }

@@ -3,8 +3,13 @@ package integration
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -61,30 +66,68 @@ func TestResetNamesTheWriter(t *testing.T) {
 	g.Expect(get(c.Client(), secret("parent"))()).To(Succeed())
 }
 
-func TestResetSucceedsBesideOperatorsThatCannotFinish(t *testing.T) {
-	g, _, c := borrow(t, plainPool)
+func TestResetFinishesOrFails(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
 	proxy, never := framework.Proxy(t, c.RESTConfig()), make(chan struct{})
 	defer close(never)
-	startOperator(t, c, operator.Config{RESTConfig: proxy.RESTConfig(), Setup: controlling(nil, func(_ context.Context, _ client.Client, name string) (reconcile.Result, error) {
+	op := startOperator(t, c, operator.Config{RESTConfig: proxy.RESTConfig(), Setup: controlling(nil, func(_ context.Context, _ client.Client, name string) (reconcile.Result, error) {
 		if name == "stuck" {
 			<-never
 		}
-		return reconcile.Result{}, errors.New("always")
+		return reconcile.Result{}, apierrors.NewBadRequest("always")
 	})})
-	resetAfter := func(name string) string {
-		ctx, log := logged(t.Context())
-		g.Expect(c.Client().Create(ctx, configMap(name))).To(Succeed())
-		g.Expect(cluster.Rewind(ctx, c)).To(Succeed())
-		g.Expect(get(c.Client(), configMap(name))()).To(beNotFound())
-		return log.text()
+	g.Expect(c.Client().Create(ctx, configMap("failing"))).To(Succeed())
+	g.Expect(cluster.Rewind(ctx, c)).To(Succeed())
+	g.Expect(get(c.Client(), configMap("failing"))()).To(beNotFound())
+
+	for target, f := range map[fault.Target]fault.Fault{op: fault.HoldEvents{}, proxy: fault.Partition{}} {
+		injection := must(fault.Inject(target, f))
+		for _, err := range []error{cluster.Rewind(ctx, c), c.Reset(ctx), c.Checkpoint(ctx)} {
+			g.Expect(err).To(And(MatchError(operator.ErrHeld), failWith(injection.String())))
+		}
+		g.Expect(injection.Remove(ctx)).To(Succeed())
 	}
-	g.Expect(resetAfter("failing")).NotTo(ContainSubstring("warning"))
-	for _, f := range []fault.Fault{fault.HoldEvents{}, fault.Partition{}} {
-		injection := must(proxy.Inject(f))
-		g.Expect(resetAfter("held")).To(containAll("warning", "could not look again", injection.String()))
-		g.Expect(injection.Remove(t.Context())).To(Succeed())
+
+	g.Expect(c.Client().Create(ctx, configMap("stuck"))).To(Succeed())
+	g.Expect(operator.Settle(briefly(t), c)).To(failWith("is reconciling default/stuck"))
+	g.Expect(cluster.Rewind(briefly(t), c)).To(failWith("is reconciling default/stuck"))
+}
+
+func TestCheckpointAndResetWaitForAllWork(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	const objects = 250
+	for i := range objects {
+		g.Expect(c.Client().Create(ctx, configMap(fmt.Sprint("map-", i)))).To(Succeed())
 	}
-	g.Expect(resetAfter("stuck")).To(containAll("could not look again", "is reconciling default/stuck"))
+	var reconciles atomic.Int32
+	op := startOperator(t, c, operator.Config{Setup: controlling(nil, func(ctx context.Context, cl client.Client, name string) (reconcile.Result, error) {
+		defer reconciles.Add(1)
+		return ensure(ctx, cl, secret(name))
+	})})
+	framework.Checkpoint(t, c)
+	framework.Reset(t, c)
+	g.Expect(reconciles.Load()).To(BeEquivalentTo(2*objects), "the restarted operator has seen every object")
+	g.Expect(op.Stop(ctx)).To(Succeed())
+	framework.Reset(t, c)
+	var secrets corev1.SecretList
+	g.Expect(c.Client().List(ctx, &secrets)).To(Succeed())
+	g.Expect(secrets.Items).To(HaveLen(objects))
+}
+
+func TestNothingOfAStoppedOperatorOrATestSurvives(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	var leftover client.Client
+	op := startOperator(t, c, operator.Config{Setup: func(_ context.Context, mgr manager.Manager) error {
+		leftover = mgr.GetClient()
+		return nil
+	}})
+	g.Expect(errors.Join(leftover.Create(ctx, secret("early")), op.Stop(ctx))).To(Succeed())
+	g.Expect(leftover.Create(ctx, secret("late"))).To(failWith("stopped"))
+
+	lease := &coordinationv1.Lease{ObjectMeta: named("kube-system", "apiserver-operator-lock")}
+	g.Expect(c.Client().Create(ctx, lease)).To(Succeed())
+	framework.Reset(t, c)
+	g.Expect(get(c.Client(), lease)()).To(beNotFound())
 }
 
 func TestCheckpointsNest(t *testing.T) {

@@ -3,10 +3,10 @@ package reset
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
-	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/store"
@@ -17,7 +17,7 @@ func Checkpoint(ctx context.Context, clusters []*running.Cluster, keep func(*run
 	return alone(ctx, "taking a checkpoint", clusters, func(ctx context.Context) error {
 		// Work that is half done in a checkpoint would be done again after each Reset.
 		if err := look(ctx, clusters); err != nil {
-			logs.Warn(ctx, "taking a checkpoint although the operators have not finished: %v", err)
+			return fmt.Errorf("the operators have not finished: %w", err)
 		}
 		checkpoints := make([]rewind.Checkpoint, len(clusters))
 		for i, c := range clusters {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
-	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -27,8 +26,8 @@ const (
 	Limit = 3 * time.Minute
 	// rounds bounds how often we undo what the operators make of a Reset.
 	rounds = 5
-	// lookLimit bounds each wait for operators that are working, and not stuck.
-	lookLimit = 30 * time.Second
+	// spareWrites is how many writes a round allows besides those that the undone objects explain.
+	spareWrites = 200
 )
 
 // All resets the clusters together. mode says what becomes of their operators.
@@ -39,7 +38,13 @@ func All(ctx context.Context, clusters []*running.Cluster, mode running.PauseMod
 			// An operator that has stopped with an error has stopped all the same.
 			err = errors.Join(err, toCheckpoints(ctx, clusters, mode))
 		}
-		return errors.Join(err, resume(ctx))
+		if err := errors.Join(err, resume(ctx)); err != nil || mode != running.Restart || len(running.ListAll(clusters, history.Operator)) == 0 {
+			return err
+		}
+		if err := look(ctx, clusters); err != nil {
+			return fmt.Errorf("the restarted operators have not finished: %w", err)
+		}
+		return nil
 	})
 }
 
@@ -49,6 +54,9 @@ func alone(ctx context.Context, what string, clusters []*running.Cluster, operat
 		for _, c := range clusters {
 			if _, refusal := c.Storage(); refusal != nil {
 				return refusal
+			}
+			if err := refuseBlocked(c); err != nil {
+				return err
 			}
 		}
 		ctx, cancel := poll.ByDefault(ctx, Limit)
@@ -64,9 +72,20 @@ func alone(ctx context.Context, what string, clusters []*running.Cluster, operat
 	})
 }
 
+// refuseBlocked returns an error if a fault would keep one of the operators from seeing the cluster's new state.
+func refuseBlocked(c *running.Cluster) error {
+	for _, operator := range c.List(history.Operator) {
+		o := operator.Observe()
+		if fault := o.Tap.Blocking(o.Host); fault != nil {
+			return fmt.Errorf("%w: %s is behind %s; remove that first", settle.ErrHeld, o.Tap.Actor().Name, fault)
+		}
+	}
+	return nil
+}
+
 func toCheckpoints(ctx context.Context, clusters []*running.Cluster, mode running.PauseMode) error {
 	operators := running.ListAll(clusters, history.Operator)
-	var unsettled error
+	settled := len(operators) == 0 || mode == running.Restart
 	for round := 0; ; round++ {
 		changed, err := rewindAll(ctx, clusters)
 		var restless rewind.Restless
@@ -75,15 +94,18 @@ func toCheckpoints(ctx context.Context, clusters []*running.Cluster, mode runnin
 			return blameWriters(restless, operators)
 		case err != nil:
 			return err
-		case len(operators) == 0 || mode == running.Restart:
-		case round == rounds && len(changed) > 0:
+		case settled && (round == 0 || len(changed) == 0):
+		case round >= rounds && len(changed) > 0:
 			return blameWriters(changed, operators)
-		case round == 0 || len(changed) > 0:
-			// An operator that sees a child go before its parent makes the child again.
-			unsettled = look(ctx, clusters)
-			continue
-		case unsettled != nil:
-			logs.Warn(ctx, "Reset could not look again once the operators had finished, so they may still write: %v", unsettled)
+		default:
+			// An operator that sees a child go before its parent makes the child again. One
+			// that writes far more than that is cut short, and named if it goes on like this.
+			err := lookWithin(ctx, clusters, spareWrites+2*len(changed))
+			settled = err == nil
+			if settled || errors.Is(err, settle.ErrLoop) && round < rounds {
+				continue
+			}
+			return fmt.Errorf("the operators have not finished, and so may write again: %w", err)
 		}
 		return catch.Each(ctx, -1, clusters, func(ctx context.Context, c *running.Cluster) error {
 			storage, _ := c.Storage()
@@ -92,11 +114,13 @@ func toCheckpoints(ctx context.Context, clusters []*running.Cluster, mode runnin
 	}
 }
 
-// look lets the operators finish, as far as they can.
-func look(ctx context.Context, clusters []*running.Cluster) error {
-	ctx, cancel := poll.Within(ctx, lookLimit)
+// look lets the operators finish. It tolerates only a reconcile that keeps failing.
+func look(ctx context.Context, clusters []*running.Cluster) error { return lookWithin(ctx, clusters, 0) }
+
+func lookWithin(ctx context.Context, clusters []*running.Cluster, maxWrites int) error {
+	ctx, cancel := poll.Within(ctx, settle.Limit)
 	defer cancel()
-	return settle.Wait(ctx, clusters, settle.Options{Tolerant: true})
+	return settle.Wait(ctx, clusters, settle.Options{Tolerant: true, MaxWrites: maxWrites})
 }
 
 func rewindAll(ctx context.Context, clusters []*running.Cluster) (changed []store.Key, err error) {
