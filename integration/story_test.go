@@ -31,6 +31,7 @@ import (
 	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/internal/report/story"
 	"github.com/steadyenv/steadyenv/operator"
+	"github.com/steadyenv/steadyenv/testhook"
 )
 
 // shop has a Deployment stand in for a custom resource, since it has a status and the plain pool has no controllers.
@@ -131,7 +132,7 @@ func TestStoryNamesTheBug(t *testing.T) {
 		"pruned field":          cause + `dropped status.readyShops .* has no such field`,
 		"error":                 cause + `controller shop for default/shop failed \d+ times`,
 		"panic":                 cause + `controller shop for default/shop panicked \d+ times`,
-		"wrong field":           `^  nothing was refused.* wrote last: .* updated the status of Deployment default/shop \(.*status.updatedReplicas: \(none\) -> 1\) at story_test.go:\d+`,
+		"wrong field":           `^  the history shows no lasting fault.* wrote last: .* updated the status of Deployment default/shop \(.*status.updatedReplicas: \(none\) -> 1\) at story_test.go:\d+`,
 		"timer":                 `why nothing more happens:\n.* a timer that is due in 1h0m0s`,
 		"forgotten requeue":     `why nothing more happens:\n.* asked for no requeue.*: too early to open\n`,
 	} {
@@ -280,6 +281,22 @@ func TestStoryOfATestThatOnlySettles(t *testing.T) {
 		test.Errorf("on purpose")
 	})
 	g.Expect(storyOf(g, test)[0]).To(MatchRegexp(`the test created ConfigMap default/door at story_test.go:\d+`))
+}
+
+func TestWriteToAnotherClusterIsToldWithItsClusterAndReconcile(t *testing.T) {
+	g, _, home := borrow(t, plainPool)
+	test := newFakeT(t, "postcard")
+	island := start(test, cluster.Config{Name: "island"})
+	startOperator(test, home, operator.Config{Setup: controlling(nil, func(ctx context.Context, _ client.Client, name string) (reconcile.Result, error) {
+		return ensure(ctx, must(client.New(testhook.Adopt(ctx, island.RESTConfig()), client.Options{})), secret(name))
+	})})
+	framework.Always(test, island, atMostOneSecret)
+	framework.Create(test, home, configMap("a"))
+	framework.Settle(test, home, island)
+	framework.Create(test, home, configMap("b"))
+	framework.Settle(test, home, island)
+	g.Expect(storyOf(g, test)).To(ContainElement(ContainSubstring(`created Secret b in cluster "island"`)))
+	g.Expect(test.errors.all()).To(ConsistOf(ContainSubstring("when controller maps for default/b created Secret default/b")))
 }
 
 func TestTimelineOfAPassingTest(t *testing.T) {

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/report/diagnose"
 	"github.com/steadyenv/steadyenv/internal/report/story"
 )
 
@@ -41,17 +43,29 @@ func (w *Watcher) explain(ctx context.Context, change *history.Record, err error
 	ctx, cancel := context.WithDeadline(ctx, change.Time.Add(answerLag))
 	defer cancel()
 	_ = poll.Until(ctx, func(context.Context) error { // without its writer, a change is told alone
-		if history.NewIndex(w.records()).WriterOf(change) == nil {
+		if history.NewIndex(w.records(change.Change.Object)).WriterOf(change) == nil {
 			return errors.New("not yet")
 		}
 		return nil
 	})
-	s := story.New(w.records())
+	s := story.New(w.records(change.Change.Object))
 	w.cluster.History().Add(history.Record{Mark: &history.Mark{Kind: history.Violated, Text: err.Error(), Request: cmp.Or(s.WriterOf(change), change).Seq}})
 	return &Violation{err, change, s.Hide(s.Cause(change))}
 }
 
-func (w *Watcher) records() []*history.Record {
-	records, _ := w.cluster.History().Since(0)
-	return records
+// records returns the cluster's, and those of other clusters' operators that may have written an object to it.
+func (w *Watcher) records(object history.Object) []*history.Record {
+	var logs []*history.Log
+	for _, c := range diagnose.Clusters() {
+		// The clusters of unrelated tests often have one name.
+		if c.Name() != w.cluster.Name() {
+			logs = append(logs, c.History())
+		}
+	}
+	records, _ := history.Merge(0, logs...)
+	records = slices.DeleteFunc(records, func(r *history.Record) bool {
+		return r.Reconcile == nil && (r.Request == nil || r.Cluster != w.cluster.Name() || r.Request.Object != object)
+	})
+	own, _ := w.cluster.History().Since(0)
+	return slices.SortedFunc(slices.Values(append(records, own...)), func(a, b *history.Record) int { return cmp.Compare(a.Seq, b.Seq) })
 }

@@ -54,6 +54,16 @@ func Cluster(ctx context.Context, c *running.Cluster) blame.Evidence {
 	return e
 }
 
+// Clusters returns all that run in this process.
+func Clusters() (clusters []*running.Cluster) {
+	for _, subject := range blame.Everything() {
+		if e, ok := subject.Evidence.(*clusterEvidence); ok {
+			clusters = append(clusters, e.cluster)
+		}
+	}
+	return clusters
+}
+
 // clusterSince returns the evidence of a cluster after a place in its history.
 func clusterSince(c *running.Cluster, since history.Seq) *clusterEvidence {
 	e := &clusterEvidence{cluster: c, since: since}
@@ -93,6 +103,18 @@ func (e *clusterEvidence) firstRecord(matches func(*history.Record) bool) *histo
 		return records[i]
 	}
 	return nil
+}
+
+// recordsAs returns the history, with another name for the cluster.
+func (e *clusterEvidence) recordsAs(name string) []*history.Record {
+	records, _ := e.cluster.History().Since(0)
+	for i, r := range records {
+		if r.Cluster == e.Name() && name != e.Name() {
+			renamed := *r
+			renamed.Cluster, records[i] = name, &renamed
+		}
+	}
+	return records
 }
 
 func (e *clusterEvidence) hasOperators() bool {

@@ -114,19 +114,27 @@ func before(r *history.Record) history.Seq {
 	return r.Seq - 1
 }
 
-// read returns the story of the clusters that answer.
+// read returns the clusters' story, and whether their histories still have all of the case.
 func (q *inquiry) read(ctx context.Context) (s *story.Story, complete bool) {
-	var logs []*history.Log
+	var records []*history.Record
+	named := map[string]int{}
+	complete = true
 	var secrets []story.Object
 	for _, e := range q.clusters {
 		if frozen := e.examine(ctx); frozen != nil {
 			q.told.Failures = append(q.told.Failures, e.Name()+": "+frozen.Error())
 		}
-		logs, secrets = append(logs, e.cluster.History()), append(secrets, e.secrets(ctx)...)
+		// Clusters that were started one by one have the same name by default, and their revisions must not mix.
+		name := e.Name()
+		named[name]++
+		if named[name] > 1 {
+			name = fmt.Sprintf("%s-%d", name, named[name])
+		}
+		_, whole := e.cluster.History().Since(q.Since)
+		records, secrets, complete = append(records, e.recordsAs(name)...), append(secrets, e.secrets(ctx)...), complete && whole
 	}
 	q.told.Since = q.Since
-	records, _ := history.Merge(0, logs...)
-	_, complete = history.Merge(q.Since, logs...)
+	slices.SortFunc(records, func(a, b *history.Record) int { return cmp.Compare(a.Seq, b.Seq) })
 	return story.New(records, secrets...), complete
 }
 
