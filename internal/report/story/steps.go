@@ -78,7 +78,7 @@ func (s *Story) writeStep(write *history.Record) step {
 
 // systemStep sums up what Kubernetes' own programs have done.
 func (s *Story) systemStep(writes []*history.Record) []step {
-	writes = filter(writes, func(w *history.Record) bool { return len(s.ChangesOf(w)) > 0 && !isDerived(w.Request.Object) })
+	writes = filter(writes, func(w *history.Record) bool { return len(s.ChangesOf(w)) > 0 && !IsDerived(w.Request.Object) })
 	if len(writes) == 0 {
 		return nil
 	}

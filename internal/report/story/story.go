@@ -161,8 +161,8 @@ func isRead(r *history.Record) bool {
 	return r.Request != nil && r.Request.Resource != "" && (r.Request.Verb == "get" || r.Request.Verb == "list")
 }
 
-// isDerived reports whether Kubernetes keeps an object beside every Service or StatefulSet, so that it would only take up room.
-func isDerived(o history.Object) bool {
+// IsDerived reports whether Kubernetes keeps an object beside every Service or StatefulSet, so that it would only take up room.
+func IsDerived(o history.Object) bool {
 	return o.Resource == "endpoints" || o.Resource == "endpointslices.discovery.k8s.io" || o.Resource == "controllerrevisions.apps"
 }
 

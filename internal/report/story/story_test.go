@@ -53,7 +53,7 @@ func TestStoryOfACorrectOperator(t *testing.T) {
 		s.Reconcile(widget, 0, history.Result{RequeueAfter: time.Hour}, func() { s.Say("resting") })
 	}
 	s.Write(test, "delete", widget, "") // deferred
-	NewWithT(t).Expect(strings.Join(tell(s), "\n")).To(Equal(`nothing was refused, dropped or missed, so look at what the operator wrote last: controller widget for ns/a updated the status of Widget ns/a (status.conditions[type=Ready].status: (none) -> "True", status.ready: (none) -> 1) at shop.go:20
+	NewWithT(t).Expect(strings.Join(tell(s), "\n")).To(Equal(`the history shows no lasting fault, so look at what the operator wrote last: controller widget for ns/a updated the status of Widget ns/a (status.conditions[type=Ready].status: (none) -> "True", status.ready: (none) -> 1) at shop.go:20
 last in cluster "main", the test created Widget ns/a at shop_test.go:10
   controller widget for ns/a, as Widget a was created: created Pod a-0 at shop.go:20; succeeded
   meanwhile kube-controller-manager changed pods

@@ -57,7 +57,7 @@ func (s *Story) Tell(opts Options) (told Told) {
 		told.Lines, told.Focus = []string{"likeliest cause: " + v.say(causes[0].line)}, causes[0].seq
 		causes = causes[1:]
 	case last != nil:
-		text := fmt.Sprintf("nothing was refused, dropped or missed, so look at what the operator wrote last: %s %s", sc.doer(last), sc.Write(last))
+		text := fmt.Sprintf("the history shows no lasting fault, so look at what the operator wrote last: %s %s", sc.doer(last), sc.Write(last))
 		told.Lines, told.Focus = []string{v.say(line{text: text})}, last.Seq
 	}
 	if broken := findLast(sc.records, func(r *history.Record) bool { return isMark(r, history.Violated) }); broken != nil {

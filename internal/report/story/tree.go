@@ -23,9 +23,7 @@ func (sc *scene) tree(limit int) (lines []line) {
 		return !slices.ContainsFunc(sc.lastSeen(sc.lastChange(p)).owners(), func(owner Object) bool { return sc.isChanged(owner.text("uid")) })
 	})
 	hasMore := func(p place) bool { return len(sc.childrenOf(p)) > 0 || sc.state(p, true) != "" }
-	if telling := filter(roots, hasMore); len(telling) > 0 {
-		roots = telling
-	}
+	roots = append(filter(roots, hasMore), filter(roots, func(p place) bool { return !hasMore(p) })...)
 	for depth := 4; depth > 0 && (lines == nil || len(lines) > limit); depth-- {
 		lines = nil
 		for _, root := range roots[:min(len(roots), rootsShown)] {
@@ -83,7 +81,7 @@ func (sc *scene) childrenOf(parent place) (children []place) {
 		all = append(all, sc.madeBy(t)...)
 	}
 	for _, same := range groupBy(all, func(p place) place { return p }) {
-		if child := same[0]; child != parent && sc.exists(child) && !isDerived(child.Object) {
+		if child := same[0]; child != parent && sc.exists(child) && !IsDerived(child.Object) {
 			children = append(children, child)
 		}
 	}

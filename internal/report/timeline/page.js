@@ -16,6 +16,9 @@ for (const row of data.rows) {
   if (row.in) (row.in.parts ??= []).push(row);
 }
 
+// A test's own namespace has a long name, which would fill every row. The details have it.
+const longNamespace = data.rows.findLast((row) => row.lane === 0 && row.kind === "write")?.object?.match(/ \S{8,}?\//)?.[0] ?? " ";
+
 let shown = [], laneX = new Map(), chosen;
 
 // Between a write and a reconcile lies an event, and between two reconciles a result.
@@ -67,7 +70,8 @@ function placeLanes() {
   laneX = new Map(lanes.map((lane, i) => [lane, GUTTER + i * width]));
   byId("lanes").style.height = `${levels * 18 + 6}px`;
   byId("lanes").replaceChildren(...lanes.map((lane, i) => {
-    const head = element("div", data.lanes[lane].role, data.lanes[lane].name);
+    const head = element("div", data.lanes[lane].role);
+    head.append(element("span", "", data.lanes[lane].name));
     Object.assign(head.style, { left: `${laneX.get(lane) - 1}px`, height: `${(levels - (i % levels)) * 18 + 2}px` });
     return head;
   }));
@@ -79,7 +83,7 @@ function draw() {
   const causes = chosen ? causesOf(chosen) : [], effects = chosen ? effectsOf(chosen) : [];
   const linked = new Set([...causes, ...effects]);
   byId("rows").replaceChildren(...inSight.map((row) => {
-    const line = element("div", `row ${row.kind} ${data.lanes[row.lane].role}`, row.text.slice(0, 400));
+    const line = element("div", `row ${row.kind} ${data.lanes[row.lane].role}`, row.text.slice(0, 400).replaceAll(longNamespace, " "));
     for (const [name, on] of [["minor", row.minor], ["bad", row.bad], ["linked", linked.has(row)]]) line.classList.toggle(name, Boolean(on));
     Object.assign(line, { role: "option", ariaSelected: row === chosen, onclick: () => choose(row) });
     Object.assign(line.style, { top: `${row.index * ROW}px`, paddingLeft: `${laneX.get(row.lane)}px` });

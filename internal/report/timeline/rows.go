@@ -178,7 +178,7 @@ func (l *layout) fillRequest(out *row, r *history.Record) {
 		}
 		return
 	}
-	out.Kind, out.Text, out.Bad, out.Minor = "write", l.Write(r), !w.Accepted(), story.IsRoutine(w.Object)
+	out.Kind, out.Text, out.Bad, out.Minor = "write", l.Write(r), !w.Accepted(), story.IsRoutine(w.Object) || r.Actor.Role == history.System && story.IsDerived(w.Object)
 	out.note("cluster", r.Cluster)
 	out.note("source", w.Source)
 	out.note("warnings", strings.Join(w.Warnings, "\n"))
