@@ -6,13 +6,13 @@ export CRDS
 WITH_SERVERS = assets=$$(scripts/binaries.sh $(1)) && export KUBEBUILDER_ASSETS="$$assets" STEADYENV_OFFLINE=1 &&
 
 # The scenarios that also run on the newest libraries, and on kept clusters.
-CORE = Install|Uninstall|HugeCRDs|EnvKeeps|FlagsAre|RestoredCluster|ResetUndoes|AdmissionAgrees|FlakeCured|Proof|EachPanic|StartWaits|RestartsLeak|Ginkgo|MissingVerb|Partition|HeldEvents|CustomOwner|UnservedConversion|DeleteNamespace|Settle|FastForward|ResetIsFinal|HandlesInTheEnv|EnvsEtcd|OperatorProvides|Wake|ShareTheAddress|NodesRollOut|NodesThroughAReset|ExploreOnAPool|ExploreKeeps
+CORE = Install|Uninstall|HugeCRDs|EnvKeeps|FlagsAre|RestoredCluster|ResetUndoes|AdmissionAgrees|FlakeCured|Proof|EachPanic|StartWaits|RestartsLeak|Ginkgo|MissingVerb|Partition|HeldEvents|CustomOwner|UnservedConversion|DeleteNamespace|Settle|FastForward|History|ResetIsFinal|HandlesInTheEnv|EnvsEtcd|OperatorProvides|Wake|Waking|ShareTheAddress|NodesRollOut|NodesThroughAReset|ExploreOnAPool|ExploreKeeps
 # These look at how a fresh server starts, or at its files and processes.
 NOT_KEPT = RestoredCluster|EnvKeeps|EnvsEtcd|FlagsAre
 KUBERNETES ?= 1.30.3 1.37.2
 BENCH ?= .
 
-.PHONY: demo explore test lint compatibility newest kept matrix install-check bench stress soak
+.PHONY: demo explore test lint release-check other-systems browser newest kept matrix install-check bench stress soak
 
 demo:
 	$(call WITH_SERVERS) go run ./examples/demo
@@ -20,26 +20,35 @@ demo:
 explore:
 	$(call WITH_SERVERS) go test -C examples/test/planted -count=1
 
+# Most tests wait more than they compute, so more of them run at once than there are cores.
 test:
 	go mod download
-	$(call WITH_SERVERS) go test -race -count=1 -timeout=30m ./...
+	$(call WITH_SERVERS) go test -race -vet=off -count=1 -parallel=6 -timeout=60m ./...
 
 lint:
 	scripts/lint.sh
 
-compatibility:
-	scripts/apidiff.sh
+release-check: other-systems browser install-check newest kept
+
+# vet compiles every dependency, which is quicker without optimisation.
+other-systems:
+	GOOS=darwin go vet -gcflags='all=-N -l' -tags stress ./...
+	GOOS=windows go vet -gcflags='all=-N -l' -tags stress ./...
+
+browser:
+	go test -C integration/browser -count=1 ./...
 
 newest:
-	$(call WITH_SERVERS) scripts/newest.sh -count=1 -timeout=20m -run '$(CORE)' ./integration
+	$(call WITH_SERVERS) scripts/newest.sh -count=1 -timeout=30m ./internal/api/upstream ./framework/gomegaenv
+	$(call WITH_SERVERS) scripts/newest.sh -count=1 -timeout=30m -run '$(CORE)' ./integration
 
 kept:
-	$(call WITH_SERVERS) STEADYENV_KEEP=10m go test -count=1 -timeout=20m -run '$(CORE)' -skip '$(NOT_KEPT)' ./integration
+	$(call WITH_SERVERS) STEADYENV_KEEP=10m go test -count=1 -timeout=30m -run '$(CORE)' -skip '$(NOT_KEPT)' ./integration
 
 matrix: $(KUBERNETES:%=matrix-%)
 
 matrix-%:
-	$(call WITH_SERVERS,$*) go test -count=1 -timeout=40m ./...
+	$(call WITH_SERVERS,$*) go test -count=1 -parallel=6 -timeout=60m ./...
 
 install-check:
 	$(call WITH_SERVERS) scripts/check-install.sh

@@ -21,7 +21,7 @@ git -C "$work/repo.git" tag "$version" main
 # A module's zip leaves out the modules nested in it.
 proxy=$work/proxy/$module/@v
 mkdir -p "$proxy"
-git -C "$work/repo.git" archive --format=zip --prefix="$module@$version/" -o "$proxy/$version.zip" main . ':!scripts/etcd'
+git -C "$work/repo.git" archive --format=zip --prefix="$module@$version/" -o "$proxy/$version.zip" main . ':!scripts/etcd' ':!integration/browser'
 git -C "$work/repo.git" show main:go.mod >"$proxy/$version.mod"
 echo "{\"Version\":\"$version\"}" >"$proxy/$version.info"
 echo "$version" >"$proxy/list"

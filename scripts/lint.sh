@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
-# Runs golangci-lint and actionlint, installing them into bin/ if need be, and
-# go vet for each system.
+# Runs golangci-lint and actionlint, installing them into bin/ if need be, and go vet.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -21,15 +20,10 @@ minor() { grep -oE 'go1\.[0-9]+' | head -1 | cut -d. -f2; }
 if [ "$(golangci-lint version | minor)" -lt "$(go version | minor)" ]; then
 	echo "Building golangci-lint with $(go env GOVERSION)" >&2
 	rm -f "$tools/bin/golangci-lint"
-	GOBIN=$tools/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$linter"
+	GOBIN=$tools/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@latest # an older one may not know this Go
 	hash -r
 fi
 
 golangci-lint run ./...
 actionlint
 go vet -tags stress ./...
-for os in darwin windows; do
-	echo "go vet for $os"
-	# vet compiles every dependency, which is quicker without optimisation.
-	GOOS=$os go vet -gcflags='all=-N -l' -tags stress ./...
-done

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs `go test` with the given arguments on the newest controller-runtime and
-# Ginkgo, leaving go.mod as it is.
+# Runs `go test` with the given arguments on the newest controller-runtime,
+# Kubernetes libraries, Ginkgo and Gomega, leaving go.mod as it is.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -8,8 +8,10 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cp go.mod go.sum "$work"
 GOFLAGS="$(go env GOFLAGS) -modfile=$work/go.mod"
-export GOFLAGS
-go get "sigs.k8s.io/controller-runtime@${CONTROLLER_RUNTIME:-latest}" "github.com/onsi/ginkgo/v2@${GINKGO:-latest}"
+export GOFLAGS GOTOOLCHAIN=auto
+# Each is named, since one alone brings only the oldest of the others that it accepts.
+modules=(sigs.k8s.io/controller-runtime k8s.io/{api,apimachinery,apiextensions-apiserver,client-go,component-helpers} github.com/onsi/{ginkgo/v2,gomega})
+go get "${modules[@]/%/@latest}"
 go mod tidy
-go list -m sigs.k8s.io/controller-runtime k8s.io/client-go github.com/onsi/ginkgo/v2
+go list -m "${modules[@]}"
 go test "$@"
