@@ -12,6 +12,7 @@ func TestTheLinkedLibrariesHaveEveryName(t *testing.T) {
 	g := NewWithT(t)
 	g.Expect(Check()).To(Succeed())
 	g.Expect(CheckLog()).To(Succeed())
+	g.Expect(lacks(t, TestLock, TestOutput)).To(BeEmpty())
 }
 
 func TestANameThatHasChangedIsNamed(t *testing.T) {

@@ -95,3 +95,10 @@ const (
 	KubectlPath        Field[string]        = "Path"
 	KubectlOptions     Field[[]string]      = "Opts"
 )
+
+// The fields of testing.T, which has the output that go test holds back until a test ends. [Check] leaves them
+// out, so that this package does not link package testing. Without them STEADYENV_HOLD shows only the diagnostics.
+const (
+	TestLock   Field[sync.RWMutex] = "mu"
+	TestOutput Field[[]byte]       = "output"
+)

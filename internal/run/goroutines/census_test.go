@@ -39,5 +39,5 @@ func TestBusyFindsOnlyItsOwnGoroutines(t *testing.T) {
 	g.Eventually(busy(others), time.Minute).Should(BeEmpty())
 	stop.Store(true)
 	g.Eventually(busy(ours), time.Minute).Should(BeEmpty())
-	g.Expect(ours.Where("goroutines.spin")).To(ConsistOf(ContainSubstring("busy_test.go")))
+	g.Expect(ours.Where("goroutines.spin")).To(ConsistOf(ContainSubstring("census_test.go")))
 }
