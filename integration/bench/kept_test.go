@@ -114,7 +114,7 @@ func BenchmarkKept(b *testing.B) {
 	})
 	base := theirs.start.median()
 	faster(b, "from a kept cluster", base, plain.start.median(), 50)
-	faster(b, "kept, with controllers and an operator with webhooks", base, operated.start.median(), 15)
+	faster(b, "kept, with controllers and an operator with webhooks", base, operated.start.median(), 25)
 	faster(b, "kept, one small CRD changed", base, edited.start.median(), 8)
 	atMost(b, "Stop that keeps, against one that does not", "s", unkept.stop.median(), plain.stop.median(), 1)
 }

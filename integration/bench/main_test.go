@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -69,25 +70,6 @@ func (s *series) add(value float64) { *s = append(*s, value) }
 
 func (s series) median() float64 { return slices.Sorted(slices.Values(s))[len(s)/2] }
 
-// faster records that baseline takes at least target times as long as ours.
-func faster(b *testing.B, what string, baseline, ours, target float64) {
-	record(b, what, fmt.Sprintf("%.4g s vs %.4g s", ours, baseline), fmt.Sprintf("%.2f x faster (target %g)", baseline/ours, target), baseline/ours >= target)
-}
-
-// atMost records that ours is at most target times the baseline.
-func atMost(b *testing.B, what, unit string, baseline, ours, target float64) {
-	record(b, what, fmt.Sprintf("%.4g %s vs %.4g %[2]s", ours, unit, baseline), fmt.Sprintf("%.2f x (target %g)", ours/baseline, target), ours/baseline <= target)
-}
-
-func record(b *testing.B, what, values, ratio string, met bool) {
-	verdict := "met"
-	if !met {
-		verdict = "MISSED"
-		b.Errorf("%s: %s", what, ratio)
-	}
-	results = append(results, fmt.Sprintf("%-52s %-28s %-30s %s", what, values, ratio, verdict))
-}
-
 func assets() string {
 	finder := must(binaries.NewFinder(&envtest.Environment{}, must(settings.Read()), ""))
 	return filepath.Dir(must(finder.Find(ctx)).APIServer.Path)
@@ -111,4 +93,12 @@ func memory(binary string) (mb float64) {
 		mb += float64(p.RSS) / 1e6
 	}
 	return mb
+}
+
+func heapMegabytes() float64 {
+	runtime.GC()
+	runtime.GC() // which empties the pools
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc) / 1e6
 }

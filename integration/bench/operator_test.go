@@ -131,13 +131,9 @@ func BenchmarkOperator(b *testing.B) {
 			callWebhooks()
 		}
 		time.Sleep(time.Second)
-		runtime.GC()
-		runtime.GC()
-		var stats runtime.MemStats
-		runtime.ReadMemStats(&stats)
-		return float64(runtime.NumGoroutine()), float64(len(must(os.ReadDir("/dev/fd")))), float64(stats.HeapAlloc) / 1e6
+		return float64(runtime.NumGoroutine()), float64(len(must(os.ReadDir("/dev/fd")))), heapMegabytes()
 	}
-	goroutines, descriptors, heap := after(100) // until the log's 10,000 lines are full
+	goroutines, descriptors, heap := after(1500) // until the history is full
 	goroutinesAfter, descriptorsAfter, heapAfter := after(200)
 	atMost(b, "goroutines after 200 more restarts", "", goroutines, goroutinesAfter, 1.1)
 	atMost(b, "descriptors, likewise", "", descriptors, descriptorsAfter, 1.1)

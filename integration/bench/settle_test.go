@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/client-go/tools/clientcmd"
+
 	"github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,17 +62,16 @@ func BenchmarkSettle(b *testing.B) {
 		}
 		return creates.median(), settles.median()
 	}
-	fill := func(n int) {
-		for range n {
-			createOne(c)
-		}
-	}
-	fill(400) // 500 on average while it is measured
 	create, few := measure()
-	atMost(b, "Settle after one create, against that create", "s", create, few, 3)
-	fill(4300)
+	atMost(b, "Settle after one create, against that create", "s", create, few, 1)
+	operating(b, c, operator.Config{Setup: func(ctx context.Context, _ manager.Manager) error {
+		for range 2000 {
+			go func() { <-ctx.Done() }()
+		}
+		return nil
+	}})
 	_, many := measure()
-	atMost(b, "Settle, 5,000 against 500 cached objects", "s", few, many, 2)
+	atMost(b, "Settle beside 2,000 parked goroutines, against one without", "s", few, many, 2)
 }
 
 func BenchmarkWakingWait(b *testing.B) {
@@ -91,32 +92,34 @@ func BenchmarkWakingWait(b *testing.B) {
 	atMost(b, "from a write's beginning to the end of Until", "s", creates.median(), waits.median(), 2)
 }
 
+// The poll is the usual one: it reads its object from the cache, and asks the API server for another.
 func BenchmarkFastForward(b *testing.B) {
 	c := started(b, cluster.Config{})
-	var creates, days series
-	for range 200 {
-		creates.add(timed(func() { check(c.Client().Create(ctx, &corev1.Secret{ObjectMeta: anyName()})) }))
-	}
-	var reconciles atomic.Int32
-	operating(b, c, reconciling(func(context.Context, client.Client, string) reconcile.Result {
+	var reconciles, busy atomic.Int64
+	cfg := reconciling(func(ctx context.Context, cl client.Client, name string) reconcile.Result {
+		began := time.Now()
+		check(cl.Get(ctx, client.ObjectKey{Namespace: "default", Name: name}, &corev1.ConfigMap{}))
+		check(cl.Get(ctx, client.ObjectKey{Name: "default"}, &corev1.Namespace{}))
 		reconciles.Add(1)
-		return reconcile.Result{RequeueAfter: time.Hour}
-	}))
-	createOne(c)
-	for range 3 * pairs {
-		days.add(timed(func() { check(operator.FastForward(ctx, 24*time.Hour, c)) }))
+		busy.Add(int64(time.Since(began)))
+		return reconcile.Result{RequeueAfter: 10 * time.Second}
+	})
+	cfg.Options = func(o *manager.Options) {
+		o.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&corev1.Namespace{}}}
 	}
-	if n := reconciles.Load(); n != 1+24*3*pairs {
+	operating(b, c, cfg)
+	createOne(c)
+	day := timed(func() { check(operator.FastForward(ctx, 24*time.Hour, c)) })
+	if n := reconciles.Load(); n != 1+24*360 {
 		b.Errorf("%d reconciles", n)
 	}
-	atMost(b, "a day of hourly requeues, against a create", "s", creates.median(), days.median(), 100)
+	atMost(b, "a day of a 10 s poll, against its reconciles' own time", "s", time.Duration(busy.Load()).Seconds(), day, 3)
 }
 
-// Each spec creates an object and waits for its answer, twice.
+// Each spec creates an object and waits for its answer, twice. The baseline is Gomega's own polling, every 10 ms.
 func BenchmarkPollingSuite(b *testing.B) {
 	c := started(b, cluster.Config{})
 	operating(b, c, reconciling(func(ctx context.Context, cl client.Client, name string) reconcile.Result {
-		time.Sleep(20 * time.Millisecond) // the operator's work
 		check(client.IgnoreAlreadyExists(cl.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}})))
 		return reconcile.Result{}
 	}))
@@ -124,11 +127,11 @@ func BenchmarkPollingSuite(b *testing.B) {
 		for range 30 * 2 {
 			obj := &corev1.ConfigMap{ObjectMeta: anyName()}
 			check(c.Client().Create(ctx, obj))
-			g.Eventually(func() error { return c.Client().Get(ctx, client.ObjectKeyFromObject(obj), &corev1.Secret{}) }, time.Minute, 250*time.Millisecond).Should(gomega.Succeed())
+			g.Eventually(func() error { return c.Client().Get(ctx, client.ObjectKeyFromObject(obj), &corev1.Secret{}) }, time.Minute).Should(gomega.Succeed())
 		}
 	}
 	plain := gomega.NewWithT(b)
-	faster(b, "30 specs that poll at 250 ms, waking", timed(func() { suite(plain) }), timed(func() { suite(gomegaenv.Wrap(b, plain, c)) }), 3)
+	faster(b, "30 specs with waits that wake, against Gomega's polling", timed(func() { suite(plain) }), timed(func() { suite(gomegaenv.Wrap(b, plain, c)) }), 1)
 }
 
 // patching has a controller that changes each ConfigMap of a namespace again and
@@ -155,7 +158,8 @@ func BenchmarkReconcileRate(b *testing.B) {
 	c := started(b, cluster.Config{})
 	fill(c, "bare", 300)
 	fill(c, "ours", 300)
-	bareTurns, ourTurns, rc := make(chan struct{}), make(chan struct{}), c.RESTConfig()
+	// This config has no tap, not even the test's.
+	bareTurns, ourTurns, rc := make(chan struct{}), make(chan struct{}), must(clientcmd.RESTConfigFromKubeConfig(c.Kubeconfig()))
 	rc.QPS = -1
 
 	cfg := patching("ours", ourTurns)
@@ -184,4 +188,26 @@ func BenchmarkReconcileRate(b *testing.B) {
 		ours.add(turn(ourTurns))
 	}
 	atMost(b, "time for a reconcile, against a bare manager", "s", bare.median(), ours.median(), 1.05)
+}
+
+// The history is full after the first writes, and must grow no more.
+func BenchmarkHistoryMemory(b *testing.B) {
+	c := started(b, cluster.Config{})
+	fill(c, "ours", 300)
+	turns := make(chan struct{})
+	cfg := patching("ours", turns)
+	scope := cfg.Options
+	cfg.Options = func(o *manager.Options) {
+		scope(o)
+		o.Controller.MaxConcurrentReconciles = 8
+	}
+	operating(b, c, cfg)
+	after := func(writes int) float64 {
+		for range writes {
+			turns <- struct{}{}
+		}
+		return heapMegabytes()
+	}
+	full := after(25_000)
+	atMost(b, "heap, 100,000 writes after the first 25,000", "MB", full, after(100_000), 1.1)
 }

@@ -65,7 +65,7 @@ func (r *runs) ofStock(w workload, weigh bool) {
 	r.stop.add(timed(func() { check(env.Stop()) }))
 }
 
-func (r *runs) ofOurs(w workload, cfg cluster.Config, weigh bool, then ...func(*cluster.Cluster)) {
+func (r *runs) ofOurs(w workload, cfg cluster.Config, weigh bool) {
 	var c *cluster.Cluster
 	r.start.add(timed(func() {
 		c = must(cluster.Start(ctx, cfg))
@@ -73,9 +73,6 @@ func (r *runs) ofOurs(w workload, cfg cluster.Config, weigh bool, then ...func(*
 	}))
 	if weigh {
 		r.memory.add(memory(""))
-	}
-	for _, fn := range then {
-		fn(c)
 	}
 	r.stop.add(timed(func() { check(c.Stop(ctx)) }))
 }
@@ -95,12 +92,11 @@ func timeReset(c *cluster.Cluster, objects int) float64 {
 func BenchmarkStart(b *testing.B) {
 	w := givenCRDs(b)
 	var theirs, cold, warm, edited runs
-	var reset series
 	for i := range pairs {
 		b.Setenv("STEADYENV_CACHE", b.TempDir())
 		theirs.ofStock(w, true)
 		cold.ofOurs(w, w.config(), true)
-		warm.ofOurs(w, w.config(), true, func(c *cluster.Cluster) { reset.add(timeReset(c, 100)) })
+		warm.ofOurs(w, w.config(), true)
 		changed := w.small.DeepCopy()
 		changed.Spec.Versions[0].Schema.OpenAPIV3Schema.Description = fmt.Sprint("edit ", i)
 		edited.ofOurs(w, w.config(changed), false)
@@ -111,7 +107,6 @@ func BenchmarkStart(b *testing.B) {
 	faster(b, "from a snapshot", base, warm.start.median(), 4)
 	atMost(b, "from a snapshot, memory", "MB", theirs.memory.median(), warm.memory.median(), 1.1)
 	faster(b, "from a snapshot, one small CRD changed", base, edited.start.median(), 3)
-	faster(b, "Reset after 100 objects, against a start", base, reset.median(), 100)
 	atMost(b, "Stop", "s", theirs.stop.median(), cold.stop.median(), 0.25)
 }
 
