@@ -81,23 +81,33 @@ func TestAlwaysSeesExactlyTheStatesThatWere(t *testing.T) {
 
 func TestAlwaysPassesOverAResetAndTheTeardown(t *testing.T) {
 	g, ctx, c := borrow(t, plainPool)
-	// Neither a Reset nor the teardown can remove both in one write.
-	paired := func(ctx context.Context, r client.Reader) error {
-		if r.Get(ctx, key("default", "armed"), &corev1.ConfigMap{}) != nil {
-			return nil
-		}
-		return errors.Join(r.Get(ctx, key("default", "a"), &corev1.ConfigMap{}), r.Get(ctx, key("default", "z"), &corev1.ConfigMap{}))
+	exists := func(ctx context.Context, r client.Reader, name string) bool {
+		return r.Get(ctx, key("default", name), &corev1.ConfigMap{}) == nil
 	}
-	test := newFakeT(t, "resets")
-	framework.Always(test, c, paired)
-	for _, reset := range []func(framework.TB, ...*cluster.Cluster){framework.Reset, framework.Rewind, framework.Reset} {
-		for _, name := range []string{"a", "z", "armed"} {
-			g.Expect(c.Client().Create(ctx, configMap(name))).To(Succeed())
+	// A Reset cannot remove both in one write.
+	bothOrNeither := func(ctx context.Context, r client.Reader) error {
+		if exists(ctx, r, "a") != exists(ctx, r, "b") {
+			return errors.New("one is alone")
 		}
+		return nil
+	}
+	for _, reset := range []func(framework.TB, ...*cluster.Cluster){framework.Reset, framework.Rewind} {
+		test := newFakeT(t, "resets")
+		g.Expect(errors.Join(c.Client().Create(ctx, configMap("a")), c.Client().Create(ctx, configMap("b")))).To(Succeed())
+		framework.Always(test, c, bothOrNeither)
 		reset(test, c)
+		g.Expect(test.end()).To(BeEmpty())
 	}
-	framework.Create(test, c, configMap("a"), configMap("z"))
-	g.Expect(c.Client().Create(ctx, configMap("armed"))).To(Succeed())
+
+	test := newFakeT(t, "teardown")
+	framework.Always(test, c, func(ctx context.Context, r client.Reader) error {
+		if exists(ctx, r, "child") && !exists(ctx, r, "parent") {
+			return errors.New("an orphan")
+		}
+		return nil
+	})
+	framework.Create(test, c, configMap("parent"))
+	g.Expect(c.Client().Create(ctx, configMap("child"))).To(Succeed())
 	g.Expect(test.end()).To(BeEmpty())
 
 	test = newFakeT(t, "after a reset")
