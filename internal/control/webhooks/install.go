@@ -9,11 +9,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/retry"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
 )
 
 // objects returns the configurations of both kinds, each with its resource.
@@ -48,7 +50,8 @@ func Install(ctx context.Context, c inforce.Prover, o *envtest.WebhookInstallOpt
 			return err
 		}
 	}
-	return c.Await(ctx, slices.Collect(maps.Values(all))...)
+	kinds := sets.New(slices.Collect(maps.Values(all))...).UnsortedList()
+	return catch.Each(ctx, -1, kinds, func(ctx context.Context, kind schema.GroupResource) error { return c.Await(ctx, kind) })
 }
 
 // Uninstall deletes the configurations that Install stored. On a cluster that
