@@ -132,7 +132,8 @@ func (r *resolved) findBinaries(ctx context.Context, cfg Config) error {
 		return err
 	}
 	manager, err := finder.FindCompanion(ctx, binaries.ControllerManager, servers.Binaries.APIServer)
-	if servers.ControllerManager = manager.Path; err != nil || cfg.Nodes == 0 {
+	servers.ControllerManager = manager.Path
+	if err != nil || cfg.Nodes == 0 {
 		return err
 	}
 	placer, err := finder.FindCompanion(ctx, binaries.Scheduler, servers.Binaries.APIServer)

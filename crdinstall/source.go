@@ -129,7 +129,8 @@ func places(names []string, list func(string) ([]manifest.File, error)) Source {
 				if crds, err = readFiles(ctx, files); err != nil {
 					return nil, err
 				}
-				if all = append(all, crds...); len(crds) > 0 {
+				all = append(all, crds...)
+				if len(crds) > 0 {
 					continue
 				}
 				err = errNoCRD

@@ -67,7 +67,8 @@ func Select(data []byte, kinds ...Kind) (selected []Object, warnings []string, e
 
 // Cleaned returns the part of an object's metadata that its author wrote.
 func Cleaned(m metav1.ObjectMeta) metav1.ObjectMeta {
-	if delete(m.Annotations, corev1.LastAppliedConfigAnnotation); len(m.Annotations) == 0 {
+	delete(m.Annotations, corev1.LastAppliedConfigAnnotation)
+	if len(m.Annotations) == 0 {
 		m.Annotations = nil
 	}
 	return metav1.ObjectMeta{Namespace: m.Namespace, Name: m.Name, Labels: m.Labels, Annotations: m.Annotations, Finalizers: m.Finalizers}

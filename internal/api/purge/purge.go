@@ -86,7 +86,8 @@ func (p Purger) awaitGone(ctx context.Context, gvr schema.GroupVersionResource, 
 	api := p.Clients.Metadata.Resource(gvr).Namespace(obj.Namespace)
 	if err = p.strip(ctx, api, obj); err == nil {
 		var last *metav1.PartialObjectMetadata
-		if last, err = kube.AwaitGone(ctx, api, obj.Name, obj.UID); last != nil {
+		last, err = kube.AwaitGone(ctx, api, obj.Name, obj.UID)
+		if last != nil {
 			obj = last
 		}
 	}

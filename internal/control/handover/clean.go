@@ -62,7 +62,8 @@ func (r *Record) Clean(ctx context.Context, g *keeper.Group, rewinder *rewind.Re
 		if err := rewinder.Etcd.Compact(ctx, r.Note.Began); err != nil {
 			return nil, err
 		}
-		if unsure = r.Note.Changed; time.Since(r.Note.Written) > caughtUp {
+		unsure = r.Note.Changed
+		if time.Since(r.Note.Written) > caughtUp {
 			unsure = nil
 		}
 	}

@@ -25,7 +25,8 @@ func (p *Plane) useSockets(ctx context.Context) (err error) {
 	if runtime.GOOS == "windows" {
 		return nil
 	}
-	if p.socketDir = p.cfg.Dir; p.cfg.Group == nil {
+	p.socketDir = p.cfg.Dir
+	if p.cfg.Group == nil {
 		if p.sockets, err = workdir.NewShort(ctx); err != nil {
 			return err
 		}

@@ -97,7 +97,8 @@ func copies[T interface{ DeepCopy() T }](in []T) (out []T) {
 // suite's own could be behind it: it is on this machine, or has its own CA.
 func (a Address) point(c *admissionv1.WebhookClientConfig) {
 	target, own := c.URL, c.CABundle
-	if c.CABundle = a.CA; c.Service != nil && c.Service.Path != nil {
+	c.CABundle = a.CA
+	if c.Service != nil && c.Service.Path != nil {
 		c.URL, c.Service = ptr.To("https://"+a.Public+"/"+*c.Service.Path), nil
 	}
 	if target == nil {

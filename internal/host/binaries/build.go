@@ -146,7 +146,8 @@ type buildOutput struct {
 
 func (o *buildOutput) Write(p []byte) (int, error) {
 	for range bytes.Count(p, []byte("\n")) {
-		if o.lines++; o.lines%progressEvery == 0 {
+		o.lines++
+		if o.lines%progressEvery == 0 {
 			o.report(o.lines)
 		}
 	}

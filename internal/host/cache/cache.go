@@ -158,7 +158,10 @@ func (s *Store) evict() error {
 			if time.Since(e.Used) > 10*time.Minute { // its writer was killed
 				_ = os.Remove(e.Path)
 			}
-		} else if total += e.Size; total > s.limit {
+			continue
+		}
+		total += e.Size
+		if total > s.limit {
 			_ = os.Remove(e.Path) // another process may have been first
 		}
 	}

@@ -33,7 +33,8 @@ func (p *Process) Handle() (*os.Process, error) {
 		_ = pipe.Close() // fails only if the shell has ended
 	}()
 	go func() {
-		if _ = standIn.Wait(); !poll.Closed(p.done) {
+		_ = standIn.Wait()
+		if !poll.Closed(p.done) {
 			_ = p.Signal(syscall.SIGTERM) // fails only if p has ended
 		}
 	}()

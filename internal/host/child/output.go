@@ -24,7 +24,8 @@ func (p *Process) LastOutput() string {
 	if err != nil {
 		return fmt.Sprintf("its output is unreadable: %v", err)
 	}
-	if data = bytes.TrimSpace(data); len(data) == 0 {
+	data = bytes.TrimSpace(data)
+	if len(data) == 0 {
 		return "it wrote no output"
 	}
 	lines := strings.Split(string(data), "\n")
