@@ -72,14 +72,10 @@ func (r *resolved) complete(ctx context.Context, cfg Config) (phase string, err 
 	r.install = crdinstall.Options{Timeout: cmp.Or(cfg.Install.Timeout, env.CRDInstallOptions.MaxTime), Pause: cfg.Install.Pause}
 	b.InstallCRDs, b.UninstallCRDs = r.withOptions(crdinstall.Install), r.withOptions(crdinstall.Uninstall)
 	// The binaries come first, since their kubectl builds kustomizations.
-	if b.Existing == nil {
-		if phase, err := r.chooseServers(ctx, cfg); err != nil {
-			return phase, err
-		}
-	} else if len(cfg.Controllers)+cfg.Nodes > 0 {
-		logs.Info(ctx, "not starting controllers or nodes: an attached cluster has its own")
+	if phase, err := r.chooseServers(ctx, cfg); err != nil {
+		return phase, err
 	}
-	ctx = manifest.WithKubectl(ctx, cmp.Or(b.Servers.Binaries.Kubectl.Path, env.ControlPlane.KubectlPath))
+	ctx = manifest.WithKubectl(ctx, b.Servers.Binaries.Kubectl.Path)
 	if b.CRDs, err = r.loadOwnCRDs(ctx, cfg.CRDs); err != nil {
 		return "loading CRDs", err
 	}
@@ -89,6 +85,17 @@ func (r *resolved) complete(ctx context.Context, cfg Config) (phase string, err 
 
 func (r *resolved) chooseServers(ctx context.Context, cfg Config) (phase string, err error) {
 	b := r.blueprint
+	finder, err := binaries.NewFinder(b.Env, b.Settings, cfg.KubernetesVersion)
+	if err != nil {
+		return "finding binaries", err
+	}
+	if b.Existing != nil {
+		if len(cfg.Controllers)+cfg.Nodes > 0 {
+			logs.Info(ctx, "not starting controllers or nodes: an attached cluster has its own")
+		}
+		b.Servers.Binaries.Kubectl = finder.FindKubectl(ctx)
+		return "", nil
+	}
 	b.Servers.Nodes = cfg.Nodes
 	if cfg.Nodes > 0 {
 		cfg.Controllers = slices.Concat(cfg.Controllers, []string{CommonControllers}, workloads.Controllers)
@@ -97,7 +104,7 @@ func (r *resolved) chooseServers(ctx context.Context, cfg Config) (phase string,
 		return configuring, errors.New("there are arguments for a program that does not run: ControllerManagerArgs need Controllers or Nodes, and SchedulerArgs need Nodes")
 	}
 	b.Servers.ControllerManagerArgs, b.Servers.SchedulerArgs = cfg.ControllerManagerArgs, cfg.SchedulerArgs
-	if err := r.findBinaries(ctx, cfg); err != nil {
+	if err := r.findBinaries(ctx, finder, cfg); err != nil {
 		return "finding binaries", err
 	}
 	if len(cfg.Controllers) > 0 {
@@ -122,12 +129,8 @@ func (r *resolved) findExisting() (err error) {
 	return nil
 }
 
-func (r *resolved) findBinaries(ctx context.Context, cfg Config) error {
+func (r *resolved) findBinaries(ctx context.Context, finder *binaries.Finder, cfg Config) (err error) {
 	servers := &r.blueprint.Servers
-	finder, err := binaries.NewFinder(r.blueprint.Env, r.blueprint.Settings, cfg.KubernetesVersion)
-	if err != nil {
-		return err
-	}
 	if servers.Binaries, err = finder.Find(ctx); err != nil || len(cfg.Controllers) == 0 {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -17,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
-	"github.com/steadyenv/steadyenv/internal/host/binaries"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
 
@@ -101,9 +102,23 @@ func (k *kustomization) checkLocal(fsys fs.FS, seen sets.Set[string]) error {
 
 type kubectlKey struct{}
 
-// WithKubectl returns a context in which kustomizations are built by the kubectl at path. For "", one is looked for.
+// WithKubectl returns a context in which kustomizations are built by the kubectl at path. For "", it
+// is the one in TEST_ASSET_KUBECTL, in KUBEBUILDER_ASSETS or on PATH.
 func WithKubectl(ctx context.Context, path string) context.Context {
 	return context.WithValue(ctx, kubectlKey{}, path)
+}
+
+// findKubectl does without package binaries, which would bring envtest and its -kubeconfig flag into crdinstall.
+func findKubectl(ctx context.Context) (string, error) {
+	given, _ := ctx.Value(kubectlKey{}).(string)
+	_, override := settings.AssetOverride("kubectl")
+	s, _ := settings.From(ctx) // no bad value is one that matters here
+	for _, name := range []string{given, override, filepath.Join(s.Assets, "kubectl"), "kubectl"} {
+		if found, err := exec.LookPath(name); err == nil {
+			return filepath.Abs(found)
+		}
+	}
+	return "", errors.New("it needs kubectl, in TEST_ASSET_KUBECTL, in KUBEBUILDER_ASSETS or on PATH")
 }
 
 // build returns what kustomize makes of the kustomization.
@@ -117,11 +132,9 @@ func (k *kustomization) build(ctx context.Context, fsys fs.FS) (_ []byte, err er
 	if err := k.checkLocal(fsys, sets.New[string]()); err != nil {
 		return nil, err
 	}
-	kubectl, _ := ctx.Value(kubectlKey{}).(string)
-	if kubectl == "" {
-		if kubectl, err = binaries.FindKubectl(ctx); err != nil {
-			return nil, err
-		}
+	kubectl, err := findKubectl(ctx)
+	if err != nil {
+		return nil, err
 	}
 	dir := path.Dir(k.file)
 	if _, onDisk := fsys.(disk); !onDisk {

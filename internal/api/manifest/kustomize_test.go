@@ -10,6 +10,10 @@ import (
 	"testing/fstest"
 
 	. "github.com/onsi/gomega"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/host/binaries"
 )
 
 const lamp = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: lamp}\ndata: {colour: red}\n"
@@ -28,6 +32,11 @@ func TestADirectoryGivesWhatItsKustomizationBuilds(t *testing.T) {
 		t.Skip("it needs kubectl")
 	}
 	g := NewWithT(t)
+	s, err := settings.Read()
+	g.Expect(err).To(Succeed())
+	finder, err := binaries.NewFinder(&envtest.Environment{}, s, "")
+	g.Expect(err).To(Succeed())
+	ctx := WithKubectl(t.Context(), finder.FindKubectl(t.Context()).Path)
 	dir, fsys := project(t, map[string]string{
 		"patched/lamp.yaml":          lamp,
 		"patched/kustomization.yaml": "\ufeffresources: [lamp.yaml]\r\npatches:\r\n- {path: edits/blue.yaml, target: {kind: ConfigMap}}\r\n",
@@ -37,16 +46,16 @@ func TestADirectoryGivesWhatItsKustomizationBuilds(t *testing.T) {
 		"bare/bases/lamp.yaml":       lamp,
 	})
 	for name, colour := range map[string]string{"patched": "blue", "overlay": "blue", "bare": "red", "patched/lamp.yaml": "red"} {
-		g.Expect(Read(t.Context(), filepath.Join(dir, name))).To(ConsistOf(HaveField("JSON", ContainSubstring(colour))), name)
+		g.Expect(Read(ctx, filepath.Join(dir, name))).To(ConsistOf(HaveField("JSON", ContainSubstring(colour))), name)
 	}
 	files, err := InFS(fsys, "patched")
 	g.Expect(files, err).To(HaveLen(1))
-	g.Expect(files[0].Read(t.Context())).To(ContainSubstring("colour: blue"))
+	g.Expect(files[0].Read(ctx)).To(ContainSubstring("colour: blue"))
 }
 
 func TestAKustomizationThatOnlyListsFilesIsNotBuilt(t *testing.T) {
 	dir, _ := project(t, map[string]string{"a.yaml": lamp, "b.yaml": lamp, "kustomization.yaml": "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources: [./a.yaml]"})
-	NewWithT(t).Expect(Read(WithKubectl(t.Context(), "none"), dir)).To(HaveExactElements(HaveField("Unlisted", false), HaveField("Unlisted", true)))
+	NewWithT(t).Expect(Read(t.Context(), dir)).To(HaveExactElements(HaveField("Unlisted", false), HaveField("Unlisted", true)))
 }
 
 func TestNothingRemoteIsFetched(t *testing.T) {

@@ -142,18 +142,10 @@ func (f *Finder) findIn(ctx context.Context, places []place) (set Set, err error
 	return set, nil
 }
 
-// FindKubectl returns the path of a kubectl, for a caller that has no cluster. It downloads nothing.
-func FindKubectl(ctx context.Context) (string, error) {
-	s, err := settings.From(ctx)
-	if err != nil {
-		return "", err
-	}
-	f := &Finder{env: &envtest.Environment{}, settings: s}
-	kubectl, err := search(ctx, Kubectl, "", f.places(), nil)
-	if err != nil {
-		return "", fmt.Errorf("%w`steadyenv install` gets one", err)
-	}
-	return kubectl.Path, nil
+// FindKubectl looks for a kubectl alone, for a cluster whose servers are not ours. Its Path is "" if there is none.
+func (f *Finder) FindKubectl(ctx context.Context) Binary {
+	kubectl, _ := search(ctx, Kubectl, f.env.ControlPlane.KubectlPath, f.places(), nil)
+	return kubectl
 }
 
 // FindCompanion returns the [ControllerManager] or the [Scheduler] of the API server's minor version.
