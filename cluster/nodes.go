@@ -6,6 +6,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
+	"github.com/steadyenv/steadyenv/internal/base/caller"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/nodesim"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -27,6 +28,9 @@ func (s *starter) startKubelet(ctx context.Context) (err error) {
 	defer cancel()
 	n.Simulator, err = nodesim.Start(starting, config, nodesim.Config{
 		Nodes: s.blueprint.Servers.Nodes, OperatorsIdle: func() bool { return settle.OperatorsIdle(life, c) },
+		Called: func(what string) {
+			c.Test().Record(history.Record{Mark: &history.Mark{Kind: history.Call, Text: what, Source: caller.Source()}})
+		},
 	})
 	if err != nil {
 		return fmt.Errorf("starting the kubelet: %w", err)

@@ -66,6 +66,7 @@ func (k *Kubelet) do(ctx context.Context, what string, call func(context.Context
 	case k.simulator().Closed():
 		err = ErrStopped
 	default:
+		k.simulator().NoteCall(what)
 		err = call(ctx)
 	}
 	if err != nil {

@@ -2,6 +2,7 @@ package kubelet
 
 import (
 	"context"
+	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -38,7 +39,7 @@ func (k *Kubelet) AddNodes(ctx context.Context, nodes ...Node) error {
 // otherwise, even if they are deleted. As on a real cluster, a pod is deleted
 // when its toleration of the taint runs out, which by default takes five minutes.
 func (k *Kubelet) SetNodeReady(ctx context.Context, name string, ready bool) error {
-	return k.do(ctx, "setting the readiness of node "+name, func(ctx context.Context) error { return k.simulator().SetNodeReady(ctx, name, ready) })
+	return k.do(ctx, fmt.Sprintf("setting the readiness of node %s to %t", name, ready), func(ctx context.Context) error { return k.simulator().SetNodeReady(ctx, name, ready) })
 }
 
 // RemoveNode deletes a node. Its pods fail and are deleted, as they are when a real node is gone.

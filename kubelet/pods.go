@@ -15,7 +15,7 @@ import (
 // the resulting status is stored. If the pod has only just been created, it first
 // waits for the pod to be scheduled.
 func (k *Kubelet) Exit(ctx context.Context, pod client.ObjectKey, code int32) error {
-	return k.exit(ctx, "ending the containers of pod "+pod.String(), pod, "", code, "")
+	return k.exit(ctx, fmt.Sprintf("ending the containers of pod %s with code %d", pod, code), pod, "", code, "")
 }
 
 // ExitContainer is [Kubelet.Exit] for one container, which may be a sidecar or an ephemeral one.
@@ -24,7 +24,7 @@ func (k *Kubelet) ExitContainer(ctx context.Context, pod client.ObjectKey, conta
 	if container == "" {
 		return fmt.Errorf("ending a container of pod %s: its name is empty", pod)
 	}
-	return k.exit(ctx, fmt.Sprintf("ending container %s of pod %s", container, pod), pod, container, code, "")
+	return k.exit(ctx, fmt.Sprintf("ending container %s of pod %s with code %d", container, pod, code), pod, container, code, "")
 }
 
 // OOMKill is [Kubelet.Exit] for containers that have run out of memory.
@@ -67,5 +67,5 @@ func (k *Kubelet) Evict(ctx context.Context, pod client.ObjectKey) error {
 // SetReady fails or passes a running pod's readiness probes from now on.
 // A pod that takes its name later is not affected.
 func (k *Kubelet) SetReady(ctx context.Context, pod client.ObjectKey, ready bool) error {
-	return k.do(ctx, "setting the readiness of pod "+pod.String(), func(ctx context.Context) error { return k.simulator().SetReady(ctx, pod, ready) })
+	return k.do(ctx, fmt.Sprintf("setting the readiness of pod %s to %t", pod, ready), func(ctx context.Context) error { return k.simulator().SetReady(ctx, pod, ready) })
 }

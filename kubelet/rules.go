@@ -1,10 +1,12 @@
 package kubelet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -126,7 +128,7 @@ func (r Log) parts() (Match, int, podlife.Order) {
 // If the rule has matched no pod, the first call of remove returns [ErrNoMatch].
 func (k *Kubelet) AddRule(ctx context.Context, rule Rule) (remove func(context.Context) error, err error) {
 	var checked *nodesim.Rule
-	err = k.do(ctx, "adding a rule for pods", func(ctx context.Context) (err error) {
+	err = k.do(ctx, "adding "+describe(rule), func(ctx context.Context) (err error) {
 		if checked, err = check(rule); err != nil {
 			return err
 		}
@@ -136,19 +138,34 @@ func (k *Kubelet) AddRule(ctx context.Context, rule Rule) (remove func(context.C
 		return nil, err
 	}
 	var removed atomic.Bool
-	match, _, _ := rule.parts()
-	what := fmt.Sprintf("removing the rule %s for %+v", reflect.Indirect(reflect.ValueOf(rule)).Type(), match)
 	return func(ctx context.Context) error {
 		if removed.Swap(true) || k.simulator().Closed() {
 			return nil
 		}
-		return k.do(ctx, what, func(ctx context.Context) error { return k.simulator().RemoveRule(ctx, checked) })
+		return k.do(ctx, "removing "+describe(rule), func(ctx context.Context) error { return k.simulator().RemoveRule(ctx, checked) })
 	}, nil
 }
 
+func isNil(rule Rule) bool { return !reflect.Indirect(reflect.ValueOf(rule)).IsValid() }
+
+// describe is such as `the rule kubelet.Unready (Selector "app=web")`.
+func describe(rule Rule) string {
+	if isNil(rule) {
+		return "a rule for pods"
+	}
+	m, _, _ := rule.parts()
+	var fields []string
+	for _, field := range [][2]string{{"Namespace", m.Namespace}, {"Name", m.Name}, {"Selector", m.Selector}, {"Image", m.Image}, {"Container", m.Container}} {
+		if field[1] != "" {
+			fields = append(fields, fmt.Sprintf("%s %q", field[0], field[1]))
+		}
+	}
+	return fmt.Sprintf("the rule %T (%s)", rule, cmp.Or(strings.Join(fields, ", "), "for all pods"))
+}
+
 func check(rule Rule) (*nodesim.Rule, error) {
-	if !reflect.Indirect(reflect.ValueOf(rule)).IsValid() {
-		return nil, errors.New("the rule is nil")
+	if isNil(rule) {
+		return nil, errors.New("it is nil")
 	}
 	match, times, order := rule.parts()
 	selector, err := labels.Parse(match.Selector)

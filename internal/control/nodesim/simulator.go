@@ -23,11 +23,14 @@ type Config struct {
 	Nodes int
 	// OperatorsIdle, if set, delays what the nodes do by themselves until it is true, or for a fair time.
 	OperatorsIdle func() bool
+	// Called, if set, is told of each call of the user's.
+	Called func(what string)
 }
 
 // Simulator is safe for concurrent use.
 type Simulator struct {
 	clients *kube.Clients
+	called  func(what string)
 	// server answers the requests that the API server passes on to a node.
 	server *loopback.Server
 	port   int32
@@ -54,7 +57,7 @@ func Start(ctx context.Context, rc *rest.Config, cfg Config) (*Simulator, error)
 	if err != nil {
 		return nil, err
 	}
-	s := &Simulator{clients: clients}
+	s := &Simulator{clients: clients, called: cfg.Called}
 	s.turn.operatorsIdle = cfg.OperatorsIdle
 	s.nodeAddresses.network, s.podAddresses.network, s.balancerAddresses.network = nodeNetwork, podNetwork, balancerNetwork
 	if err := s.serveLogs(rc); err != nil {
@@ -112,6 +115,13 @@ func (s *Simulator) Close() {
 		s.Suspend()
 		s.server.Close()
 		s.clients.Close()
+	}
+}
+
+// NoteCall says what the user is about to do.
+func (s *Simulator) NoteCall(what string) {
+	if s.called != nil {
+		s.called(what)
 	}
 }
 
