@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/controllers"
 	"github.com/steadyenv/steadyenv/internal/control/plane"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/scheduler"
+	"github.com/steadyenv/steadyenv/internal/run/settle"
 )
 
 // startComponents starts what runs against servers of ours: the controllers, the scheduler and the kubelet.
@@ -22,7 +24,7 @@ func (s *starter) startComponents(ctx context.Context, p *plane.Plane) error {
 	if err != nil {
 		return err
 	}
-	placer, err := scheduler.Start(s.running, version)
+	placer, err := scheduler.Start(s.running, version, s.awaitQuiet)
 	if err == nil {
 		err = s.join(ctx, placer)
 	}
@@ -46,11 +48,15 @@ func (s *starter) startControllers(ctx context.Context) error {
 		return nil
 	}
 	s.enter(ctx, "starting the controllers")
-	runner, err := controllers.Start(ctx, s.running)
+	runner, err := controllers.Start(ctx, s.running, s.awaitQuiet)
 	if err != nil {
 		return err
 	}
 	return s.join(ctx, runner)
+}
+
+func (c *Cluster) awaitQuiet(ctx context.Context, program *tap.Tap) error {
+	return settle.AwaitQuiet(ctx, c.running, program)
 }
 
 func (s *starter) join(ctx context.Context, component running.Component) error {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/utils/ptr"
@@ -103,6 +104,44 @@ func TestNodesThroughAReset(t *testing.T) {
 	g.Expect(errors.Join(c.StopAPIServer(ctx), c.StartAPIServer(ctx))).To(Succeed())
 	g.Expect(patch(c, web, `{"spec":{"replicas":3}}`)).To(Succeed())
 	g.Expect(settled(t, c, web).Status.AvailableReplicas).To(BeEquivalentTo(3))
+}
+
+// A Reset that only deletes spares the programs a restart, even while they are at work.
+func TestNodesKeepTheirProgramsThroughAResetThatOnlyDeletes(t *testing.T) {
+	g, ctx, c := borrow(t, nodePool)
+	owner := configMap("owner")
+	dependent := ownedBy(g, c, owner, configMap("dependent"))
+	framework.Checkpoint(t, c)
+	manager := func() int { return onlyProcess(g, c, "kube-controller-manager").PID }
+	spared := 0
+	for round := range volume(6, 200) {
+		before, web, db := manager(), newDeployment("web", 3), newStatefulSet("db", 2)
+		service := &corev1.Service{ObjectMeta: named("default", "web"), Spec: corev1.ServiceSpec{Selector: appLabels("web"), Ports: []corev1.ServicePort{{Port: 80}}}}
+		for _, obj := range []client.Object{web, db, service, newJob("job", corev1.RestartPolicyNever)} {
+			g.Expect(c.Client().Create(ctx, obj)).To(Succeed())
+		}
+		if round%3 == 2 {
+			g.Expect([]int32{settled(t, c, web).Status.ReadyReplicas, fresh(c, db).Status.ReadyReplicas}).To(Equal([]int32{3, 2}))
+			g.Expect(readyEndpoints(c, "web")).To(HaveLen(3))
+		}
+		framework.Reset(t, c)
+		framework.Settle(t, c)
+		for _, list := range []client.ObjectList{&corev1.PodList{}, &corev1.EventList{}, &appsv1.ReplicaSetList{}, &appsv1.ControllerRevisionList{}} {
+			g.Expect(must(list, c.Client().List(ctx, list, client.InNamespace("default")))).To(HaveField("Items", BeEmpty()), "round %d", round)
+		}
+		if manager() == before {
+			spared++
+		}
+	}
+	g.Expect(spared).To(BeNumerically(">", 0), "on a busy machine some Resets may give up waiting")
+
+	before := manager()
+	g.Expect(c.Client().Delete(ctx, owner)).To(Succeed())
+	framework.Settle(t, c)
+	framework.Reset(t, c)
+	framework.Settle(t, c)
+	g.Expect(manager()).NotTo(Equal(before), "an object has come back")
+	g.Expect(get(c.Client(), dependent)()).To(Succeed())
 }
 
 func TestNodesLetANamespaceGo(t *testing.T) {

@@ -42,6 +42,13 @@ func (n Names) Has(name string) bool {
 	return slices.Contains(n, name) || slices.Contains(n, "*") && !slices.Contains(n, "-"+name)
 }
 
+// areKnown reports whether all are among the common controllers, or those of a cluster with nodes.
+func (n Names) areKnown() bool {
+	return !slices.ContainsFunc(n, func(name string) bool {
+		return !slices.Contains(shortNames[Common], name) && !slices.Contains(workloads.Controllers, name)
+	})
+}
+
 // Resolve expands short names, and has the binary check any that we do not know.
 func Resolve(ctx context.Context, binary string, given []string) (Names, error) {
 	var names Names
@@ -63,9 +70,7 @@ func Resolve(ctx context.Context, binary string, given []string) (Names, error) 
 		}
 	}
 	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(names, "-"+name) })
-	if !slices.ContainsFunc(names, func(name string) bool {
-		return !slices.Contains(shortNames[Common], name) && !slices.Contains(workloads.Controllers, name)
-	}) {
+	if names.areKnown() {
 		return names, nil
 	}
 	// It checks the names before it finds that the kubeconfig is missing.

@@ -49,11 +49,11 @@ type Runner struct {
 }
 
 // Start returns when the controllers have been seen working.
-func Start(ctx context.Context, c *running.Cluster) (*Runner, error) {
+func Start(ctx context.Context, c *running.Cluster, awaitQuiet program.AwaitQuiet) (*Runner, error) {
 	life, cancel := context.WithCancel(context.Background())
 	servers := c.Describe().Blueprint.Servers
 	r := &Runner{
-		System: program.NewSystem(c, binaries.ControllerManager, servers.ControllerManager, quietPeriod),
+		System: program.NewSystem(c, binaries.ControllerManager, servers.ControllerManager, quietPeriod, awaitQuiet),
 		Names:  servers.Controllers, CRDs: c.CRDs(), turn: poll.NewLock(), cancel: cancel,
 	}
 	r.changes.wake = poll.NewSignal()
@@ -76,8 +76,7 @@ func (r *Runner) FollowCRDs(ctx context.Context, change func() error) error {
 	return errors.Join(err, resume(ctx))
 }
 
-// Pause implements [running.Component]. The garbage collector must not run through
-// a Reset: it remembers deleted owners, and would collect the dependents that come back.
+// Pause implements [running.Component]. Controllers that we do not know are restarted after every Reset.
 func (r *Runner) Pause(ctx context.Context, mode running.PauseMode) (running.Resume, error) {
 	if err := r.turn.Acquire(ctx); err != nil {
 		return running.NothingToResume, err
@@ -86,11 +85,15 @@ func (r *Runner) Pause(ctx context.Context, mode running.PauseMode) (running.Res
 		r.turn.Release()
 		return running.NothingToResume, running.ErrStopped
 	}
-	if mode == running.Restart {
+	release := func(context.Context) {}
+	if mode == running.Restart && r.Names.areKnown() {
+		release = r.Hold(ctx)
+	} else if mode == running.Restart {
 		r.Halt()
 	}
 	return func(ctx context.Context) error {
 		defer r.turn.Release()
+		release(ctx)
 		if r.Working() != nil && r.Working().Died() != nil {
 			r.Halt()
 		}

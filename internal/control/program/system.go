@@ -1,6 +1,7 @@
 package program
 
 import (
+	"net/http"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
@@ -17,15 +18,17 @@ import (
 type System struct {
 	Runner
 	running.Description
-	binary  string
-	quiet   time.Duration
-	working atomic.Pointer[child.Process]
+	binary     string
+	quiet      time.Duration
+	working    atomic.Pointer[child.Process]
+	held       atomic.Bool
+	awaitQuiet AwaitQuiet
 }
 
 // NewSystem returns a program that has not been launched. quiet is how long it must have been silent to count as idle.
-func NewSystem(c *running.Cluster, name, binary string, quiet time.Duration) *System {
+func NewSystem(c *running.Cluster, name, binary string, quiet time.Duration, awaitQuiet AwaitQuiet) *System {
 	d := c.Describe()
-	return &System{Description: d, binary: binary, quiet: quiet, Runner: Runner{
+	return &System{Description: d, binary: binary, quiet: quiet, awaitQuiet: awaitQuiet, Runner: Runner{
 		Tap: c.NewTap(name, history.System), Upstream: d.Config, Kubeconfig: filepath.Join(d.Dir, name+".kubeconfig"), Context: name,
 	}}
 }
@@ -41,7 +44,10 @@ func (s *System) Launch(args []string, filter tap.Handler) (*child.Process, erro
 			shared = append(shared, "--"+flag+"="+value)
 		}
 	}
-	return s.Runner.Launch(child.Spec{Name: s.Name(), Path: s.binary, Log: filepath.Join(s.LogDir, s.Name()+".log"), Args: slices.Concat(shared, args)}, filter)
+	spec := child.Spec{Name: s.Name(), Path: s.binary, Log: filepath.Join(s.LogDir, s.Name()+".log"), Args: slices.Concat(shared, args)}
+	return s.Runner.Launch(spec, func(x *tap.Exchange, next tap.Send) (*http.Response, error) {
+		return filter(x, func() (*http.Response, error) { return s.refuseWhileHeld(x, next) })
+	})
 }
 
 // Confirm says that the process has got to work. From then on its death is a failure of the cluster.
@@ -70,5 +76,5 @@ func (s *System) Observe() running.Observation {
 	return running.Observation{Tap: s.Tap, Outside: &running.Outside{Process: s.Working(), Quiet: s.quiet}}
 }
 
-// KeysLeftAlone is empty, since these programs never run through a Reset.
+// KeysLeftAlone is empty, since these programs write nothing during a Reset.
 func (s *System) KeysLeftAlone() []store.Key { return nil }

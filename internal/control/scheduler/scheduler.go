@@ -3,11 +3,14 @@ package scheduler
 
 import (
 	"context"
+	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/control/program"
 
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
 )
@@ -23,14 +26,17 @@ type Runner struct {
 	profiles []string
 	args     []string
 	backlog  running.BacklogMemo
+	// mayWriteLater is set once it has done more than bind pods. It may then be waiting for
+	// a claim, or counting a repeated event, and would report that long after a Reset.
+	mayWriteLater atomic.Bool
 
 	mu      sync.Mutex
 	stopped bool
 }
 
 // Start launches the scheduler. [Runner.Probe] waits until it works.
-func Start(c *running.Cluster, kubernetes string) (*Runner, error) {
-	r := &Runner{System: program.NewSystem(c, binaries.Scheduler, c.Describe().Blueprint.Servers.Scheduler, quietPeriod), Kubernetes: kubernetes}
+func Start(c *running.Cluster, kubernetes string, awaitQuiet program.AwaitQuiet) (*Runner, error) {
+	r := &Runner{System: program.NewSystem(c, binaries.Scheduler, c.Describe().Blueprint.Servers.Scheduler, quietPeriod, awaitQuiet), Kubernetes: kubernetes}
 	if err := r.configure(); err != nil {
 		return nil, err
 	}
@@ -40,13 +46,30 @@ func Start(c *running.Cluster, kubernetes string) (*Runner, error) {
 	return r, nil
 }
 
-// Pause implements [running.Component]. The scheduler does not expect a bound pod to become unbound.
-func (r *Runner) Pause(_ context.Context, mode running.PauseMode) (running.Resume, error) {
+// Pause implements [running.Component].
+func (r *Runner) Pause(ctx context.Context, mode running.PauseMode) (running.Resume, error) {
 	if mode != running.Restart {
 		return running.NothingToResume, nil
 	}
-	r.Halt()
-	return func(context.Context) error { return r.launch() }, nil
+	release := r.Hold(ctx)
+	return func(ctx context.Context) error {
+		if r.mayWriteLater.Load() {
+			r.Halt()
+		}
+		release(ctx)
+		if r.Working() != nil {
+			return nil
+		}
+		return r.launch()
+	}, nil
+}
+
+// filter stands between the scheduler and the API server.
+func (r *Runner) filter(x *tap.Exchange, next tap.Send) (*http.Response, error) {
+	if x.Stores && x.Verb != "create" {
+		r.mayWriteLater.Store(true)
+	}
+	return withoutProbeEvents(x, next)
 }
 
 // Stop ends the scheduler for good.
@@ -64,7 +87,8 @@ func (r *Runner) launch() error {
 	if r.stopped {
 		return running.ErrStopped
 	}
-	_, err := r.Launch(r.args, withoutProbeEvents)
+	r.mayWriteLater.Store(false)
+	_, err := r.Launch(r.args, r.filter)
 	if err == nil {
 		r.Confirm()
 	}

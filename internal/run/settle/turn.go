@@ -1,12 +1,19 @@
 package settle
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
@@ -27,4 +34,24 @@ func (s *session) checkPromptWork(_ context.Context, v view, why *reason) error 
 		}
 	}
 	return nil
+}
+
+// AwaitQuiet returns when the one program behind a tap has seen every write and is silent, whatever its backlog.
+func AwaitQuiet(ctx context.Context, c *running.Cluster, program *tap.Tap) error {
+	s := newSession([]*running.Cluster{c}, Options{})
+	s.roles, s.holds = []history.Role{history.System}, nil
+	return poll.Until(ctx, func(ctx context.Context) error {
+		v := slices.DeleteFunc(s.view(), func(m member) bool { return m.Tap != program })
+		before := v.activity()
+		var why reason
+		for _, check := range []check{s.checkRequests, s.checkWatches, s.checkPrograms} {
+			if err := check(ctx, v, &why); err != nil || !why.idle() {
+				return cmp.Or(poll.Final(err), errors.New(why.busy))
+			}
+		}
+		if v.activity() != before {
+			return errors.New("it keeps working")
+		}
+		return nil
+	})
 }
