@@ -3,6 +3,8 @@ package integration
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -11,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -106,6 +109,27 @@ func TestNodesObeyAnnotations(t *testing.T) {
 	g.Expect(operator.Settle(ctx, c)).To(failWith("pod default/a", "steadyenv.io/exit-code", `"three"`))
 	g.Expect(patch(c, pod, `{"metadata":{"annotations":{"steadyenv.io/exit-code":"3"}}}`)).To(Succeed())
 	g.Expect(settled(t, c, pod).Status).To(And(HaveField("Reason", ""), HaveField("ContainerStatuses", ConsistOf(HaveField("State.Terminated.ExitCode", int32(3))))))
+}
+
+func TestNodesServeALog(t *testing.T) {
+	g, ctx, c := borrow(t, nodePool)
+	framework.PodRule(t, c, kubelet.Log{Text: "starting\nlistening on: 80\n"})
+	framework.Create(t, c, newPod("a", ""))
+	framework.Settle(t, c)
+	pods := clientset(t, c.RESTConfig()).CoreV1().Pods("default")
+	g.Expect(pods.GetLogs("a", &corev1.PodLogOptions{TailLines: ptr.To[int64](1)}).DoRaw(ctx)).To(BeEquivalentTo("listening on: 80\n"))
+	g.Expect(second(pods.GetLogs("a", &corev1.PodLogOptions{Previous: true}).Stream(ctx))).To(failWith("previous terminated container"))
+
+	node := fresh(c, &corev1.Node{ObjectMeta: named("", "node-1")})
+	stranger := clientset(t, &rest.Config{Host: fmt.Sprint("https://127.0.0.1:", node.Status.DaemonEndpoints.KubeletEndpoint.Port), TLSClientConfig: rest.TLSClientConfig{Insecure: true}})
+	answer, _ := stranger.RESTClient().Get().AbsPath("containerLogs/default/a/main").DoRaw(ctx)
+	g.Expect(string(answer)).To(ContainSubstring("only to an API server"))
+
+	followed := must(pods.GetLogs("a", &corev1.PodLogOptions{Follow: true}).Stream(ctx))
+	defer followed.Close()
+	framework.Settle(t, c)
+	g.Expect(c.Kubelet().Exit(ctx, key("default", "a"), 1)).To(Succeed())
+	g.Expect(io.ReadAll(followed)).To(BeEquivalentTo("starting\nlistening on: 80\n"))
 }
 
 func TestNodesWaitForWhatAPodNeeds(t *testing.T) {
