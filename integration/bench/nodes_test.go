@@ -50,6 +50,16 @@ func BenchmarkNodes(b *testing.B) {
 		rollouts.add(rollOut(c, 3))
 	}
 	atMost(b, "a Deployment of 3 to available, against a create", "s", creates.median(), rollouts.median(), 100)
+	var resets, starts series
+	for range pairs {
+		rollOut(c, 3)
+		resets.add(timed(func() { check(errors.Join(c.Reset(ctx), operator.Settle(ctx, c))) }))
+		rollOut(c, 3)
+		// A changed node takes the way that restarts the programs.
+		check(c.Kubelet().SetNodeReady(ctx, "node-1", false))
+		starts.add(timed(func() { check(errors.Join(c.Reset(ctx), operator.Settle(ctx, c))) }))
+	}
+	faster(b, "a Reset with nodes that only deletes, against one that restarts the controllers", starts.median(), resets.median(), 2)
 	check(c.Stop(ctx))
 
 	fill := func(c *cluster.Cluster, pods int32) float64 {
@@ -69,7 +79,7 @@ func BenchmarkNodes(b *testing.B) {
 
 	check(errors.Join(many.Reset(ctx), operator.Settle(ctx, many)))
 	rc := must(running.Of(many))
-	etcd := must(rc.Backing().Storage())
+	etcd := must(rc.Storage()).Etcd
 	before := must(etcd.Head(ctx))
 	time.Sleep(time.Minute)
 	written := slices.DeleteFunc(must(etcd.Keys(ctx)), func(r store.Record) bool { return r.Revision <= before || r.Key.IsTheServers() })
