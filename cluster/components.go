@@ -6,6 +6,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/backing"
 	"github.com/steadyenv/steadyenv/internal/control/controllers"
 	"github.com/steadyenv/steadyenv/internal/control/plane"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -20,7 +21,7 @@ func (s *starter) startComponents(ctx context.Context, p *plane.Plane) error {
 		return s.startControllers(ctx)
 	}
 	s.enter(ctx, "starting the scheduler and the nodes")
-	version, err := serverVersion(ctx, p.Clients)
+	version, err := backing.ServerVersion(ctx, p.Clients)
 	if err != nil {
 		return err
 	}

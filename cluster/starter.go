@@ -180,7 +180,3 @@ func (s *starter) installWebhooks(ctx context.Context, options *envtest.WebhookI
 	defer cancel()
 	return webhooks.Install(ctx, s.running.Prover(), options)
 }
-
-func serverVersion(ctx context.Context, clients *kube.Clients) (string, error) {
-	return backing.ServerVersion(ctx, clients)
-}
