@@ -7,15 +7,19 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/await"
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	inside "github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/kubelet"
 	"github.com/steadyenv/steadyenv/operator"
 )
@@ -39,6 +43,39 @@ func TestSettleWakesControllersThatWereRefused(t *testing.T) {
 	}
 	g.Expect(c.Client().Delete(ctx, full)).To(Succeed())
 	g.Expect(pods()).To(Equal([]int{2, 2, 1, 3}))
+}
+
+func TestSettleWakesTheGarbageCollectorOnceAWebhookIsGone(t *testing.T) {
+	g, ctx, c := borrow(t, managedPool)
+	owner := configMap("owner")
+	dependent := configMap("dependent")
+	dependent.Labels = appLabels("guarded")
+	ownedBy(g, c, owner, dependent)
+	// It cannot be called, since the cluster has no such Service.
+	hook := validatingHooks("down", admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: "default", Name: "none"}}, "configmaps")
+	hook.Webhooks[0].Rules[0].Operations, hook.Webhooks[0].ObjectSelector = []admissionv1.OperationType{admissionv1.Delete}, &metav1.LabelSelector{MatchLabels: dependent.Labels}
+	framework.Create(t, c, hook)
+	g.Expect(c.Client().Delete(ctx, owner)).To(Succeed())
+	framework.Settle(t, c)
+	g.Expect(get(c.Client(), dependent)()).To(Succeed(), "the refusal stands")
+
+	log, began := must(inside.Of(c)).History(), history.Now()
+	g.Eventually(func() (waited time.Duration) {
+		var tries []time.Time
+		records, _ := log.Since(began)
+		for _, r := range records {
+			if r.Request != nil && r.Request.Verb == "delete" && r.Request.Name == "dependent" {
+				tries = append(tries, r.Time)
+			}
+		}
+		if len(tries) < 2 {
+			return 0
+		}
+		return tries[len(tries)-1].Sub(tries[len(tries)-2])
+	}).Should(BeNumerically(">", time.Second), "its back-off has grown")
+	g.Expect(c.Client().Delete(ctx, hook)).To(Succeed())
+	framework.Settle(t, c)
+	g.Expect(get(c.Client(), dependent)()).To(beNotFound())
 }
 
 func TestSettleNamesWorkThatAControllerDoesNotDo(t *testing.T) {

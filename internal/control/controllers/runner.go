@@ -9,16 +9,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/control/program"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -40,8 +43,10 @@ type Runner struct {
 	turn    poll.Lock // held by whoever may start or stop the process
 	changes changes
 	backlog running.BacklogMemo
-	cancel  context.CancelFunc
-	healing sync.WaitGroup
+	// wasRefused spares each Settle a look at the history.
+	wasRefused atomic.Bool
+	cancel     context.CancelFunc
+	healing    sync.WaitGroup
 
 	// Guarded by turn.
 	view    *view
@@ -187,7 +192,14 @@ func (r *Runner) launch(ctx context.Context, v *view) error {
 	for _, key := range r.Backing.Flags()("service-account-signing-key-file") {
 		args = append(args, "--service-account-private-key-file="+key)
 	}
-	process, err := r.Launch(append(args, r.Blueprint.Servers.ControllerManagerArgs...), v.gate)
+	r.wasRefused.Store(false)
+	process, err := r.Launch(append(args, r.Blueprint.Servers.ControllerManagerArgs...), func(x *tap.Exchange, next tap.Send) (*http.Response, error) {
+		resp, err := v.gate(x, next)
+		if x.Stores && err == nil && resp.StatusCode >= http.StatusBadRequest && resp.StatusCode != http.StatusConflict && resp.StatusCode != http.StatusNotFound {
+			r.wasRefused.Store(true)
+		}
+		return resp, err
+	})
 	if err != nil {
 		return err
 	}
@@ -241,7 +253,9 @@ func (r *Runner) heal(ctx context.Context) {
 
 // Backlog implements [running.BacklogReader].
 func (r *Runner) Backlog(ctx context.Context, c *running.Cluster) (running.Backlog, error) {
-	return r.backlog.Get(ctx, c, func(reads running.Reads) ([]running.Task, error) {
+	backlog, err := r.backlog.Get(ctx, c, func(reads running.Reads) ([]running.Task, error) {
 		return workloads.Tasks(ctx, r.Clients, reads, r.Names.Has)
 	})
+	backlog.WasRefused = r.wasRefused.Load()
+	return backlog, err
 }

@@ -17,6 +17,9 @@ type Backlog struct {
 	Tasks []Task
 	// Since is when the component last had a reason to act on them.
 	Since time.Time
+	// WasRefused is set if one of its writes has been refused since it was started. It may then be
+	// backing off from work that no task shows, such as the garbage collector's, until it is restarted.
+	WasRefused bool
 }
 
 // Task is one piece of a backlog.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -32,7 +33,7 @@ func (s *session) checkBacklogs(ctx context.Context, v view, why *reason) error 
 		if err != nil {
 			return fmt.Errorf("looking for the work of %s: %w", m, err)
 		}
-		if len(backlog.Tasks) == 0 {
+		if len(backlog.Tasks) == 0 && !backlog.WasRefused {
 			continue
 		}
 		w := s.backlogs.watcherOf(m, s.began)
@@ -55,6 +56,11 @@ func (s *session) checkBacklogs(ctx context.Context, v view, why *reason) error 
 		}
 		if !why.idle() {
 			return nil
+		}
+		if stale := w.staleRefusal(s.began); stale != nil && backlog.WasRefused && !w.restarted {
+			why.busy, w.restarted = fmt.Sprintf("%s has yet to try again to %s", m, stale), true
+			resume, err := m.component.Pause(ctx, running.Restart)
+			return errors.Join(err, resume(ctx))
 		}
 	}
 	return nil
@@ -103,6 +109,8 @@ type backlogWatcher struct {
 	// changed is the last change that could lift a refusal.
 	changed history.Seq
 	wakes   map[running.Subject]wake
+	// restarted is set once it has been woken in that way, which no object's change can do.
+	restarted bool
 }
 
 // attempt is what a write has in common with its retries.
@@ -122,7 +130,7 @@ func (w *backlogWatcher) follow(records []*history.Record) {
 	for _, r := range records {
 		w.read = r.Seq
 		switch change, write := r.Change, r.Request; {
-		case r.Mark != nil && r.Mark.Kind == history.ResetEnded:
+		case r.Mark != nil && (r.Mark.Kind == history.ResetEnded || r.Mark.Kind == history.Started && r.Actor == w.actor):
 			clear(w.refused)
 		case change != nil && change.Resource != "events" && !strings.HasPrefix(change.Resource, "leases") && change.Resource != "masterleases" && !bytes.Equal(change.Before, change.After):
 			w.changed = r.Seq
@@ -155,6 +163,17 @@ func (w *backlogWatcher) lastRefusal(subject running.Subject) (last history.Seq)
 		}
 	}
 	return last
+}
+
+// staleRefusal returns a refused change or deletion that has not been tried again since the wait
+// began and the cluster last changed, or nil. A refused creation shows as its owner's task.
+func (w *backlogWatcher) staleRefusal(began time.Time) *history.Request {
+	for key, r := range w.refused {
+		if key.verb != "create" && (r.Seq < w.changed || r.Time.Before(began)) {
+			return r.Request
+		}
+	}
+	return nil
 }
 
 // progress is how a component stands with a task.
