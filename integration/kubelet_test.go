@@ -113,7 +113,11 @@ func TestNodesKeepTheirProgramsThroughAResetThatOnlyDeletes(t *testing.T) {
 	dependent := ownedBy(g, c, owner, configMap("dependent"))
 	framework.Checkpoint(t, c)
 	manager := func() int { return onlyProcess(g, c, "kube-controller-manager").PID }
-	spared := 0
+	events := func() []corev1.Event {
+		var list corev1.EventList
+		return must(&list, c.Client().List(ctx, &list)).Items
+	}
+	atFirst, spared := events(), 0
 	for round := range volume(6, 200) {
 		before, web, db := manager(), newDeployment("web", 3), newStatefulSet("db", 2)
 		service := &corev1.Service{ObjectMeta: named("default", "web"), Spec: corev1.ServiceSpec{Selector: appLabels("web"), Ports: []corev1.ServicePort{{Port: 80}}}}
@@ -126,7 +130,8 @@ func TestNodesKeepTheirProgramsThroughAResetThatOnlyDeletes(t *testing.T) {
 		}
 		framework.Reset(t, c)
 		framework.Settle(t, c)
-		for _, list := range []client.ObjectList{&corev1.PodList{}, &corev1.EventList{}, &appsv1.ReplicaSetList{}, &appsv1.ControllerRevisionList{}} {
+		g.Expect(events()).To(Equal(atFirst), "round %d", round)
+		for _, list := range []client.ObjectList{&corev1.PodList{}, &appsv1.ReplicaSetList{}, &appsv1.ControllerRevisionList{}} {
 			g.Expect(must(list, c.Client().List(ctx, list, client.InNamespace("default")))).To(HaveField("Items", BeEmpty()), "round %d", round)
 		}
 		if manager() == before {

@@ -68,14 +68,9 @@ func (s *System) refuseWhileHeld(x *tap.Exchange, next tap.Send) (*http.Response
 }
 
 // canBeFollowed reports whether the records show a Reset, and one whose every change could have been a client's.
-func canBeFollowed(records []*history.Record) (reset bool) {
-	for _, r := range records {
-		reset = reset || r.Mark != nil && r.Mark.Kind == history.ResetEnded
-		if r.Change != nil && !isOrdinary(r.Change) {
-			return false
-		}
-	}
-	return reset
+func canBeFollowed(records []*history.Record) bool {
+	began := slices.IndexFunc(records, func(r *history.Record) bool { return r.Mark != nil && r.Mark.Kind == history.ResetBegan })
+	return began >= 0 && !slices.ContainsFunc(records[began:], func(r *history.Record) bool { return r.Change != nil && !isOrdinary(r.Change) })
 }
 
 // unremembered are the built-in resources whose earlier states no controller keeps in mind.
