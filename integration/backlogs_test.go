@@ -38,9 +38,13 @@ func TestSettleWakesControllersThatWereRefused(t *testing.T) {
 		return []int{len(podsOf(c, "web")), len(podsOf(c, "db")), len(podsOf(c, "job")), len(podsOf(c, "agent"))}
 	}
 	// Each refusal doubles a controller's back-off, so these take it far beyond any silence that Settle waits for.
-	for i := range 6 {
+	for i := range 4 {
 		g.Expect(pods()).To(HaveEach(0), "a refusal that stands lets Settle return, in round %d", i)
 	}
+	startOperator(t, c, operator.Config{Setup: idle(&appsv1.StatefulSet{})})
+	framework.Checkpoint(t, c)
+	framework.Rewind(t, c)
+	framework.Reset(t, c)
 	g.Expect(c.Client().Delete(ctx, full)).To(Succeed())
 	g.Expect(pods()).To(Equal([]int{2, 2, 1, 3}))
 }

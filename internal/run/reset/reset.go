@@ -88,6 +88,8 @@ func toCheckpoints(ctx context.Context, clusters []*running.Cluster, mode runnin
 	settled := len(operators) == 0 || mode == running.Restart
 	for round := 0; ; round++ {
 		changed, err := rewindAll(ctx, clusters)
+		// A controller whose refusal stands in the checkpoint reports it again at each look.
+		changed = slices.DeleteFunc(changed, func(key store.Key) bool { return key.Object().Resource == "events" })
 		var restless rewind.Restless
 		switch {
 		case errors.As(err, &restless):
