@@ -3,10 +3,9 @@ package framework
 import (
 	"flag"
 	"slices"
-	"sync"
 	"testing"
 
-	"github.com/steadyenv/steadyenv/internal/base/private"
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 	"github.com/steadyenv/steadyenv/internal/report/diagnose"
 )
@@ -52,7 +51,7 @@ func (s *scope) keepTimeline() {
 
 // withheldOutput returns what a test has logged, and go test will not print before the test ends.
 func withheldOutput(t TB) string {
-	mu, output := private.Field[sync.RWMutex](t, "mu"), private.Field[[]byte](t, "output")
+	mu, output := upstream.TestLock.Of(t), upstream.TestOutput.Of(t)
 	if mu == nil || output == nil {
 		return ""
 	}
