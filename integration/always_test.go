@@ -67,7 +67,8 @@ func TestAlwaysSeesExactlyTheStatesThatWere(t *testing.T) {
 	were := [][3]bool{{}}
 	for range 60 {
 		state, i := were[len(were)-1], random.IntN(3)
-		if state[i] = !state[i]; state[i] {
+		state[i] = !state[i]
+		if state[i] {
 			g.Expect(c.Client().Create(ctx, objects[i].DeepCopyObject().(client.Object))).To(Succeed())
 		} else {
 			g.Expect(c.Client().Delete(ctx, objects[i])).To(Succeed())

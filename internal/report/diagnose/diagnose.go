@@ -171,7 +171,8 @@ func (q *inquiry) explain(ctx context.Context) string {
 
 // save returns the path of the timeline, or "" if there is no directory.
 func (q *inquiry) save(ctx context.Context, s *story.Story, told story.Told) (page string, err error) {
-	if page, err = q.saveTimeline("failed", s, told); page == "" {
+	page, err = q.saveTimeline("failed", s, told)
+	if page == "" {
 		return "", err
 	}
 	place := func(e blame.Evidence) string { return unused(filepath.Join(q.Dir, kube.Slug(e.Name(), 80))) }

@@ -56,7 +56,8 @@ func (sc *scene) refusals() (causes []cause) {
 		case !isWrite(r):
 			continue
 		case has(r, history.Test):
-			if c.rank = rankEarlierRefusal; r == sc.action && !sc.wentOnAfter(r) {
+			c.rank = rankEarlierRefusal
+			if r == sc.action && !sc.wentOnAfter(r) {
 				c.rank = rankTestRefused
 			}
 			if outdated {
@@ -65,13 +66,15 @@ func (sc *scene) refusals() (causes []cause) {
 		case w.Code == http.StatusNotFound, w.Reason == "AlreadyExists":
 			continue
 		case has(r, history.System):
-			if c.rank = rankIgnoredRefusal; outdated {
+			c.rank = rankIgnoredRefusal
+			if outdated {
 				continue
 			}
 		case in != nil && (in.result == nil || in.result.Result.Error != "" || outdated && in != lastOf(sc.runsOf[in.task()])):
 			continue // its error speaks for it, or a later reconcile has had its chance
 		default:
-			if c.rank = rankIgnoredRefusal; outdated {
+			c.rank = rankIgnoredRefusal
+			if outdated {
 				c.line = sc.outdatedWrite(r)
 			}
 			if in != nil {

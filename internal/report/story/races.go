@@ -77,7 +77,8 @@ func (sc *scene) overlap() (causes []cause) {
 	for _, r := range filter(sc.records, func(r *history.Record) bool { return has(r, history.Test) && (isRead(r) || isWrite(r)) }) {
 		// Writes with no look between them are one step.
 		afterLook := previous != nil && isRead(previous)
-		if previous = r; !afterLook || !sc.changedSomething(r) {
+		previous = r
+		if !afterLook || !sc.changedSomething(r) {
 			continue
 		}
 		i := slices.IndexFunc(sc.After(r.Request.Began), func(w *history.Record) bool {
