@@ -24,8 +24,8 @@ type Config struct {
 	Scheme *kruntime.Scheme
 	// CRDs are installed beside those of Env, and treated alike.
 	CRDs []crdinstall.Source
-	// DeclaredConversion also gives the conversion webhook to each CRD whose manifest
-	// asks for one. It is for an operator binary, whose types are not in the scheme.
+	// DeclaredConversion also gives the conversion webhook to each CRD that has several
+	// versions and asks for one. It is for an operator binary, whose types are not in the scheme.
 	DeclaredConversion bool
 	// Install has the time-out for each CRD, and the pause between two.
 	Install crdinstall.Options

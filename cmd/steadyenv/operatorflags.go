@@ -17,6 +17,7 @@ import (
 // operatorFlags describe what goes with an operator binary. Each command has its own way to name the binary.
 type operatorFlags struct {
 	webhooks, rbac, env []string
+	webhookPaths        []string
 	account             string
 	readyPath           string
 	noProbe             bool
@@ -27,6 +28,7 @@ type operatorFlags struct {
 func (f *operatorFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.webhooks, "webhooks", nil, "a file or directory with the operator's webhook configurations; can be repeated")
+	flags.StringSliceVar(&f.webhookPaths, "webhook-paths", nil, "the paths that the operator serves, if it serves only some of the configured webhooks")
 	flags.BoolVar(&f.noConversion, "no-conversion", false, "the operator serves no conversion webhook, although a CRD asks for one")
 	flags.StringArrayVar(&f.rbac, "rbac", nil, "a file or directory with the operator's roles, to which it is then held; can be repeated")
 	flags.StringVar(&f.account, "service-account", "", "the operator's NAMESPACE/NAME, if --rbac has several accounts")
@@ -62,7 +64,10 @@ func (f *operatorFlags) addWebhooks(cfg *cluster.Config) {
 
 // command applies the operator's roles to the cluster, and returns what runs argv with them.
 func (f *operatorFlags) command(ctx context.Context, c *cluster.Cluster, argv []string) (cmd operator.Command, err error) {
-	cmd = operator.Command{Path: argv[0], Args: argv[1:], Env: f.env, ReadyPath: f.readyPath, NoProbe: f.noProbe, QuietFor: f.quietFor}
+	cmd = operator.Command{
+		Path: argv[0], Args: argv[1:], Env: f.env,
+		ReadyPath: f.readyPath, NoProbe: f.noProbe, QuietFor: f.quietFor, WebhookPaths: f.webhookPaths,
+	}
 	if len(f.rbac) > 0 {
 		namespace, name, _ := strings.Cut(f.account, "/")
 		cmd.RESTConfig, err = operator.Bind(ctx, c, operator.RBAC{Paths: f.rbac, ServiceAccount: client.ObjectKey{Namespace: namespace, Name: name}})

@@ -24,7 +24,8 @@ import (
 type Rule struct {
 	Scheme *runtime.Scheme // nil leaves every CRD's conversion as it is written
 	Always bool            // whatever the scheme says
-	// Declared adds the CRDs whose manifests ask for a webhook.
+	// Declared adds the CRDs whose manifests ask for a webhook. One with a single version is left
+	// out, since projects ship such a manifest without serving it, and the server never calls it.
 	Declared bool
 }
 
@@ -75,7 +76,7 @@ func (r Rule) Apply(ctx context.Context, crds blueprint.CRDs) error {
 			continue
 		}
 		convertible, why := Convertible(r.Scheme, schema.GroupKind{Group: spec.Group, Kind: spec.Names.Kind})
-		if convertible || r.Always || r.Declared && crdstate.Converts(crd.Object) {
+		if convertible || r.Always || r.Declared && crdstate.Converts(crd.Object) && len(spec.Versions) > 1 {
 			spec.Conversion = &apiextensionsv1.CustomResourceConversion{
 				Strategy: apiextensionsv1.WebhookConverter,
 				Webhook:  &apiextensionsv1.WebhookConversion{ConversionReviewVersions: []string{"v1", "v1beta1"}, ClientConfig: Placeholder.clientConfig()},

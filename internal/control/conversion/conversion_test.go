@@ -28,3 +28,21 @@ func TestConversionIsNotTakenAwayFromAVersionThatTheSuiteUses(t *testing.T) {
 		NewWithT(t).Expect(err).To(want, version)
 	}
 }
+
+func TestDeclaredConversion(t *testing.T) {
+	declare := func(crd *apiextensionsv1.CustomResourceDefinition) *apiextensionsv1.CustomResourceDefinition {
+		crd.Spec.Conversion = &apiextensionsv1.CustomResourceConversion{
+			Strategy: apiextensionsv1.WebhookConverter, Webhook: &apiextensionsv1.WebhookConversion{ClientConfig: Address{URL: "https://example.com"}.clientConfig()},
+		}
+		return crd
+	}
+	for crd, want := range map[*apiextensionsv1.CustomResourceDefinition]bool{
+		declare(testkit.CRD("example.com", "Asking", "v1", "v2")): true,
+		declare(testkit.CRD("example.com", "Single", "v1")):       false,
+		testkit.CRD("example.com", "Silent", "v1", "v2"):          false,
+	} {
+		g := NewWithT(t)
+		g.Expect(Rule{Scheme: runtime.NewScheme(), Declared: true}.Apply(t.Context(), blueprint.CRDs{{Object: crd}})).To(Succeed())
+		g.Expect(Placeholder.Converts(crd)).To(Equal(want), crd.Name)
+	}
+}
