@@ -130,11 +130,14 @@ func TestOtherCredentialsAndServerFlags(t *testing.T) {
 		whoami --as somebody
 		if whoami --token wrong; then exit 1; fi
 		kubectl get service kubernetes -o jsonpath='{.spec.clusterIP}{"\n"}'
+		kubectl run idle --image idle
+		steadyenv settle
+		if kubectl exec idle -- true; then exit 1; fi # which upgrades its connection
 		kubectl config view --raw >copy
 		KUBECONFIG=copy steadyenv reset
 		if kubectl get serviceaccount robot; then exit 1; fi
 		if KUBECONFIG=/dev/null steadyenv reset; then exit 1; fi`)
-	p.Expect(p.succeed(`steadyenv run --apiserver-arg --service-cluster-ip-range=10.7.0.0/24 -- sh test.sh 2>&1`)).
+	p.Expect(p.succeed(`steadyenv run --nodes 1 --apiserver-arg --service-cluster-ip-range=10.7.0.0/24 -- sh test.sh 2>&1`)).
 		To(MatchRegexp(`(?s)system:serviceaccount:default:robot\nsomebody\n.*10\.7\.0\.1\n.*leads to no cluster.*steadyenv timeline: `))
 }
 

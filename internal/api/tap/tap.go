@@ -177,8 +177,9 @@ func (t *Tap) answered(x *Exchange, resp *http.Response, err error) *history.Rec
 		x.cancel()
 		delete(t.open, x)
 	case resp.StatusCode == http.StatusSwitchingProtocols:
+		connection := resp.Body                      // a reverse proxy takes it out of the response
 		context.AfterFunc(x.HTTP.Context(), func() { // the body must stay writable
-			_ = resp.Body.Close()
+			_ = connection.Close()
 			done()
 		})
 	case x.followed && resp.StatusCode == http.StatusOK:
