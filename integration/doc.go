@@ -1,3 +1,3 @@
-// Package integration has black-box scenarios through the public API, against
-// real servers. Its subdirectories have the benchmarks and the stress run.
+// Package integration has scenarios against real servers, most of them through
+// the public API alone. Its subdirectories have the benchmarks and the stress run.
 package integration
