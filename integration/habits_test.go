@@ -210,6 +210,27 @@ func TestSettleWaitsForAnEventThatIsSentAgain(t *testing.T) {
 	g.Expect(events.Items).To(HaveLen(1))
 }
 
+func TestSettleSeesARepeatedEventCounted(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	op := startOperator(t, c, operator.Config{Setup: func(ctx context.Context, mgr manager.Manager) error {
+		recorder := mgr.GetEventRecorder("maps")
+		return reconciling(&corev1.ConfigMap{}, func(_ context.Context, _ client.Client, name string) {
+			for range 2 {
+				recorder.Eventf(configMap(name), nil, corev1.EventTypeNormal, "Seen", "Look", "")
+			}
+		})(ctx, mgr)
+	}})
+	for i := range volume(10, 1000) {
+		name := fmt.Sprint("map-", i)
+		g.Expect(c.Client().Create(ctx, configMap(name))).To(Succeed())
+		framework.Settle(t, c)
+		var events corev1.EventList
+		g.Expect(c.Client().List(ctx, &events, client.MatchingFields{"involvedObject.name": name})).To(Succeed())
+		g.Expect(events.Items).To(ConsistOf(HaveField("Series.Count", BeEquivalentTo(2))))
+	}
+	g.Expect(op.Writes()).NotTo(ContainElement(HaveField("Code", http.StatusConflict)), "each would cost the recorder ten seconds")
+}
+
 func TestSettleAcceptsACorrectOperator(t *testing.T) {
 	t.Parallel()
 	down := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }))

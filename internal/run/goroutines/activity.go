@@ -89,5 +89,5 @@ var (
 		module + "internal/api/", module + "internal/control/", module + "internal/host/",
 	}
 	// loops are the libraries whose goroutines wait on channels for as long as they live.
-	loops = []string{"k8s.io/", "sigs.k8s.io/controller-runtime/", "context.", "sync.", module + "internal/"}
+	loops = []string{"k8s.io/", "sigs.k8s.io/controller-runtime/", "context.", module + "internal/"}
 )

@@ -25,6 +25,9 @@ func parse(record string) goroutine {
 	return goroutine{ID(n), state, stack}
 }
 
+// starters only run the function that they are given in a goroutine.
+var starters = []string{"runtime.goexit", "sync.(*WaitGroup).Go.", module + "internal/base/catch."}
+
 // origin returns the function that the goroutine was started with, and its parent.
 func (g goroutine) origin() (function string, parent ID) {
 	frames, creation, _ := strings.Cut(g.stack, "\ncreated by ")
@@ -32,7 +35,7 @@ func (g goroutine) origin() (function string, parent ID) {
 	_, number, _ := strings.Cut(creation, " in goroutine ")
 	n, _ := strconv.ParseUint(number, 10, 64) // the runtime's own have no parent
 	for line := range strings.Lines(frames) {
-		if i := strings.LastIndexByte(line, '('); i > 0 && line[0] != '\t' && !strings.HasPrefix(line, "runtime.goexit") {
+		if i := strings.LastIndexByte(line, '('); i > 0 && line[0] != '\t' && !hasAnyPrefix(line, starters) {
 			function = line[:i]
 		}
 	}

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/utils/lru"
+
 	"github.com/steadyenv/steadyenv/internal/api/upstream"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
@@ -71,6 +73,7 @@ type Replica struct {
 	server     *webhookServer
 	link       *tap.Link
 	killed     atomic.Bool
+	events     *lru.Cache // the names of the latest events that it has created
 	usesClock  atomic.Bool
 	kinds      *kinds // set when the manager makes its cache
 	goroutines *goroutines.Group
@@ -99,9 +102,9 @@ type start struct {
 
 // Launch calls Setup and then starts the manager, both in the background.
 func Launch(cfg Config) *Replica {
-	r := &Replica{cfg: cfg, setUp: make(chan struct{}), exited: make(chan struct{}), busy: map[*string]struct{}{}}
+	r := &Replica{cfg: cfg, setUp: make(chan struct{}), exited: make(chan struct{}), busy: map[*string]struct{}{}, events: lru.New(1000)}
 	r.life, r.cancel = context.WithCancel(harness.With(context.Background(), r))
-	r.server, r.goroutines, r.link = newWebhookServer(r), goroutines.NewGroup(r), cfg.Tap.Link(r.life).Filtered(r.dateAnswer)
+	r.server, r.goroutines, r.link = newWebhookServer(r), goroutines.NewGroup(r), cfg.Tap.Link(r.life).Filtered(r.filter)
 	cfg.Tap.Mark(history.Started, cfg.Name)
 	r.clock = sync.OnceValue(func() clock.WithTickerAndDelayedExecution { return cfg.Cluster.Clock().For(r.life, r.spawn) })
 	go func() {
