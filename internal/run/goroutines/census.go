@@ -63,10 +63,17 @@ func take(groups []*Group, progressed time.Time) (census Census, allIdle bool) {
 	l := look{all: dump(), labelled: sync.OnceValue(profile), progressed: progressed}
 	waits := map[ID]*wait{}
 	allIdle = true
+	// Most goroutines of a large operator have twins, which need no second look if they have no work.
+	idle := map[goroutine]bool{}
 	for _, g := range l.all {
+		twin := goroutine{state: g.state, stack: g.stack}
+		if idle[twin] {
+			continue
+		}
 		isQueue := g.has(upstream.DelaysKeys, upstream.DelaysPriority)
 		worker, has := l.workOf(g, waits)
 		if !has && !isQueue {
+			idle[twin] = waits[g.id] == nil
 			continue
 		}
 		owner, known := l.ownerOf(g)

@@ -4,9 +4,6 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"sync"
-
-	"k8s.io/utils/ptr"
 )
 
 // goroutine is one record of a stack dump.
@@ -56,18 +53,17 @@ func (g goroutine) place() string {
 func (g goroutine) has(parts ...string) bool { return containsAny(g.stack, parts) }
 func (g goroutine) is(states ...string) bool { return hasAnyPrefix(g.state, states) }
 
-var dumps = sync.Pool{New: func() any { return ptr.To(make([]byte, 256<<10)) }}
+// dumpBuffer grows to the size of the largest dump, so that the next needs one attempt. It is guarded by memory's lock.
+var dumpBuffer = make([]byte, 64<<10)
 
-// dump returns every goroutine but the caller. It stops the world for about 5 µs a goroutine.
+// dump returns every goroutine but the caller. It stops the world for some microseconds a goroutine.
 func dump() map[ID]goroutine {
-	buffer := dumps.Get().(*[]byte)
-	defer dumps.Put(buffer)
-	n := runtime.Stack(*buffer, true)
-	for ; n == len(*buffer); n = runtime.Stack(*buffer, true) {
-		*buffer = make([]byte, 2*n)
+	n := runtime.Stack(dumpBuffer, true)
+	for ; n == len(dumpBuffer); n = runtime.Stack(dumpBuffer, true) {
+		dumpBuffer = make([]byte, 4*n)
 	}
-	_, others, _ := strings.Cut(string((*buffer)[:n]), "\n\n")
-	all := map[ID]goroutine{}
+	_, others, _ := strings.Cut(string(dumpBuffer[:n]), "\n\n")
+	all := make(map[ID]goroutine, runtime.NumGoroutine())
 	for record := range strings.SplitSeq(others, "\n\n") {
 		g := parse(record)
 		all[g.id] = g

@@ -31,12 +31,15 @@ func Glance(groups []*Group, progressed time.Time) Census {
 	if !schedulerTells() {
 		return Take(groups, progressed)
 	}
-	quiet := schedulerIsQuiet()
-	before := countStacks()
 	known := groups[0].resting.Load()
 	if known == nil || !slices.Equal(known.groups, groups) {
 		known = &resting{}
 	}
+	quiet := schedulerIsQuiet()
+	if !quiet && known.stacks != nil {
+		return Take(groups, progressed)
+	}
+	before := countStacks()
 	if quiet && before.within(known.stacks) && schedulerIsQuiet() {
 		return Census{Queues: known.queues}
 	}
@@ -99,9 +102,14 @@ var schedulerTells = sync.OnceValue(func() bool { return readScheduler()[0].Valu
 // schedulerIsQuiet reports whether only the caller can run. A goroutine that has been
 // woken keeps the stack in which it slept, so a profile does not show that.
 func schedulerIsQuiet() bool {
-	const looks = 50 // a thread that is looking for work counts as running for some microseconds
-	for range looks {
-		samples := readScheduler()
+	// A thread that is looking for work counts as running for some microseconds.
+	const looks, yieldEvery = 200, 40
+	samples := readScheduler()
+	for i := range looks {
+		if i%yieldEvery == yieldEvery-1 {
+			time.Sleep(time.Microsecond) // it may be waiting for this core
+		}
+		metrics.Read(samples)
 		if samples[0].Value.Uint64() == 0 && samples[1].Value.Uint64() <= 1 {
 			return true
 		}

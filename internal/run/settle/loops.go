@@ -147,7 +147,7 @@ func changingFields(records []*history.Record, id objectID) []string {
 		if before == nil || after == nil {
 			continue
 		}
-		for _, field := range objdiff.Fields(before.Object, after.Object) {
+		for _, field := range objdiff.Changes(before.Object, after.Object) {
 			changes[field.Path] = field.String()
 			if id.Resource == "secrets" {
 				changes[field.Path] = field.Path
