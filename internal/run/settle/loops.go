@@ -149,9 +149,6 @@ func changingFields(records []*history.Record, id objectID) []string {
 		}
 		for _, field := range objdiff.Changes(before.Object, after.Object) {
 			changes[field.Path] = field.String()
-			if id.Resource == "secrets" {
-				changes[field.Path] = field.Path
-			}
 		}
 	}
 	return slices.Sorted(maps.Values(changes))
