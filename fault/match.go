@@ -18,12 +18,13 @@ import (
 //
 // Resource takes kubectl's spelling, in the plural: "pods", "jobs.batch",
 // "jobs.batch/status". Without a group it matches in any group, and without a
-// subresource it matches none. Verb is as in [Request]. A Name that ends in "*"
-// matches every name that begins with the rest, and those that the server generates from it.
+// subresource it matches none; "pods/*" matches pods and all their subresources.
+// Verb is as in [Request]. In a Name or Namespace, "*" stands for any text, such as
+// what the server adds to a generated name.
 type Match struct{ Verb, Resource, Namespace, Name string }
 
 var (
-	resourceSyntax = regexp.MustCompile(`^[a-z]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(/[a-z]+)?$`)
+	resourceSyntax = regexp.MustCompile(`^[a-z]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(/([a-z]+|\*))?$`)
 	allVerbs       = append([]string{"get", "list", "watch"}, request.WriteVerbs...)
 )
 
@@ -33,7 +34,7 @@ func (m Match) check(verbs ...string) error {
 		return fmt.Errorf("the verb %q is not one of %q", m.Verb, verbs)
 	case m.Resource != "" && !resourceSyntax.MatchString(m.Resource):
 		return fmt.Errorf(`the resource %q is not spelled like "pods", "jobs.batch" or "jobs.batch/status"`, m.Resource)
-	case m.Namespace != "" && len(validation.IsDNS1123Label(m.Namespace)) > 0:
+	case m.Namespace != "" && len(validation.IsDNS1123Label(strings.ReplaceAll(m.Namespace, "*", "a"))) > 0:
 		return fmt.Errorf("%q cannot be a namespace", m.Namespace)
 	case len(path.IsValidPathSegmentName(m.Name)) > 0:
 		return fmt.Errorf("%q cannot be an object's name", m.Name)
@@ -77,12 +78,19 @@ func (m Match) matchesResource(resource string) bool {
 	want, wantSub, _ := strings.Cut(m.Resource, "/")
 	have, haveSub, _ := strings.Cut(resource, "/")
 	plural, _, _ := strings.Cut(have, ".")
-	return wantSub == haveSub && (want == have || want == plural)
+	return (wantSub == haveSub || wantSub == "*") && (want == have || want == plural)
 }
 
 func fits(want, have string) bool {
-	prefix, open := strings.CutSuffix(want, "*")
-	return want == "" || want == have || open && strings.HasPrefix(have, prefix)
+	parts := strings.Split(want, "*")
+	if len(parts) == 1 {
+		return want == "" || want == have
+	}
+	have, found := strings.CutPrefix(have, parts[0])
+	for i := 1; found && i < len(parts)-1; i++ {
+		_, have, found = strings.Cut(have, parts[i])
+	}
+	return found && strings.HasSuffix(have, parts[len(parts)-1])
 }
 
 func checkTimes(times int) error {

@@ -123,6 +123,12 @@ func (i *Injection) IsTotal() (total bool) {
 // Crash returns what crashes the fault's actor, or nil if that cannot crash.
 func (i *Injection) Crash() func() { return i.tap.cfg.Crash }
 
+// Crash ends the tap's actor at once, and has it started again. The actor must be one that can crash.
+func (t *Tap) Crash() { t.cfg.Crash() }
+
+// Link returns the way by which the exchange has come, which is another in each life of its actor.
+func (x *Exchange) Link() *Link { return x.link }
+
 // Locked calls do under the tap's lock.
 func (i *Injection) Locked(do func()) {
 	i.tap.mu.Lock()
