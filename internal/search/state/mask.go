@@ -1,0 +1,51 @@
+package state
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+)
+
+// Mask selects what is not compared. See explore.Mask.
+type Mask struct{ Resource, Name, Field string }
+
+// byKubernetes masks what Kubernetes chooses at random, or counts up.
+var byKubernetes = []Mask{
+	{Resource: "pods", Field: "spec.nodeName"},
+	{Resource: "services", Field: "spec.clusterIP"}, {Resource: "services", Field: "spec.clusterIPs"},
+	{Resource: "deployments.apps", Field: "metadata.annotations.deployment.kubernetes.io/revision"},
+	{Resource: "persistentvolumeclaims", Field: "metadata.annotations.volume.kubernetes.io/selected-node"},
+}
+
+var (
+	listItem  = regexp.MustCompile(`\[[^\]]*\]`)
+	listIndex = regexp.MustCompile(`\[\d+\]`)
+)
+
+func (m Mask) selects(id ID) bool {
+	plural, _, _ := strings.Cut(id.Resource, ".")
+	return (m.Resource == "" || m.Resource == id.Resource || m.Resource == plural) && (m.Name == "" || m.Name == id.Name)
+}
+
+// covers takes [*] for any item. So it does with an index, in a list whose items have keys.
+func (m Mask) covers(path string) bool {
+	wanted := listItem.FindAllString(m.Field, -1)
+	return m.Field == "" || objdiff.Within(listItem.ReplaceAllStringFunc(path, func(item string) string {
+		if len(wanted) == 0 {
+			return item
+		}
+		want := wanted[0]
+		wanted = wanted[1:]
+		if want == "[*]" || listIndex.MatchString(want) && !listIndex.MatchString(item) {
+			return want
+		}
+		return item
+	}), m.Field)
+}
+
+// masked reports whether a field is left out, or for "" the whole object.
+func masked(masks []Mask, id ID, path string) bool {
+	return slices.ContainsFunc(masks, func(m Mask) bool { return m.selects(id) && m.covers(path) })
+}

@@ -1,0 +1,181 @@
+package state
+
+import (
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+)
+
+const (
+	// The server cuts a prefix to longestPrefix, and adds suffixLength characters.
+	longestPrefix, suffixLength = 58, 5
+	// A shorter word could be anywhere by chance, and so is never taken for a drawn one.
+	shortestDrawn = 4
+)
+
+var (
+	wordPattern = regexp.MustCompile(`[a-zA-Z0-9*]+`)
+	uidPattern  = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+)
+
+// ID is equal for the objects of different runs that stand for each other. Its names have * for what is generated or drawn.
+type ID struct {
+	Resource, Namespace, Name string
+	// Owner is set for a name with a *.
+	Owner string
+}
+
+func (id ID) String() string {
+	text := id.Resource + " " + path.Join(id.Namespace, id.Name)
+	if id.Owner != "" {
+		text += " of " + id.Owner
+	}
+	return text
+}
+
+// Names has the random words in the names of one run, each with what stands for it.
+type Names map[string]string
+
+// Plain returns a name as it is in every run.
+func (n Names) Plain(name string) string {
+	return withoutTimes(n.replace(uidPattern.ReplaceAllString(name, "*")), "*")
+}
+
+// PlainText returns any text without random words, UIDs and times.
+func (n Names) PlainText(text string) string {
+	return withoutTimes(n.replace(uidPattern.ReplaceAllString(text, "(a UID)")), aTime)
+}
+
+func (n Names) replace(text string) string {
+	if len(n) == 0 {
+		return text
+	}
+	return wordPattern.ReplaceAllStringFunc(text, func(word string) string {
+		if plain, random := n[word]; random {
+			return plain
+		}
+		return word
+	})
+}
+
+func (n Names) identify(key history.Object, o *Object) ID {
+	id := ID{Resource: key.Resource, Namespace: n.Plain(key.Namespace), Name: n.Plain(key.Name)}
+	if id.Name != key.Name {
+		id.Owner = n.Plain(o.owner)
+	}
+	return id
+}
+
+// learnGenerated passes over such as a StatefulSet's pod, which has a prefix and yet a fixed name.
+func (n Names) learnGenerated(c creation) {
+	prefix := c.generateName[:min(len(c.generateName), longestPrefix)]
+	if prefix != "" && strings.HasPrefix(c.Name, prefix) && len(c.Name) == len(prefix)+suffixLength {
+		word := c.Name[strings.LastIndexAny(prefix, "-.:_")+1:]
+		if len(word) >= suffixLength {
+			n[word] = word[:len(word)-suffixLength] + "*"
+		}
+	}
+}
+
+// drawnNames is what is known of the names that an operator or a step draws itself.
+type drawnNames struct {
+	// patterns has, for each resource, names with a * for each word that is drawn.
+	patterns map[string][]string
+	// fixed has the names that two runs have had in common.
+	fixed sets.Set[history.Object]
+}
+
+func (d *drawnNames) of(s *State) Names {
+	n := Names{}
+	for _, c := range s.created {
+		n.learnGenerated(c)
+		if len(d.patterns[c.Resource]) == 0 || d.fixed.Has(n.plainKey(c.Object)) {
+			continue
+		}
+		name := n.Plain(c.Name)
+		for _, pattern := range d.patterns[c.Resource] {
+			if common, drawn := align(name, pattern); common == pattern {
+				for _, word := range drawn {
+					n[word] = "*"
+				}
+				break
+			}
+		}
+	}
+	return n
+}
+
+func (n Names) plainKey(key history.Object) history.Object {
+	return history.Object{Resource: key.Resource, Name: n.Plain(key.Name)}
+}
+
+// align returns name with a * for each word in which other differs, and those words.
+// It returns nothing if the two differ in another way, or in a short word.
+func align(name, other string) (pattern string, drawn []string) {
+	if wordPattern.ReplaceAllString(name, "w") != wordPattern.ReplaceAllString(other, "w") {
+		return "", nil
+	}
+	others, fits := wordPattern.FindAllString(other, -1), true
+	pattern = wordPattern.ReplaceAllStringFunc(name, func(word string) string {
+		theirs := others[0]
+		others = others[1:]
+		if word == theirs {
+			return word
+		}
+		fits, drawn = fits && len(word) >= shortestDrawn && (theirs == "*" || len(theirs) >= shortestDrawn), append(drawn, word)
+		return "*"
+	})
+	if !fits {
+		return "", nil
+	}
+	return pattern, drawn
+}
+
+// learn finds the patterns that explain why two runs of one script have created objects of different names.
+func (d *drawnNames) learn(a, b *State) (learnt bool) {
+	for {
+		inA, inB := d.createdNames(a), d.createdNames(b)
+		common := sets.New(inA...).Intersection(sets.New(inB...))
+		d.fixed = d.fixed.Union(common)
+		resource, pattern := d.closestPair(slices.DeleteFunc(inA, common.Has), slices.DeleteFunc(inB, common.Has))
+		if pattern == "" {
+			return learnt
+		}
+		d.patterns[resource], learnt = append(d.patterns[resource], pattern), true
+	}
+}
+
+func (d *drawnNames) createdNames(s *State) (keys []history.Object) {
+	n := d.of(s)
+	for _, c := range s.created {
+		if s.Objects[c.Object].isOurs() {
+			keys = append(keys, n.plainKey(c.Object))
+		}
+	}
+	return keys
+}
+
+// closestPair takes the names in the order of their creation, since later ones are often made from earlier ones.
+func (d *drawnNames) closestPair(onlyA, onlyB []history.Object) (resource, best string) {
+	for _, a := range onlyA {
+		for _, b := range onlyB {
+			if a.Resource != b.Resource {
+				continue
+			}
+			pattern, _ := align(a.Name, b.Name)
+			isNew := pattern != "" && !slices.Contains(d.patterns[a.Resource], pattern)
+			if isNew && (best == "" || strings.Count(pattern, "*") < strings.Count(best, "*")) {
+				best = pattern
+			}
+		}
+		if best != "" {
+			return a.Resource, best
+		}
+	}
+	return "", ""
+}

@@ -1,0 +1,172 @@
+// Package state tells what a run has left in a cluster, and how that differs
+// from another run, without what is new in every run.
+package state
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/api/history"
+)
+
+// State is the objects that a run has changed, at one moment. It must not be modified.
+type State struct {
+	Objects map[history.Object]*Object
+
+	// created has the objects that the run has created, in that order.
+	created []creation
+	// deleted has the role that has deleted each object that is gone.
+	deleted map[types.UID]history.Role
+}
+
+type creation struct {
+	history.Object
+	generateName string
+}
+
+// Object is what has become of one name.
+type Object struct {
+	// Now is nil for one that is gone, and Initial for one that was not there before the run.
+	Now, Initial *unstructured.Unstructured
+	// Creator is "" for one that was there before.
+	Creator history.Role
+	// Writers has the roles that have changed it.
+	Writers sets.Set[history.Role]
+
+	count
+	// owner is the kind and name of its last controller, or else of its first owner.
+	owner string
+	// statusWritten is set if the operator or a step has written its status.
+	statusWritten bool
+	// doomedBy has asked for a deletion that a finalizer or a kubelet is still to end.
+	doomedBy   history.Role
+	bornInStep int
+	last       *history.Change
+}
+
+// count is how often the operator has created and deleted an object.
+type count struct {
+	creates, deletes int
+	// retired counts the deletions of an object from an earlier step.
+	retired int
+}
+
+// isOurs reports whether the operator or a step has changed the object.
+func (o *Object) isOurs() bool { return o.Writers.HasAny(history.Operator, history.Test) }
+
+// Write is a change with its writer.
+type Write struct {
+	*history.Change
+	// By is Operator for the operator under test, Test for a step, and System for all others.
+	By          history.Role
+	Subresource string
+	// IsDeletion is set for a request to delete, even if that has only marked the object.
+	IsDeletion bool
+	Step       int
+}
+
+// Builder makes the states of one run. It decodes each value once.
+type Builder struct {
+	// Fetch gets an object whose stored form cannot be read, such as an encrypted one. It returns nil if it cannot.
+	Fetch   func(history.Object) *unstructured.Unstructured
+	decoded map[*byte]*unstructured.Unstructured
+}
+
+// After returns the state after some writes.
+func (b *Builder) After(writes []Write) *State {
+	s := &State{Objects: map[history.Object]*Object{}, deleted: map[types.UID]history.Role{}}
+	for _, w := range writes {
+		if s.Objects[w.Object] == nil {
+			s.Objects[w.Object] = &Object{Initial: b.decode(w.Object, w.Before, nil), Writers: sets.New[history.Role](), bornInStep: -1}
+		}
+		o := s.Objects[w.Object]
+		o.last = w.Change
+		o.Writers.Insert(w.By)
+		o.statusWritten = o.statusWritten || w.Subresource == "status" && w.By != history.System
+		switch {
+		case len(w.Before) == 0:
+			s.noteCreation(o, w, b.decode(w.Object, w.After, nil))
+		case len(w.After) == 0:
+			s.noteDeletion(o, w, b.decode(w.Object, w.Before, nil))
+		case w.IsDeletion:
+			o.doomedBy = cmp.Or(o.doomedBy, w.By)
+		}
+	}
+	for key, o := range s.Objects {
+		o.Now = b.decode(key, o.last.After, b.Fetch)
+		if o.Now != nil {
+			o.owner = ownerOf(o.Now)
+		}
+	}
+	return s
+}
+
+func (s *State) noteCreation(o *Object, w Write, object metav1.Object) {
+	o.Creator, o.bornInStep, o.owner = w.By, w.Step, ownerOf(object)
+	s.created = append(s.created, creation{w.Object, object.GetGenerateName()})
+	// Every operator makes a child again if it sees the child go before the parent.
+	tooLate := slices.ContainsFunc(object.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return s.deleted[owner.UID] == history.Test })
+	if w.By == history.Operator && !tooLate {
+		o.creates++
+	}
+}
+
+func (s *State) noteDeletion(o *Object, w Write, object metav1.Object) {
+	by := cmp.Or(o.doomedBy, w.By)
+	o.doomedBy = ""
+	if uid := object.GetUID(); uid != "" {
+		s.deleted[uid] = by
+	}
+	if by != history.Operator {
+		return
+	}
+	o.deletes++
+	if o.bornInStep < w.Step {
+		o.retired++
+	}
+}
+
+func ownerOf(object metav1.Object) string {
+	owners := object.GetOwnerReferences()
+	if len(owners) == 0 {
+		return ""
+	}
+	owner := cmp.Or(metav1.GetControllerOf(object), &owners[0])
+	return owner.Kind + " " + owner.Name
+}
+
+// decode returns nil for no data, and an object with only its name for data that can be neither read nor fetched.
+func (b *Builder) decode(key history.Object, data []byte, fetch func(history.Object) *unstructured.Unstructured) *unstructured.Unstructured {
+	if len(data) == 0 {
+		return nil
+	}
+	if known := b.decoded[&data[0]]; known != nil {
+		return known
+	}
+	object, err := codec.Object(data)
+	if err != nil && fetch != nil {
+		object = fetch(key)
+	}
+	if object == nil {
+		return &unstructured.Unstructured{Object: map[string]any{"metadata": map[string]any{"namespace": key.Namespace, "name": key.Name}}}
+	}
+	if b.decoded == nil {
+		b.decoded = map[*byte]*unstructured.Unstructured{}
+	}
+	b.decoded[&data[0]] = object
+	return object
+}
+
+// keys returns those of the objects, in order.
+func (s *State) keys() []history.Object {
+	return slices.SortedFunc(maps.Keys(s.Objects), func(a, b history.Object) int {
+		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+}

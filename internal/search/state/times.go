@@ -1,0 +1,52 @@
+package state
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// aTime stands for any time.
+const aTime = "(a time)"
+
+// fewestDigits is how many a time has at least. Counting them is much quicker than the patterns.
+const fewestDigits = 7
+
+const (
+	clockSyntax = `\d\d:\d\d:\d\d([.,]\d+)?`
+	zoneSyntax  = `( ?(Z|[+-]\d\d:?\d\d))?( [A-Z]{3,4}\b)?`
+	monthSyntax = `(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)`
+	daySyntax   = `((Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?`
+)
+
+var (
+	timePattern = regexp.MustCompile(strings.Join([]string{
+		`\d{4}[-/]\d\d[-/]\d\d[T _]\d\d[-:.]\d\d[-:.]\d\d([.,]\d+)?` + zoneSyntax + `( m=[+-][\d.]+)?`, // RFC 3339 and its relatives, and Go's own
+		daySyntax + `\d\d?[ -]` + monthSyntax + `[ -]\d{2,4} ` + clockSyntax + zoneSyntax,              // RFC 1123
+		daySyntax + monthSyntax + ` +\d\d? ` + clockSyntax + zoneSyntax + `( \d{4})?`,                  // the date command's
+		`\b20\d\d[01]\d[0-3]\d[-Tt_]?[0-2]\d[0-5]\d[0-5]\d[Zz]?\b`,                                     // as in names and labels
+	}, "|"))
+	unixPattern = regexp.MustCompile(`\b\d{10}(\d{3}){0,3}(\.\d+)?\b`)
+)
+
+// withoutTimes replaces each time in a text.
+func withoutTimes(text, by string) string {
+	digits := 0
+	for _, c := range []byte(text) {
+		if '0' <= c && c <= '9' {
+			digits++
+		}
+	}
+	if digits < fewestDigits {
+		return text
+	}
+	return unixPattern.ReplaceAllStringFunc(timePattern.ReplaceAllLiteralString(text, by), func(number string) string {
+		seconds, _ := strconv.ParseInt(number[:10], 10, 64) // the pattern has ten digits
+		// A number counts as a Unix time from yesterday to the end of a certificate for a year.
+		if ahead := time.Until(time.Unix(seconds, 0)); -24*time.Hour < ahead && ahead < 400*24*time.Hour {
+			return by
+		}
+		return number
+	})
+}
