@@ -10,8 +10,8 @@ import (
 
 // Requeue settles, makes every RequeueAfter due at once without moving the clock, and
 // settles again. It goes on for as long as there are any and again returns true.
-func Requeue(ctx context.Context, clusters []*running.Cluster, again func() bool) error {
-	s := newSession(clusters, Options{})
+func Requeue(ctx context.Context, clusters []*running.Cluster, opts Options, again func() bool) error {
+	s := newSession(clusters, opts)
 	defer s.close()
 	for {
 		if err := s.settle(ctx); err != nil {
