@@ -111,7 +111,7 @@ func (s *search) propose(ctx context.Context, lab *Lab, checks []Check) error {
 		}
 	}
 	if s.cfg.Replay == "" {
-		chosen = append(chosen, slices.DeleteFunc(inTurns(all), func(c Case) bool { return !s.cfg.Shard.has(c.Name) })...)
+		chosen = append(chosen, slices.DeleteFunc(InTurns(all), func(c Case) bool { return !s.cfg.Shard.has(c.Name) })...)
 	} else if len(chosen) == 0 {
 		return fmt.Errorf("there is no case %q to replay; copy its name from a finding", s.cfg.Replay)
 	}
@@ -138,8 +138,8 @@ func findCase(name string, proposed []Case, checks []Check) (Case, bool) {
 	return Case{}, false
 }
 
-// inTurns gives the first case of each kind, then the second of each, and so on.
-func inTurns(cases []Case) []Case {
+// InTurns gives the first case of each kind, then the second of each, and so on.
+func InTurns(cases []Case) []Case {
 	turns, kinds, counts := map[string]int{}, map[string]int{}, map[string]int{}
 	for _, c := range cases {
 		if counts[c.Kind] == 0 {

@@ -49,3 +49,8 @@ func (m Mask) covers(path string) bool {
 func masked(masks []Mask, id ID, path string) bool {
 	return slices.ContainsFunc(masks, func(m Mask) bool { return m.selects(id) && m.covers(path) })
 }
+
+// Covers reports whether m leaves out all that other does.
+func (m Mask) Covers(other Mask) bool {
+	return m.selects(ID{Resource: other.Resource, Name: other.Name}) && m.covers(other.Field)
+}
