@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
@@ -67,11 +68,16 @@ func (n *nodes) Stop(context.Context) error {
 }
 
 func (n *nodes) Backlog(ctx context.Context, c *running.Cluster) (running.Backlog, error) {
-	return n.backlog.Get(ctx, c, func(reads running.Reads) ([]running.Task, error) {
+	backlog, err := n.backlog.Get(ctx, c, func(reads running.Reads) ([]running.Task, error) {
 		what, err := n.Pending(ctx, reads)
 		if what == "" {
 			return nil, err
 		}
 		return []running.Task{{What: what, Certain: true}}, err
 	})
+	// A change of the rules can end a chore without a write.
+	if len(backlog.Tasks) > 0 && time.Since(backlog.Since) > time.Second {
+		n.backlog.Forget()
+	}
+	return backlog, err
 }

@@ -52,6 +52,13 @@ type BacklogMemo struct {
 	revision history.Revision
 }
 
+// Forget makes the next call of Get read anew.
+func (m *BacklogMemo) Forget() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.revision = 0
+}
+
 // Get calls read only if its last answer may be out of date. The backlog's Since is the time of that call.
 func (m *BacklogMemo) Get(ctx context.Context, c *Cluster, read func(Reads) ([]Task, error)) (Backlog, error) {
 	storage, err := c.Storage()

@@ -21,6 +21,8 @@ type podCount struct {
 	ready                      int32 // of the active
 	// untracked counts the pods that have ended and still have their Job's finalizer.
 	untracked int32
+	// deleted counts the pods that are being deleted, also those that have ended and are kept by a finalizer.
+	deleted int32
 }
 
 func isReady(pod *corev1.Pod) bool {
@@ -36,15 +38,20 @@ func countPods(pods []corev1.Pod) map[types.UID]podCount {
 			continue
 		}
 		n := counts[owner.UID]
+		if pod.DeletionTimestamp != nil {
+			n.deleted++
+		}
 		switch {
 		case podlife.HasEnded(pod):
-			if n.ended++; slices.Contains(pod.Finalizers, batchv1.JobTrackingFinalizer) {
+			n.ended++
+			if slices.Contains(pod.Finalizers, batchv1.JobTrackingFinalizer) {
 				n.untracked++
 			}
 		case pod.DeletionTimestamp != nil:
 			n.terminating++
 		default:
-			if n.active++; isReady(pod) {
+			n.active++
+			if isReady(pod) {
 				n.ready++
 			}
 		}
@@ -130,7 +137,7 @@ func statefulSetLag(set *appsv1.StatefulSet, pods podCount) lag {
 	switch {
 	case status.ObservedGeneration < set.Generation:
 		return certainly
-	case pods.terminating > 0:
+	case pods.deleted > 0:
 		return upToDate
 	}
 	partition := ptr.Deref(ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{}).Partition, 0)
@@ -146,7 +153,7 @@ func daemonSetLag(set *appsv1.DaemonSet, pods podCount) lag {
 	switch {
 	case status.ObservedGeneration < set.Generation:
 		return certainly
-	case pods.terminating > 0:
+	case pods.deleted > 0:
 		return upToDate
 	case pods.ended > 0 || pods.active < status.DesiredNumberScheduled:
 		return certainly

@@ -4,7 +4,9 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 )
@@ -34,4 +36,13 @@ func TestJobThatLacksPodsLags(t *testing.T) {
 		c.status.StartTime, c.status.Active, c.status.Terminating = &metav1.Time{}, c.pods.active, &c.pods.terminating
 		NewWithT(t).Expect(jobLag(&batchv1.Job{Spec: c.spec, Status: c.status}, c.pods)).To(Equal(c.want), name)
 	}
+}
+
+func TestDaemonSetWaitsForAPodThatAFinalizerKeeps(t *testing.T) {
+	g, set := NewWithT(t), &appsv1.DaemonSet{Status: appsv1.DaemonSetStatus{DesiredNumberScheduled: 1}}
+	pods := []corev1.Pod{{Status: corev1.PodStatus{Phase: corev1.PodFailed}}}
+	pods[0].OwnerReferences = []metav1.OwnerReference{{Controller: ptr.To(true)}}
+	g.Expect(daemonSetLag(set, countPods(pods)[""])).To(Equal(certainly))
+	pods[0].DeletionTimestamp = &metav1.Time{}
+	g.Expect(daemonSetLag(set, countPods(pods)[""])).To(Equal(upToDate))
 }
