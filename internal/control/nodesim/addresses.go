@@ -22,7 +22,8 @@ type addresses struct {
 func (a *addresses) next() string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.last = a.last.Next(); !a.network.Contains(a.last) {
+	a.last = a.last.Next()
+	if !a.network.Contains(a.last) {
 		a.last = a.network.Addr().Next()
 	}
 	return a.last.String()

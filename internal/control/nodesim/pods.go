@@ -60,7 +60,8 @@ func (p planner) podChore(pod *corev1.Pod, node *corev1.Node, change func(*podli
 			return client.IgnoreNotFound(p.storeStatus(ctx, step))
 		}
 	}
-	if deadline, running := podlife.Deadline(step.Pod); step.Blocked {
+	deadline, running := podlife.Deadline(step.Pod)
+	if step.Blocked {
 		c.again = blockedPause
 	} else if running {
 		c.again = time.Until(deadline)

@@ -173,7 +173,8 @@ func (s *Step) makeSandbox() bool {
 		}
 		return false
 	}
-	if status.PodIP = status.HostIP; !s.Pod.Spec.HostNetwork {
+	status.PodIP = status.HostIP
+	if !s.Pod.Spec.HostNetwork {
 		status.PodIP = s.Surroundings.NewAddress()
 	}
 	status.PodIPs = []corev1.PodIP{{IP: status.PodIP}}
