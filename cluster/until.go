@@ -8,6 +8,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/run/settle"
 )
 
 // untilLimit is the deadline of [Until] when its context has none.
@@ -28,7 +29,7 @@ func Until(ctx context.Context, check func(context.Context) error, clusters ...*
 	return running.Do(ctx, "waiting for a condition", all, func(ctx context.Context) (last error) {
 		ctx, cancel := poll.ByDefault(ctx, untilLimit)
 		defer cancel()
-		for waker := running.NewWaker(all); ; {
+		for waker := settle.NewWaker(all); ; {
 			err := check(ctx)
 			if err == nil {
 				return nil

@@ -12,7 +12,7 @@ import (
 	"github.com/onsi/gomega"
 	"github.com/onsi/gomega/types"
 
-	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/run/settle"
 )
 
 // No extra poll begins so near the deadline that it may be cut short, for its error would replace
@@ -29,7 +29,7 @@ const (
 // Gomega thus sees only real polls, and decides by itself when the wait is over, and why.
 type pacer struct {
 	inner    types.AsyncAssertion
-	waker    *running.Waker
+	waker    *settle.Waker
 	ctx      context.Context
 	deadline time.Time // zero if there is none
 	interval time.Duration
@@ -43,7 +43,7 @@ type pacer struct {
 
 // begin is called just before Gomega begins to wait, and returns the matcher to give it.
 func (a *assertion) begin(matcher types.GomegaMatcher, wanted bool) types.GomegaMatcher {
-	p := &pacer{inner: a.inner, waker: running.NewWaker(a.from.clusters), ctx: cmp.Or(a.ctx, context.Background()), interval: a.interval}
+	p := &pacer{inner: a.inner, waker: settle.NewWaker(a.from.clusters), ctx: cmp.Or(a.ctx, context.Background()), interval: a.interval}
 	defaults, timeout := a.from.own.DurationBundle, a.timeout
 	if p.interval < 0 {
 		p.interval = defaults.EventuallyPollingInterval

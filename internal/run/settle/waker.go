@@ -1,10 +1,11 @@
-package running
+package settle
 
 import (
 	"context"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/running"
 )
 
 // After a write, caches in the test's process follow within milliseconds. So a
@@ -16,13 +17,13 @@ const blindPause = 25 * time.Millisecond
 
 // Waker sleeps until one of some clusters has been written to.
 type Waker struct {
-	clusters []*Cluster
+	clusters []*running.Cluster
 	writes   []<-chan struct{}
 	echo     time.Duration
 }
 
 // NewWaker returns a waker that counts the writes from now on.
-func NewWaker(clusters []*Cluster) *Waker {
+func NewWaker(clusters []*running.Cluster) *Waker {
 	w := &Waker{clusters: clusters, echo: firstEcho}
 	w.arm()
 	return w
@@ -31,8 +32,8 @@ func NewWaker(clusters []*Cluster) *Waker {
 func (w *Waker) arm() {
 	w.writes = nil
 	for _, c := range w.clusters {
-		if c.storage != nil {
-			w.writes = append(w.writes, c.storage.Feed.Next())
+		if storage, err := c.Storage(); err == nil {
+			w.writes = append(w.writes, storage.Feed.Next())
 		}
 	}
 }
