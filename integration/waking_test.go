@@ -11,6 +11,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/framework"
@@ -44,6 +45,20 @@ func TestUntil(t *testing.T) {
 	last := errors.New("the last error")
 	g.Expect(cluster.Until(briefly(t), func(context.Context) error { return last }, c)).To(And(MatchError(last), MatchError(context.DeadlineExceeded)))
 	g.Expect(cluster.Until(ctx, nil, c)).To(failWith("nil"))
+}
+
+// If each delay had to run out, the rounds would outlast the deadline.
+func TestAWakingWaitCutsBatchingShort(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	startOperator(t, c, operator.Config{Setup: echo(batching(4*time.Second, controller.Options{}))})
+	waking := gomegaenv.Wrap(t, g, c)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for i := range 20 {
+		name := fmt.Sprint("batched-", i)
+		g.Expect(c.Client().Create(ctx, configMap(name))).To(Succeed())
+		waking.Eventually(ctx, get(c.Client(), secret(name))).WithPolling(time.Hour).Should(Succeed())
+	}
 }
 
 func TestEventuallyWakesOnWrites(t *testing.T) {

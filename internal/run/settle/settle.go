@@ -73,8 +73,7 @@ func Wait(ctx context.Context, clusters []*running.Cluster, opts Options) error 
 // OperatorsIdle takes one cheap look at a cluster's operators, and reports whether they have
 // seen every write and have nothing queued. It passes over their goroutines and all delayed work.
 func OperatorsIdle(ctx context.Context, c *running.Cluster) bool {
-	s := newSession([]*running.Cluster{c}, Options{})
-	s.roles, s.holds = []history.Role{history.Operator}, nil
+	s := newOperatorsSession([]*running.Cluster{c})
 	why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkPromptWork, s.checkQueues)
 	return err == nil && why.idle()
 }
@@ -110,6 +109,13 @@ func newSession(clusters []*running.Cluster, opts Options) *session {
 		Options: opts, clusters: clusters,
 		holds: map[*queues.Tracker]func(){}, computed: map[*child.Process]time.Time{}, retried: map[delayedKey]queues.Delayed{},
 	}
+}
+
+// newOperatorsSession returns a session that looks only at the operators, and lets their timers run.
+func newOperatorsSession(clusters []*running.Cluster) *session {
+	s := newSession(clusters, Options{})
+	s.roles, s.holds = []history.Role{history.Operator}, nil
+	return s
 }
 
 func (s *session) close() {

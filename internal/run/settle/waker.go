@@ -1,11 +1,15 @@
 package settle
 
 import (
+	"cmp"
 	"context"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
 // After a write, caches in the test's process follow within milliseconds. So a
@@ -40,9 +44,18 @@ func (w *Waker) arm() {
 
 // Sleep returns when there has been a write since the last call, or at the
 // latest after longest. It returns the cause if ctx has ended.
+//
+// Once the caller has had its looks at the latest write, the keys that event handlers have delayed are made due early.
 func (w *Waker) Sleep(ctx context.Context, longest time.Duration) error {
 	if len(w.writes) < len(w.clusters) {
 		longest = min(longest, blindPause)
+	}
+	if w.echo > firstEcho {
+		var hastening sync.WaitGroup
+		defer hastening.Wait()
+		asleep, wake := context.WithCancel(ctx)
+		defer wake()
+		hastening.Go(func() { hastenBatches(asleep, w.clusters) })
 	}
 	written, err := poll.PauseOrAny(ctx, min(w.echo, longest), w.writes)
 	if w.echo = min(5*w.echo, time.Hour); written {
@@ -50,4 +63,35 @@ func (w *Waker) Sleep(ctx context.Context, longest time.Duration) error {
 	}
 	w.arm()
 	return err
+}
+
+// hastenBatches makes the earliest batch due whenever the operators have nothing else to do, until ctx ends.
+func hastenBatches(ctx context.Context, clusters []*running.Cluster) {
+	s := newOperatorsSession(clusters)
+	for {
+		v := s.view()
+		changes := v.changes()
+		pause := time.Hour
+		if batches := v.batches(); len(batches) > 0 {
+			pause = time.Millisecond
+			why, err := s.lookWith(ctx, v, s.checkRequests, s.checkQueues, s.checkWatches, s.checkQueues)
+			if err == nil && why.idle() && ctx.Err() == nil {
+				batches[0].Fire()
+			}
+		}
+		if _, err := poll.PauseOrAny(ctx, pause, changes); err != nil {
+			return
+		}
+	}
+}
+
+// batches returns the keys that event handlers have delayed briefly, the earliest first.
+func (v view) batches() (batches []queues.Delayed) {
+	for _, m := range v {
+		for _, q := range m.Queues {
+			batches = append(batches, slices.DeleteFunc(q.Delayed(), func(d queues.Delayed) bool { return d.Kind != queues.Batched })...)
+		}
+	}
+	slices.SortFunc(batches, func(a, b queues.Delayed) int { return cmp.Compare(a.Left(), b.Left()) })
+	return batches
 }
