@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -71,16 +72,19 @@ func (r *resolved) complete(ctx context.Context, cfg Config) (phase string, err 
 	}
 	r.install = crdinstall.Options{Timeout: cmp.Or(cfg.Install.Timeout, env.CRDInstallOptions.MaxTime), Pause: cfg.Install.Pause}
 	b.InstallCRDs, b.UninstallCRDs = r.withOptions(crdinstall.Install), r.withOptions(crdinstall.Uninstall)
-	// The binaries come first, since their kubectl builds kustomizations.
-	if phase, err := r.chooseServers(ctx, cfg); err != nil {
-		return phase, err
-	}
-	ctx = manifest.WithKubectl(ctx, b.Servers.Binaries.Kubectl.Path)
-	if b.CRDs, err = r.loadOwnCRDs(ctx, cfg.CRDs); err != nil {
+	// Finding the binaries can take minutes, so a bad manifest fails first. Only a kustomization needs their kubectl sooner.
+	chooseServers := sync.OnceValues(func() (string, error) { return r.chooseServers(ctx, cfg) })
+	loading := manifest.WithKubectl(ctx, func() string {
+		_, _ = chooseServers() // its error is returned below
+		return b.Servers.Binaries.Kubectl.Path
+	})
+	if b.CRDs, err = r.loadOwnCRDs(loading, cfg.CRDs); err != nil {
 		return "loading CRDs", err
 	}
-	b.Webhooks, err = webhooks.Load(ctx, env.WebhookInstallOptions)
-	return "loading webhooks", err
+	if b.Webhooks, err = webhooks.Load(loading, env.WebhookInstallOptions); err != nil {
+		return "loading webhooks", err
+	}
+	return chooseServers()
 }
 
 func (r *resolved) chooseServers(ctx context.Context, cfg Config) (phase string, err error) {

@@ -102,15 +102,18 @@ func (k *kustomization) checkLocal(fsys fs.FS, seen sets.Set[string]) error {
 
 type kubectlKey struct{}
 
-// WithKubectl returns a context in which kustomizations are built by the kubectl at path. For "", it
-// is the one in TEST_ASSET_KUBECTL, in KUBEBUILDER_ASSETS or on PATH.
-func WithKubectl(ctx context.Context, path string) context.Context {
-	return context.WithValue(ctx, kubectlKey{}, path)
+// WithKubectl returns a context in which kustomizations are built by the kubectl whose path find returns. find is
+// called only if one is needed. For "", it is the one in TEST_ASSET_KUBECTL, in KUBEBUILDER_ASSETS or on PATH.
+func WithKubectl(ctx context.Context, find func() string) context.Context {
+	return context.WithValue(ctx, kubectlKey{}, find)
 }
 
 // findKubectl does without package binaries, which would bring envtest and its -kubeconfig flag into crdinstall.
 func findKubectl(ctx context.Context) (string, error) {
-	given, _ := ctx.Value(kubectlKey{}).(string)
+	var given string
+	if find, ok := ctx.Value(kubectlKey{}).(func() string); ok {
+		given = find()
+	}
 	_, override := settings.AssetOverride("kubectl")
 	s, _ := settings.From(ctx) // no bad value is one that matters here
 	for _, name := range []string{given, override, filepath.Join(s.Assets, "kubectl"), "kubectl"} {

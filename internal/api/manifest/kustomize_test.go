@@ -36,7 +36,7 @@ func TestADirectoryGivesWhatItsKustomizationBuilds(t *testing.T) {
 	g.Expect(err).To(Succeed())
 	finder, err := binaries.NewFinder(&envtest.Environment{}, s, "")
 	g.Expect(err).To(Succeed())
-	ctx := WithKubectl(t.Context(), finder.FindKubectl(t.Context()).Path)
+	ctx := WithKubectl(t.Context(), func() string { return finder.FindKubectl(t.Context()).Path })
 	dir, fsys := project(t, map[string]string{
 		"patched/lamp.yaml":          lamp,
 		"patched/kustomization.yaml": "\ufeffresources: [lamp.yaml]\r\npatches:\r\n- {path: edits/blue.yaml, target: {kind: ConfigMap}}\r\n",

@@ -63,5 +63,5 @@ func (c *Cluster) EndOutage(ctx context.Context) error {
 
 // Loading returns a context in which manifests are read with the cluster's settings and kubectl.
 func (c *Cluster) Loading(ctx context.Context) context.Context {
-	return manifest.WithKubectl(settings.With(ctx, c.d.Blueprint.Settings), c.Backing().Kubectl())
+	return manifest.WithKubectl(settings.With(ctx, c.d.Blueprint.Settings), c.Backing().Kubectl)
 }
