@@ -20,10 +20,9 @@ demo:
 explore:
 	$(call WITH_SERVERS) go test -C examples/test/planted -count=1
 
-# Most tests wait more than they compute, so more of them run at once than there are cores.
 test:
 	go mod download
-	$(call WITH_SERVERS) go test -race -vet=off -count=1 -parallel=6 -timeout=60m ./...
+	$(call WITH_SERVERS) go test -race -vet=off -count=1 -timeout=60m ./...
 
 lint:
 	scripts/lint.sh
@@ -48,7 +47,7 @@ kept:
 matrix: $(KUBERNETES:%=matrix-%)
 
 matrix-%:
-	$(call WITH_SERVERS,$*) go test -count=1 -parallel=6 -timeout=60m ./...
+	$(call WITH_SERVERS,$*) go test -count=1 -timeout=60m ./...
 
 install-check:
 	$(call WITH_SERVERS) scripts/check-install.sh

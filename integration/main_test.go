@@ -55,7 +55,9 @@ func TestMain(m *testing.M) {
 		roles[role]()
 		return
 	}
-	if flag.Parse(); testing.Short() {
+	testkit.RunManyAtOnce()
+	flag.Parse()
+	if testing.Short() {
 		fmt.Println("skipped under -short: these tests need kube-apiserver and etcd")
 		return
 	}
