@@ -44,7 +44,7 @@ func (p place) list() {
 	first.path, first.schema, first.value, first.optional = p.path+"[0]", p.schema.Items, nil, false
 	first.put = func(item any) map[string]any { return p.put(append([]any{item}, own[min(1, len(own)):]...)) }
 	if len(own) == 0 {
-		p.propose(Change{Name: "empty " + p.path, rank: unlikely + 1}, []any{})
+		p.propose(Change{Name: p.emptying(), rank: unlikely + 1}, []any{})
 		if item, ok := least(p.name, p.schema.Items); ok {
 			p.propose(Change{Name: "add to " + p.path, Guess: embeddedType(p.schema.Items) == nil, rank: likely}, []any{item})
 		}

@@ -97,7 +97,7 @@ func (p place) embedded(known *kubernetesType) {
 		p.newParents += perNewParent
 	}
 	if p.optional && len(validation(p.schema).Required) == 0 && known.least != "{}" {
-		p.propose(Change{Name: "empty " + p.path, Guess: true, rank: unlikely}, map[string]any{})
+		p.propose(Change{Name: p.emptying(), Guess: true, rank: unlikely}, map[string]any{})
 	}
 	for _, what := range slices.Sorted(maps.Keys(known.edits)) {
 		if edited := merged(own, decode(known.edits[what])); p.value != nil || known.edits[what] != known.least {

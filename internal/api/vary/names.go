@@ -20,12 +20,12 @@ const (
 		"hibernate freeze frozen dry init initial bootstrap restore seed clone"
 )
 
-// byName has values for strings, by a word of their name or format.
+// byName has values for strings, by the ending of their name, or by their format.
 var byName = []struct {
 	words  string
 	values []string
 }{
-	{"pull", []string{"Always", "Never"}},
+	{"pullpolicy", []string{"Always", "Never"}},
 	{"image", []string{"example.com/audit:2"}},
 	{"memory storage size capacity", []string{"1024Mi"}},
 	{"cpu", []string{"1000m"}},

@@ -154,7 +154,8 @@ func texts(name string, s *schema.Structural, now any) (values []any) {
 		all = append(all, own[:at[2]]+strconv.Itoa(n+1)+own[at[3]:])
 	}
 	for _, known := range byName {
-		if hasWord(name, known.words) || hasWord(v.Format, known.words) {
+		endsName := func(ending string) bool { return strings.HasSuffix(strings.ToLower(name), ending) }
+		if slices.ContainsFunc(strings.Fields(known.words), endsName) || hasWord(v.Format, known.words) {
 			all = append(all, known.values...)
 		}
 	}

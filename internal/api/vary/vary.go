@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
 // Change is one variation of a sample.
@@ -45,7 +46,7 @@ const (
 	usual
 	unlikely
 	// perNewParent is added for each object or list above the field that the sample lacks.
-	perNewParent rank = 1
+	perNewParent rank = 2
 )
 
 // Variations is all that [Of] has made of one sample.
@@ -133,7 +134,11 @@ func (p place) describe() place {
 func (p place) vary() {
 	p = p.describe()
 	if p.optional && p.value != nil {
-		p.propose(Change{Name: "leave out " + p.path, rank: likeliest}, nil)
+		change := Change{Name: "leave out " + p.path, rank: likeliest}
+		if p.isEssential() {
+			change.Guess, change.rank = true, usual
+		}
+		p.propose(change, nil)
 	}
 	known := embeddedType(p.schema)
 	if known != nil || len(p.schema.Properties) == 0 {
@@ -176,7 +181,7 @@ func (p place) empty() {
 		return
 	}
 	fields, _ := bare.(map[string]any)
-	guess := false
+	guess := p.isEssential()
 	for key := range fields {
 		own, _ := p.value.(map[string]any)
 		if own[key] != nil {
@@ -185,7 +190,21 @@ func (p place) empty() {
 			guess = true
 		}
 	}
-	p.propose(Change{Name: "empty " + p.path, Guess: guess, rank: likely}, bare)
+	p.propose(Change{Name: p.emptying(), Guess: guess, rank: likely}, bare)
+}
+
+func (p place) emptying() string {
+	if p.value == nil {
+		return "add an empty " + p.path
+	}
+	return "empty " + p.path
+}
+
+// isEssential reports whether a field is the whole spec, or holds the containers. Schemas call those optional by habit.
+func (p place) isEssential() bool {
+	fields, _ := p.value.(map[string]any)
+	_, inTemplate, _ := unstructured.NestedFieldNoCopy(fields, "spec", "containers")
+	return p.path == "spec" || fields["containers"] != nil || fields["template"] != nil || inTemplate
 }
 
 // base returns the object or the list item to make changes in, which is made up if the sample lacks it.
