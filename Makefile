@@ -12,13 +12,16 @@ NOT_KEPT = RestoredCluster|EnvKeeps|EnvsEtcd|FlagsAre
 KUBERNETES ?= 1.30.3 1.37.2
 BENCH ?= .
 
-.PHONY: demo explore test lint release-check other-systems browser newest kept matrix install-check bench stress soak
+.PHONY: demo explore audit test lint release-check other-systems browser newest kept matrix install-check bench stress soak
 
 demo:
 	$(call WITH_SERVERS) go run ./examples/demo
 
 explore:
 	$(call WITH_SERVERS) go test -C examples/test/planted -count=1
+
+audit:
+	$(call WITH_SERVERS) go test -C examples/test/audited -count=1
 
 test:
 	go mod download

@@ -1,0 +1,13 @@
+package audited
+
+import (
+	"flag"
+	"testing"
+)
+
+// TestMain is here only so that `go test -short` needs no servers.
+func TestMain(m *testing.M) {
+	if flag.Parse(); !testing.Short() {
+		m.Run()
+	}
+}

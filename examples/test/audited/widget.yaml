@@ -1,0 +1,7 @@
+apiVersion: examples.steadyenv.io/v2
+kind: Widget
+metadata:
+  name: door
+spec:
+  color: red
+  replicas: 2
