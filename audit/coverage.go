@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -71,8 +72,16 @@ func (c *coverage) noteRequests(r *search.Recording) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, record := range r.Records {
-		if record.Request != nil && r.ByOperator(record) {
-			c.used.Insert(permission{record.Request.Spelled(), record.Request.Verb})
+		request := record.Request
+		if request == nil || !r.ByOperator(record) {
+			continue
+		}
+		c.used.Insert(permission{request.Spelled(), request.Verb})
+		switch {
+		case request.Verb == "watch": // an informer lists where the server cannot stream the first state
+			c.used.Insert(permission{request.Spelled(), "list"})
+		case request.Code == http.StatusCreated: // as an apply may
+			c.used.Insert(permission{request.Spelled(), "create"})
 		}
 	}
 }
