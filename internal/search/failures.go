@@ -89,6 +89,9 @@ func (t *Trial) judgeStep(failed, stuck error) {
 
 var goPanic = regexp.MustCompile(`(?m)(panic|fatal error): .*$`)
 
+// deniedUser is left out of a key, with the object and its namespace: the name may be drawn, and one missing permission is one cause.
+var deniedUser = regexp.MustCompile(`\S+(?: "[^"]*")? is forbidden: User "[^"]*" (cannot \w+ resource "[^"]*" in API group "[^"]*").*`)
+
 func (t *Trial) failOperator(err error) {
 	var panicked *catch.Panic
 	d := Difference{Grade: Panicked, Certain: true, Text: "the operator panicked: " + firstLines(err.Error(), panicLines)}
@@ -101,7 +104,7 @@ func (t *Trial) failOperator(err error) {
 	default:
 		// The name of a pool's cluster is not the same in every run.
 		text := strings.ReplaceAll(err.Error(), fmt.Sprintf(" on cluster %q", t.Cluster.Name()), "")
-		d = Difference{Grade: Stuck, Key: "the operator failed: " + firstLines(text, 1), Text: "the operator failed: " + text}
+		d = Difference{Grade: Stuck, Key: "the operator failed: " + deniedUser.ReplaceAllString(firstLines(text, 1), "$1"), Text: "the operator failed: " + text}
 	}
 	t.add(d)
 }
