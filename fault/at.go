@@ -2,7 +2,6 @@ package fault
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"sync"
 
@@ -22,11 +21,6 @@ type At struct {
 	Nth int
 	// Fault is what begins then.
 	Fault Fault
-}
-
-// String describes the trigger and its fault.
-func (f At) String() string {
-	return fmt.Sprintf("fault.At{Match:%+v Nth:%d Fault:%s}", f.Match, f.Nth, describe(f.Fault))
 }
 
 func (f At) rule(i *tap.Injection) (tap.Rule, error) {

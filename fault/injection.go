@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/tap"
@@ -38,24 +41,37 @@ func Inject(target Target, f Fault) (*Injection, error) {
 	if f == nil {
 		return nil, errors.New("the fault is nil")
 	}
-	inner, err := tap.Of(target).Inject(describe(f), f.rule)
+	inner, err := tap.Of(target).Inject(literal(reflect.ValueOf(f)), f.rule)
 	if err != nil {
 		return nil, err
 	}
 	return &Injection{inner}, nil
 }
 
-func describe(f Fault) string {
-	if described, ok := f.(fmt.Stringer); ok {
-		return described.String()
+// literal spells a fault in Go, without the fields that are zero. Only a duration is given as people write it.
+func literal(v reflect.Value) string {
+	switch v.Kind() {
+	case reflect.Interface, reflect.Pointer:
+		return literal(v.Elem())
+	case reflect.String:
+		return strconv.Quote(v.String())
+	case reflect.Struct:
+		var fields []string
+		for i := range v.NumField() {
+			if !v.Field(i).IsZero() {
+				fields = append(fields, v.Type().Field(i).Name+": "+literal(v.Field(i)))
+			}
+		}
+		return v.Type().String() + "{" + strings.Join(fields, ", ") + "}"
+	default:
+		return fmt.Sprint(v)
 	}
-	return fmt.Sprintf("%T%+v", f, f)
 }
 
 // Injection is a fault in effect.
 type Injection struct{ inner *tap.Injection }
 
-// String describes the fault.
+// String spells the fault in Go.
 func (i *Injection) String() string { return i.inner.String() }
 
 // Hits returns how many requests and watch events the fault has affected.

@@ -23,7 +23,6 @@ type attempt struct {
 	// patience is how long a step may wait for the operator before the plan's faults end.
 	patience   time.Duration
 	watched    []string
-	injected   []fault.Fault
 	injections []*fault.Injection
 	ended      bool
 }
@@ -72,8 +71,7 @@ func (a *attempt) injectBefore(n int, t *search.Trial) error {
 		return nil
 	}
 	a.watched = sets.List(t.Watched())
-	a.injected = a.faults(a.place, a.watched)
-	for _, f := range a.injected {
+	for _, f := range a.faults(a.place, a.watched) {
 		injection, err := t.Inject(f)
 		if err != nil {
 			return err

@@ -3,7 +3,7 @@ package races
 import "github.com/steadyenv/steadyenv/fault"
 
 func dropReply(at place) fault.Fault {
-	return at.when(fault.DropReply{Match: at.write, Times: 1, OnlyChanges: true})
+	return at.counted(fault.DropReply{Match: at.write, Times: 1, OnlyChanges: true})
 }
 
 var lostReply = &disturbance{

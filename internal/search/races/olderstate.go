@@ -22,7 +22,7 @@ var olderState = &disturbance{
 		return places
 	},
 	faults: func(at place, _ []string) []fault.Fault {
-		return []fault.Fault{at.when(fault.OlderState{Match: at.write})}
+		return []fault.Fault{at.counted(fault.OlderState{Match: at.write})}
 	},
 	end: func(ctx context.Context, a *attempt, t *search.Trial) error {
 		if err := errors.Join(t.Finish(ctx), t.Restart(ctx), t.Idle(ctx)); err != nil {

@@ -79,6 +79,14 @@ func (at place) when(f fault.Fault) fault.Fault {
 	return trigger
 }
 
+// counted is like when, for a fault that selects the place's writes itself, and so needs no trigger for the first.
+func (at place) counted(f fault.Fault) fault.Fault {
+	if at.nth > 1 {
+		return at.when(f)
+	}
+	return f
+}
+
 // plan is one disturbance at one place.
 type plan struct {
 	*disturbance

@@ -2,7 +2,6 @@ package races
 
 import (
 	"math/rand/v2"
-	"reflect"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -49,10 +48,4 @@ func TestBadPlansAreRefused(t *testing.T) {
 	} {
 		NewWithT(t).Expect(parsePlan(text, 3)).Error().To(MatchError(ContainSubstring(want)), text)
 	}
-}
-
-func TestAFaultIsSpelledInGo(t *testing.T) {
-	at := place{write: fault.Match{Verb: "create", Name: `a"b`}, step: 1, nth: 2}
-	NewWithT(t).Expect(literal(reflect.ValueOf(refusal.faults(at, nil)[0]))).
-		To(Equal(`fault.At{Match: fault.Match{Verb: "create", Name: "a\"b"}, Nth: 2, Fault: fault.Fail{Times: 1}}`))
 }

@@ -3,7 +3,6 @@ package races
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -65,25 +64,8 @@ func (a *attempt) pin(undisturbed *search.Recording) string {
 		when += "; go on to " + undisturbed.StepName(a.to)
 	}
 	lines := []string{"// " + strings.TrimSuffix(when+"; "+a.pinEnd, "; ")}
-	for _, f := range a.injected {
-		lines = append(lines, fmt.Sprintf("framework.Inject(t, op, %s)", literal(reflect.ValueOf(f))))
+	for _, injection := range a.injections {
+		lines = append(lines, fmt.Sprintf("framework.Inject(t, op, %s)", injection))
 	}
 	return strings.Join(lines, "\n")
-}
-
-// literal spells a fault in Go, without the fields that are zero.
-func literal(v reflect.Value) string {
-	if v.Kind() == reflect.Interface {
-		v = v.Elem()
-	}
-	if v.Kind() != reflect.Struct {
-		return fmt.Sprintf("%#v", v)
-	}
-	var fields []string
-	for i := range v.NumField() {
-		if !v.Field(i).IsZero() {
-			fields = append(fields, v.Type().Field(i).Name+": "+literal(v.Field(i)))
-		}
-	}
-	return v.Type().String() + "{" + strings.Join(fields, ", ") + "}"
 }
