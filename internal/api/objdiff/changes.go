@@ -121,17 +121,20 @@ var options = func() gocmp.Options {
 }()
 
 func compare(prefix string, before, after any) []Field {
-	r := keyedReporter{prefix: prefix}
+	r := reporter{prefix: prefix}
 	gocmp.Equal(before, after, options, gocmp.Reporter(&r))
 	return r.fields
 }
 
-type keyedReporter struct {
-	reporter
+type reporter struct {
 	prefix string
+	path   gocmp.Path
+	fields []Field
 }
 
-func (r *keyedReporter) PushStep(step gocmp.PathStep) {
+func (r *reporter) PopStep() { r.path = r.path[:len(r.path)-1] }
+
+func (r *reporter) PushStep(step gocmp.PathStep) {
 	if transform, ok := step.(gocmp.Transform); ok {
 		x, y := valuesAt(r.path.Last())
 		before, _ := namesBy(transform.Name(), x.([]any))
@@ -140,14 +143,14 @@ func (r *keyedReporter) PushStep(step gocmp.PathStep) {
 			r.fields = append(r.fields, Field{r.spelled() + "[order]", strings.Join(before, " "), strings.Join(after, " ")})
 		}
 	}
-	r.reporter.PushStep(step)
+	r.path = append(r.path, step)
 }
 
 func alsoIn(names, others []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(others, name) })
 }
 
-func (r *keyedReporter) spelled() string {
+func (r *reporter) spelled() string {
 	path := r.prefix
 	for i, step := range r.path {
 		switch step := step.(type) {
@@ -165,7 +168,7 @@ func (r *keyedReporter) spelled() string {
 	return strings.TrimPrefix(path, ".")
 }
 
-func (r *keyedReporter) Report(result gocmp.Result) {
+func (r *reporter) Report(result gocmp.Result) {
 	if result.Equal() {
 		return
 	}
