@@ -1,6 +1,7 @@
 package story
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -41,7 +42,7 @@ func (s *Story) steps(records []*history.Record) (steps []step) {
 		steps = append(steps, fold(append(section, s.systemStep(system)...))...)
 		section, system = nil, nil
 	}
-	for _, r := range records {
+	for _, r := range causesFirst(records) {
 		switch {
 		case r.Reconcile != nil:
 			section = append(section, s.runStep(s.runs[r.Seq]))
@@ -64,6 +65,17 @@ func (s *Story) steps(records []*history.Record) (steps []step) {
 	}
 	endSection()
 	return steps
+}
+
+// causesFirst moves each write of the test to where it began. It is recorded with its answer, which may come after what it has caused.
+func causesFirst(records []*history.Record) []*history.Record {
+	place := func(r *history.Record) history.Seq {
+		if isWrite(r) && has(r, history.Test) && r.Request.Began > 0 {
+			return r.Request.Began
+		}
+		return r.Seq
+	}
+	return slices.SortedStableFunc(slices.Values(records), func(a, b *history.Record) int { return cmp.Compare(place(a), place(b)) })
 }
 
 // isWait reports whether a mark is of a call that changes nothing, or nothing that the test's writes do not show.

@@ -273,3 +273,12 @@ func TestStoryKeepsToItsLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestAWriteOfTheTestIsToldBeforeWhatItHasCaused(t *testing.T) {
+	s := begun()
+	began := history.Now()
+	s.Write(script.Test, "create", "Widget ns/w", "", func(*history.Request) {
+		s.Reconcile("Widget ns/w", s.Event(history.Enqueued), history.Result{}, nil)
+	})
+	NewWithT(t).Expect(New(s.Records()).Steps(began, 5)).To(HaveExactElements(HavePrefix("the test created"), HavePrefix("controller widget")))
+}
