@@ -94,3 +94,34 @@ func TestAMaskCoversWhatIsBelowItsField(t *testing.T) {
 	g.Expect(k.Compare(bare, after(made("a", `"spec":{"notes":{"a":"1"}}`)))).To(BeEmpty())
 	g.Expect(k.Compare(bare, after(made("a", `"spec":{"notes":{"a":"1","b":"2"}}`)))).To(HaveLen(1))
 }
+
+// deleted is the deletion of what a write has made.
+func deleted(w Write, by history.Role) Write {
+	return Write{Change: &history.Change{Object: w.Object, Before: w.After}, By: by}
+}
+
+func TestGarbageIsWhatHasLostAllItsOwners(t *testing.T) {
+	owner := made("owner", `"metadata":{"uid":"1"}`)
+	child, shared := made("child", `"metadata":{"ownerReferences":[{"uid":"1"}]}`), made("shared", `"metadata":{"ownerReferences":[{"uid":"1"},{"uid":"2"}]}`)
+	toDelete, _ := after(owner, child, shared, deleted(owner, history.Test)).Garbage(true)
+	NewWithT(t).Expect(toDelete).To(ConsistOf(child.Object))
+}
+
+func TestCountsDifferOnlyBeyondThoseOfEveryWantedRun(t *testing.T) {
+	g, k, a := NewWithT(t), NewKnowledge(nil), made("a", "")
+	once, twice := after(a), after(a, deleted(a, history.Operator), a)
+	g.Expect(k.CompareCounts([]*State{once}, twice)).To(ConsistOf(And(HaveField("Kind", TooOften), HaveField("Got", 2), HaveField("GotDeletes", 1))))
+	g.Expect(k.CompareCounts([]*State{once, twice}, twice)).To(BeEmpty())
+}
+
+func TestARandomValueMayDifferButNeitherGoMissingNorLoseItsCopy(t *testing.T) {
+	g, k := NewWithT(t), NewKnowledge(nil)
+	run := func(password, copied string) *State {
+		return after(made("server", `"spec":{"password":`+password+`}`), made("user", `"spec":{"url":"db://`+copied+`"}`))
+	}
+	first := run(`"aaaaaaaa"`, "aaaaaaaa")
+	g.Expect(k.Absorb(first, run(`"bbbbbbbb"`, "bbbbbbbb"))).To(BeEmpty())
+	g.Expect(k.Compare(first, run(`"cccccccc"`, "cccccccc"))).To(BeEmpty())
+	g.Expect(k.Compare(first, run(`"cccccccc"`, "dddddddd"))).To(ConsistOf(HaveField("Kind", Unequal)))
+	g.Expect(k.Compare(first, run("null", "cccccccc"))).To(ConsistOf(HaveField("Field.Path", "spec.password")))
+}
