@@ -14,6 +14,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/request"
 	"github.com/steadyenv/steadyenv/internal/base/caller"
 )
 
@@ -66,7 +67,11 @@ func (l *Link) Wrap(next http.RoundTripper) http.RoundTripper {
 		if req.Context().Value(tappedKey{}) != nil {
 			return next.RoundTrip(req)
 		}
-		return l.roundTrip(next, req)
+		resp, err := l.roundTrip(next, req)
+		if err != nil && (l.IsCut() || l.ending()) {
+			return acceptEvent(req, err)
+		}
+		return resp, err
 	})
 }
 
@@ -75,8 +80,8 @@ func (l *Link) roundTrip(next http.RoundTripper, req *http.Request) (*http.Respo
 	carry := func(ctx context.Context) (*http.Response, error) {
 		x := l.tap.parse(ctx, req)
 		if l.IsCut() {
-			defer x.cancel()
-			return l.refuse(x)
+			x.cancel()
+			return nil, ErrCutOff
 		}
 		x.Source, x.link = source, l
 		return l.tap.carry(x, func() (*http.Response, error) { return l.send(x, next) })
@@ -105,20 +110,21 @@ func (l *Link) roundTrip(next http.RoundTripper, req *http.Request) (*http.Respo
 func (l *Link) send(x *Exchange, next http.RoundTripper) (*http.Response, error) {
 	switch {
 	case l.IsCut():
-		return l.refuse(x)
+		return nil, ErrCutOff
 	case l.filter != nil:
 		return l.filter(x, func() (*http.Response, error) { return x.send(next) })
 	}
 	return x.send(next)
 }
 
-// refuse pretends to accept an event. Recorders send theirs some time after they
-// were recorded, and would print each failure and retry it for minutes.
-func (l *Link) refuse(x *Exchange) (*http.Response, error) {
-	if x.GVR.Resource != "events" || !x.Stores {
-		return nil, ErrCutOff
+// acceptEvent hides from an actor that has ended that its event was not stored. Recorders send theirs some
+// time after they were recorded, and would print each failure and retry it for minutes. Other requests keep their error.
+func acceptEvent(req *http.Request, err error) (*http.Response, error) {
+	info := request.Parse(req.Method, req.URL)
+	if info.Resource.Resource != "events" || !info.IsWrite() {
+		return nil, err
 	}
-	return x.Respond(http.StatusOK, runtime.ContentTypeJSON, fmt.Appendf(nil, `{"kind":"Event","apiVersion":%q}`, x.GVR.GroupVersion())), nil
+	return (&Exchange{HTTP: req}).Respond(http.StatusOK, runtime.ContentTypeJSON, fmt.Appendf(nil, `{"kind":"Event","apiVersion":%q}`, info.Resource.GroupVersion())), nil
 }
 
 // Cut keeps all later requests from reaching a server.

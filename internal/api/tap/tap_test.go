@@ -97,6 +97,15 @@ func TestACutLinkLetsNothingThrough(t *testing.T) {
 	g.Expect(ask(t.Context(), through, "POST /api/v1/namespaces/n/events", "{}")).To(ContainSubstring(`"Event"`))
 }
 
+func TestAnEventThatTheEndOfItsActorCancelsIsNoFailure(t *testing.T) {
+	g := NewWithT(t)
+	life, end := context.WithCancel(t.Context())
+	through := newTap().Link(life).Wrap(answering(200, "from the server"))
+	end()
+	g.Expect(ask(life, through, "POST /api/v1/namespaces/n/pods", "{}")).Error().To(MatchError(context.Canceled))
+	g.Expect(ask(life, through, "POST /apis/events.k8s.io/v1/namespaces/n/events", "{}")).To(ContainSubstring(`"events.k8s.io/v1"`))
+}
+
 func TestABinarysOwnLeaseIsNoElection(t *testing.T) {
 	g, tap := NewWithT(t), New(Config{History: history.NewLog("c"), UnmarkedElections: true})
 	const leases, renewed = " /apis/coordination.k8s.io/v1/namespaces/n/leases/", `{"spec":{"renewTime":"2020-01-01T00:00:00.000000Z"}}`
