@@ -57,7 +57,7 @@ type Scenario struct {
 type Mask struct {
 	// Resource is spelled like "pods" or "jobs.batch".
 	Resource string
-	// Name is spelled as in a finding, with "*" for the part that is generated.
+	// Name is spelled as in a finding, with "*" for the part that is generated. "db-N" stands for db-0, db-1 and so on.
 	Name string
 	// Field is spelled as in a finding, like "status.conditions[type=Ready]", and covers what is
 	// below it. "[*]" stands for any item of a list. Without a Field the whole object is left out.

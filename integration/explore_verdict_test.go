@@ -116,6 +116,14 @@ func TestExploreHasNoBlindSpot(t *testing.T) {
 			}
 		}), "keep failing create secrets default/key", "secrets default/key is missing"},
 
+		"a series of leaks, as one difference": {onApp(func(w *world, _ *corev1.ConfigMap) {
+			if w.create(secret("key")); apierrors.IsInternalError(w.err) {
+				for i := range 2 + rand.Intn(5) {
+					_ = w.client.Create(w.ctx, secret(fmt.Sprint("spare-", i)))
+				}
+			}
+		}), "fail create secrets default/key", "secrets default/spare-0 is extra, and likewise for others named spare-N"},
+
 		"a steady bug beside noise": {tossing("aaababab", func(w *world, coin string) {
 			if w.client.Create(w.ctx, noted(secret("key"), "zone", coin)) == nil {
 				w.create(secret("cert"))

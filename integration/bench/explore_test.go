@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 
@@ -13,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/explore"
 	"github.com/steadyenv/steadyenv/operator"
 )
@@ -54,20 +56,43 @@ func mirroring(secrets int) explore.Scenario {
 	}}}
 }
 
-func BenchmarkExplore(b *testing.B) {
-	w := smallCRDs(b, 1)
-	c := started(b, w.config())
-	var theirs runs
-	var trials series
-	for range pairs {
-		theirs.ofStock(w, false)
-		var report *explore.Report
-		whole := timed(func() { report = must(explore.Run(ctx, c, mirroring(2))) })
-		if trials.add(whole / float64(report.Trials)); len(report.Findings) > 0 {
-			b.Fatal(report.Findings)
-		}
+// perTrial returns what a search takes for each of its trials, with its undisturbed runs.
+func perTrial(b *testing.B, c *cluster.Cluster) float64 {
+	var report *explore.Report
+	whole := timed(func() { report = must(explore.Run(ctx, c, mirroring(2))) })
+	if len(report.Findings) > 0 {
+		b.Fatal(report.Findings)
 	}
-	faster(b, "a search for each of its trials, against a start", theirs.start.median(), trials.median(), 20)
+	return whole / float64(report.Trials)
+}
+
+// ordinaryTest returns how long a test takes that resets, and does each step and settles.
+func ordinaryTest(c *cluster.Cluster) float64 {
+	scenario := mirroring(2)
+	op := must(operator.Start(ctx, c, scenario.Operator))
+	var tests series
+	for range 20 {
+		tests.add(timed(func() {
+			check(c.Reset(ctx))
+			for _, step := range scenario.Steps {
+				check(errors.Join(step(ctx, c.Client()), operator.Settle(ctx, c)))
+			}
+		}))
+	}
+	check(errors.Join(op.Stop(ctx), c.Reset(ctx)))
+	return tests.median()
+}
+
+func BenchmarkExplore(b *testing.B) {
+	c, withNodes := started(b, cluster.Config{}), started(b, cluster.Config{Nodes: 3})
+	var tests, trials, trialsWithNodes series
+	for range pairs {
+		tests.add(ordinaryTest(c))
+		trials.add(perTrial(b, c))
+		trialsWithNodes.add(perTrial(b, withNodes))
+	}
+	atMost(b, "a trial of three steps, against an ordinary test", "s", tests.median(), trials.median(), 2)
+	atMost(b, "a trial with nodes, against one without", "s", trials.median(), trialsWithNodes.median(), 2)
 
 	plans := func(secrets int) float64 {
 		scenario := mirroring(secrets)

@@ -126,8 +126,12 @@ func (k *learnt) compare(b *Baseline, r *Recording, how Comparison) (differences
 				d.Grade = Harmless
 			}
 			d.Text = prefix + d.Text
-			if !slices.ContainsFunc(differences, func(other Difference) bool { return other.Key == d.Key }) {
+			i := slices.IndexFunc(differences, func(other Difference) bool { return other.identity() == d.identity() })
+			if i < 0 {
 				differences = append(differences, d)
+			} else if first := &differences[i]; first.Object != d.Object && first.Mask.Name == first.Object.Name {
+				first.Mask.Name = d.Object.Series().Name
+				first.Text += ", and likewise for others named " + first.Mask.Name
 			}
 		}
 	}
@@ -144,7 +148,7 @@ func (k *learnt) compare(b *Baseline, r *Recording, how Comparison) (differences
 		}
 		add(slices.DeleteFunc(k.CompareCounts(ends, r.end()), func(f state.Difference) bool {
 			// The counts add nothing to a difference in the object itself.
-			told := slices.ContainsFunc(differences, func(d Difference) bool { return d.Object == f.ID && !d.Grade.isNote() })
+			told := slices.ContainsFunc(differences, func(d Difference) bool { return d.Object.Series() == f.ID.Series() && !d.Grade.isNote() })
 			return told || f.Kind == state.NotReplaced && how.OtherRoute
 		}), "")
 	}
@@ -177,7 +181,7 @@ func lazyHide(a, b *Recording) func(string) string {
 
 // describe words a difference. other names the run that it differs from.
 func describe(f state.Difference, other string, hide func(string) string) Difference {
-	d := Difference{Key: f.Key(), Text: f.Key(), Grade: Wrong, Object: f.ID, Field: f.Field, Mask: state.Mask{Resource: f.ID.Resource, Name: f.ID.Name, Field: f.Field.Path}}
+	d := Difference{Key: f.Key(), Text: f.String(), Grade: Wrong, Object: f.ID, Field: f.Field, Mask: state.Mask{Resource: f.ID.Resource, Name: f.ID.Name, Field: f.Field.Path}}
 	switch f.Kind {
 	case state.Missing, state.Extra:
 		if f.Want+f.Got > 1 {

@@ -118,8 +118,8 @@ func (t *Trial) failToSettle(err error) {
 			expected := slices.ContainsFunc(t.lab.cfg.ExpectReconcileErrors, func(text string) bool { return strings.Contains(failure, text) })
 			if failure != "" && !results[task].Terminal && !expected {
 				t.add(Difference{
-					Grade: Stuck, Key: fmt.Sprintf("controller %s keeps failing: %s", task.controller, failure),
-					Text: fmt.Sprintf("the operator did not settle: controller %s keeps failing for %s: %s", task.controller, task.key, failure),
+					Grade: Stuck, Key: fmt.Sprintf("%s keeps failing: %s", task.controller, failure),
+					Text: fmt.Sprintf("the operator did not settle: %s keeps failing for %s: %s", task.controller, task.key, failure),
 				})
 			}
 		}

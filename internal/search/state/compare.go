@@ -39,8 +39,13 @@ type Difference struct {
 	Want, Got, WantDeletes, GotDeletes int
 }
 
-// Key is equal for the same difference in different runs.
+// Key is equal for the same difference in different runs, and in the objects of one series, of which a bug may leave any number.
 func (d Difference) Key() string {
+	d.ID = d.ID.Series()
+	return d.String()
+}
+
+func (d Difference) String() string {
 	return strings.TrimSpace(d.ID.String() + " " + string(d.Kind) + " " + d.Field.Path)
 }
 
@@ -182,14 +187,14 @@ func (k *Knowledge) Compare(want, got *State) []Difference {
 func condense(differences []Difference) []Difference {
 	all, kept := map[string]bool{}, map[string]bool{}
 	for _, d := range differences {
-		all[d.Key()] = true
+		all[d.String()] = true
 	}
 	return slices.DeleteFunc(differences, func(d Difference) bool {
 		status := d
 		condition, field := splitCondition(d.Field.Path)
 		status.Field.Path = condition + ".status"
-		drop := kept[d.Key()] || condition != "" && field != "status" && all[status.Key()] || d.Field.After == current && d.Field.Before != nil
-		kept[d.Key()] = true
+		drop := kept[d.String()] || condition != "" && field != "status" && all[status.String()] || d.Field.After == current && d.Field.Before != nil
+		kept[d.String()] = true
 		return drop
 	})
 }

@@ -26,7 +26,7 @@ var (
 
 func (m Mask) selects(id ID) bool {
 	plural, _, _ := strings.Cut(id.Resource, ".")
-	return (m.Resource == "" || m.Resource == id.Resource || m.Resource == plural) && (m.Name == "" || m.Name == id.Name)
+	return (m.Resource == "" || m.Resource == id.Resource || m.Resource == plural) && (m.Name == "" || m.Name == id.Name || m.Name == id.Series().Name)
 }
 
 // covers takes [*] for any item. So it does with an index, in a list whose items have keys.

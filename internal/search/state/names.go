@@ -38,6 +38,14 @@ func (id ID) String() string {
 	return text
 }
 
+var ordinal = regexp.MustCompile(`-\d+\b`)
+
+// Series returns the ID that numbered objects have in common, such as db-N for db-0 and db-1.
+func (id ID) Series() ID {
+	id.Name = ordinal.ReplaceAllString(id.Name, "-N")
+	return id
+}
+
 // Names has the random words in the names of one run, each with what stands for it.
 type Names map[string]string
 
