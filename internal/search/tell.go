@@ -148,7 +148,7 @@ func (k *learnt) missingWrites(r, beside *Recording) (lines []string) {
 	})
 	told := beside.Story()
 	k.eachWrite(beside, told, func(step int, write *history.Record, effects []string) {
-		if slices.ContainsFunc(effects, func(effect string) bool { return made[effect] == 0 }) {
+		if step <= r.Last() && slices.ContainsFunc(effects, func(effect string) bool { return made[effect] == 0 }) {
 			lines = append(lines, fmt.Sprintf("in %s, it %s", beside.StepName(step), story.OneLine(told.Hide(told.Write(write)), 400)))
 		}
 		if len(effects) == 1 && !strings.Contains(effects[0], "\n") && made[effects[0]] > 0 {

@@ -49,6 +49,9 @@ func (d Difference) String() string {
 	return strings.TrimSpace(d.ID.String() + " " + string(d.Kind) + " " + d.Field.Path)
 }
 
+// loopCreates is how many creates for an owner that is gone make a fight with the garbage collector. Fewer are only a cache's delay.
+const loopCreates = 4
+
 // group is the objects of a run that share an ID.
 type group struct {
 	objects []map[string]any
@@ -70,9 +73,14 @@ func (k *Knowledge) groups(s, other *State) map[ID]*group {
 		g := groupOf(n.names.identify(key, o))
 		g.ours, g.statusWritten, g.byOperator = g.ours || o.isOurs(), g.statusWritten || o.statusWritten, g.byOperator || o.creates > 0
 		g.remains = g.remains || o.Now != nil
-		g.count = count{g.creates + o.creates, g.deletes + o.deletes, g.retired + o.retired}
+		g.count = count{g.creates + o.creates, g.deletes + o.deletes, g.retired + o.retired, g.late + o.late}
 		if other != nil && o.Now != nil && !isAsGoodAsGone(o.Now) {
 			g.objects = append(g.objects, n.object(key.Resource, o.Now))
+		}
+	}
+	for _, g := range groups {
+		if g.late >= loopCreates {
+			g.creates += g.late
 		}
 	}
 	if other == nil {

@@ -56,6 +56,8 @@ type count struct {
 	creates, deletes int
 	// retired counts the deletions of an object from an earlier step.
 	retired int
+	// late counts the creates, which are not among the others, for an owner that the operator or Kubernetes had deleted.
+	late int
 }
 
 // isOurs reports whether the operator or a step has changed the object.
@@ -111,9 +113,16 @@ func (b *Builder) After(writes []Write) *State {
 func (s *State) noteCreation(o *Object, w Write, object metav1.Object) {
 	o.Creator, o.bornInStep, o.owner = w.By, w.Step, ownerOf(object)
 	s.created = append(s.created, creation{w.Object, object.GetGenerateName()})
-	// Every operator makes a child again if it sees the child go before the parent.
-	tooLate := slices.ContainsFunc(object.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return s.deleted[owner.UID] == history.Test })
-	if w.By == history.Operator && !tooLate {
+	var ownerDeletedBy history.Role
+	for _, owner := range object.GetOwnerReferences() {
+		ownerDeletedBy = cmp.Or(ownerDeletedBy, s.deleted[owner.UID])
+	}
+	// Every operator makes a child again if it sees the child go before the parent, and none can foresee a user's deletion.
+	switch {
+	case w.By != history.Operator, ownerDeletedBy == history.Test:
+	case ownerDeletedBy != "":
+		o.late++
+	default:
 		o.creates++
 	}
 }

@@ -125,3 +125,18 @@ func TestARandomValueMayDifferButNeitherGoMissingNorLoseItsCopy(t *testing.T) {
 	g.Expect(k.Compare(first, run(`"cccccccc"`, "dddddddd"))).To(ConsistOf(HaveField("Kind", Unequal)))
 	g.Expect(k.Compare(first, run("null", "cccccccc"))).To(ConsistOf(HaveField("Field.Path", "spec.password")))
 }
+
+func TestAChildThatIsMadeForADeletedOwnerCountsOnlyInALoop(t *testing.T) {
+	owner, child := made("owner", `"metadata":{"uid":"1"}`), made("child", `"metadata":{"ownerReferences":[{"uid":"1"}]}`)
+	run := func(by history.Role, again int) *State {
+		writes := []Write{owner, child, deleted(owner, by), deleted(child, history.System)}
+		for range again {
+			writes = append(writes, child, deleted(child, history.System))
+		}
+		return after(writes...)
+	}
+	g, k := NewWithT(t), NewKnowledge(nil)
+	g.Expect(k.CompareCounts([]*State{run(history.Operator, 0)}, run(history.Operator, 1))).To(BeEmpty())
+	g.Expect(k.CompareCounts([]*State{run(history.Operator, 0)}, run(history.Operator, 9))).To(ConsistOf(HaveField("Got", 10)))
+	g.Expect(k.CompareCounts([]*State{run(history.Test, 0)}, run(history.Test, 9))).To(BeEmpty())
+}
