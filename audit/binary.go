@@ -77,7 +77,8 @@ func (l *logReader) catchUp(t *search.Trial) error {
 			return &loggedPanic{cmp.Or(logValue(line, "panic"), line), panicLocation(strings.Join(lines[i:min(i+60, len(lines))], "\n"))}
 		}
 		if text := logValue(line, "error"); strings.Contains(line, "Reconciler error") && !strings.Contains(text, "the object has been modified") {
-			if repeats++; text != failure {
+			repeats++
+			if text != failure {
 				failure, repeats = text, 1
 			}
 		}

@@ -63,7 +63,8 @@ func (c *coverage) leaveOut(name string) {
 func (c *coverage) reach(kind, field string, hasEffect bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.reached.Insert(kind + " " + field); hasEffect {
+	c.reached.Insert(kind + " " + field)
+	if hasEffect {
 		c.effective.Insert(kind + " " + field)
 	}
 }

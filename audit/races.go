@@ -52,7 +52,8 @@ func (s *subject) raceCases(ctx context.Context, lab *search.Lab) (cases []searc
 	cases = search.InTurns(cases)
 	var chosen []search.Case
 	for i, c := range cases {
-		if c.Kind = "races"; i < max(1, s.limit/2) || s.isAccepted(c.Name) {
+		c.Kind = "races"
+		if i < max(1, s.limit/2) || s.isAccepted(c.Name) {
 			chosen = append(chosen, c)
 		} else {
 			s.coverage.leaveOut(c.Name)
@@ -66,7 +67,8 @@ func plansOf(ctx context.Context, lab *search.Lab, prefix string, scripts []sear
 		for i := range script.Steps {
 			script.Steps[i].Wait = nil // a reconcile that keeps failing is a finding here
 		}
-		if cases, err = (&races.Check{Prefix: prefix, Script: script}).Cases(ctx, lab); !errors.Is(err, races.ErrUnsound) {
+		cases, err = (&races.Check{Prefix: prefix, Script: script}).Cases(ctx, lab)
+		if !errors.Is(err, races.ErrUnsound) {
 			break
 		}
 	}

@@ -184,7 +184,8 @@ func editData(object *unstructured.Unstructured, edit func(key, value string) st
 	data, _ := object.Object["data"].(map[string]any)
 	for key, value := range data {
 		text, _ := value.(string)
-		if data[key] = edit(key, text); object.GetKind() == "Secret" {
+		data[key] = edit(key, text)
+		if object.GetKind() == "Secret" {
 			plain, _ := base64.StdEncoding.DecodeString(text) // the server has encoded it
 			data[key] = base64.StdEncoding.EncodeToString([]byte(edit(key, string(plain))))
 		}

@@ -69,7 +69,8 @@ func (s *subject) playRest(ctx context.Context, lab *search.Lab) (*search.Record
 			n = fewResyncs // its predicates drop resyncs
 		}
 		for i := 0; i < n && err == nil; i++ {
-			if err = t.Restart(ctx); err == nil {
+			err = t.Restart(ctx)
+			if err == nil {
 				err = t.Idle(ctx)
 			}
 		}
@@ -86,7 +87,8 @@ func (s *subject) resync(times int) action {
 		}
 		storage, err := rc.Storage()
 		for i := 0; i < times && err == nil; i++ {
-			if err = storage.Etcd.Touch(ctx, s.key); err != nil || i == times-1 {
+			err = storage.Etcd.Touch(ctx, s.key)
+			if err != nil || i == times-1 {
 				break
 			}
 			if s.cfg.isBinary() {
@@ -131,7 +133,8 @@ func unrest(lab *search.Lab, r *search.Recording, from int) iter.Seq2[history.Ob
 				times[key.String()+f.Path]++
 				_, counts := f.After.(int64)
 				// A status may catch up once, or count the reconciles.
-				if lasting = !objdiff.Within(f.Path, "status") || isStamp(f, turned) || times[key.String()+f.Path] > 1 && !counts; lasting {
+				lasting = !objdiff.Within(f.Path, "status") || isStamp(f, turned) || times[key.String()+f.Path] > 1 && !counts
+				if lasting {
 					break
 				}
 			}

@@ -24,7 +24,8 @@ func (s *subject) tryRoutes(ctx context.Context, lab *search.Lab, v variant, dir
 	back.Wait = s.finishSoon
 	forth := s.step(v.Name, change(s.Unstructured, v.object))
 	forth.Wait = func(ctx context.Context, t *search.Trial) (err error) {
-		if err = s.finishSoon(ctx, t); err == nil {
+		err = s.finishSoon(ctx, t)
+		if err == nil {
 			halfway, err = t.SoFar(ctx)
 		}
 		return err

@@ -117,7 +117,8 @@ func (a *auditor) load(ctx context.Context, c *cluster.Cluster) error {
 		} else if err != nil {
 			return fmt.Errorf("%s: the cluster does not serve that kind; is its CRD installed? %w", o, err)
 		}
-		if o.SetNamespace(cmp.Or(o.GetNamespace(), metav1.NamespaceDefault)); mapping.Scope.Name() == meta.RESTScopeNameRoot {
+		o.SetNamespace(cmp.Or(o.GetNamespace(), metav1.NamespaceDefault))
+		if mapping.Scope.Name() == meta.RESTScopeNameRoot {
 			o.SetNamespace("")
 		}
 		served, resources[kind] = append(served, o), mapping.Resource.GroupResource().String()

@@ -83,7 +83,8 @@ func (s *subject) validVariants(ctx context.Context, cl client.Client, changes [
 		name := s.Name + ": " + c.Name
 		wanted := s.replay == "" || s.replay == name
 		makesEdit := len(s.edits) < enoughEdits && !c.Unfollowed && !strings.HasPrefix(c.Field, "metadata") && hasAnyPrefix(c.Name, "raise", "change", "add")
-		if wanted = wanted && !s.proposed.Has(s.GetKind()+c.Name); wanted && len(variants) >= s.limit && !s.isAccepted(name) {
+		wanted = wanted && !s.proposed.Has(s.GetKind()+c.Name)
+		if wanted && len(variants) >= s.limit && !s.isAccepted(name) {
 			s.proposed.Insert(s.GetKind() + c.Name)
 			s.coverage.leaveOut(name)
 			wanted = false
@@ -114,7 +115,8 @@ func hasAnyPrefix(text string, prefixes ...string) bool {
 func (s *subject) withLongestName(ctx context.Context, cl client.Client) *unstructured.Unstructured {
 	object := s.DeepCopy()
 	for more := validation.LabelValueMaxLength - len(s.GetName()); more > 0; more-- {
-		if object.SetName(s.GetName() + strings.Repeat("x", more)); accepts(ctx, cl, object) {
+		object.SetName(s.GetName() + strings.Repeat("x", more))
+		if accepts(ctx, cl, object) {
 			return object
 		}
 	}

@@ -66,9 +66,10 @@ func (s *subject) lostInConversion(ctx context.Context, cl client.Client, object
 		d := &search.Difference{Key: fmt.Sprintf("%s lose something in version %s", s.key.Resource, version.Name), Grade: search.Wrong}
 		err = update(ctx, cl, other, func(*unstructured.Unstructured) {})
 		after, failed := get(ctx, cl, object)
-		if fields := objdiff.Changes(withoutMetadata(before), withoutMetadata(after)); err != nil {
+		fields := slices.DeleteFunc(objdiff.Changes(withoutMetadata(before), withoutMetadata(after)), isNoLoss)
+		if err != nil {
 			d.Text = fmt.Sprintf("it cannot be read and written back as %s: %s", version.Name, story.OneLine(err.Error(), 300))
-		} else if fields = slices.DeleteFunc(fields, isNoLoss); failed == nil && len(fields) > 0 {
+		} else if failed == nil && len(fields) > 0 {
 			d.Text = fmt.Sprintf("reading it as %s and writing it back changes %s", version.Name, story.Summarize(fields))
 			d.Mask = state.Mask{Resource: s.key.Resource, Field: subscript.ReplaceAllString(fields[0].Path, "[*]")}
 		} else {

@@ -71,11 +71,13 @@ func (s *subject) finishHastily(ctx context.Context, t *search.Trial) (failing b
 		results := lastResults(r, r.Last())
 		failing = s.failure(results) != nil
 		retries := slices.ContainsFunc(results, func(r *history.Record) bool { return r.Result.Requeue || r.Result.Error != "" && !r.Result.Terminal })
-		if marked := s.pretend && markReady(ctx, t, r); !retries && !marked {
+		marked := s.pretend && markReady(ctx, t, r)
+		if !retries && !marked {
 			break
 		}
 		before := changes
-		if changes = len(operatorChanges(r, r.Last())); changes == before {
+		changes = len(operatorChanges(r, r.Last()))
+		if changes == before {
 			fruitless++
 		}
 	}

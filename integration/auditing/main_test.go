@@ -106,7 +106,8 @@ func config() cluster.Config {
 var pool = cluster.NewPool(2, config)
 
 func TestMain(m *testing.M) {
-	if flag.Parse(); testing.Short() {
+	flag.Parse()
+	if testing.Short() {
 		fmt.Println("skipped under -short: these tests need kube-apiserver and etcd")
 		return
 	}

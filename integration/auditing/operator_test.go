@@ -156,7 +156,8 @@ func (k *keeper) finalize(ctx context.Context, s *Stall, role client.Object) err
 }
 
 func (k *keeper) ensure(ctx context.Context, s *Stall, child client.Object, edit func() error) error {
-	if child.SetNamespace(s.Namespace); child.GetName() == "" {
+	child.SetNamespace(s.Namespace)
+	if child.GetName() == "" {
 		child.SetName(s.Name)
 	}
 	_, err := ctrl.CreateOrUpdate(ctx, k.Client, child, func() error { return errors.Join(edit(), ctrl.SetControllerReference(s, child, k.Scheme())) })
@@ -215,7 +216,8 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 		if labels := map[string]string{"stall": s.Name}; d.UID == "" {
 			d.Spec.Selector, d.Spec.Template.Spec.Containers = &metav1.LabelSelector{MatchLabels: labels}, []corev1.Container{{Name: "till"}}
 		}
-		if d.Spec.Template.Labels = map[string]string{"stall": s.Name}; k.has(labelsPodsByRelease) {
+		d.Spec.Template.Labels = map[string]string{"stall": s.Name}
+		if k.has(labelsPodsByRelease) {
 			d.Spec.Template.Labels["release"] = "old"
 		}
 		if k.has(refusesToShrink) && d.UID != "" && s.Spec.Size < *d.Spec.Replicas {
@@ -249,7 +251,8 @@ func (k *keeper) service(ctx context.Context, s *Stall) error {
 		return client.IgnoreNotFound(k.Delete(ctx, service))
 	}
 	return k.ensure(ctx, s, service, func() error {
-		if service.Spec.Selector = map[string]string{"stall": s.Name}; service.UID == "" {
+		service.Spec.Selector = map[string]string{"stall": s.Name}
+		if service.UID == "" {
 			service.Spec.Ports = []corev1.ServicePort{{Port: 80}}
 		}
 		return nil
@@ -258,7 +261,8 @@ func (k *keeper) service(ctx context.Context, s *Stall) error {
 
 func (k *keeper) report(ctx context.Context, s *Stall, phase string) error {
 	before := copied(s).Status
-	if s.Status.Phase = phase; !k.has(observesOnce) || s.Status.ObservedGeneration == 0 {
+	s.Status.Phase = phase
+	if !k.has(observesOnce) || s.Status.ObservedGeneration == 0 {
 		s.Status.ObservedGeneration = s.Generation
 	}
 	if k.has(stampsCondition) {

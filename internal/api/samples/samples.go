@@ -125,7 +125,8 @@ func Group(all []Object, isCustom func(Object) bool) (samples []Sample) {
 		if uses[s.Name] > 1 && o.File != "" {
 			s.Name += " in " + filepath.Base(o.File)
 		}
-		if uses[s.Name+"#"]++; uses[s.Name+"#"] > 1 {
+		uses[s.Name+"#"]++
+		if uses[s.Name+"#"] > 1 {
 			s.Name += fmt.Sprintf(" #%d", uses[s.Name+"#"])
 		}
 		g := gatherer{all: all, subjects: subjects, taken: map[identity]bool{o.identity(): true}}

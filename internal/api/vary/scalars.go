@@ -35,7 +35,8 @@ func least(name string, s *schema.Structural) (_ any, ok bool) {
 	fields := map[string]any{}
 	for _, key := range v.Required {
 		property := s.Properties[key]
-		if fields[key], ok = least(key, &property); !ok {
+		fields[key], ok = least(key, &property)
+		if !ok {
 			return nil, false
 		}
 	}
@@ -61,12 +62,14 @@ func (p place) enum() {
 func bounds(v *schema.ValueValidation) (low, high int64) {
 	low, high = math.MinInt64, math.MaxInt64
 	if v.Minimum != nil && *v.Minimum > math.MinInt64 {
-		if low = int64(math.Ceil(*v.Minimum)); v.ExclusiveMinimum && float64(low) == *v.Minimum {
+		low = int64(math.Ceil(*v.Minimum))
+		if v.ExclusiveMinimum && float64(low) == *v.Minimum {
 			low++
 		}
 	}
 	if v.Maximum != nil && *v.Maximum < math.MaxInt64 {
-		if high = int64(math.Floor(*v.Maximum)); v.ExclusiveMaximum && float64(high) == *v.Maximum {
+		high = int64(math.Floor(*v.Maximum))
+		if v.ExclusiveMaximum && float64(high) == *v.Maximum {
 			high--
 		}
 	}

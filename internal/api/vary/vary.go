@@ -249,7 +249,8 @@ func (p place) child(name string, s *schema.Structural, own map[string]any) plac
 	c.unfollowed = p.unfollowed || isUnfollowed(name, s.Description)
 	c.put = func(value any) map[string]any {
 		fields := maps.Clone(own)
-		if fields[name] = value; value == nil {
+		fields[name] = value
+		if value == nil {
 			delete(fields, name)
 		}
 		maps.Copy(fields, switchesFor(name, p.schema))
