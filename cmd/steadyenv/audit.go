@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 
@@ -53,7 +54,8 @@ func auditCommand() *cobra.Command {
 			}
 			signals, release := catchSignals()
 			defer release()
-			return noVerdict(untilSignal(cmd.Context(), signals, func(ctx context.Context) error { return f.run(ctx, cmd, argv) }))
+			ctx := logr.NewContext(cmd.Context(), auditProgress(cmd.ErrOrStderr()))
+			return noVerdict(untilSignal(ctx, signals, func(ctx context.Context) error { return f.run(ctx, cmd, argv) }))
 		},
 	}
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
@@ -112,7 +114,7 @@ func (f *auditFlags) run(ctx context.Context, cmd *cobra.Command, argv []string)
 	case f.accept:
 		return addAccepted(f.accepted, report)
 	case len(report.Findings) > 0:
-		fmt.Fprintf(cmd.OutOrStdout(), "To run one case, add --replay 'CASE'. To keep these findings in %s as known, add --accept.\n", f.accepted)
+		fmt.Fprintf(cmd.OutOrStdout(), "To keep these findings in %s as known, add --accept.\n", f.accepted)
 		return statusFindings
 	case len(report.Unmatched) > 0:
 		return errors.New(strings.Join(report.Unmatched, "; "))

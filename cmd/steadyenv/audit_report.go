@@ -12,12 +12,34 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-logr/logr"
+
 	"github.com/steadyenv/steadyenv/explore"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
+
+// told gives a finding with the flags that go on from it, in place of the fields of a Go test.
+func told(f explore.Finding) string {
+	name := f.Plan
+	f.Plan, f.Pin, f.Accept, f.Ignore = "", "", nil, nil
+	if name == "" {
+		return f.String()
+	}
+	return fmt.Sprintf("%s\nTo run only this, add --replay %s", f, kube.ShellQuote(name))
+}
+
+// auditProgress shows each finding as soon as it is confirmed, and leaves the advice to the report.
+func auditProgress(out io.Writer) logr.Logger {
+	return logs.Lines(0, func(line string) {
+		line, _, _ = strings.Cut(line, "\nIts timeline: ")
+		fmt.Fprintln(out, "steadyenv:", line)
+	})
+}
 
 func printReport(out io.Writer, report *explore.Report) {
 	for _, finding := range report.Findings {
-		fmt.Fprintf(out, "FINDING: %s\n\n", finding)
+		fmt.Fprintf(out, "FINDING: %s\n\n", told(finding))
 	}
 	for _, note := range report.Notes {
 		fmt.Fprintf(out, "NOTE: %s: %s\n\n", note.Plan, strings.Join(note.Differences, "\n    "))
@@ -55,7 +77,7 @@ func writeJUnit(path string, report *explore.Report) error {
 	}
 	suite := junitSuite{Name: "steadyenv audit", Failures: len(report.Findings), Skipped: len(report.Untried), Output: report.String()}
 	for _, finding := range report.Findings {
-		suite.Cases = append(suite.Cases, junitCase{Name: finding.Plan, Class: "audit", Failure: &junitProblem{finding.Story, finding.String()}})
+		suite.Cases = append(suite.Cases, junitCase{Name: finding.Plan, Class: "audit", Failure: &junitProblem{finding.Story, told(finding)}})
 	}
 	for _, name := range slices.Sorted(maps.Keys(report.Tried)) {
 		if !slices.ContainsFunc(report.Findings, func(f explore.Finding) bool { return f.Plan == name }) {
@@ -80,7 +102,7 @@ func writeFile(path string, data []byte) error {
 	return os.WriteFile(path, data, 0o644)
 }
 
-var indexPage = template.Must(template.New("").Parse(`<!doctype html>
+var indexPage = template.Must(template.New("").Funcs(template.FuncMap{"told": told}).Parse(`<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width">
@@ -93,7 +115,7 @@ pre { white-space: pre-wrap; overflow-wrap: anywhere; }
 <h1>steadyenv audit</h1>
 {{range .Sections}}<h2>{{.Title}}: {{len .Entries}}</h2>
 {{range .Entries}}<h3>{{.Plan}} ({{.Grade}})</h3>
-<pre>{{.Finding}}</pre>
+<pre>{{told .Finding}}</pre>
 {{with .Link}}<p><a href="{{.}}">Timeline</a></p>
 {{end}}{{end}}{{end}}<h2>What was covered</h2>
 <pre>{{.Report}}</pre>

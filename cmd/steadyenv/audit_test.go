@@ -46,7 +46,8 @@ func TestAuditOfAProject(t *testing.T) {
 	const change = "Widget door: change spec.color"
 	s = audit("--replay", change, "--junit", "out/junit.xml", "--html", "out")
 	g.Expect(s).To(gexec.Exit(1), string(s.Err.Contents()))
-	g.Expect(s.Out).To(gbytes.Say(`cannot update resource "configmaps"`))
+	g.Expect(s.Out).To(gbytes.Say(`(?s)cannot update resource "configmaps".*add --replay '` + change))
+	g.Expect(string(s.Out.Contents()) + string(s.Err.Contents())).NotTo(ContainSubstring("Accept: []string"))
 	g.Expect(read(g, "out/junit.xml")).To(ContainSubstring(`failures="1"`))
 	g.Expect(read(g, "out/index.html")).To(ContainSubstring(`href="findings-1.html"`))
 	g.Expect(read(g, "out/findings-1.html")).To(ContainSubstring("configmaps"))
