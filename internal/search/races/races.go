@@ -85,32 +85,6 @@ func (c *Check) caseOf(p plan) search.Case {
 	}}
 }
 
-// likeliestFirst puts first the places that every run has, and of those the creates that a retry would double.
-func likeliestFirst(d *disturbance, surveys []*survey) (places []place) {
-	runs := map[place]int{}
-	for _, s := range surveys {
-		for _, at := range d.propose(s) {
-			if runs[at] == 0 {
-				places = append(places, at)
-			}
-			runs[at]++
-		}
-	}
-	rank := func(at place) int {
-		switch {
-		case runs[at] < len(surveys):
-			return 3
-		case at.write.Verb == "create" && strings.Contains(at.write.Name, "*") && at.nth <= 1:
-			return 0
-		case strings.HasSuffix(at.write.Resource, "/status"):
-			return 2
-		}
-		return 1
-	}
-	slices.SortStableFunc(places, func(a, b place) int { return rank(a) - rank(b) })
-	return places
-}
-
 func refuseUnsound(runs []*search.Recording) error {
 	last := runs[len(runs)-1]
 	var texts []string

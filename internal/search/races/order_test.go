@@ -1,0 +1,31 @@
+package races
+
+import (
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+)
+
+func surveyOf(writes ...string) *survey {
+	s := &survey{}
+	for _, text := range writes {
+		words := strings.Fields(text)
+		resource, subresource, _ := strings.Cut(words[1], "/")
+		r := &history.Request{Verb: words[0], Object: history.Object{Resource: resource, Name: words[2]}, Subresource: subresource}
+		s.writes = append(s.writes, write{r, s.placeOf(r, 1, nil), 1})
+	}
+	return s
+}
+
+func TestTheLikeliestWritesComeFirst(t *testing.T) {
+	writes := []string{"update apps/status a", "create services s", "delete pods old", "create sets db", "update sets db", "create pods p-*"}
+	var plans []string
+	for _, at := range likeliestFirst(crash, []*survey{surveyOf(append([]string{"delete pods rare"}, writes...)...), surveyOf(writes...)}) {
+		plans = append(plans, strings.TrimPrefix(plan{crash, at}.String(), "crash after "))
+	}
+	NewWithT(t).Expect(plans).To(HaveExactElements(
+		"create pods p-*", "create sets db", "update sets db", "delete pods old", "create services s", "update apps/status a", "delete pods rare"))
+}
