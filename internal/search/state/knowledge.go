@@ -8,7 +8,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 )
 
@@ -53,7 +52,7 @@ func (p copyPair) isBrokenIn(values map[fieldOf]objdiff.Field) bool {
 func NewKnowledge(masks []Mask) *Knowledge {
 	return &Knowledge{
 		masks: slices.Concat(byKubernetes, masks), chance: map[fieldOf]bool{},
-		drawn: drawnNames{patterns: map[string][]string{}, fixed: sets.New[history.Object]()},
+		drawn: drawnNames{patterns: map[string][]string{}, fixed: sets.New[string]()},
 	}
 }
 

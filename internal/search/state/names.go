@@ -94,20 +94,20 @@ func (n Names) learnGenerated(c creation) {
 type drawnNames struct {
 	// patterns has, for each resource, names with a * for each word that is drawn.
 	patterns map[string][]string
-	// fixed has the names that two runs have had in common.
-	fixed sets.Set[history.Object]
+	// fixed has the words of the names that two runs have had in common, such as a hash. They are never drawn ones.
+	fixed sets.Set[string]
 }
 
 func (d *drawnNames) of(s *State) Names {
 	n := Names{}
 	for _, c := range s.created {
 		n.learnGenerated(c)
-		if len(d.patterns[c.Resource]) == 0 || d.fixed.Has(n.plainKey(c.Object)) {
+		if len(d.patterns[c.Resource]) == 0 {
 			continue
 		}
 		name := n.Plain(c.Name)
 		for _, pattern := range d.patterns[c.Resource] {
-			if common, drawn := align(name, pattern); common == pattern {
+			if common, drawn := d.align(name, pattern); common == pattern {
 				for _, word := range drawn {
 					n[word] = "*"
 				}
@@ -118,13 +118,9 @@ func (d *drawnNames) of(s *State) Names {
 	return n
 }
 
-func (n Names) plainKey(key history.Object) history.Object {
-	return history.Object{Resource: key.Resource, Name: n.Plain(key.Name)}
-}
-
 // align returns name with a * for each word in which other differs, and those words.
-// It returns nothing if the two differ in another way, or in a short word.
-func align(name, other string) (pattern string, drawn []string) {
+// It returns nothing if the two differ in another way, or in a word that is short or fixed.
+func (d *drawnNames) align(name, other string) (pattern string, drawn []string) {
 	if wordPattern.ReplaceAllString(name, "w") != wordPattern.ReplaceAllString(other, "w") {
 		return "", nil
 	}
@@ -135,7 +131,7 @@ func align(name, other string) (pattern string, drawn []string) {
 		if word == theirs {
 			return word
 		}
-		fits, drawn = fits && len(word) >= shortestDrawn && (theirs == "*" || len(theirs) >= shortestDrawn), append(drawn, word)
+		fits, drawn = fits && d.mayBeDrawn(word) && (theirs == "*" || d.mayBeDrawn(theirs)), append(drawn, word)
 		return "*"
 	})
 	if !fits {
@@ -144,12 +140,18 @@ func align(name, other string) (pattern string, drawn []string) {
 	return pattern, drawn
 }
 
+func (d *drawnNames) mayBeDrawn(word string) bool {
+	return len(word) >= shortestDrawn && !d.fixed.Has(word)
+}
+
 // learn finds the patterns that explain why two runs of one script have created objects of different names.
 func (d *drawnNames) learn(a, b *State) (learnt bool) {
 	for {
 		inA, inB := d.createdNames(a), d.createdNames(b)
 		common := sets.New(inA...).Intersection(sets.New(inB...))
-		d.fixed = d.fixed.Union(common)
+		for key := range common {
+			d.fixed.Insert(wordPattern.FindAllString(key.Name, -1)...)
+		}
 		resource, pattern := d.closestPair(slices.DeleteFunc(inA, common.Has), slices.DeleteFunc(inB, common.Has))
 		if pattern == "" {
 			return learnt
@@ -162,7 +164,7 @@ func (d *drawnNames) createdNames(s *State) (keys []history.Object) {
 	n := d.of(s)
 	for _, c := range s.created {
 		if s.Objects[c.Object].isOurs() {
-			keys = append(keys, n.plainKey(c.Object))
+			keys = append(keys, history.Object{Resource: c.Resource, Name: n.Plain(c.Name)})
 		}
 	}
 	return keys
@@ -175,7 +177,7 @@ func (d *drawnNames) closestPair(onlyA, onlyB []history.Object) (resource, best 
 			if a.Resource != b.Resource {
 				continue
 			}
-			pattern, _ := align(a.Name, b.Name)
+			pattern, _ := d.align(a.Name, b.Name)
 			isNew := pattern != "" && !slices.Contains(d.patterns[a.Resource], pattern)
 			if isNew && (best == "" || strings.Count(pattern, "*") < strings.Count(best, "*")) {
 				best = pattern

@@ -140,3 +140,10 @@ func TestAChildThatIsMadeForADeletedOwnerCountsOnlyInALoop(t *testing.T) {
 	g.Expect(k.CompareCounts([]*State{run(history.Operator, 0)}, run(history.Operator, 9))).To(ConsistOf(HaveField("Got", 10)))
 	g.Expect(k.CompareCounts([]*State{run(history.Test, 0)}, run(history.Test, 9))).To(BeEmpty())
 }
+
+func TestAHashIsNotTakenForADrawnName(t *testing.T) {
+	g, k := NewWithT(t), NewKnowledge(nil)
+	undisturbed := after(made("app-aaaaa-1", ""), made("app-bbbbb-2", ""))
+	g.Expect(k.LearnNames(undisturbed, undisturbed)).To(BeFalse())
+	g.Expect(k.LearnNames(after(made("app-aaaaa-3", "")), after(made("app-bbbbb-3", "")))).To(BeFalse())
+}
