@@ -6,12 +6,14 @@ import (
 	"strings"
 )
 
-// risk orders writes by how often it is a disturbance of theirs that shows a bug, the likeliest first.
+// risk orders places by how often a disturbance there shows a bug, the likeliest first.
 type risk int
 
 const (
 	// doubled is the first create of a generated name, which a retry would make twice.
 	doubled risk = iota
+	// ghostly is a lag through which a cache shows an object that has been deleted.
+	ghostly
 	// paired is one of two writes in a row to the same object, which together make one change.
 	paired
 	// destructive is a write that overwrites or deletes what a later reconcile would need to see that work is left.
@@ -44,6 +46,9 @@ func (s *survey) riskOfWrite(i int) risk {
 
 // riskAt returns that of the place's write, or for a lag that of the riskiest write that it hides.
 func (s *survey) riskAt(at place) risk {
+	if at.resource != "" && s.steps[at.from].shrunk.Has(at.resource) {
+		return ghostly
+	}
 	least := derived
 	for i, w := range s.writes {
 		if w.write == at.write && w.step == at.step && w.nth == at.nth || w.Resource == at.resource && w.inStep == at.from {

@@ -24,20 +24,23 @@ type write struct {
 
 type stepSurvey struct {
 	search.StepRecord
-	// changed has the watched resources that have changed in the step. Of all resources,
+	// changed has the watched resources that have changed in the step, and shrunk those that have lost an object. Of all resources,
 	// byStep has those that the step itself has changed, and byOperator the operator's.
-	changed, byStep, byOperator sets.Set[string]
-	stepWrites                  int
+	changed, shrunk, byStep, byOperator sets.Set[string]
+	stepWrites                          int
 }
 
 func newSurvey(r *search.Recording, names state.Names) *survey {
 	s := &survey{}
 	for n, record := range r.Steps {
-		step := stepSurvey{StepRecord: record, changed: sets.New[string](), byStep: sets.New[string](), byOperator: sets.New[string]()}
+		step := stepSurvey{StepRecord: record, changed: sets.New[string](), shrunk: sets.New[string](), byStep: sets.New[string](), byOperator: sets.New[string]()}
 		for _, happened := range r.During(n) {
 			switch {
 			case happened.Change != nil && record.Watched.Has(happened.Change.Resource):
 				step.changed.Insert(happened.Change.Resource)
+				if len(happened.Change.After) == 0 {
+					step.shrunk.Insert(happened.Change.Resource)
+				}
 			case happened.Request != nil && happened.Request.Stored && happened.Actor.Role == history.Test:
 				step.byStep.Insert(happened.Request.Resource)
 				step.stepWrites++
