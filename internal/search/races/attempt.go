@@ -40,7 +40,7 @@ func (c *Check) try(ctx context.Context, lab *search.Lab, p plan) (search.Outcom
 	if r.Skipped || !a.wasHit() && r.IsSound() {
 		return search.Outcome{Skipped: true}, nil
 	}
-	outcome := search.Outcome{Run: r, Beside: undisturbed[0], Differences: lab.Compare(c.baseline, r, search.Comparison{Counts: true, OtherRoute: p.hidesStates()})}
+	outcome := search.Outcome{Run: r, Beside: undisturbed[0], Differences: lab.Compare(c.baseline, r, search.Comparison{Counts: true, OtherRoute: p.hidesStates(r)})}
 	if len(outcome.Differences) > 0 {
 		a.tell(&outcome, lab)
 	}

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/steadyenv/steadyenv/fault"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/search"
 )
 
@@ -96,8 +98,15 @@ type plan struct {
 // begins returns the step before which the faults are injected.
 func (p plan) begins() int { return max(p.step, p.from) }
 
-// hidesStates reports whether the plan may rightly keep the operator from acting on a state.
-func (p plan) hidesStates() bool { return p.from > 0 }
+// hidesStates reports whether the plan may rightly have kept the operator from acting on a state. A lag that hides only its own writes has not.
+func (p plan) hidesStates(r *search.Recording) bool {
+	if p.form != resourceInSteps || p.from < p.to || p.from > r.Last() {
+		return p.from > 0
+	}
+	return slices.ContainsFunc(r.During(p.from), func(record *history.Record) bool {
+		return record.Change != nil && record.Change.Resource == p.resource && !r.ByOperator(r.WriterOf(record))
+	})
+}
 
 func (p plan) String() string {
 	switch {
