@@ -15,6 +15,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -55,6 +56,11 @@ func tossing(tosses string, act func(w *world, coin string)) explore.Scenario {
 	s := onApp(func(w *world, _ *corev1.ConfigMap) { act(w, string(tosses[int(runs.Load()-1)%len(tosses)])) })
 	s.Steps = []explore.Step{count, createApp("1")}
 	return s
+}
+
+// awaitsCached is an operator's habit of giving its cache some time to show a new object. It reports whether that has come.
+func (w *world) awaitsCached(obj client.Object, limit time.Duration) bool {
+	return wait.PollUntilContextTimeout(w.ctx, 5*time.Millisecond, limit, true, func(context.Context) (bool, error) { return w.has(obj), nil }) == nil
 }
 
 func TestExploreHasNoBlindSpot(t *testing.T) {
@@ -115,6 +121,22 @@ func TestExploreHasNoBlindSpot(t *testing.T) {
 				}
 			}
 		}), "keep failing create secrets default/key", "secrets default/key is missing"},
+
+		"a mark that a lag keeps from a new child": {onApp(func(w *world, _ *corev1.ConfigMap) {
+			if child := secret("child"); w.client.Create(w.ctx, child) == nil && w.awaitsCached(child, 3*time.Second) {
+				w.note(child, "new-since", time.Now().Format(time.RFC3339))
+			}
+		}, someSecret), "lag secrets in step 1", "metadata.annotations.new-since = (none)"},
+
+		"a slow loop that lasts as long as a lag": {onApp(func(w *world, _ *corev1.ConfigMap) {
+			if child := secret("child"); !w.has(child) {
+				w.create(child)
+				if !w.awaitsCached(child, time.Second) {
+					w.create(newPod("db", ""))
+					w.deleteByName(newPod("db", ""))
+				}
+			}
+		}, someSecret, somePod), "lag secrets in step 1", "pods default/db had "},
 
 		"a series of leaks, as one difference": {onApp(func(w *world, _ *corev1.ConfigMap) {
 			if w.create(secret("key")); apierrors.IsInternalError(w.err) {
@@ -202,14 +224,14 @@ func TestExploreAcquitsCommonHabits(t *testing.T) {
 
 func TestExploreAwaitsAShortWaitOnTheRealClock(t *testing.T) {
 	g, ctx, c := borrow(t, plainPool)
-	const wait = 300 * time.Millisecond
+	const pause = 300 * time.Millisecond
 	var since atomic.Pointer[time.Time]
 	s := requeueing(func(ctx context.Context, cl client.Client) (time.Duration, error) {
 		if now := time.Now(); cl.Create(ctx, secret("key")) == nil {
 			since.Store(&now)
 		}
-		if since.Load() == nil || time.Since(*since.Load()) < wait {
-			return wait, nil
+		if since.Load() == nil || time.Since(*since.Load()) < pause {
+			return pause, nil
 		}
 		return 0, client.IgnoreAlreadyExists(cl.Create(ctx, secret("cert")))
 	})

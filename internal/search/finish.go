@@ -28,8 +28,8 @@ const (
 	shortWait, leastWait = 5 * time.Second, 2 * time.Second
 	// maxPasses bounds how often collected garbage, a short wait or an exit may give the operator new work in one step.
 	maxPasses = 50
-	// idleWrites bounds the changes that Idle waits for.
-	idleWrites = 200
+	// Idle waits for at most idleWrites changes, and for one of idleShares parts of a step's time, so that the step can still end.
+	idleWrites, idleShares = 200, 6
 )
 
 // Finish lets the operator do all that it will. It settles, fires RequeueAfters early for as long as that
@@ -82,9 +82,11 @@ func (t *Trial) requeue(ctx context.Context, opts settle.Options, progress *prog
 func (t *Trial) Idle(ctx context.Context) error {
 	t.finished = false
 	defer t.lab.handle.ExpectReconcileError("")()
+	limited, cancel := poll.Within(ctx, t.lab.learnt.stepLimit()/idleShares)
+	defer cancel()
 	wait := func() {
 		// It may rightly be held up, or keep writing what a fault keeps it from seeing.
-		_ = settle.Wait(ctx, []*running.Cluster{t.lab.running}, settle.Options{Tolerant: true, Patience: time.Millisecond, MaxWrites: idleWrites})
+		_ = settle.Wait(limited, []*running.Cluster{t.lab.running}, settle.Options{Tolerant: true, Patience: time.Millisecond, MaxWrites: idleWrites})
 	}
 	wait()
 	collected, err := t.collectGarbage(ctx)
