@@ -135,7 +135,8 @@ func (r *resolved) findExisting() (err error) {
 
 func (r *resolved) findBinaries(ctx context.Context, finder *binaries.Finder, cfg Config) (err error) {
 	servers := &r.blueprint.Servers
-	if servers.Binaries, err = finder.Find(ctx); err != nil || len(cfg.Controllers) == 0 {
+	servers.Binaries, err = finder.Find(ctx)
+	if err != nil || len(cfg.Controllers) == 0 {
 		return err
 	}
 	manager, err := finder.FindCompanion(ctx, binaries.ControllerManager, servers.Binaries.APIServer)

@@ -88,7 +88,8 @@ func (t *task) write(ctx context.Context) (created bool, err error) {
 				return false, fmt.Errorf("an earlier CRD of this name is being deleted: %w", err)
 			}
 		default:
-			if err = t.update(ctx, want); !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+			err = t.update(ctx, want)
+			if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 				return false, err
 			}
 		}

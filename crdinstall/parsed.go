@@ -31,7 +31,8 @@ func decodeCached(ctx context.Context, data []byte) (crds []apiextensionsv1.Cust
 		return list.Items, nil, nil
 	}
 	// The cache has no place for warnings, which must come each time.
-	if list.Items, warnings, err = decode(data); err != nil || len(list.Items) == 0 || len(warnings) > 0 {
+	list.Items, warnings, err = decode(data)
+	if err != nil || len(list.Items) == 0 || len(warnings) > 0 {
 		return list.Items, warnings, err
 	}
 	if body, err := list.Marshal(); err == nil {

@@ -40,7 +40,8 @@ func TestSnippetsAreCompiledCode(t *testing.T) {
 	snippets := 0
 	for page, text := range read(t, ".md") {
 		for _, match := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(text, -1) {
-			if snippets++; !strings.Contains(code.String(), squeeze(match[1])) {
+			snippets++
+			if !strings.Contains(code.String(), squeeze(match[1])) {
 				t.Errorf("%s has a snippet that is in no Go file:\n%s", page, match[1])
 			}
 		}

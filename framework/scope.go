@@ -225,7 +225,8 @@ func acquire[T any](s *scope, get func(context.Context) (T, error), release func
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(abandoned, cancel)()
-		if got, failed = get(ctx); abandoned.Err() != nil {
+		got, failed = get(ctx)
+		if abandoned.Err() != nil {
 			return nil // a failure now would land on another node
 		}
 		return failed

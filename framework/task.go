@@ -44,7 +44,8 @@ func Go(t TB, fn func(context.Context)) *Task {
 	go func() {
 		defer close(task.done)
 		catch.Run("a goroutine of framework.Go", func() { fn(ctx) }, func(p *catch.Panic) {
-			if task.failures.Add(p); !p.Recorded() {
+			task.failures.Add(p)
+			if !p.Recorded() {
 				// The test may be waiting for this goroutine, and time out before it is told.
 				s.logf("a goroutine of framework.Go has ended at %s, which fails this test", p.Location)
 			}

@@ -80,7 +80,8 @@ func TestResetUndoesAMutatingPolicy(t *testing.T) {
 		}})).To(Succeed())
 		return
 	case !serverIsAtLeast(36):
-		if version = "v1alpha1"; serverIsAtLeast(34) {
+		version = "v1alpha1"
+		if serverIsAtLeast(34) {
 			version = "v1beta1"
 		}
 		env = withFlags("feature-gates=MutatingAdmissionPolicy=true", "runtime-config="+admissionv1.GroupName+"/"+version+"=true")

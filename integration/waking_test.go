@@ -28,7 +28,8 @@ func TestUntil(t *testing.T) {
 	// Each look makes a write. At four looks a second, the default deadline would come first.
 	looks := 0
 	g.Expect(cluster.Until(ctx, func(ctx context.Context) error {
-		if looks++; looks > 1000 {
+		looks++
+		if looks > 1000 {
 			return nil
 		}
 		return errors.Join(errors.New("not yet"), c.Client().Create(ctx, account(fmt.Sprint("look-", looks))))
@@ -36,7 +37,8 @@ func TestUntil(t *testing.T) {
 
 	outside := 0
 	g.Expect(cluster.Until(ctx, func(context.Context) error {
-		if outside++; outside < 6 {
+		outside++
+		if outside < 6 {
 			return errors.New("not yet")
 		}
 		return nil

@@ -254,7 +254,8 @@ func TestWebhooksThatCannotWork(t *testing.T) {
 
 	setups := 0
 	g.Expect(second(operator.Start(ctx, c, operator.Config{Replicas: 2, Setup: func(ctx context.Context, mgr manager.Manager) error {
-		if setups++; setups == 2 {
+		setups++
+		if setups == 2 {
 			return nil
 		}
 		return widgetWebhooks(nil)(ctx, mgr)

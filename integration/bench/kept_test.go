@@ -45,7 +45,8 @@ func playSuite(text string) {
 	}
 	var c *cluster.Cluster
 	start := timed(func() {
-		if c = must(cluster.Start(ctx, cfg)); s.Operator {
+		c = must(cluster.Start(ctx, cfg))
+		if s.Operator {
 			must(operator.Start(ctx, c, operator.Config{Setup: setup}))
 		}
 		w.create(c.RESTConfig()) // fails if the last holder's is still there

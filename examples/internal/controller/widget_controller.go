@@ -43,7 +43,8 @@ func (r painter) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, 
 		return ctrl.Result{}, err
 	}
 	status := v2.WidgetStatus{Painted: widget.Spec.Color}
-	if status.Ready, err = r.show(ctx, &widget); err != nil || status == widget.Status {
+	status.Ready, err = r.show(ctx, &widget)
+	if err != nil || status == widget.Status {
 		return ctrl.Result{}, err
 	}
 	ctrl.LoggerFrom(ctx).Info("painted", "color", status.Painted, "ready", status.Ready)

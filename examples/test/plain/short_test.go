@@ -7,7 +7,8 @@ import (
 
 // TestMain is here only so that `go test -short` needs no servers.
 func TestMain(m *testing.M) {
-	if flag.Parse(); !testing.Short() {
+	flag.Parse()
+	if !testing.Short() {
 		m.Run()
 	}
 }

@@ -35,7 +35,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	if flag.Parse(); testing.Short() {
+	flag.Parse()
+	if testing.Short() {
 		return // these tests need kube-apiserver and etcd
 	}
 	ctx := context.Background()

@@ -141,7 +141,8 @@ func CurrentHandler(ctx context.Context, c *kube.Clients, crd *CRD) Handler {
 	defer cancel()
 	var h Handler
 	_ = poll.Until(filling, func(context.Context) (err error) {
-		if h.watch, err = openWatch(ctx, c, crd, version); apierrors.IsTooManyRequests(err) {
+		h.watch, err = openWatch(ctx, c, crd, version)
+		if apierrors.IsTooManyRequests(err) {
 			return err
 		}
 		return nil // otherwise there is no handler that could be stale

@@ -48,7 +48,8 @@ func Parse(method string, u *url.URL) Info {
 	if len(parts) <= rest {
 		return i
 	}
-	if i.Resource.Version = parts[rest-1]; parts[root] == "apis" {
+	i.Resource.Version = parts[rest-1]
+	if parts[root] == "apis" {
 		i.Resource.Group = parts[root+1]
 	}
 	parts = parts[rest:]

@@ -38,7 +38,8 @@ func (f fanOut) Info(level int, msg string, keysAndValues ...any) {
 		return
 	}
 	f.targets(func(l logr.Logger) {
-		if l = l.V(level); l.Enabled() {
+		l = l.V(level)
+		if l.Enabled() {
 			f.dress(l).Info(msg, keysAndValues...)
 		}
 	})

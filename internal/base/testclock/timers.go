@@ -100,7 +100,8 @@ func (t *timer) start(due Instant) {
 
 // stop leaves no stale value in the channel, as the timers of package time do not.
 func (t *timer) stop() (wasSet bool) {
-	if _, wasSet = t.timers[t]; wasSet {
+	_, wasSet = t.timers[t]
+	if wasSet {
 		delete(t.timers, t)
 		t.real.Stop()
 	}

@@ -81,9 +81,11 @@ func (k *kept) Open(ctx context.Context) (_ *Opened, err error) {
 	}
 	k.record = last
 	k.record.Note = nil // until this holder has let go
-	if err = k.chooseAddress(last.Endpoint); err == nil && k.group != nil {
+	err = k.chooseAddress(last.Endpoint)
+	if err == nil && k.group != nil {
 		k.Enter(ctx, "taking kept cluster "+k.group.ID())
-		if err = k.takeOver(ctx, last); freshServersMayHelp(ctx, err) {
+		err = k.takeOver(ctx, last)
+		if freshServersMayHelp(ctx, err) {
 			logs.Warn(ctx, "replacing kept cluster %s, which cannot be made clean: %v", k.group.ID(), err)
 			err = errors.Join(k.Plane.Discard(ctx), k.group.End())
 			k.group, k.Known = nil, nil

@@ -187,7 +187,8 @@ func (s *Simulator) Change(ctx context.Context, key client.ObjectKey, change fun
 func (s *Simulator) runningPod(ctx context.Context, key client.ObjectKey) (pod *corev1.Pod, node *corev1.Node, err error) {
 	p := planner{s, ctx, plainReads}
 	err = poll.Until(ctx, func(context.Context) (err error) {
-		if pod, node, err = p.pod(key); err != nil || pod.Spec.NodeName != "" {
+		pod, node, err = p.pod(key)
+		if err != nil || pod.Spec.NodeName != "" {
 			return poll.Final(err)
 		}
 		if verdict := podlife.Condition(pod, corev1.PodScheduled); verdict != nil {

@@ -79,7 +79,8 @@ func (r *Rewinder) Rewind(ctx context.Context, s State) (changed []store.Key, er
 		if err != nil || len(steps) == 0 {
 			return changed, err
 		}
-		if changed = keysOf(steps); pass == passes {
+		changed = keysOf(steps)
+		if pass == passes {
 			return changed, Restless(changed)
 		}
 		if err := r.apply(ctx, steps); err != nil {
@@ -92,7 +93,8 @@ func (r *Rewinder) Rewind(ctx context.Context, s State) (changed []store.Key, er
 // by one call spares watchers that are catching up.
 func (r *Rewinder) Compact(ctx context.Context) error {
 	before := r.compactable
-	if r.compactable = r.written; before == 0 || before == r.written {
+	r.compactable = r.written
+	if before == 0 || before == r.written {
 		return nil
 	}
 	return r.Etcd.Compact(ctx, before)

@@ -42,7 +42,8 @@ func (f *Feed) follow(life context.Context) error {
 		compacted := false
 		// All keys, not only the cluster's, so that every revision arrives.
 		for batch := range f.store.client.Watch(life, "", clientv3.WithPrefix(), clientv3.WithPrevKV(), clientv3.WithRev(int64(f.reached)+1)) {
-			if compacted = batch.CompactRevision != 0; !compacted && batch.Err() != nil {
+			compacted = batch.CompactRevision != 0
+			if !compacted && batch.Err() != nil {
 				return batch.Err()
 			}
 			f.update(func() { f.accept(batch) })

@@ -41,7 +41,8 @@ func (f *Finder) Install(ctx context.Context, fromSource bool) (map[string]Binar
 }
 
 func (f *Finder) findOrBuild(ctx context.Context) (set Set, err error) {
-	if set, err = f.findIn(ctx, f.places()); !errors.As(err, new(*notFound)) {
+	set, err = f.findIn(ctx, f.places())
+	if !errors.As(err, new(*notFound)) {
 		return set, err
 	}
 	home, query := f.ownDir(), "latest"

@@ -121,7 +121,8 @@ func TestEachFailureIsReportedOnce(t *testing.T) {
 			}
 		}
 		for i := 3; i >= 0; i-- {
-			if reports = append(reports, logs[i].Close()); logs[i].owner != nil {
+			reports = append(reports, logs[i].Close())
+			if logs[i].owner != nil {
 				reports = append(reports, logs[i].owner.Collect(logs[i]))
 			}
 		}

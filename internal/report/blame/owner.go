@@ -91,7 +91,8 @@ func (o *Owner) Subscribe(l *Log) (first bool) {
 	registry.Lock()
 	defer registry.Unlock()
 	t := o.tieTo(l)
-	if first = t.subscribed == 0; first {
+	first = t.subscribed == 0
+	if first {
 		t.subscribed, t.Since = tick(), history.Now()
 	}
 	return first

@@ -198,7 +198,8 @@ func (t *Tracker) admits(key any) bool {
 		t.parked.Insert(key)
 		return false
 	case t.fired.Has(key) && (!set || left > 0):
-		if t.fired.Delete(key); set {
+		t.fired.Delete(key)
+		if set {
 			t.queue.add(key, left, timer.priority) // the queue keeps only a key's earliest timer
 		}
 		return false

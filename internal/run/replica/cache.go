@@ -95,7 +95,8 @@ func (c promptCache) GetInformer(ctx context.Context, obj client.Object, opts ..
 	patience, cancel := context.WithTimeout(ctx, c.replica.cfg.Patience)
 	defer cancel()
 	_ = poll.Until(patience, func(context.Context) error {
-		if informer, err = c.Cache.GetInformer(ctx, obj, cache.BlockUntilSynced(false)); meta.IsNoMatchError(err) {
+		informer, err = c.Cache.GetInformer(ctx, obj, cache.BlockUntilSynced(false))
+		if meta.IsNoMatchError(err) {
 			return err
 		}
 		return nil

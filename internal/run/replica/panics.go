@@ -30,7 +30,8 @@ func onPanic(ctx context.Context, value any) {
 	r := Of(ctx)
 	if r == nil {
 		// Its label finds the owner of a panic that comes with no context of ours.
-		if r, _ = goroutines.Current().(*Replica); r == nil {
+		r, _ = goroutines.Current().(*Replica)
+		if r == nil {
 			return
 		}
 	}

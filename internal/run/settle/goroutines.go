@@ -121,7 +121,8 @@ func (s *session) detectStarvedCache(ctx context.Context, v view, why reason) er
 	if cause != nil {
 		return cause
 	}
-	if cause = informers.allowedDenial; cause == nil && time.Since(v.lastActive(s.began)) > time.Second {
+	cause = informers.allowedDenial
+	if cause == nil && time.Since(v.lastActive(s.began)) > time.Second {
 		cause = why.heldError()
 	}
 	if cause != nil && slices.ContainsFunc(s.census(v).Workers, func(w goroutines.Worker) bool { return w.Activity == goroutines.Syncing }) {

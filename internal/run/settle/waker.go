@@ -58,7 +58,8 @@ func (w *Waker) Sleep(ctx context.Context, longest time.Duration) error {
 		hastening.Go(func() { hastenBatches(asleep, w.clusters) })
 	}
 	written, err := poll.PauseOrAny(ctx, min(w.echo, longest), w.writes)
-	if w.echo = min(5*w.echo, time.Hour); written {
+	w.echo = min(5*w.echo, time.Hour)
+	if written {
 		w.echo = firstEcho
 	}
 	w.arm()

@@ -146,7 +146,8 @@ func (s *Supervisor) Start(ctx context.Context) error {
 // returns an error if the process crashed on the way.
 func (s *Supervisor) Halt(ctx context.Context) error {
 	halt := s.halt
-	if s.halt = nil; halt == nil {
+	s.halt = nil
+	if halt == nil {
 		return nil
 	}
 	return halt(ctx)

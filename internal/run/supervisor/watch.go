@@ -92,7 +92,8 @@ func (w *watch) awaitStable(ctx context.Context) error {
 			}
 		}()
 		began := time.Now()
-		if err = w.probe(ctx); err == nil && since.IsZero() {
+		err = w.probe(ctx)
+		if err == nil && since.IsZero() {
 			if err = w.backend.Check(ctx, w.hooks.Here); err == nil {
 				err = poll.Final(w.cfg.Hooks.Prove(ctx, w.hooks, w.backend.Serves))
 			}

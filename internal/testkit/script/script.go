@@ -46,7 +46,8 @@ func (s *Script) Records() []*history.Record {
 func objectOf(name string) (kind string, o history.Object) {
 	kind, key, _ := strings.Cut(name, " ")
 	o.Resource = strings.ToLower(kind) + "s"
-	if o.Namespace, o.Name, _ = strings.Cut(key, "/"); !strings.Contains(key, "/") {
+	o.Namespace, o.Name, _ = strings.Cut(key, "/")
+	if !strings.Contains(key, "/") {
 		o.Namespace, o.Name = "", key
 	}
 	return kind, o
