@@ -136,3 +136,14 @@ func TestProcessTakesItsChildrenWithIt(t *testing.T) {
 	g.Expect(test.end()).To(BeEmpty())
 	g.Expect(testkit.AwaitNoProcess(filepath.Dir(marker))).To(Succeed())
 }
+
+func TestABinaryGetsTheDocumentedVariables(t *testing.T) {
+	g, _, c := borrow(t, plainPool)
+	p := framework.ExecOperator(t, c, operator.Command{Path: "sh", Args: []string{"-c", "env; exec tail -f /dev/null"}, NoProbe: true, StableFor: time.Millisecond})
+	for _, variable := range []string{
+		`KUBECONFIG=/.+`, `STEADYENV_PROBE_ADDRESS=127.0.0.1:\d+`, `STEADYENV_PROBE_PORT=\d+`, `STEADYENV_WEBHOOK_HOST=127.0.0.1`,
+		`STEADYENV_WEBHOOK_PORT=\d+`, `STEADYENV_WEBHOOK_CERT_DIR=/.+`, `STEADYENV_METRICS_ADDRESS=127.0.0.1:\d+`,
+	} {
+		g.Eventually(p.Logs).Should(ContainElement(MatchRegexp("^" + variable + "$")))
+	}
+}

@@ -11,9 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/steadyenv/steadyenv/cluster"
-	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/internal/testkit"
-	"github.com/steadyenv/steadyenv/operator"
 )
 
 // releasedConfig is the configuration that testdata/cache-format-1 was written
@@ -54,16 +52,4 @@ func TestReleasedCacheEntryIsRestoredWhole(t *testing.T) {
 	g.Expect(must(storedCRD(c, cfg.Env.CRDs[0].Name)).Object).To(HaveKeyWithValue("spec", HaveKeyWithValue("conversion",
 		HaveKeyWithValue("webhook", HaveKeyWithValue("clientConfig", HaveKeyWithValue("url", *cfg.Env.CRDs[0].Spec.Conversion.Webhook.ClientConfig.URL))))))
 	g.Expect(c.Client().Create(ctx, testkit.Object(cfg.Env.CRDs[0], "default", "a"))).To(Succeed())
-}
-
-// Each variable of release 726b1d5 that a suite can set is pinned in package settings. These are the ones that it hands out.
-func TestReleasedVariablesOfABinary(t *testing.T) {
-	g, _, c := borrow(t, plainPool)
-	p := framework.ExecOperator(t, c, operator.Command{Path: "sh", Args: []string{"-c", "env; exec tail -f /dev/null"}, NoProbe: true, StableFor: time.Millisecond})
-	for _, variable := range []string{
-		`KUBECONFIG=/.+`, `STEADYENV_PROBE_ADDRESS=127.0.0.1:\d+`, `STEADYENV_PROBE_PORT=\d+`, `STEADYENV_WEBHOOK_HOST=127.0.0.1`,
-		`STEADYENV_WEBHOOK_PORT=\d+`, `STEADYENV_WEBHOOK_CERT_DIR=/.+`, `STEADYENV_METRICS_ADDRESS=127.0.0.1:\d+`,
-	} {
-		g.Eventually(p.Logs).Should(ContainElement(MatchRegexp("^" + variable + "$")))
-	}
 }
