@@ -43,7 +43,7 @@ func (s *starter) enter(ctx context.Context, phase string) {
 
 func (r *resolved) start(ctx context.Context) (*Cluster, error) {
 	ctx = settings.With(logs.With(ctx, "cluster", r.blueprint.Name), r.blueprint.Settings)
-	c := &Cluster{resolved: r, failureHolder: blame.Hold(blame.NewLog(ctx, nil))}
+	c := &Cluster{resolved: r, failureHolder: blame.NewHolder(blame.NewLog(ctx, nil))}
 	s := &starter{Cluster: c, began: time.Now(), phase: "preparing"}
 	s.life, c.end = context.WithCancelCause(context.Background())
 	err := catch.Call("the start of a cluster", func() error {
@@ -159,7 +159,7 @@ func (s *starter) connect(ctx context.Context, opened *backing.Opened) (err erro
 		return err
 	}
 	opened.Adopt(s.running)
-	s.runningHolder = running.Hold(s.running)
+	s.runningHolder = running.NewHolder(s.running)
 	if s.kubeconfig, err = kube.Kubeconfig(kube.Context{Name: s.Name(), Config: opened.Config}); err != nil {
 		return err
 	}

@@ -38,7 +38,7 @@ func NewProxy(upstream *rest.Config) (*Proxy, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("starting a fault proxy: %w", err), failures.Close())
 	}
-	p := &Proxy{failureHolder: blame.Hold(failures), tapHolder: tap.Hold(t), door: door}
+	p := &Proxy{failureHolder: blame.NewHolder(failures), tapHolder: tap.NewHolder(t), door: door}
 	if p.kubeconfig, err = kube.Kubeconfig(kube.Context{Name: "proxy", Config: p.RESTConfig()}); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}

@@ -34,7 +34,7 @@ func (s *scope) Diagnose() {
 	if report := diagnose.Report(s.owner, s.ownDir, said...); report != "" {
 		s.owner.Explain()
 		s.t.Logf("%s", report)
-		diagnose.Hold(s.owner, func() string { return withheldOutput(s.t) })
+		diagnose.AwaitInspection(s.owner, func() string { return withheldOutput(s.t) })
 	}
 }
 

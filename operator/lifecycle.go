@@ -145,7 +145,7 @@ func newLifecycle(ctx context.Context, c *cluster.Cluster, given common) (*lifec
 		Actor: history.Actor{Name: l.name, Role: history.Operator}, History: rc.History(), Failures: l.failures,
 		UnmarkedElections: given.isBinary, Recorded: l.noteDenial, Crash: l.crash,
 	})
-	l.failureHolder, l.tapHolder = blame.Hold(l.failures), tap.Hold(l.tap)
+	l.failureHolder, l.tapHolder = blame.NewHolder(l.failures), tap.NewHolder(l.tap)
 	l.hooks = hookcheck.Checker{Cluster: rc, Owner: component{l}, Partial: given.partial}
 	l.life, l.end = context.WithCancelCause(context.Background())
 	if s.Skew {

@@ -62,7 +62,7 @@ func (g *guardedSpec) Diagnose() {
 		if report != "" {
 			ginkgo.AddReportEntry("steadyenv", report, ginkgo.ReportEntryVisibilityFailureOrVerbose)
 		}
-		diagnose.Hold(g.owner, func() string { return failure + "\n" + report + "\n" })
+		diagnose.AwaitInspection(g.owner, func() string { return failure + "\n" + report + "\n" })
 	})
 }
 

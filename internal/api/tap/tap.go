@@ -199,8 +199,8 @@ func (t *Tap) answered(x *Exchange, resp *http.Response, err error) *history.Rec
 // type's tap without adding to its API.
 type Holder struct{ tap *Tap }
 
-// Hold returns a Holder of t.
-func Hold(t *Tap) Holder { return Holder{t} }
+// NewHolder returns a Holder of t.
+func NewHolder(t *Tap) Holder { return Holder{t} }
 
 func (h Holder) heldTap() *Tap { return h.tap }
 

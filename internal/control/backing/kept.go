@@ -132,7 +132,7 @@ func (k *kept) create(ctx context.Context, family string) (err error) {
 	if err := k.Plane.Front(ctx, k.group, k.record.Servers); err != nil {
 		return err
 	}
-	return errors.Join(k.saveAsClean(ctx), k.group.Hold(k.record.TimeToKeep(k.Settings.Keep)))
+	return errors.Join(k.saveAsClean(ctx), k.group.RenewLease(k.record.TimeToKeep(k.Settings.Keep)))
 }
 
 // takeOver makes the group's cluster as good as new, with this blueprint's CRDs.

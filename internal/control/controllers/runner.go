@@ -92,7 +92,7 @@ func (r *Runner) Pause(ctx context.Context, mode running.PauseMode) (running.Res
 	}
 	release := func(context.Context) {}
 	if mode == running.Restart && r.Names.areKnown() {
-		release = r.Hold(ctx)
+		release = r.RefuseWrites(ctx)
 	} else if mode == running.Restart {
 		r.Halt()
 	}

@@ -175,8 +175,8 @@ func (c *Cluster) ConversionServed(ctx context.Context) error {
 // Holder is embedded in the public cluster type so that [Of] can find what is behind it.
 type Holder struct{ cluster *Cluster }
 
-// Hold returns a Holder of c.
-func Hold(c *Cluster) Holder { return Holder{c} }
+// NewHolder returns a Holder of c.
+func NewHolder(c *Cluster) Holder { return Holder{c} }
 
 func (h Holder) heldCluster() *Cluster { return h.cluster }
 

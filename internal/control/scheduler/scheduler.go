@@ -51,7 +51,7 @@ func (r *Runner) Pause(ctx context.Context, mode running.PauseMode) (running.Res
 	if mode != running.Restart {
 		return running.NothingToResume, nil
 	}
-	release := r.Hold(ctx)
+	release := r.RefuseWrites(ctx)
 	return func(ctx context.Context) error {
 		if r.mayWriteLater.Load() {
 			r.Halt()

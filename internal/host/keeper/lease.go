@@ -96,15 +96,15 @@ func (g *Group) Take(keep time.Duration) bool {
 	if !g.lock() {
 		return false
 	}
-	if g.Hold(keep) != nil || g.has(endingFile) || g.has(retiredFile) || !g.alive(keeperName) {
+	if g.RenewLease(keep) != nil || g.has(endingFile) || g.has(retiredFile) || !g.alive(keeperName) {
 		_ = g.End() // or its keeper does
 		return false
 	}
 	return true
 }
 
-// Hold has a group that the caller holds stay for keep if the caller dies.
-func (g *Group) Hold(keep time.Duration) error { return g.writeLease(os.Getpid(), keep) }
+// RenewLease has a group that the caller holds stay for keep if the caller dies.
+func (g *Group) RenewLease(keep time.Duration) error { return g.writeLease(os.Getpid(), keep) }
 
 // Release lets go of a group, which then stays for keep.
 func (g *Group) Release(keep time.Duration) error {

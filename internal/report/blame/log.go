@@ -214,8 +214,8 @@ func join(entries []*entry) error {
 // type's log without adding to its API.
 type Holder struct{ log *Log }
 
-// Hold returns a Holder of l.
-func Hold(l *Log) Holder { return Holder{l} }
+// NewHolder returns a Holder of l.
+func NewHolder(l *Log) Holder { return Holder{l} }
 
 func (h Holder) failureLog() *Log { return h.log }
 

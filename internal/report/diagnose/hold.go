@@ -19,9 +19,9 @@ import (
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 )
 
-// Hold keeps a failed test's clusters running, if STEADYENV_HOLD says so. It
+// AwaitInspection keeps a failed test's clusters running, if STEADYENV_HOLD says so. It
 // first prints what failure returns, which the test's runner will show only later.
-func Hold(o *blame.Owner, failure func() string) {
+func AwaitInspection(o *blame.Owner, failure func() string) {
 	var clusters []*running.Cluster
 	if q := inquire(o, NoOwnDir); q != nil {
 		for _, e := range q.clusters {

@@ -261,10 +261,10 @@ func (t *Tracker) Busy() string {
 	return ""
 }
 
-// Hold keeps timers that are not work from firing by themselves, until release is called. A controller
+// ParkTimers keeps timers that are not work from firing by themselves, until release is called. A controller
 // that polls every few milliseconds is then seen at rest. Each release lets the timers that have
 // come due fire, so that holds which overlap do not keep them back for good.
-func (t *Tracker) Hold() (release func()) {
+func (t *Tracker) ParkTimers() (release func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.holds++

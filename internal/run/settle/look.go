@@ -31,7 +31,7 @@ func (s *session) view() (v view) {
 			}
 			for _, q := range m.Queues {
 				if s.holds != nil && s.holds[q] == nil {
-					s.holds[q] = q.Hold()
+					s.holds[q] = q.ParkTimers()
 				}
 			}
 			v = append(v, m)

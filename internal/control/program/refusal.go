@@ -25,10 +25,10 @@ type AwaitQuiet func(context.Context, *tap.Tap) error
 // holdLimit bounds each wait for a program that is held. Beyond it a restart is quicker.
 const holdLimit = 2 * time.Second
 
-// Hold refuses the program's writes until release is called, for a Reset. Most Resets only
+// RefuseWrites refuses the program's writes until release is called, for a Reset. Most Resets only
 // delete objects, which a program can follow as it follows any deletion, and that
 // is much quicker than a restart. After any other, release halts it, and the caller launches it again.
-func (s *System) Hold(ctx context.Context) (release func(context.Context)) {
+func (s *System) RefuseWrites(ctx context.Context) (release func(context.Context)) {
 	began := history.Now()
 	s.held.Store(true)
 	s.haltUnless(ctx, func(ctx context.Context) error {
