@@ -24,6 +24,13 @@ func decoderFor(s *runtime.Scheme) runtime.Decoder {
 // Into decodes data into an object, whatever kind the data names.
 func Into(data []byte, object runtime.Object) error {
 	_, kind, err := anyType.Decode(data, nil, object)
+	if runtime.IsNotRegisteredError(err) {
+		// CBOR's decoder fills no Go type that its scheme lacks.
+		var plain unstructured.Unstructured
+		if _, kind, err = anyType.Decode(data, nil, &plain); err == nil {
+			err = runtime.DefaultUnstructuredConverter.FromUnstructured(plain.Object, object)
+		}
+	}
 	if kind != nil {
 		object.GetObjectKind().SetGroupVersionKind(*kind)
 	}
