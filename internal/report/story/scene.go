@@ -71,6 +71,9 @@ func (s *Story) scene(opts Options) *scene {
 		}
 	}
 	sc.action = findLast(sc.records, isAction)
+	own := *s
+	own.namesClusters = spansClusters(sc.records)
+	sc.Story = &own
 	return sc
 }
 

@@ -18,10 +18,12 @@ type Story struct {
 	versions map[place][]*history.Record // each object's changes
 	events   map[version][]*history.Record
 	kinds    map[string]string // by resource
-	// stores has every cluster that was written to, and is true where its changes are recorded.
-	stores  map[string]bool
-	decoded map[*history.Record]Object
-	fields  map[*history.Record][]objdiff.Field
+	// stores has the clusters whose changes are recorded.
+	stores map[string]bool
+	// namesClusters is set if what is told has happened in more than one.
+	namesClusters bool
+	decoded       map[*history.Record]Object
+	fields        map[*history.Record][]objdiff.Field
 }
 
 // place is an object in a cluster.
@@ -76,7 +78,7 @@ func arrange(records []*history.Record, secrets *Secrets, decoded map[*history.R
 	s := &Story{
 		Index: history.NewIndex(records), Secrets: secrets, decoded: decoded, fields: map[*history.Record][]objdiff.Field{},
 		runs: map[history.Seq]*run{}, versions: map[place][]*history.Record{}, events: map[version][]*history.Record{},
-		kinds: map[string]string{}, stores: map[string]bool{},
+		kinds: map[string]string{}, stores: map[string]bool{}, namesClusters: spansClusters(records),
 	}
 	latest := map[task]*run{}
 	for _, r := range records {
@@ -96,9 +98,6 @@ func arrange(records []*history.Record, secrets *Secrets, decoded map[*history.R
 				s.kinds[r.Change.Resource] = s.lastSeen(r).text("kind")
 			}
 		case r.Request != nil:
-			if _, known := s.stores[r.Cluster]; !known {
-				s.stores[r.Cluster] = false
-			}
 			if in := s.runOf(r); in != nil {
 				in.requests = append(in.requests, r)
 			}
@@ -108,6 +107,17 @@ func arrange(records []*history.Record, secrets *Secrets, decoded map[*history.R
 		}
 	}
 	return s
+}
+
+// spansClusters reports whether the requests and changes are of more than one cluster.
+func spansClusters(records []*history.Record) bool {
+	clusters := map[string]bool{}
+	for _, r := range records {
+		if r.Request != nil || r.Change != nil {
+			clusters[r.Cluster] = true
+		}
+	}
+	return len(clusters) > 1
 }
 
 // runOf returns the reconcile during which a request was sent with its context, or nil.

@@ -229,6 +229,15 @@ func TestWriteNamesItsClusterAndItsRefusal(t *testing.T) {
 	NewWithT(t).Expect(New(s.Records()).Write(write)).To(Equal(`tried to create Pod ns/a-0 in cluster "island" at shop.go:20 (Already Exists)`))
 }
 
+func TestAnEarlierTestsClusterIsNotCounted(t *testing.T) {
+	s := script.New()
+	s.Cluster = "island"
+	earlier := s.Request(operator, "create", pod)
+	s.Cluster = "main"
+	s.Write(test, "create", widget, "spec: {size: 1}")
+	NewWithT(t).Expect(New(s.Records()).Tell(Options{Since: earlier.Seq}).Lines).To(ContainElement(HavePrefix(`last in cluster "main", the test created Widget ns/a at`)))
+}
+
 func TestOtherTestsAreLeftOut(t *testing.T) {
 	g, s := NewWithT(t), begun()
 	theirs := []*history.Record{s.Write(test, "create", "Namespace theirs", ""), s.Write(test, "create", "Widget ns/theirs", "")}

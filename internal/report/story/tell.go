@@ -133,7 +133,7 @@ func (sc *scene) actionLine() line {
 		return line{text: "last, " + sc.Mark(sc.action)}
 	}
 	where := ""
-	if len(sc.stores) == 1 {
+	if !sc.namesClusters {
 		where = fmt.Sprintf(" in cluster %q", sc.action.Cluster)
 	}
 	return line{text: fmt.Sprintf("last%s, the test %s", where, sc.Write(sc.action))}

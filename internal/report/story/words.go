@@ -125,7 +125,7 @@ func (s *Story) target(namespace string, request *history.Record) string {
 	if r.Subresource != "" {
 		text = "the " + r.Subresource + " of " + text
 	}
-	if len(s.stores) > 1 {
+	if s.namesClusters {
 		text += fmt.Sprintf(" in cluster %q", request.Cluster)
 	}
 	return text
