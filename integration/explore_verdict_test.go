@@ -310,7 +310,7 @@ func TestExploreGradesAndTells(t *testing.T) {
 	s = keyPair(false)
 	s.Steps, s.Replay = []explore.Step{explore.Named("install", createApp("1")), resizeApp("2")}, keyPairPlan
 	finding := must(explore.Run(ctx, c, s)).Findings[0]
-	t.Log(finding)
+	g.Expect(finding.Writes).NotTo(ContainElement(ContainSubstring("fault.")), "the pin names the fault")
 	g.Expect(finding.String()).To(containAll("step 1, install", "step 2, resizeApp", "the operator crashed", "STEADYENV_REPLAY=", `Name: "cert"}`, "fault.Crash{"))
 	g.Expect(finding.Missing).To(ConsistOf(containAll("step 1 (install)", "created Secret default/cert", "lookalike_world_test.go:")))
 	g.Expect(finding.Timeline).To(BeARegularFile())

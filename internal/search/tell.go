@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"path"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/report/diagnose"
@@ -72,14 +75,14 @@ func maskLiteral(m state.Mask) string {
 // saveTimeline returns the page's path, or why there is none.
 func saveTimeline(name string, f Finding, outcome *Outcome) string {
 	dir, err := diagnose.NewArtifactDir(name)
-	path := ""
+	page := ""
 	if err == nil {
-		path, err = timeline.Save(dir, outcome.Run.Story(), timeline.Page{Title: f.Story, Text: f.Differences, Focus: outcome.Focus})
+		page, err = timeline.Save(dir, outcome.Run.Story(), timeline.Page{Title: f.Story, Text: f.Differences, Focus: outcome.Focus})
 	}
 	if err != nil {
 		return fmt.Sprintf("(not saved: %v)", err)
 	}
-	return path
+	return page
 }
 
 // These marks enclose the focus, so that its line is not folded into others and can be found.
@@ -91,7 +94,7 @@ func steps(r *Recording, focus history.Seq) []string {
 		focus = write.Request.Reconcile
 	}
 	var records []*history.Record
-	for _, record := range r.Records {
+	for _, record := range worthTelling(r) {
 		mark := func(kind history.MarkKind) *history.Record {
 			return &history.Record{Seq: record.Seq, Time: record.Time, Mark: &history.Mark{Kind: kind}}
 		}
@@ -114,6 +117,32 @@ func steps(r *Recording, focus history.Seq) []string {
 		}
 	}
 	return around(lines, centre)
+}
+
+// worthTelling leaves out the idle reconciles of objects that the run has not changed, and the names of faults, which a finding gives once.
+func worthTelling(r *Recording) (records []*history.Record) {
+	changed, eventful := sets.New[string](), sets.New[history.Seq]()
+	for _, record := range r.Records {
+		switch {
+		case record.Change != nil:
+			changed.Insert(record.Change.Name)
+		case record.Result != nil && record.Result.Error != "":
+			eventful.Insert(record.Result.Reconcile)
+		case record.Request != nil && record.Request.IsWrite():
+			eventful.Insert(record.Request.Reconcile)
+		}
+	}
+	for _, record := range r.Records {
+		if record.Request != nil && record.Request.Fault != "" {
+			plain, request := *record, *record.Request
+			request.Fault, plain.Request = "", &request
+			record = &plain
+		}
+		if record.Reconcile == nil || eventful.Has(record.Seq) || changed.Has(path.Base(record.Reconcile.Key)) {
+			records = append(records, record)
+		}
+	}
+	return records
 }
 
 // around keeps the lines near one, the last two, and those that name a step.
