@@ -55,6 +55,7 @@ func TestInstallGoesOneAtATime(t *testing.T) {
 	crds := []*crd{testkit.HugeCRD(group, "Huge"), testkit.CRD(group, "Second", "v1", "v2"), testkit.CRD("other."+group, "Third")}
 	ctx, log := logged(ctx)
 	g.Expect(crdinstall.Install(ctx, proxy.RESTConfig(), fromFile(crds...), crdinstall.Options{})).To(Succeed())
+	returned := time.Now()
 
 	var steps []string
 	for _, r := range proxy.Requests() {
@@ -73,12 +74,11 @@ func TestInstallGoesOneAtATime(t *testing.T) {
 	g.Expect(slices.Compact(steps)).To(Equal(want))
 	g.Expect(log.text()).To(containAll("CRD 1 of 3", "CRD 3 of 3", "elapsed"))
 
-	// The server delays creates while this is under two seconds old. Only backdating puts it before the creation.
+	// The server delays creates while this is under two seconds old.
 	conditions, _, _ := unstructured.NestedSlice(must(storedCRD(c, crds[2].Name)).Object, "status", "conditions")
-	created := must(storedCRD(c, crds[2].Name)).GetCreationTimestamp()
 	g.Expect(conditions).To(ContainElement(And(HaveKeyWithValue("type", "Established"),
 		HaveKeyWithValue("lastTransitionTime", WithTransform(func(s string) time.Time { return must(time.Parse(time.RFC3339, s)) },
-			BeTemporally("<", created.Time))))), "created at %s", created)
+			BeTemporally("<=", returned.Add(-2*time.Second)))))))
 }
 
 func TestInstallUpdates(t *testing.T) {
