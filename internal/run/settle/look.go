@@ -69,6 +69,8 @@ type reason struct {
 	busy string // empty if nothing can move by itself
 	// again is when another look is due, if that is known.
 	again time.Duration
+	// isSilence is set if no work has been seen, and only a time of silence has yet to pass.
+	isSilence bool
 	// held describes events that a fault keeps back, and cutOff a request that one has swallowed.
 	held, cutOff string
 	// unseenQueues is set if the operators have work queues that we cannot see into.

@@ -57,6 +57,6 @@ func (s *session) checkProcess(m member, why *reason) {
 // waitOut is busy until the period has passed.
 func (r *reason) waitOut(period time.Duration, since time.Time, who member, what string) {
 	if left := period - time.Since(since); left > r.again {
-		r.busy, r.again = fmt.Sprintf("%s %s %s", who, what, period), left
+		r.busy, r.again, r.isSilence = fmt.Sprintf("%s %s %s", who, what, period), left, true
 	}
 }

@@ -136,6 +136,7 @@ func (s *session) settleFor(ctx context.Context, interim bool) error {
 	defer cancel()
 	s.began, s.fired, s.writes, s.interim = time.Now(), map[delayedKey]*firings{}, writeCounts{counted: history.Now()}, interim
 	var last reason
+	var sawWork time.Time
 	for {
 		v := s.view()
 		changes := v.changes()
@@ -157,7 +158,12 @@ func (s *session) settleFor(ctx context.Context, interim bool) error {
 			}
 		}
 		if ctx.Err() == nil {
-			last = why
+			// Work that has just been seen says more at the deadline than the silence after a sign of it.
+			if !why.isSilence {
+				last, sawWork = why, time.Now()
+			} else if time.Since(sawWork) > 5*time.Second {
+				last = why
+			}
 			if err = cmp.Or(err, s.giveUp(ctx, v, why)); err != nil {
 				return err
 			}
