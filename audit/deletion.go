@@ -174,7 +174,7 @@ func (s *subject) tryAgain(ctx context.Context, lab *search.Lab) (search.Outcome
 	if t := s.troubleIn(lab, r, r.Last()); t != nil {
 		return found(r, s.blame(t)), nil
 	}
-	wrong, _ := s.compareChildren(lab, s.plain, r)
+	wrong, _ := s.compareChildren(lab, r, route{direct: s.plain, directRun: s.first})
 	if wrong != nil {
 		wrong.Key = "the second of " + s.key.Resource + " with one name differs from the first"
 	}

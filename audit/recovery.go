@@ -85,7 +85,7 @@ func (s *subject) judgeRecovery(lab *search.Lab, r *search.Recording, v variant)
 	if t := s.troubleIn(lab, r, r.Last()); t != nil {
 		return found(r, unlessStated(s.blame(t), objection))
 	}
-	outcome, missed := s.judgeRoute(lab, v, r, s.plain, s.first)
+	outcome, missed := s.judgeRoute(lab, v, r, route{direct: s.plain, directRun: s.first})
 	outcome.Differences = append(outcome.Differences, found(r, missed).Differences...)
 	return outcome
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -39,7 +40,7 @@ func (s *subject) tryRoutes(ctx context.Context, lab *search.Lab, v variant, dir
 		outcome.Story = fmt.Sprintf("%s is changed (%s), and changed back", s.title(), v.Name)
 		return outcome, nil
 	}
-	there, thereMissed := s.judgeRoute(lab, v, halfway, direct, directRun)
+	there, thereMissed := s.judgeRoute(lab, v, halfway, route{from: s.first, direct: direct, directRun: directRun})
 	there.Story = fmt.Sprintf("%s is changed: %s", s.title(), v.Name)
 	if thereMissed != nil {
 		// The way back shows nothing if the change was never carried out.
@@ -47,12 +48,15 @@ func (s *subject) tryRoutes(ctx context.Context, lab *search.Lab, v variant, dir
 			return search.Outcome{}, err
 		}
 	}
-	home, homeMissed := s.judgeRoute(lab, v, whole, s.plain, s.first)
+	home, homeMissed := s.judgeRoute(lab, v, whole, route{from: directRun, direct: s.plain, directRun: s.first})
 	home.Story = fmt.Sprintf("A change to %s is taken back: %s", s.title(), v.Name)
 	if latched := s.latched(whole); latched != nil {
 		home.Differences, homeMissed = []search.Difference{*latched}, nil
 	}
-	if thereMissed != nil && homeMissed != nil && thereMissed.Object == homeMissed.Object && thereMissed.Field.Path != "" {
+	if s.missing.validating {
+		thereMissed, homeMissed = unlessRefusable(thereMissed, homeMissed), unlessRefusable(homeMissed, thereMissed)
+	}
+	if thereMissed != nil && homeMissed != nil && isFinding(*thereMissed) && thereMissed.Object == homeMissed.Object && thereMissed.Field.Path != "" {
 		// Which field it is says little about the cause, if the child follows in neither direction.
 		thereMissed.Key = fmt.Sprintf("%s %s does not follow a change", thereMissed.Object.Resource, thereMissed.Object.Name)
 		homeMissed = nil
@@ -62,8 +66,27 @@ func (s *subject) tryRoutes(ctx context.Context, lab *search.Lab, v variant, dir
 	return together(home, there), nil
 }
 
+// unlessRefusable makes a note of a missed change that a validating webhook might have refused. Those keep a
+// field as it is, or a number from going down. They hardly forbid taking away what the operator adds on request.
+func unlessRefusable(missed, otherWay *search.Difference) *search.Difference {
+	if missed != nil && otherWay == nil && missed.Field.Before == nil {
+		return missed
+	}
+	return note(missed, "some changes are not carried out, and the operator's webhooks, which the cluster does not call, might refuse them")
+}
+
+// route is what a change of the spec is judged by.
+type route struct {
+	// from has created the spec before the change. It is nil if that cannot be done.
+	from *search.Recording
+	// direct creates the spec after the change, and directRun is a run of that.
+	direct    *search.Baseline
+	directRun *search.Recording
+}
+
 // judgeRoute compares the end of a run with the direct way there. missed is what is wrong in the children, if that is a finding.
-func (s *subject) judgeRoute(lab *search.Lab, v variant, r *search.Recording, direct *search.Baseline, directRun *search.Recording) (outcome search.Outcome, missed *search.Difference) {
+func (s *subject) judgeRoute(lab *search.Lab, v variant, r *search.Recording, way route) (outcome search.Outcome, missed *search.Difference) {
+	directRun := way.directRun
 	outcome, works := s.judgeSpec(lab, r, r.Last(), variant{}, directRun)
 	now, wanted := stored(r, r.Last(), s.key), stored(directRun, directRun.Last(), s.key)
 	if !works || now == nil || wanted == nil || !haveOneSpec(now, wanted) {
@@ -73,14 +96,12 @@ func (s *subject) judgeRoute(lab *search.Lab, v variant, r *search.Recording, di
 		return outcome, nil // a rollout rightly waits for them
 	}
 	objection := s.objection(r, r.Last(), s.key, directRun)
-	missed, kept := s.compareChildren(lab, direct, r)
+	missed, kept := s.compareChildren(lab, r, way)
 	switch {
 	case objection != "":
 		missed, kept = nil, unlessStated(cmp.Or(missed, kept), objection)
 	case missed != nil && v.Unfollowed:
 		missed, kept = nil, note(missed, "some changes are not carried out, in fields that seem to pause the operator or to count only at creation")
-	case missed != nil && s.missing.validating:
-		missed = nil // the webhook might have refused the change
 	}
 	outcome = found(r, kept)
 	if objection == "" && missed == nil && !v.Unfollowed {
@@ -98,18 +119,18 @@ func haveOneSpec(a, b *unstructured.Unstructured) bool {
 // bookkeeping matches the labels and annotations in which operators count or digest what they have done.
 var bookkeeping = regexp.MustCompile(`(?i)(^|\.)(labels|annotations|matchLabels)\..*(revision|generation|resource-?version|hash|checksum|digest|sha\d|last-?applied|restart|timestamp|uid)`)
 
-// compareChildren returns how the children differ from a baseline's: what is wrong, and what may be so on purpose. Either may be nil.
-func (s *subject) compareChildren(lab *search.Lab, b *search.Baseline, r *search.Recording) (wrong, kept *search.Difference) {
+// compareChildren returns how the children differ from those of the direct way: what is wrong, and what may be so on purpose. Either may be nil.
+func (s *subject) compareChildren(lab *search.Lab, r *search.Recording, way route) (wrong, kept *search.Difference) {
 	var all []search.Difference
-	for _, d := range lab.Compare(b, r, search.Comparison{OtherRoute: true}) {
+	for _, d := range lab.Compare(way.direct, r, search.Comparison{OtherRoute: true}) {
 		resource, path := d.Object.Resource, d.Field.Path
 		switch {
 		case resource == s.key.Resource || !isFinding(d) || objdiff.Within(path, "status") || strings.HasSuffix(path, "[order]") || bookkeeping.MatchString(path):
-		case resource == "controllerrevisions.apps" || s.isRestless(d.Object):
-		case resource == "pods" && path != "" || resource == "jobs.batch":
-			kept = cmp.Or(kept, note(&d, "running pods and Jobs are left as they are when the spec changes"))
-		case path == "" && holdsData(resource) && d.Field.Before == nil:
-			kept = cmp.Or(kept, note(&d, "volumes and namespaces stay when they are no longer needed"))
+		case resource == "controllerrevisions.apps" || s.restless.Has(keyOf(d.Object)) || way.onlyRecordsTheChange(lab, d):
+		case isInRunningWork(d):
+			kept = cmp.Or(kept, note(&d, workIsLeft))
+		case path == "" && exists(r, d.Object) && (holdsData(resource) || way.hasDrawnSecret(r, d.Object)):
+			kept = cmp.Or(kept, note(&d, "volumes, namespaces and generated Secrets stay when they are no longer needed"))
 		default:
 			all = append(all, d)
 		}
@@ -134,6 +155,45 @@ func (s *subject) compareChildren(lab *search.Lab, b *search.Baseline, r *search
 	return wrong, kept
 }
 
+const workIsLeft = "running pods and Jobs are left as they are when the spec changes"
+
+func isInRunningWork(d search.Difference) bool {
+	return d.Object.Resource == "pods" && d.Field.Path != "" || d.Object.Resource == "jobs.batch"
+}
+
+var labelOrAnnotation = regexp.MustCompile(`(^|\.)metadata\.(labels|annotations)\.`)
+
+// onlyRecordsTheChange reports whether a difference is a label or annotation that neither spec has when it is created so.
+func (way route) onlyRecordsTheChange(lab *search.Lab, d search.Difference) bool {
+	if way.from == nil || d.Field.Before != nil || !labelOrAnnotation.MatchString(d.Field.Path) {
+		return false
+	}
+	return !slices.ContainsFunc(lab.Compare(way.direct, way.from, search.Comparison{}), func(e search.Difference) bool { return e.Key == d.Key })
+}
+
+func keyOf(id state.ID) history.Object {
+	return history.Object{Resource: id.Resource, Namespace: id.Namespace, Name: id.Name}
+}
+
+// exists reports whether a run has ended with that object. For a generated name, any of its resource counts.
+func exists(r *search.Recording, id state.ID) bool {
+	for key, o := range r.State(r.Last()).Objects {
+		if o.Now != nil && key.Resource == id.Resource && (key == keyOf(id) || strings.Contains(id.Name, "*")) {
+			return true
+		}
+	}
+	return false
+}
+
+// hasDrawnSecret reports whether an object is a Secret whose values are new in each run, so that they could not be made again.
+func (way route) hasDrawnSecret(r *search.Recording, id state.ID) bool {
+	if way.from == nil || id.Resource != "secrets" {
+		return false
+	}
+	mine, other := stored(r, r.Last(), keyOf(id)), stored(way.from, way.from.Last(), keyOf(id))
+	return mine != nil && other != nil && !reflect.DeepEqual(mine.Object["data"], other.Object["data"])
+}
+
 func holdsData(resource string) bool {
 	return resource == "persistentvolumeclaims" || resource == "persistentvolumes" || resource == "namespaces"
 }
@@ -144,15 +204,13 @@ func causeOf(d search.Difference) string {
 	switch {
 	case d.Field.Path == "":
 		return fmt.Sprintf("%s are missing or left over after a change", d.Object.Resource)
-	case parts[0] == "metadata":
+	case labelOrAnnotation.MatchString(d.Field.Path) && d.Field.Before == nil:
 		// One helper usually merges these into all children.
+		return "the children keep labels or annotations that were taken back"
+	case parts[0] == "metadata":
 		return "the children's metadata does not follow a change"
 	case parts[0] == "spec" && len(parts) > 1:
 		parts[0] += "." + parts[1]
 	}
 	return fmt.Sprintf("%s of %s %s does not follow a change", parts[0], d.Object.Resource, d.Object.Name)
-}
-
-func (s *subject) isRestless(id state.ID) bool {
-	return s.restless.Has(history.Object{Resource: id.Resource, Namespace: id.Namespace, Name: id.Name})
 }

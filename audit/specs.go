@@ -1,11 +1,13 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/go-logr/logr"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -82,7 +84,7 @@ func (s *subject) validVariants(ctx context.Context, cl client.Client, changes [
 	for _, c := range changes {
 		name := s.Name + ": " + c.Name
 		wanted := s.replay == "" || s.replay == name
-		makesEdit := len(s.edits) < enoughEdits && !c.Unfollowed && !strings.HasPrefix(c.Field, "metadata") && hasAnyPrefix(c.Name, "raise", "change", "add")
+		makesEdit := len(s.edits) < enoughEdits && !c.Unfollowed && !strings.HasPrefix(c.Field, "metadata") && hasAnyPrefix(c.Name, "raise ", "change ", "add to ", "add a ")
 		wanted = wanted && !s.proposed.Has(s.GetKind()+c.Name)
 		if wanted && len(variants) >= s.limit && !s.isAccepted(name) {
 			s.proposed.Insert(s.GetKind() + c.Name)
@@ -170,7 +172,8 @@ func (s *subject) tryCreation(ctx context.Context, lab *search.Lab, v variant) (
 		c.next = func(ctx context.Context, lab *search.Lab) (search.Outcome, error) { return s.tryRecovery(ctx, lab, v) }
 		return c, nil
 	}
-	c.outcome = found(r, s.lostInConversion(ctx, lab.Cluster().Client(), v.object), gravestUnrest(lab, r, r.Last()))
+	// The server warns of each request in a deprecated version.
+	c.outcome = found(r, s.lostInConversion(logr.NewContext(ctx, logr.Discard()), lab.Cluster().Client(), v.object), gravestUnrest(lab, r, r.Last()))
 	hasEffect := slices.ContainsFunc(lab.Compare(s.plain, r, search.Comparison{}), func(d search.Difference) bool {
 		return d.Object.Resource != s.key.Resource || d.Object.Name != s.key.Name || strings.HasPrefix(d.Field.Path, "status")
 	})
@@ -183,14 +186,33 @@ func (s *subject) tryCreation(ctx context.Context, lab *search.Lab, v variant) (
 	return c, nil
 }
 
-// together returns the differences of both outcomes, told by the run that has a finding.
+// together returns the differences of both outcomes, told by the run that has more to say, or else by the second.
 func together(first, second search.Outcome) search.Outcome {
-	all := slices.Concat(first.Differences, second.Differences)
-	if slices.ContainsFunc(second.Differences, isFinding) || len(first.Differences) == 0 && len(second.Differences) > 0 {
-		first = second
+	if weight(first, second) > weight(second, first) || len(second.Differences) == 0 {
+		first, second = second, first
 	}
-	first.Differences = all
-	return first
+	second.Differences = slices.Clone(second.Differences)
+	for _, d := range first.Differences {
+		if first.Story != "" {
+			d.Text = first.Story + ". Then " + cmp.Or(d.Text, d.Key)
+		}
+		second.Differences = append(second.Differences, d)
+	}
+	return second
+}
+
+// weight is highest for an outcome with a finding that the other lacks.
+func weight(outcome, other search.Outcome) (weight int) {
+	for _, d := range outcome.Differences {
+		switch {
+		case !isFinding(d):
+		case slices.ContainsFunc(other.Differences, func(e search.Difference) bool { return e.Key == d.Key }):
+			weight = max(weight, 1)
+		default:
+			return 2
+		}
+	}
+	return weight
 }
 
 // hasty spares a script the wait for errors that heal with time, where a failing reconcile is only a note.

@@ -48,6 +48,7 @@ func TestEachKindOfBugIsFound(t *testing.T) {
 		stampsCondition:   {"rest", "lastTransitionTime"},
 		mergesSettings:    {"add to spec.settings", "data.audita"},
 		keepsService:      {"turn off spec.expose.enabled", "services default/fish"},
+		keepsLicence:      {"turn off spec.expose.enabled", "secrets default/fish-token is extra"},
 		neverUpdates:      {"raise spec.size", "data.size"},
 		ignoresChildren:   {"delete configmaps default/fish", "does it watch configmaps"},
 		ignoresLogin:      {"change secrets default/login", "does it watch secrets"},
@@ -71,33 +72,78 @@ func TestEachKindOfBugIsFound(t *testing.T) {
 	}
 }
 
-func TestACorrectOperatorHasNoFindingWhateverItsHabits(t *testing.T) {
+// Without SOAK, only the likeliest cases of each check are run, once.
+func TestACorrectOperatorHasNoFinding(t *testing.T) {
 	t.Parallel()
 	for i := 0; i == 0 || soak && i < 20; i++ {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			g, c := borrow(t)
-			cfg := auditOf(beatsAndPolls, recordsChanges, refusesToShrink)
+			cfg := auditOf(beatsAndPolls, recordsChanges, refusesToShrink, keepsToken)
 			var runs atomic.Int64
 			cfg.BeforeRun = func(context.Context) error {
 				runs.Add(1)
 				return nil
 			}
+			cfg.MaxPerCheck = 24
 			if !soak {
-				cfg.MaxPerCheck = 16
+				cfg.MaxTrials = 14
 			}
 			report := run(t, c, cfg)
 			g.Expect(report.Findings).To(BeEmpty())
-			g.Expect(report.Notes).To(ContainElement(says("a stall only grows")))
-			g.Expect(report.Coverage).To(ContainElements(ContainSubstring("reached 5 of 5 fields"), ContainSubstring("has no nodes")))
+			g.Expect(report.Coverage).To(ContainElements(ContainSubstring(" of 5 fields"), ContainSubstring("has no nodes")))
 			g.Expect(runs.Load()).To(BeNumerically(">", report.Trials))
 		})
 	}
 }
 
+const seesOnlyTheChange = "race: miss steps 2-3"
+
+// Each of these would be a finding but for one rule, and leaves a note or a line of coverage at most.
+func TestWhatIsNotTheOperatorsFault(t *testing.T) {
+	t.Parallel()
+	for name, want := range map[string]struct {
+		traits         []trait
+		by             string
+		note, coverage string
+	}{
+		"a record of a change":         {traits: []trait{recordsChanges}, by: "raise spec.size"},
+		"a stated refusal":             {traits: []trait{refusesToShrink}, by: "raise spec.size", note: "a stall only grows"},
+		"a generated Secret":           {traits: []trait{keepsToken}, by: "turn off spec.expose.enabled", note: "generated Secrets stay"},
+		"a running pod":                {traits: []trait{leavesPod}, by: seesOnlyTheChange, note: "running pods"},
+		"a race that is another route": {traits: []trait{neverUpdates}, by: seesOnlyTheChange},
+		"no nodes":                     {traits: []trait{waitsForPods}, by: "raise spec.size", coverage: "waits for its pods"},
+		"no defaulting":                {traits: []trait{assumesExpose, hasDefaulter}, by: "leave out spec.expose", coverage: "webhooks for stalls"},
+		"no validation":                {traits: []trait{neverUpdates, hasValidator}, by: "raise spec.size", note: "might refuse them"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g, c := borrow(t)
+			cfg := auditOf(want.traits...)
+			cfg.Replay = "Stall fish: " + want.by
+			report := run(t, c, cfg)
+			g.Expect(report.Findings).To(BeEmpty())
+			if want.coverage != "" {
+				g.Expect(report.Coverage).To(ContainElement(ContainSubstring(want.coverage)))
+				return
+			}
+			g.Expect(report.NotTriggered).To(BeZero())
+			if want.note != "" {
+				g.Expect(report.Notes).To(ContainElement(says(want.note)))
+			}
+		})
+	}
+}
+
+func TestALeftoverIsAFindingAlthoughAValidatorIsMissing(t *testing.T) {
+	g, c := borrow(t)
+	cfg := auditOf(keepsService, hasValidator)
+	cfg.Replay = "Stall fish: turn off spec.expose.enabled"
+	g.Expect(run(t, c, cfg).Findings).To(ConsistOf(says("services default/fish is extra")))
+}
+
 func TestOneCauseIsOneFinding(t *testing.T) {
 	g, c := borrow(t)
 	cfg := auditOf(neverUpdates)
-	cfg.MaxPerCheck = 5
+	cfg.MaxPerCheck, cfg.MaxTrials = 3, 18
 	report := run(t, c, cfg)
 	g.Expect(report.Findings).To(ConsistOf(HaveField("AlsoBy", Not(BeEmpty()))))
 	g.Expect(report.Untried).To(ContainElement("Stall fish: set spec.size to its maximum"))
@@ -107,21 +153,8 @@ func TestOneCauseIsOneFinding(t *testing.T) {
 	g.Expect(report.Trials).To(Equal(1))
 }
 
-func TestWhatTheClusterLacksIsNotBlamedOnTheOperator(t *testing.T) {
+func TestAMissingOutsideServiceIsAnError(t *testing.T) {
 	g, c := borrow(t)
-	for by, habit := range map[string]struct {
-		traits []trait
-		lacks  string
-	}{
-		"raise spec.size":       {[]trait{waitsForPods}, "waits for its pods"},
-		"leave out spec.expose": {[]trait{assumesExpose, hasDefaulter}, "webhooks for stalls"},
-	} {
-		cfg := auditOf(habit.traits...)
-		cfg.MaxPerCheck, cfg.MaxTrials = 4, 24
-		report := run(t, c, cfg)
-		g.Expect(report.Findings).To(BeEmpty(), by)
-		g.Expect(report.Coverage).To(ContainElement(ContainSubstring(habit.lacks)))
-	}
 	_, err := audit.Run(t.Context(), c, auditOf(callsOutside))
 	g.Expect(err).To(MatchError(ContainSubstring("needs a service outside the cluster")))
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"reflect"
 	"slices"
 	"strconv"
@@ -40,6 +41,7 @@ const (
 	stampsCondition     trait = "stamps a condition"
 	mergesSettings      trait = "never removes a key"
 	keepsService        trait = "leaves a child when its switch is turned off"
+	keepsLicence        trait = "leaves a Secret with a fixed value when its switch is turned off"
 	neverUpdates        trait = "never updates a child"
 	ignoresChildren     trait = "does not watch a child"
 	ignoresLogin        trait = "does not watch a Secret that it reads"
@@ -54,10 +56,13 @@ const (
 	labelsPodsByRelease trait = "has another pod label"
 
 	beatsAndPolls   trait = "polls, and records when it did"
-	recordsChanges  trait = "records when a child has changed"
+	recordsChanges  trait = "records when a child has changed, and from what"
 	refusesToShrink trait = "refuses to shrink, with an event"
 	waitsForPods    trait = "changes nothing while pods are not ready"
 	hasDefaulter    trait = "has a webhook that fills in the optional field"
+	hasValidator    trait = "has a webhook that may refuse a change"
+	keepsToken      trait = "leaves a generated Secret when its switch is turned off"
+	leavesPod       trait = "leaves a running pod as it is"
 	callsOutside    trait = "needs an outside service"
 )
 
@@ -93,6 +98,9 @@ func keeperWith(traits ...trait) operator.Config {
 		var err error
 		if k.has(hasDefaulter) {
 			err = ctrl.NewWebhookManagedBy(mgr, &Stall{}).WithDefaulter(k).Complete()
+		}
+		if k.has(hasValidator) {
+			mgr.GetWebhookServer().Register("/validate-market-example-com-v1-stall", http.NotFoundHandler())
 		}
 		return errors.Join(err, b.Complete(reconcile.AsReconciler(k.Client, k)))
 	}}
@@ -139,7 +147,7 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	if _, err := ctrl.CreateOrUpdate(ctx, k.Client, role, func() error { return nil }); err != nil {
 		return result, err
 	}
-	if err := errors.Join(k.settings(ctx, s, login), k.password(ctx, s), k.deployment(ctx, s), k.service(ctx, s)); err != nil {
+	if err := errors.Join(k.settings(ctx, s, login), k.password(ctx, s), k.deployment(ctx, s), k.service(ctx, s), k.token(ctx, s), k.pod(ctx, s)); err != nil {
 		return result, err
 	}
 	return result, k.report(ctx, s, "Open")
@@ -189,7 +197,7 @@ func (k *keeper) settings(ctx context.Context, s *Stall, login *corev1.Secret) e
 			data["nonce"] = rand.Text()
 		}
 		if k.has(recordsChanges) && cm.UID != "" && !maps.Equal(data, cm.Data) {
-			cm.Annotations = map[string]string{"changed-at": time.Now().Format(time.RFC3339)}
+			cm.Annotations = map[string]string{"changed-at": time.Now().Format(time.RFC3339), "size-before": cm.Data["size"]}
 		}
 		cm.Data = data
 		return nil
@@ -202,6 +210,34 @@ func (k *keeper) password(ctx context.Context, s *Stall) error {
 		if secret.UID == "" || k.has(reissuesPassword) && !k.seen.Has("issued") {
 			secret.Data = map[string][]byte{"password": []byte(rand.Text())}
 			k.seen.Insert("issued")
+		}
+		return nil
+	})
+}
+
+func (k *keeper) token(ctx context.Context, s *Stall) error {
+	if !k.has(keepsToken) && !k.has(keepsLicence) || s.Spec.Expose == nil || !s.Spec.Expose.Enabled {
+		return nil
+	}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: s.Name + "-token"}}
+	return k.ensure(ctx, s, secret, func() error {
+		if k.has(keepsLicence) {
+			secret.Data = map[string][]byte{"token": []byte("the same for all")}
+		} else if secret.UID == "" {
+			secret.Data = map[string][]byte{"token": []byte(rand.Text())}
+		}
+		return nil
+	})
+}
+
+func (k *keeper) pod(ctx context.Context, s *Stall) error {
+	if !k.has(leavesPod) {
+		return nil
+	}
+	pod := &corev1.Pod{}
+	return k.ensure(ctx, s, pod, func() error {
+		if pod.UID == "" {
+			pod.Spec.Containers = []corev1.Container{{Name: "sign", Image: "example.com/sign:1", Args: slices.Sorted(maps.Keys(s.Spec.Settings))}}
 		}
 		return nil
 	})
