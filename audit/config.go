@@ -72,8 +72,11 @@ func (cfg *Config) validate() error {
 	return nil
 }
 
+// revisions record what an object has been, so they depend on the route, and nothing runs from them.
+const revisions = "controllerrevisions.apps"
+
 func (cfg *Config) search() search.Config {
-	var masks []state.Mask
+	masks := []state.Mask{{Resource: revisions}}
 	for _, mask := range cfg.Ignore {
 		masks = append(masks, state.Mask(mask))
 	}

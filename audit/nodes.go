@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -46,6 +47,11 @@ func (s subject) isCuredByReadiness(ctx context.Context, lab *search.Lab, do try
 	}
 	outcome, err := do(&s, ctx, lab)
 	return err == nil && !outcome.Skipped && !slices.ContainsFunc(outcome.Differences, isFinding), err
+}
+
+// isStalledRollout reports whether a difference is only how far a rollout has got, which takes pods to go on.
+func (s *subject) isStalledRollout(d search.Difference) bool {
+	return !s.hasNodes && strings.HasSuffix(d.Field.Path, ".rollingUpdate.partition")
 }
 
 const rolledOut = `"observedGeneration":%[1]d,"replicas":%[2]d,"readyReplicas":%[2]d,"availableReplicas":%[2]d,"updatedReplicas":%[2]d`

@@ -97,6 +97,10 @@ func (s *subject) sparingOtherRoutes(c search.Case, direct *search.Baseline) sea
 		if err != nil || !slices.ContainsFunc(outcome.Differences, isFinding) || !r.IsSound() {
 			return outcome, err
 		}
+		outcome.Differences = slices.DeleteFunc(outcome.Differences, func(d search.Difference) bool {
+			// A marker that is missing may be a restart that was lost.
+			return s.isStalledRollout(d) || bookkeeping.MatchString(d.Field.Path) && d.Field.Before != nil && d.Field.After != nil
+		})
 		for i, d := range outcome.Differences {
 			if d.Grade == search.Wrong && d.Field.Path != "" && isInRunningWork(d) {
 				outcome.Differences[i] = *note(&d, workIsLeft)

@@ -126,7 +126,9 @@ func (s *subject) compareChildren(lab *search.Lab, r *search.Recording, way rout
 		resource, path := d.Object.Resource, d.Field.Path
 		switch {
 		case resource == s.key.Resource || !isFinding(d) || objdiff.Within(path, "status") || strings.HasSuffix(path, "[order]") || bookkeeping.MatchString(path):
-		case resource == "controllerrevisions.apps" || s.restless.Has(keyOf(d.Object)) || way.onlyRecordsTheChange(lab, d):
+		case s.restless.Has(keyOf(d.Object)) || way.onlyRecordsTheChange(lab, d):
+		case s.isStalledRollout(d):
+			s.coverage.say("Rollouts that the operator steers were not judged, since the cluster has no nodes.")
 		case isInRunningWork(d):
 			kept = cmp.Or(kept, note(&d, workIsLeft))
 		case path == "" && exists(r, d.Object) && (holdsData(resource) || way.hasDrawnSecret(r, d.Object)):

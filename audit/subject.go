@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/steadyenv/steadyenv/explore"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
@@ -60,7 +61,7 @@ func (s *subject) newCase(kind, name, tells string, do try) search.Case {
 
 // isIgnored applies the masks to what was not found by comparing states.
 func (s *subject) isIgnored(d search.Difference) bool {
-	return d.Mask.Resource != "" && slices.ContainsFunc(s.cfg.search().Ignore, func(m state.Mask) bool { return m.Covers(d.Mask) })
+	return d.Mask.Resource != "" && slices.ContainsFunc(s.cfg.Ignore, func(m explore.Mask) bool { return state.Mask(m).Covers(d.Mask) })
 }
 
 // play creates an object in the sample's place, and then does further steps.
@@ -87,7 +88,7 @@ func stored(r *search.Recording, step int, key history.Object) *unstructured.Uns
 func (s *subject) children(r *search.Recording, step int) (keys []history.Object) {
 	before := r.State(s.createStep() - 1).Objects
 	for key, o := range r.State(step).Objects {
-		if o.Creator == history.Operator && o.Now != nil && before[key] == nil && !story.IsRoutine(key) {
+		if o.Creator == history.Operator && o.Now != nil && before[key] == nil && !story.IsRoutine(key) && key.Resource != revisions {
 			keys = append(keys, key)
 		}
 	}

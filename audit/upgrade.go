@@ -124,7 +124,7 @@ func (s *subject) disturbedByUpgrade(lab *search.Lab, r *search.Recording, step 
 		before, after, name := stored(r, step-1, key), stored(r, step, key), lab.Plain(r, key.String())
 		d := search.Difference{Grade: search.Wrong, Mask: state.Mask{Resource: key.Resource, Name: lab.Plain(r, key.Name)}}
 		switch {
-		case s.restless.Has(key) || key.Resource == "controllerrevisions.apps":
+		case s.restless.Has(key):
 			continue
 		case after == nil || after.GetUID() != before.GetUID():
 			d.Key, d.Text = "the upgrade replaces "+name, fmt.Sprintf("the new release deletes or replaces %s", key)

@@ -112,6 +112,7 @@ func TestWhatIsNotTheOperatorsFault(t *testing.T) {
 		"a running pod":                {traits: []trait{leavesPod}, by: seesOnlyTheChange, note: "running pods"},
 		"a race that is another route": {traits: []trait{neverUpdates}, by: seesOnlyTheChange},
 		"no nodes":                     {traits: []trait{waitsForPods}, by: "raise spec.size", coverage: "waits for its pods"},
+		"a rollout":                    {traits: []trait{steersRollouts}, by: "raise spec.size", coverage: "Rollouts that the operator steers"},
 		"no defaulting":                {traits: []trait{assumesExpose, hasDefaulter}, by: "leave out spec.expose", coverage: "webhooks for stalls"},
 		"no validation":                {traits: []trait{neverUpdates, hasValidator}, by: "raise spec.size", note: "might refuse them"},
 	} {

@@ -17,8 +17,10 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -63,6 +65,7 @@ const (
 	hasValidator    trait = "has a webhook that may refuse a change"
 	keepsToken      trait = "leaves a generated Secret when its switch is turned off"
 	leavesPod       trait = "leaves a running pod as it is"
+	steersRollouts  trait = "keeps revisions, and rolls out one pod after another"
 	callsOutside    trait = "needs an outside service"
 )
 
@@ -147,7 +150,7 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	if _, err := ctrl.CreateOrUpdate(ctx, k.Client, role, func() error { return nil }); err != nil {
 		return result, err
 	}
-	if err := errors.Join(k.settings(ctx, s, login), k.password(ctx, s), k.deployment(ctx, s), k.service(ctx, s), k.token(ctx, s), k.pod(ctx, s)); err != nil {
+	if err := errors.Join(k.settings(ctx, s, login), k.password(ctx, s), k.deployment(ctx, s), k.service(ctx, s), k.token(ctx, s), k.pod(ctx, s), k.rollout(ctx, s)); err != nil {
 		return result, err
 	}
 	return result, k.report(ctx, s, "Open")
@@ -241,6 +244,24 @@ func (k *keeper) pod(ctx context.Context, s *Stall) error {
 		}
 		return nil
 	})
+}
+
+// rollout leaves the partition where it is until a pod has the new template, which never happens without nodes.
+func (k *keeper) rollout(ctx context.Context, s *Stall) error {
+	if !k.has(steersRollouts) {
+		return nil
+	}
+	revision := &appsv1.ControllerRevision{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(s.Name, "-", s.Generation)}, Data: runtime.RawExtension{Raw: []byte("{}")}}
+	set, labels, image := &appsv1.StatefulSet{}, map[string]string{"porter": s.Name}, fmt.Sprint("example.com/porter:", s.Spec.Size)
+	return errors.Join(k.ensure(ctx, s, revision, func() error { return nil }), k.ensure(ctx, s, set, func() error {
+		if set.UID == "" {
+			set.Spec.Selector, set.Spec.Template.Labels = &metav1.LabelSelector{MatchLabels: labels}, labels
+			set.Spec.Template.Spec.Containers = []corev1.Container{{Name: "porter", Image: image}}
+		} else if porter := &set.Spec.Template.Spec.Containers[0]; porter.Image != image {
+			porter.Image, set.Spec.UpdateStrategy.RollingUpdate.Partition = image, ptr.To[int32](1)
+		}
+		return nil
+	}))
 }
 
 func (k *keeper) deployment(ctx context.Context, s *Stall) error {
