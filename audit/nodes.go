@@ -3,6 +3,7 @@ package audit
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -47,6 +48,36 @@ func (s subject) isCuredByReadiness(ctx context.Context, lab *search.Lab, do try
 	}
 	outcome, err := do(&s, ctx, lab)
 	return err == nil && !outcome.Skipped && !slices.ContainsFunc(outcome.Differences, isFinding), err
+}
+
+// staysUnready reports whether the sample calls itself unready although its workloads are ready, or are marked so.
+// The operator may then rightly hold changes back, as when it waits for the application in its pods.
+func (s subject) staysUnready(ctx context.Context, lab *search.Lab) (bool, error) {
+	r := s.first
+	if saysUnready(stored(r, r.Last(), s.key)) && !s.hasNodes && hasWorkloads(r) {
+		s.pretend = true
+		var err error
+		if r, err = s.play(ctx, lab, s.Unstructured); err != nil {
+			return false, err
+		}
+	}
+	return saysUnready(stored(r, r.Last(), s.key)), nil
+}
+
+var unreadyPhase = regexp.MustCompile(`(?i)^(pending|not ?ready|(initiali[sz]|creat|provision|start|deploy|wait|progress|reconcil|bootstrapp)ing)$`)
+
+func saysUnready(object *unstructured.Unstructured) bool {
+	if object == nil {
+		return false
+	}
+	status, _ := object.Object["status"].(map[string]any)
+	conditions, _ := status["conditions"].([]any)
+	for _, condition := range conditions {
+		if fields, _ := condition.(map[string]any); fields["type"] == "Ready" || fields["type"] == "Available" {
+			return fields["status"] != "True"
+		}
+	}
+	return unreadyPhase.MatchString(fmt.Sprint(status["phase"])) || unreadyPhase.MatchString(fmt.Sprint(status["state"]))
 }
 
 // isStalledRollout reports whether a difference is only how far a rollout has got, which takes pods to go on.

@@ -24,6 +24,9 @@ func (s *subject) raceCases(ctx context.Context, lab *search.Lab) (cases []searc
 	}
 	var changes []raced
 	for _, v := range s.edits {
+		if s.unready {
+			break // how much of a change is carried out would depend on when it comes
+		}
 		direct := &search.Baseline{Name: "when created so", Script: s.script(v.object)}
 		changes = append(changes, raced{s.script(s.Unstructured, s.step(v.Name, change(s.Unstructured, v.object))), direct})
 	}

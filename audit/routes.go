@@ -77,7 +77,7 @@ func unlessRefusable(missed, otherWay *search.Difference) *search.Difference {
 
 // route is what a change of the spec is judged by.
 type route struct {
-	// from has created the spec before the change. It is nil if that cannot be done.
+	// from has created the spec before the change. It is nil if there is no such run.
 	from *search.Recording
 	// direct creates the spec after the change, and directRun is a run of that.
 	direct    *search.Baseline
@@ -100,6 +100,8 @@ func (s *subject) judgeRoute(lab *search.Lab, v variant, r *search.Recording, wa
 	switch {
 	case objection != "":
 		missed, kept = nil, unlessStated(cmp.Or(missed, kept), objection)
+	case missed != nil && s.unready:
+		missed, kept = nil, note(missed, "some changes are not carried out while the sample is not ready")
 	case missed != nil && v.Unfollowed:
 		missed, kept = nil, note(missed, "some changes are not carried out, in fields that seem to pause the operator or to count only at creation")
 	}
@@ -167,10 +169,10 @@ var labelOrAnnotation = regexp.MustCompile(`(^|\.)metadata\.(labels|annotations)
 
 // onlyRecordsTheChange reports whether a difference is a label or annotation that neither spec has when it is created so.
 func (way route) onlyRecordsTheChange(lab *search.Lab, d search.Difference) bool {
-	if way.from == nil || d.Field.Before != nil || !labelOrAnnotation.MatchString(d.Field.Path) {
+	if d.Field.Before != nil || !labelOrAnnotation.MatchString(d.Field.Path) {
 		return false
 	}
-	return !slices.ContainsFunc(lab.Compare(way.direct, way.from, search.Comparison{}), func(e search.Difference) bool { return e.Key == d.Key })
+	return way.from == nil || !slices.ContainsFunc(lab.Compare(way.direct, way.from, search.Comparison{}), func(e search.Difference) bool { return e.Key == d.Key })
 }
 
 func keyOf(id state.ID) history.Object {

@@ -62,6 +62,12 @@ func (s *subject) survey(ctx context.Context, lab *search.Lab) (works bool, err 
 	if !s.hasNodes && hasWorkloads(r) {
 		s.coverage.say("The cluster has no nodes, so what the operator does once its pods run was not audited.")
 	}
+	if s.unready, err = s.staysUnready(ctx, lab); err != nil {
+		return false, err
+	}
+	if s.unready {
+		s.coverage.say("%s never becomes ready, perhaps for want of running pods or of the application in them, so a change that is not carried out is only a note.", s.Name)
+	}
 	return true, nil
 }
 

@@ -18,7 +18,7 @@ import (
 // staleStatus is the check that observedGeneration, where the operator sets it, is current after a step.
 func (s *subject) staleStatus(r *search.Recording, step int) *search.Difference {
 	object := stored(r, step, s.key)
-	if object == nil || s.waiting {
+	if object == nil || s.waiting || s.unready {
 		return nil
 	}
 	field := "status.observedGeneration"

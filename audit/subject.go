@@ -35,6 +35,8 @@ type subject struct {
 	surveyed, healsWithTime bool
 	// waiting is set if the plain sample's reconciles keep failing for want of ready pods.
 	waiting bool
+	// unready is set if the sample never calls itself ready.
+	unready bool
 	// restless has the objects that the operator changes with no cause.
 	restless sets.Set[history.Object]
 	missing  missingWebhooks

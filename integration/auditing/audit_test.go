@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -36,7 +37,7 @@ func run(t *testing.T, c *cluster.Cluster, cfg audit.Config) *explore.Report {
 	return report
 }
 
-// Each bug is one finding. Without SOAK, only the case that shows it is run.
+// Only the case that shows a bug is run. The bugs whose check another test covers wait for SOAK.
 func TestEachKindOfBugIsFound(t *testing.T) {
 	t.Parallel()
 	for bug, want := range map[trait]struct{ by, text string }{
@@ -61,12 +62,13 @@ func TestEachKindOfBugIsFound(t *testing.T) {
 		observesOnce:      {"raise spec.size", "observedGeneration"},
 		takesOneForAll:    {"race: crash after create clusterroles.rbac.authorization.k8s.io default:fish", "missing"},
 	} {
+		if !soak && slices.Contains([]trait{reissuesPassword, keepsService, neverUpdates}, bug) {
+			continue
+		}
 		t.Run(string(bug), func(t *testing.T) {
 			g, c := borrow(t)
 			cfg := auditOf(bug)
-			if !soak {
-				cfg.Replay = "Stall fish: " + want.by
-			}
+			cfg.Replay = "Stall fish: " + want.by
 			g.Expect(run(t, c, cfg).Findings).To(ConsistOf(says(want.text)))
 		})
 	}
@@ -112,6 +114,7 @@ func TestWhatIsNotTheOperatorsFault(t *testing.T) {
 		"a running pod":                {traits: []trait{leavesPod}, by: seesOnlyTheChange, note: "running pods"},
 		"a race that is another route": {traits: []trait{neverUpdates}, by: seesOnlyTheChange},
 		"no nodes":                     {traits: []trait{waitsForPods}, by: "raise spec.size", coverage: "waits for its pods"},
+		"no application":               {traits: []trait{waitsForTill}, by: "raise spec.size", note: "while the sample is not ready"},
 		"a rollout":                    {traits: []trait{steersRollouts}, by: "raise spec.size", coverage: "Rollouts that the operator steers"},
 		"no defaulting":                {traits: []trait{assumesExpose, hasDefaulter}, by: "leave out spec.expose", coverage: "webhooks for stalls"},
 		"no validation":                {traits: []trait{neverUpdates, hasValidator}, by: "raise spec.size", note: "might refuse them"},
@@ -134,17 +137,22 @@ func TestWhatIsNotTheOperatorsFault(t *testing.T) {
 	}
 }
 
-func TestALeftoverIsAFindingAlthoughAValidatorIsMissing(t *testing.T) {
-	g, c := borrow(t)
-	cfg := auditOf(keepsService, hasValidator)
-	cfg.Replay = "Stall fish: turn off spec.expose.enabled"
-	g.Expect(run(t, c, cfg).Findings).To(ConsistOf(says("services default/fish is extra")))
+func TestWhatTheClusterLacksIsNoExcuseForABug(t *testing.T) {
+	t.Parallel()
+	for _, habit := range []trait{hasValidator, tellsReadiness} {
+		t.Run(string(habit), func(t *testing.T) {
+			g, c := borrow(t)
+			cfg := auditOf(keepsService, habit)
+			cfg.Replay = "Stall fish: turn off spec.expose.enabled"
+			g.Expect(run(t, c, cfg).Findings).To(ConsistOf(says("services default/fish is extra")))
+		})
+	}
 }
 
 func TestOneCauseIsOneFinding(t *testing.T) {
 	g, c := borrow(t)
-	cfg := auditOf(neverUpdates)
-	cfg.MaxPerCheck, cfg.MaxTrials = 3, 18
+	cfg := auditOf(keepsService)
+	cfg.MaxPerCheck, cfg.MaxTrials = 2, 11
 	report := run(t, c, cfg)
 	g.Expect(report.Findings).To(ConsistOf(HaveField("AlsoBy", Not(BeEmpty()))))
 	g.Expect(report.Untried).To(ContainElement("Stall fish: set spec.size to its maximum"))

@@ -66,6 +66,8 @@ const (
 	keepsToken      trait = "leaves a generated Secret when its switch is turned off"
 	leavesPod       trait = "leaves a running pod as it is"
 	steersRollouts  trait = "keeps revisions, and rolls out one pod after another"
+	waitsForTill    trait = "changes nothing until the application answers, and says that it is not ready"
+	tellsReadiness  trait = "is ready when its Deployment is"
 	callsOutside    trait = "needs an outside service"
 )
 
@@ -267,6 +269,9 @@ func (k *keeper) rollout(ctx context.Context, s *Stall) error {
 func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 	d := &appsv1.Deployment{}
 	return k.ensure(ctx, s, d, func() error {
+		if k.has(waitsForTill) && d.UID != "" {
+			return nil
+		}
 		if k.has(waitsForPods) && d.UID != "" && (d.Status.ObservedGeneration < d.Generation || d.Status.ReadyReplicas != *d.Spec.Replicas || d.Status.Replicas != *d.Spec.Replicas) {
 			return nil
 		}
@@ -329,6 +334,13 @@ func (k *keeper) report(ctx context.Context, s *Stall, phase string) error {
 		s.Status.Checked = time.Now().Format(time.RFC3339)
 	}
 	meta.SetStatusCondition(&s.Status.Conditions, metav1.Condition{Type: "Reconciled", Status: metav1.ConditionTrue, Reason: "Done"})
+	if k.has(waitsForTill) || k.has(tellsReadiness) {
+		d, ready := &appsv1.Deployment{}, metav1.Condition{Type: "Ready", Status: metav1.ConditionFalse, Reason: "Till"}
+		if k.has(tellsReadiness) && k.Get(ctx, client.ObjectKeyFromObject(s), d) == nil && d.Status.ReadyReplicas > 0 {
+			ready.Status = metav1.ConditionTrue
+		}
+		meta.SetStatusCondition(&s.Status.Conditions, ready)
+	}
 	if reflect.DeepEqual(before, copied(s).Status) {
 		return nil
 	}
