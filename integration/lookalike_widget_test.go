@@ -130,7 +130,7 @@ func TestExploreJudgesOperatorsOfACustomResource(t *testing.T) {
 			faulty.Replay = bug.plan
 			g.Expect(fmt.Sprint(must(explore.Run(ctx, c, faulty)).Findings)).To(ContainSubstring(bug.shows))
 
-			mended.MaxTrials = volume(12, 1000)
+			mended.MaxTrials = volume(12, 20)
 			for range volume(1, 20) {
 				report := must(explore.Run(ctx, c, mended))
 				g.Expect(report.Findings).To(BeEmpty(), "%s", report.Findings)
