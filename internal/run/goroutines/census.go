@@ -47,6 +47,8 @@ var memory = struct {
 	owners map[ID]*Group // nil for a stranger
 	// standing has the places at which a goroutine has outlasted its patience. Others are not waited for there.
 	standing map[string]bool
+	// activities has those of the last dump, since most goroutines have not moved by the next.
+	activities map[goroutine]Activity
 }{waits: map[ID]*wait{}, owners: map[ID]*Group{}, standing: map[string]bool{}}
 
 // Take returns the census of the groups, without the caller. progressed is when the operators
@@ -64,14 +66,19 @@ func take(groups []*Group, progressed time.Time) (census Census, allIdle bool) {
 	waits := map[ID]*wait{}
 	allIdle = true
 	// Most goroutines of a large operator have twins, which need no second look if they have no work.
-	idle := map[goroutine]bool{}
+	idle, activities := map[goroutine]bool{}, make(map[goroutine]Activity, len(memory.activities))
 	for _, g := range l.all {
 		twin := goroutine{state: g.state, stack: g.stack}
 		if idle[twin] {
 			continue
 		}
+		activity, judged := memory.activities[twin]
+		if !judged {
+			activity = g.activity()
+		}
+		activities[twin] = activity
 		isQueue := g.has(upstream.DelaysKeys, upstream.DelaysPriority)
-		worker, has := l.workOf(g, waits)
+		worker, has := l.workOf(g, activity, waits)
 		if !has && !isQueue {
 			idle[twin] = waits[g.id] == nil
 			continue
@@ -86,7 +93,7 @@ func take(groups []*Group, progressed time.Time) (census Census, allIdle bool) {
 			census.Queues++
 		}
 	}
-	memory.waits = waits
+	memory.waits, memory.activities = waits, activities
 	maps.DeleteFunc(memory.owners, func(id ID, _ *Group) bool { return l.all[id].id == 0 })
 	return census, allIdle
 }
@@ -99,8 +106,7 @@ type look struct {
 }
 
 // workOf also notes in waits how long the goroutine has been waiting.
-func (l look) workOf(g goroutine, waits map[ID]*wait) (w Worker, hasWork bool) {
-	activity := g.activity()
+func (l look) workOf(g goroutine, activity Activity, waits map[ID]*wait) (w Worker, hasWork bool) {
 	if activity == "" {
 		return w, false
 	}
