@@ -167,13 +167,13 @@ const logTime = "0102 15:04:05.000000"
 
 var failedCall = regexp.MustCompile(`(?m)^.(\d{4} \S+) .*?((failed calling webhook "[^"]*"|conversion webhook for \S+ \S+).*)`)
 
-// failedCalls returns the last failure of each webhook. Admissions before the test's first write
-// are left out, since a Reset stops the operators while others still call them.
+// failedCalls returns the last failure of each webhook. Those before the test's first write are left out, since
+// a Reset stops the operators while others still call them. The exception is a conversion that is still not served.
 func (e *clusterEvidence) failedCalls(began time.Time) (admissions, conversions []string) {
 	log, _ := child.ReadTail(e.serverLog(), e.logOffset, 1<<20) // an attached cluster has none
-	last := map[string]string{}
+	last, unserved := map[string]string{}, e.cluster.Router().ServedBy(webhooks.ConversionPath) == nil
 	for _, match := range failedCall.FindAllStringSubmatch(strings.ReplaceAll(string(log), `\"`, `"`), -1) {
-		if at, line, webhook := match[1], match[2], match[3]; !strings.Contains(line, inforce.Prefix) && (at >= began.Format(logTime) || strings.HasPrefix(line, "conversion")) {
+		if at, line, webhook := match[1], match[2], match[3]; !strings.Contains(line, inforce.Prefix) && (at >= began.Format(logTime) || unserved && strings.HasPrefix(line, "conversion")) {
 			last[webhook] = line
 		}
 	}
