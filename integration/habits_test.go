@@ -239,7 +239,7 @@ func TestSettleAcceptsACorrectOperator(t *testing.T) {
 	slowBackoff := controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](time.Second, time.Minute)}
 	for name, habit := range map[string]setup{
 		"waits with Requeue": controlling(nil, func(ctx context.Context, cl client.Client, name string) (reconcile.Result, error) {
-			return reconcile.Result{Requeue: true}, second(ensure(ctx, cl, secret(name))) //nolint:staticcheck // operators still use it
+			return reconcile.Result{Requeue: true}, second(ensure(ctx, cl, secret(name)))
 		}),
 		"has a dependency that comes up after 4 s": controlling(nil, func(ctx context.Context, cl client.Client, name string) (reconcile.Result, error) {
 			if time.Since(firstAttempt()) < 4*time.Second {
@@ -309,7 +309,7 @@ func TestAWaitingKeyGoesOnWhenItCan(t *testing.T) {
 	var approved atomic.Bool
 	startOperator(t, c, operator.Config{Setup: controlling(nil, func(ctx context.Context, cl client.Client, name string) (reconcile.Result, error) {
 		if !approved.Load() {
-			return reconcile.Result{Requeue: true}, nil //nolint:staticcheck // operators still use it
+			return reconcile.Result{Requeue: true}, nil
 		}
 		return ensure(ctx, cl, secret(name))
 	})})

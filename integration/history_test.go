@@ -44,7 +44,7 @@ func TestHistoryLinksCausesAndEffects(t *testing.T) {
 	for _, r := range records {
 		switch {
 		case r.Event != nil:
-			outcomes[r.Event.Object.String()] = r.Event.Outcome
+			outcomes[r.Event.String()] = r.Event.Outcome
 		case r.Change != nil && r.Change.Resource == "secrets":
 			change = r
 		case r.Request != nil && r.Request.Cached:

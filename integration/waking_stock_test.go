@@ -42,7 +42,9 @@ var eventuallyCases = map[string]struct {
 	"a negation that fails": {"not to equal", func(_ context.Context, g Gomega) bool {
 		return g.Eventually(func() int { return 1 }).Within(300 * time.Millisecond).ShouldNot(Equal(1))
 	}},
-	"a negation that passes": {"", func(_ context.Context, g Gomega) bool { return g.Eventually(counter()).ShouldNot(BeNumerically("<", 5)) }},
+	"a negation that passes": {"", func(_ context.Context, g Gomega) bool {
+		return g.Eventually(counter()).ShouldNot(BeNumerically("<", 5))
+	}},
 	"an offset": {"Timed out", func(_ context.Context, g Gomega) bool {
 		return g.EventuallyWithOffset(1, func() bool { return false }, "20ms").Should(BeTrue())
 	}},

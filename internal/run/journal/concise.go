@@ -47,7 +47,7 @@ func (c concise) WithValues(keysAndValues ...any) logr.LogSink {
 
 // Info leaves out the libraries' lines, which say that things start and stop.
 func (c concise) Info(level int, msg string, keysAndValues ...any) {
-	if place, isLibrary := origin(); !isLibrary && c.shown.isNew(msg+c.values+fmt.Sprint(keysAndValues)) {
+	if place, isLibrary := origin(); !isLibrary && c.shown.isNew(msg+c.values+fmt.Sprintln(keysAndValues...)) {
 		c.next.V(level).Info(msg+" ("+place+")", keysAndValues...)
 	}
 }
@@ -59,7 +59,7 @@ func (c concise) Error(err error, msg string, keysAndValues ...any) {
 	if isLibrary && (errors.Is(err, context.Canceled) || strings.HasPrefix(text, "panic: ") || strings.HasPrefix(msg, "Observed a panic")) {
 		return
 	}
-	if c.shown.isNew(msg + text + c.values + fmt.Sprint(keysAndValues)) {
+	if c.shown.isNew(msg + text + c.values + fmt.Sprintln(keysAndValues...)) {
 		c.next.Error(err, msg+" ("+place+")", keysAndValues...)
 	}
 }

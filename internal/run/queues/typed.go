@@ -85,7 +85,7 @@ func (s reconcileSink) Info(level int, msg string, keysAndValues ...any) {
 		s.end(reconcile.Result{}, nil)
 	case strings.HasPrefix(msg, upstream.LogsRequeue):
 		after, _ := time.ParseDuration(strings.TrimPrefix(msg, upstream.LogsDelay)) // none for a plain requeue
-		s.end(reconcile.Result{RequeueAfter: after, Requeue: after == 0}, nil)      //nolint:staticcheck // operators still use it
+		s.end(reconcile.Result{RequeueAfter: after, Requeue: after == 0}, nil)
 	}
 }
 

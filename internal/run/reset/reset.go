@@ -117,7 +117,9 @@ func toCheckpoints(ctx context.Context, clusters []*running.Cluster, mode runnin
 }
 
 // look lets the operators finish. It tolerates only a reconcile that keeps failing.
-func look(ctx context.Context, clusters []*running.Cluster) error { return lookWithin(ctx, clusters, 0) }
+func look(ctx context.Context, clusters []*running.Cluster) error {
+	return lookWithin(ctx, clusters, 0)
+}
 
 func lookWithin(ctx context.Context, clusters []*running.Cluster, maxWrites int) error {
 	ctx, cancel := poll.Within(ctx, settle.Limit)
