@@ -21,4 +21,5 @@ while ((clusters < ${CLUSTERS:-200} || operators < ${OPERATORS:-500} || resets <
 	read -r _ c _ o _ r _ t _ < <(grep '^tally:' "$work/log")
 	rounds=$((rounds + 1)) clusters=$((clusters + c)) operators=$((operators + o)) resets=$((resets + r)) trials=$((trials + t))
 done
+SOAK=1 go test -count=1 -timeout=3h -run="${RUN:-}" ./auditing
 echo "soak passed: $rounds rounds, $clusters cluster starts, $operators operator starts, $resets Resets, $trials trials"

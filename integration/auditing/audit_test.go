@@ -62,7 +62,7 @@ func TestEachKindOfBugIsFound(t *testing.T) {
 		observesOnce:      {"raise spec.size", "observedGeneration"},
 		takesOneForAll:    {"race: crash after create clusterroles.rbac.authorization.k8s.io default:fish", "missing"},
 	} {
-		if !soak && slices.Contains([]trait{reissuesPassword, keepsService, neverUpdates}, bug) {
+		if !soak && slices.Contains([]trait{reissuesPassword, keepsService, keepsLicence, neverUpdates, leaksRole}, bug) {
 			continue
 		}
 		t.Run(string(bug), func(t *testing.T) {
@@ -98,8 +98,6 @@ func TestACorrectOperatorHasNoFinding(t *testing.T) {
 	}
 }
 
-const seesOnlyTheChange = "race: miss steps 2-3"
-
 // Each of these would be a finding but for one rule, and leaves a note or a line of coverage at most.
 func TestWhatIsNotTheOperatorsFault(t *testing.T) {
 	t.Parallel()
@@ -108,14 +106,12 @@ func TestWhatIsNotTheOperatorsFault(t *testing.T) {
 		by             string
 		note, coverage string
 	}{
-		"a record of a change":         {traits: []trait{recordsChanges}, by: "raise spec.size"},
 		"a stated refusal":             {traits: []trait{refusesToShrink}, by: "raise spec.size", note: "a stall only grows"},
 		"a generated Secret":           {traits: []trait{keepsToken}, by: "turn off spec.expose.enabled", note: "generated Secrets stay"},
-		"a running pod":                {traits: []trait{leavesPod}, by: seesOnlyTheChange, note: "running pods"},
-		"a race that is another route": {traits: []trait{neverUpdates}, by: seesOnlyTheChange},
+		"a race that is another route": {traits: []trait{leavesPod, neverUpdates}, by: "race: miss steps 2-3", note: "running pods"},
 		"no nodes":                     {traits: []trait{waitsForPods}, by: "raise spec.size", coverage: "waits for its pods"},
 		"no application":               {traits: []trait{waitsForTill}, by: "raise spec.size", note: "while the sample is not ready"},
-		"a rollout":                    {traits: []trait{steersRollouts}, by: "raise spec.size", coverage: "Rollouts that the operator steers"},
+		"records and a rollout":        {traits: []trait{recordsChanges, steersRollouts}, by: "raise spec.size", coverage: "Rollouts that the operator steers"},
 		"no defaulting":                {traits: []trait{assumesExpose, hasDefaulter}, by: "leave out spec.expose", coverage: "webhooks for stalls"},
 		"no validation":                {traits: []trait{neverUpdates, hasValidator}, by: "raise spec.size", note: "might refuse them"},
 	} {
@@ -137,21 +133,10 @@ func TestWhatIsNotTheOperatorsFault(t *testing.T) {
 	}
 }
 
-func TestWhatTheClusterLacksIsNoExcuseForABug(t *testing.T) {
-	t.Parallel()
-	for _, habit := range []trait{hasValidator, tellsReadiness} {
-		t.Run(string(habit), func(t *testing.T) {
-			g, c := borrow(t)
-			cfg := auditOf(keepsService, habit)
-			cfg.Replay = "Stall fish: turn off spec.expose.enabled"
-			g.Expect(run(t, c, cfg).Findings).To(ConsistOf(says("services default/fish is extra")))
-		})
-	}
-}
-
 func TestOneCauseIsOneFinding(t *testing.T) {
 	g, c := borrow(t)
-	cfg := auditOf(keepsService)
+	// Neither a missing validator nor a readiness that takes nodes excuses this bug.
+	cfg := auditOf(keepsService, hasValidator, tellsReadiness)
 	cfg.MaxPerCheck, cfg.MaxTrials = 2, 11
 	report := run(t, c, cfg)
 	g.Expect(report.Findings).To(ConsistOf(HaveField("AlsoBy", Not(BeEmpty()))))
