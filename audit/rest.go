@@ -2,6 +2,7 @@ package audit
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"regexp"
@@ -18,10 +19,13 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/search"
 	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/operator"
 )
 
 // Go visits a map of two keys in the other order once in eight times, so one reconcile shows little.
 const manyResyncs, fewResyncs, restarts = 40, 8, 2
+
+const restKind = "rest"
 
 // restCases is the check that an operator with nothing to do changes nothing.
 func (s *subject) restCases(ctx context.Context, lab *search.Lab) ([]search.Case, error) {
@@ -39,7 +43,7 @@ func (s *subject) restCases(ctx context.Context, lab *search.Lab) ([]search.Case
 	var survey atomic.Pointer[search.Recording]
 	survey.Store(r)
 	tells := s.title() + " is left alone, while the operator reconciles it again and is restarted"
-	return []search.Case{s.newCase("rest", "rest", tells, func(s *subject, ctx context.Context, lab *search.Lab) (_ search.Outcome, err error) {
+	return []search.Case{s.newCase(restKind, "rest", tells, func(s *subject, ctx context.Context, lab *search.Lab) (_ search.Outcome, err error) {
 		r := survey.Swap(nil) // which is the first try
 		if r == nil {
 			if r, err = s.playRest(ctx, lab); err != nil {
@@ -76,6 +80,15 @@ func (s *subject) playRest(ctx context.Context, lab *search.Lab) (*search.Record
 		}
 		return err
 	}))
+}
+
+// loopsAsAtRest reports whether a run has ended in a loop of writes to an object that the check of rest already reports.
+func (s *subject) loopsAsAtRest(r *search.Recording) bool {
+	if r == nil || !errors.Is(r.Err, operator.ErrLoop) {
+		return false
+	}
+	changes := operatorChanges(r, r.Last())
+	return len(changes) > 0 && s.restless.Has(changes[len(changes)-1].Change.Object)
 }
 
 // resync has the operator see the sample again, as an informer's resync does.

@@ -55,6 +55,9 @@ func (s *subject) newCase(kind, name, tells string, do try) search.Case {
 	do = unlessNodesAreMissing(do)
 	return search.Case{Name: s.Name + ": " + name, Kind: kind, Family: "audit", Try: func(ctx context.Context, lab *search.Lab) (search.Outcome, error) {
 		outcome, err := do(s, ctx, lab)
+		if kind != restKind && s.loopsAsAtRest(outcome.Run) {
+			return search.Outcome{Run: outcome.Run, Skipped: true}, err
+		}
 		outcome.Story = cmp.Or(outcome.Story, tells)
 		outcome.Differences = slices.DeleteFunc(outcome.Differences, s.isIgnored)
 		return outcome, err

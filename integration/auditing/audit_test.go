@@ -147,6 +147,15 @@ func TestOneCauseIsOneFinding(t *testing.T) {
 	g.Expect(report.Trials).To(Equal(1))
 }
 
+func TestALoopOnARestlessChildIsNoSecondFinding(t *testing.T) {
+	g, c := borrow(t)
+	cfg := auditOf(usesMapOrder)
+	cfg.Replay = "Stall fish: add to spec.settings"
+	report := run(t, c, cfg)
+	g.Expect(report.Findings).To(BeEmpty())
+	g.Expect(report.NotTriggered).To(Equal(1))
+}
+
 func TestAMissingOutsideServiceIsAnError(t *testing.T) {
 	g, c := borrow(t)
 	_, err := audit.Run(t.Context(), c, auditOf(callsOutside))

@@ -290,6 +290,11 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 		keys := slices.Collect(maps.Keys(s.Spec.Settings))
 		if !k.has(usesMapOrder) {
 			slices.Sort(keys)
+		} else if len(keys) > 2 {
+			// With many keys the order hardly ever repeats, and here it never does.
+			slices.Sort(keys)
+			first := int(d.Generation) % len(keys)
+			keys = slices.Concat(keys[first:], keys[:first])
 		}
 		till := &d.Spec.Template.Spec.Containers[0]
 		till.Image, till.Env = "example.com/till:1", nil
