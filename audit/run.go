@@ -83,7 +83,7 @@ type auditor struct {
 
 // isFirst reports whether nothing of that description has been proposed yet, and remembers it.
 func (a *auditor) isFirst(description ...any) bool {
-	key := fmt.Sprint(description)
+	key := fmt.Sprintln(description...)
 	defer a.proposed.Insert(key)
 	return !a.proposed.Has(key)
 }

@@ -196,7 +196,7 @@ func (k *learnt) eachWrite(r *Recording, told *story.Story, visit func(step int,
 	for step := range r.Steps {
 		for _, write := range r.Changing(step) {
 			change := r.ChangesOf(write)[0]
-			object := names.Plain(change.Change.Object.String())
+			object := names.Plain(change.Change.String())
 			effects := []string{fmt.Sprint(object, len(change.Change.Before) == 0)}
 			if len(change.Change.Before) > 0 && len(change.Change.After) > 0 {
 				effects = nil

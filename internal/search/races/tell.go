@@ -43,10 +43,10 @@ func (a *attempt) tell(outcome *search.Outcome, lab *search.Lab) {
 func (a *attempt) focus(r *search.Recording) history.Seq {
 	i := slices.IndexFunc(r.Records, func(record *history.Record) bool {
 		kind := cmp.Or(record.Mark, &history.Mark{}).Kind
-		switch {
-		case a.form == atWrite:
+		switch a.form {
+		case atWrite:
 			return record.Request != nil && record.Request.IsWrite() && record.Request.Fault != "" && r.ByOperator(record)
-		case a.form == atWriteThenStep:
+		case atWriteThenStep:
 			return kind == history.Crashed
 		}
 		return kind == history.Step && a.from <= r.Last() && record.Seq > r.Steps[a.from].Began
