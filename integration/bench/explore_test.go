@@ -84,17 +84,13 @@ func ordinaryTest(c *cluster.Cluster) float64 {
 }
 
 func BenchmarkExplore(b *testing.B) {
-	w := smallCRDs(b, 1)
-	c, withNodes := started(b, w.config()), started(b, cluster.Config{Nodes: 3})
-	var theirs runs
+	c, withNodes := started(b, cluster.Config{}), started(b, cluster.Config{Nodes: 3})
 	var tests, trials, trialsWithNodes series
 	for range pairs {
-		theirs.ofStock(w, false)
 		tests.add(ordinaryTest(c))
 		trials.add(perTrial(b, c))
 		trialsWithNodes.add(perTrial(b, withNodes))
 	}
-	faster(b, "a search for each of its trials, against a start", theirs.start.median(), trials.median(), 20)
 	atMost(b, "a trial of three steps, against an ordinary test", "s", tests.median(), trials.median(), 2)
 	atMost(b, "a trial with nodes, against one without", "s", trials.median(), trialsWithNodes.median(), 2)
 

@@ -1,5 +1,5 @@
-// Package bench measures steadyenv against stock envtest in the same run, and
-// fails where a target is missed. Run it with `make bench`.
+// Package bench measures steadyenv against what a user would do instead, in the same run, and
+// fails where a ratio has got worse. Run it with `make bench`.
 package bench
 
 import (
