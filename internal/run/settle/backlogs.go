@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -64,6 +65,26 @@ func (s *session) checkBacklogs(ctx context.Context, v view, why *reason) error 
 		}
 	}
 	return nil
+}
+
+// describeBacklog adds a task that is undone at the deadline. On busy cores, no look may have got as far as the backlogs.
+func (v view) describeBacklog(ctx context.Context, last reason) string {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	for _, m := range v {
+		if reader, ok := m.component.(running.BacklogReader); ok {
+			backlog, _ := reader.Backlog(ctx, m.cluster) // the wait has failed already
+			if slices.ContainsFunc(backlog.Tasks, func(task running.Task) bool { return task.What == last.busy }) {
+				return ""
+			}
+			for _, task := range backlog.Tasks {
+				if task.Certain {
+					return ", and " + task.What
+				}
+			}
+		}
+	}
+	return ""
 }
 
 // touch stores an object again as it is. A write through the API server would have to change it, and could be refused.

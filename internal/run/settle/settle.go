@@ -171,7 +171,7 @@ func (s *session) settleFor(ctx context.Context, interim bool) error {
 		// Goroutines and other processes give no sign when they have finished.
 		pause := cmp.Or(why.again, min(50*time.Microsecond+time.Since(v.lastActive(s.began))/5, 50*time.Millisecond))
 		if _, err := poll.PauseOrAny(ctx, pause, changes); err != nil {
-			return fmt.Errorf("%w: %s%s", err, cmp.Or(last.busy, "the operators keep working"), s.describeWrites())
+			return fmt.Errorf("%w: %s%s%s", err, cmp.Or(last.busy, "the operators keep working"), v.describeBacklog(ctx, last), s.describeWrites())
 		}
 	}
 }
