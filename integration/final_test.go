@@ -23,6 +23,7 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -44,7 +45,7 @@ func same(cl client.Client) client.Client { return cl }
 func TestResetIsFinal(t *testing.T) {
 	g, ctx, c := borrow(t, plainPool)
 	startOperator(t, c, operator.Config{Setup: parenting(same), RESTConfig: skewed(t, c.RESTConfig())})
-	for i := range volume(40, 1000) {
+	for i := range testkit.Volume(40, 1000) {
 		g.Expect(c.Client().Create(ctx, configMap("parent"))).To(Succeed())
 		if i%2 == 0 { // otherwise the Reset meets the operator at work
 			framework.Settle(t, c)
@@ -168,7 +169,7 @@ func TestResetOfSeveralClusters(t *testing.T) {
 	startOperator(t, hub, operator.Config{RESTConfig: skewed(t, hub.RESTConfig()), Setup: all(starting("second"),
 		parenting(func(client.Client) client.Client { return worker.Client() }))})
 	startOperator(t, worker, operator.Config{Setup: starting("third")})
-	for i := range volume(20, 200) {
+	for i := range testkit.Volume(20, 200) {
 		g.Expect(hub.Client().Create(ctx, configMap("parent"))).To(Succeed())
 		g.Expect(cluster.Rewind(ctx, worker, hub, hub)).To(Succeed())
 		framework.Settle(t, hub, worker)

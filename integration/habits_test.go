@@ -37,6 +37,7 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
 	"github.com/steadyenv/steadyenv/testhook"
 )
@@ -129,7 +130,7 @@ func TestSettleIsNeverEarly(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			_, _, c := borrow(t, plainPool)
 			startOperator(t, c, operator.Config{Setup: habit})
-			expectEchoes(t, c, volume(3, 500), nil)
+			expectEchoes(t, c, testkit.Volume(3, 500), nil)
 		})
 	}
 }
@@ -159,7 +160,7 @@ func TestSettleWaitsForACacheToSync(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			g, ctx, c := borrow(t, plainPool)
 			g.Expect(c.Client().Create(ctx, configMap("a"))).To(Succeed())
-			for round := range volume(3, 1000) {
+			for round := range testkit.Volume(3, 1000) {
 				op := must(operator.Start(ctx, c, operator.Config{Setup: habit}))
 				tally.operators.Add(1)
 				framework.Settle(t, c)
@@ -189,7 +190,7 @@ func readSlowly() {
 func TestSettleCountsTheReadsOfAnotherProcess(t *testing.T) {
 	_, _, c := borrow(t, plainPool)
 	framework.ExecOperator(t, c, operator.Command{Path: must(os.Executable()), Env: []string{roleVariable + "=slow-reader"}, NoProbe: true, StableFor: time.Millisecond})
-	expectEchoes(t, c, volume(1, 500), nil)
+	expectEchoes(t, c, testkit.Volume(1, 500), nil)
 }
 
 func TestSettleWaitsForAnEventThatIsSentAgain(t *testing.T) {
@@ -220,7 +221,7 @@ func TestSettleSeesARepeatedEventCounted(t *testing.T) {
 			}
 		})(ctx, mgr)
 	}})
-	for i := range volume(10, 1000) {
+	for i := range testkit.Volume(10, 1000) {
 		name := fmt.Sprint("map-", i)
 		g.Expect(c.Client().Create(ctx, configMap(name))).To(Succeed())
 		framework.Settle(t, c)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/kubelet"
 )
 
@@ -118,7 +119,7 @@ func TestNodesKeepTheirProgramsThroughAResetThatOnlyDeletes(t *testing.T) {
 		return must(&list, c.Client().List(ctx, &list)).Items
 	}
 	atFirst, spared := events(), 0
-	for round := range volume(6, 200) {
+	for round := range testkit.Volume(6, 200) {
 		before, web, db := manager(), newDeployment("web", 3), newStatefulSet("db", 2)
 		service := &corev1.Service{ObjectMeta: named("default", "web"), Spec: corev1.ServiceSpec{Selector: appLabels("web"), Ports: []corev1.ServicePort{{Port: 80}}}}
 		for _, obj := range []client.Object{web, db, service, newJob("job", corev1.RestartPolicyNever)} {

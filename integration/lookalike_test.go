@@ -16,6 +16,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/explore"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/testkit"
 )
 
 // lookalike has the mechanism of a bug that was published for a real operator.
@@ -305,7 +306,7 @@ func TestExploreFindsPublishedBugs(t *testing.T) {
 			g.Expect(report.Findings).To(ContainElement(Or(HaveField("Plan", bug.plan), HaveField("AlsoBy", ContainElement(bug.plan)))), "%s\n%s", report, report.Findings)
 
 			scenario.Replay = bug.plan
-			for range volume(1, 20) {
+			for range testkit.Volume(1, 20) {
 				replay := must(explore.Run(ctx, c, scenario))
 				g.Expect(replay.Trials).To(Equal(1))
 				g.Expect(replay.Findings).To(ConsistOf(WithTransform(explore.Finding.String, containAll(bug.shows, fmt.Sprintf("Replay: %q", bug.plan)))))
@@ -319,7 +320,7 @@ func TestExploreAcquitsTheMendedTwins(t *testing.T) {
 	for name, bug := range lookalikes {
 		t.Run(name, func(t *testing.T) {
 			g, ctx, c := borrow(t, plainPool)
-			for range volume(1, 20) {
+			for range testkit.Volume(1, 20) {
 				report := must(explore.Run(ctx, c, bug.scenario(true)))
 				g.Expect(report.Findings).To(BeEmpty(), "%s", report.Findings)
 				g.Expect(report.Trials - report.NotTriggered).To(BeNumerically(">", 2))

@@ -16,6 +16,7 @@ import (
 
 	v2 "github.com/steadyenv/steadyenv/examples/api/v2"
 	"github.com/steadyenv/steadyenv/explore"
+	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -130,8 +131,8 @@ func TestExploreJudgesOperatorsOfACustomResource(t *testing.T) {
 			faulty.Replay = bug.plan
 			g.Expect(fmt.Sprint(must(explore.Run(ctx, c, faulty)).Findings)).To(ContainSubstring(bug.shows))
 
-			mended.MaxTrials = volume(12, 20)
-			for range volume(1, 20) {
+			mended.MaxTrials = testkit.Volume(12, 20)
+			for range testkit.Volume(1, 20) {
 				report := must(explore.Run(ctx, c, mended))
 				g.Expect(report.Findings).To(BeEmpty(), "%s", report.Findings)
 				g.Expect(report.Trials - report.NotTriggered).To(BeNumerically(">", 8))

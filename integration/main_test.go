@@ -46,7 +46,7 @@ func widgetConfig() cluster.Config {
 	}}
 }
 
-// tally is what `make soak` adds up. It counts what goes through the helpers.
+// tally is what `make soak` reports. It counts what goes through the helpers.
 var tally struct{ clusters, operators, resets, trials atomic.Int64 }
 
 func TestMain(m *testing.M) {

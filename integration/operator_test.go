@@ -21,6 +21,7 @@ import (
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -121,7 +122,7 @@ func TestRestartsLeakNothing(t *testing.T) {
 	}
 	restart(3)
 	goroutines, open := runtime.NumGoroutine(), descriptors("")
-	times := volume(30, 220)
+	times := testkit.Volume(30, 220)
 	restart(times)
 	g.Expect(setups.Load()).To(BeEquivalentTo(times + 4))
 	g.Eventually(runtime.NumGoroutine).Should(BeNumerically("<", goroutines+10))

@@ -222,7 +222,7 @@ func TestResetWhileConversionIsDown(t *testing.T) {
 
 func TestManyResets(t *testing.T) {
 	g, ctx, c := borrow(t, plainPool)
-	for range volume(30, 360) {
+	for range testkit.Volume(30, 360) {
 		g.Expect(c.Client().Create(ctx, &corev1.Namespace{ObjectMeta: named("", "again")})).To(Succeed())
 		g.Expect(c.Client().Create(ctx, &corev1.ConfigMap{ObjectMeta: named("again", "again")})).To(Succeed())
 		reset(g, c)

@@ -36,6 +36,7 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
 	"github.com/steadyenv/steadyenv/testhook"
 )
@@ -128,7 +129,7 @@ func TestSettleFollowsAChain(t *testing.T) {
 		Setup: controlling(nil, func(ctx context.Context, _ client.Client, name string) (reconcile.Result, error) {
 			return ensure(ctx, back, account(name))
 		})})
-	for i := range volume(100, 10000) {
+	for i := range testkit.Volume(100, 10000) {
 		name := fmt.Sprint("link-", i)
 		g.Expect(hub.Client().Create(ctx, configMap(name))).To(Succeed())
 		framework.Settle(t, hub, worker)
@@ -232,7 +233,7 @@ func TestSettleSeesEveryWayOfWatching(t *testing.T) {
 			cfg.RESTConfig = skewed(t, c.RESTConfig())
 			cfg.RESTConfig.QPS = -1
 			startOperator(t, c, cfg)
-			expectEchoes(t, c, volume(15, 500), chosen)
+			expectEchoes(t, c, testkit.Volume(15, 500), chosen)
 			// A write that the watches do not select is not waited for.
 			g.Expect(c.Client().Create(ctx, &corev1.ConfigMap{ObjectMeta: named("kube-system", "other")})).To(Succeed())
 			framework.Settle(t, c)
@@ -298,7 +299,7 @@ func TestSettleOnAnAttachedCluster(t *testing.T) {
 
 func TestSettleIncludesTheControllerManager(t *testing.T) {
 	g, ctx, c := borrow(t, managedPool)
-	for i := range volume(10, 200) {
+	for i := range testkit.Volume(10, 200) {
 		owner := configMap(fmt.Sprint("owner-", i))
 		dependent := ownedBy(g, c, owner, configMap("dependent"))
 		g.Expect(c.Client().Delete(ctx, owner)).To(Succeed())

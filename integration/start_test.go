@@ -243,7 +243,7 @@ func TestAttachNeverStopsTheCluster(t *testing.T) {
 func TestManyStarts(t *testing.T) {
 	t.Parallel()
 	g, one := NewWithT(t), testkit.CRD(group, "Many")
-	for range volume(1, 29) {
+	for range testkit.Volume(1, 29) {
 		cfg := cluster.Config{CRDs: []crdinstall.Source{crdinstall.Objects(one)}}
 		for _, c := range must(cluster.StartAll(t.Context(), cfg, cfg, cfg)) {
 			tally.clusters.Add(1)
@@ -253,17 +253,9 @@ func TestManyStarts(t *testing.T) {
 	}
 }
 
-// volume is how often to repeat something, in a test run and in a soak.
-func volume(usual, soak int) int {
-	if os.Getenv("SOAK") != "" {
-		return soak
-	}
-	return usual
-}
-
 func TestAStartGivesGRPCNothingToWarnAbout(t *testing.T) {
 	t.Parallel()
-	for range volume(3, 30) {
+	for range testkit.Volume(3, 30) {
 		visitor := play(t, "visitor", "GRPC_GO_LOG_SEVERITY_LEVEL=warning")
 		NewWithT(t).Expect(visitor.Wait()).To(Succeed())
 		NewWithT(t).Expect(visitor.text()).To(BeEmpty())

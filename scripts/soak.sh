@@ -1,25 +1,24 @@
 #!/usr/bin/env bash
-# Repeats the integration scenarios in random order, with every core kept busy,
-# until the counts below are reached. Each round fails if a process, socket,
-# directory or goroutine is left. HOGS=0 is for a machine that is busy anyway,
-# and RUN selects tests as -run does.
+# Runs the integration scenarios in random order, with every core kept busy. It fails if a process,
+# socket, directory or goroutine is left. SOAK is the percentage of the full volumes, and the default
+# fits into an hour on 2 cores. HOGS=0 is for a machine that is busy anyway, and RUN selects tests as -run does.
 set -euo pipefail
-cd "$(dirname "$0")/../integration"
+cd "$(dirname "$0")/.."
 
-work=$(mktemp -d)
+export SOAK=${SOAK:-10}
+if ! [[ $SOAK =~ ^[1-9][0-9]*$ ]]; then
+	echo "SOAK must be a percentage such as 100, and is $SOAK" >&2
+	exit 2
+fi
 hogs=()
-trap 'kill "${hogs[@]}" 2>/dev/null || true; rm -rf "$work"' EXIT
-go test -c -o "$work/integration.test" .
+trap 'kill "${hogs[@]}" 2>/dev/null || true' EXIT
 for ((i = 0; i < ${HOGS:-$(getconf _NPROCESSORS_ONLN)}; i++)); do
 	(while kill -0 $$ 2>/dev/null; do :; done) &
 	hogs+=($!)
 done
 
-rounds=0 clusters=0 operators=0 resets=0 trials=0
-while ((clusters < ${CLUSTERS:-200} || operators < ${OPERATORS:-500} || resets < ${RESETS:-1000})); do
-	SOAK=1 "$work/integration.test" -test.shuffle=on -test.timeout=3h -test.run="${RUN:-}" | tee "$work/log"
-	read -r _ c _ o _ r _ t _ < <(grep '^tally:' "$work/log")
-	rounds=$((rounds + 1)) clusters=$((clusters + c)) operators=$((operators + o)) resets=$((resets + r)) trials=$((trials + t))
+# Without a package's name, go test shows the output of a run that passes, which has the seed and the tally.
+for package in integration integration/auditing; do
+	go test -C "$package" -count=1 -shuffle=on -timeout="$((SOAK > 10 ? SOAK * 9 : 90))m" -run="${RUN:-}"
 done
-SOAK=1 go test -count=1 -timeout=3h -run="${RUN:-}" ./auditing
-echo "soak passed: $rounds rounds, $clusters cluster starts, $operators operator starts, $resets Resets, $trials trials"
+echo "soak passed at $SOAK% of the full volumes"

@@ -18,9 +18,8 @@ import (
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/explore"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/testkit"
 )
-
-var soak = os.Getenv("SOAK") != ""
 
 func says(text string) OmegaMatcher {
 	return WithTransform(func(f explore.Finding) string { return strings.Join(f.Differences, "\n") }, MatchRegexp(text))
@@ -37,7 +36,7 @@ func run(t *testing.T, c *cluster.Cluster, cfg audit.Config) *explore.Report {
 	return report
 }
 
-// Only the case that shows a bug is run. The bugs whose check another test covers wait for SOAK.
+// Only the case that shows a bug is run. The bugs whose check another test covers wait for the soak.
 func TestEachKindOfBugIsFound(t *testing.T) {
 	t.Parallel()
 	for bug, want := range map[trait]struct{ by, text string }{
@@ -62,7 +61,7 @@ func TestEachKindOfBugIsFound(t *testing.T) {
 		observesOnce:      {"raise spec.size", "observedGeneration"},
 		takesOneForAll:    {"race: crash after create clusterroles.rbac.authorization.k8s.io default:fish", "missing"},
 	} {
-		if !soak && slices.Contains([]trait{reissuesPassword, keepsService, keepsLicence, neverUpdates, leaksRole}, bug) {
+		if !testkit.Soaking() && slices.Contains([]trait{reissuesPassword, keepsService, keepsLicence, neverUpdates, leaksRole}, bug) {
 			continue
 		}
 		t.Run(string(bug), func(t *testing.T) {
@@ -74,10 +73,10 @@ func TestEachKindOfBugIsFound(t *testing.T) {
 	}
 }
 
-// Without SOAK, only the likeliest cases of each check are run, once.
+// Outside the soak, only the likeliest cases of each check are run, once.
 func TestACorrectOperatorHasNoFinding(t *testing.T) {
 	t.Parallel()
-	for i := 0; i == 0 || soak && i < 20; i++ {
+	for i := range testkit.Volume(1, 20) {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			g, c := borrow(t)
 			cfg := auditOf(beatsAndPolls, recordsChanges, refusesToShrink, keepsToken)
@@ -87,7 +86,7 @@ func TestACorrectOperatorHasNoFinding(t *testing.T) {
 				return nil
 			}
 			cfg.MaxPerCheck = 24
-			if !soak {
+			if !testkit.Soaking() {
 				cfg.MaxTrials = 14
 			}
 			report := run(t, c, cfg)
