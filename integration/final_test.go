@@ -67,6 +67,29 @@ func TestResetNamesTheWriter(t *testing.T) {
 	g.Expect(get(c.Client(), secret("parent"))()).To(Succeed())
 }
 
+func TestRewindRemovesAnOrphanWithoutWaitingForItToHeal(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	var delays, failures atomic.Int32
+	startOperator(t, c, operator.Config{Setup: controlling(nil, func(ctx context.Context, cl client.Client, name string) (reconcile.Result, error) {
+		switch exists := cl.Get(ctx, key("default", name), configMap(name)) == nil; {
+		case name == "parent" && !exists && delays.Add(1) <= 8:
+			return reconcile.Result{}, errors.New("not before the first round of the Rewind has ended")
+		case name == "parent" && !exists:
+			return reconcile.Result{}, cl.Create(ctx, configMap("orphan"))
+		case name == "orphan" && exists:
+			failures.Add(1)
+			return reconcile.Result{}, errors.New("its parent is missing")
+		}
+		return reconcile.Result{}, nil
+	})})
+	g.Expect(c.Client().Create(ctx, configMap("parent"))).To(Succeed())
+	framework.Settle(t, c)
+	g.Expect(cluster.Rewind(ctx, c)).To(Succeed())
+	g.Expect(get(c.Client(), configMap("orphan"))()).To(beNotFound())
+	g.Expect(delays.Load()).To(BeNumerically(">", 8), "the orphan was made")
+	g.Expect(failures.Load()).To(BeNumerically("<", 30), "a patient wait tries 30 times or more")
+}
+
 func TestResetFinishesOrFails(t *testing.T) {
 	g, ctx, c := borrow(t, plainPool)
 	proxy, never := framework.Proxy(t, c.RESTConfig()), make(chan struct{})

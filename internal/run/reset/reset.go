@@ -26,6 +26,8 @@ const (
 	Limit = 3 * time.Minute
 	// rounds bounds how often we undo what the operators make of a Reset.
 	rounds = 5
+	// hastyRounds are those of them that end early at a failing reconcile.
+	hastyRounds = 2
 	// spareWrites is how many writes a round allows besides those that the undone objects explain.
 	spareWrites = 200
 )
@@ -102,9 +104,11 @@ func toCheckpoints(ctx context.Context, clusters []*running.Cluster, mode runnin
 		default:
 			// An operator that sees a child go before its parent makes the child again. One
 			// that writes far more than that is cut short, and named if it goes on like this.
-			err := lookWithin(ctx, clusters, spareWrites+2*len(changed))
+			// The reconcile of such an orphan may fail for as long as it exists, so the first rounds do not wait for it to heal.
+			hasty := round < hastyRounds && len(changed) > 0
+			err := lookWith(ctx, clusters, settle.Options{MaxWrites: spareWrites + 2*len(changed), Hasty: hasty})
 			settled = err == nil
-			if settled || errors.Is(err, settle.ErrLoop) && round < rounds {
+			if settled || hasty && errors.Is(err, settle.ErrFailing) || errors.Is(err, settle.ErrLoop) && round < rounds {
 				continue
 			}
 			return fmt.Errorf("the operators have not finished, and so may write again: %w", err)
@@ -118,13 +122,14 @@ func toCheckpoints(ctx context.Context, clusters []*running.Cluster, mode runnin
 
 // look lets the operators finish. It tolerates only a reconcile that keeps failing.
 func look(ctx context.Context, clusters []*running.Cluster) error {
-	return lookWithin(ctx, clusters, 0)
+	return lookWith(ctx, clusters, settle.Options{})
 }
 
-func lookWithin(ctx context.Context, clusters []*running.Cluster, maxWrites int) error {
+func lookWith(ctx context.Context, clusters []*running.Cluster, opts settle.Options) error {
 	ctx, cancel := poll.Within(ctx, settle.Limit)
 	defer cancel()
-	return settle.Wait(ctx, clusters, settle.Options{Tolerant: true, MaxWrites: maxWrites})
+	opts.Tolerant = true
+	return settle.Wait(ctx, clusters, opts)
 }
 
 func rewindAll(ctx context.Context, clusters []*running.Cluster) (changed []store.Key, err error) {

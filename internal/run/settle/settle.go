@@ -59,6 +59,8 @@ type Options struct {
 	Tolerant bool
 	// Patience is how long it must have failed, if its error may heal with time; 10 s by default.
 	Patience time.Duration
+	// Hasty gives [ErrFailing] as soon as the first quick retries of a key have failed, unless an earlier wait has tolerated it.
+	Hasty bool
 	// MaxWrites, unless it is 0, is how many changes an operator may make before that counts as [ErrLoop].
 	MaxWrites int
 }
