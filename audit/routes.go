@@ -97,6 +97,9 @@ func (s *subject) judgeRoute(lab *search.Lab, v variant, r *search.Recording, wa
 	}
 	objection := s.objection(r, r.Last(), s.key, directRun)
 	missed, kept := s.compareChildren(lab, r, way)
+	if missed != nil && missed.Field.Path == "" && !exists(r, missed.Object) && objection == s.objection(r, r.Last()-1, s.key, directRun) {
+		objection = "" // it has said that before the change, so it is no reason to go without a child
+	}
 	switch {
 	case objection != "":
 		missed, kept = nil, unlessStated(cmp.Or(missed, kept), objection)

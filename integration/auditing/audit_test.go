@@ -58,6 +58,7 @@ func TestEachKindOfBugIsFound(t *testing.T) {
 		remembersNames:    {"delete and create again", "configmaps default/fish"},
 		sharesRole:        {"add a copy in another namespace", "harms the first"},
 		staysFailed:       {"set spec.size to its maximum", `stays "Failed"`},
+		staysShut:         {"turn off spec.expose.enabled", "services default/fish is missing"},
 		observesOnce:      {"raise spec.size", "observedGeneration"},
 		takesOneForAll:    {"race: crash after create clusterroles.rbac.authorization.k8s.io default:fish", "missing"},
 	} {

@@ -53,6 +53,7 @@ const (
 	remembersNames      trait = "remembers a deleted object by its name"
 	sharesRole          trait = "names a cluster-scoped child without the namespace"
 	staysFailed         trait = "never leaves a failed phase"
+	staysShut           trait = "takes its own condition for the spec"
 	observesOnce        trait = "sets observedGeneration once"
 	takesOneForAll      trait = "takes one child as a sign of the others"
 	labelsPodsByRelease trait = "has another pod label"
@@ -145,6 +146,9 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	}
 	if k.has(staysFailed) && (s.Spec.Size == 9 || s.Status.Phase == "Failed") {
 		return result, k.report(ctx, s, "Failed")
+	}
+	if k.has(staysShut) && meta.IsStatusConditionTrue(s.Status.Conditions, "Shut") {
+		s.Spec.Expose = nil
 	}
 	if k.has(takesOneForAll) && k.reader.Get(ctx, client.ObjectKeyFromObject(role), role) == nil && s.Status.Phase == "" {
 		return result, nil
@@ -339,6 +343,13 @@ func (k *keeper) report(ctx context.Context, s *Stall, phase string) error {
 		s.Status.Checked = time.Now().Format(time.RFC3339)
 	}
 	meta.SetStatusCondition(&s.Status.Conditions, metav1.Condition{Type: "Reconciled", Status: metav1.ConditionTrue, Reason: "Done"})
+	if k.has(staysShut) {
+		shut := metav1.Condition{Type: "Shut", Status: metav1.ConditionTrue, Reason: "Asked"}
+		if s.Spec.Expose != nil && s.Spec.Expose.Enabled {
+			shut.Status = metav1.ConditionFalse
+		}
+		meta.SetStatusCondition(&s.Status.Conditions, shut)
+	}
 	if k.has(waitsForTill) || k.has(tellsReadiness) {
 		d, ready := &appsv1.Deployment{}, metav1.Condition{Type: "Ready", Status: metav1.ConditionFalse, Reason: "Till"}
 		if k.has(tellsReadiness) && k.Get(ctx, client.ObjectKeyFromObject(s), d) == nil && d.Status.ReadyReplicas > 0 {
