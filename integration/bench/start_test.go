@@ -45,8 +45,8 @@ func givenCRDs(b *testing.B) workload {
 	return newWorkload(b, must(testkit.Paths(os.Getenv("CRDS"), b.TempDir())))
 }
 
-func (w workload) config(more ...*crdstate.CRD) cluster.Config {
-	return cluster.Config{CRDs: []crdinstall.Source{crdinstall.Paths(w.paths...), crdinstall.Objects(more...)}}
+func (w workload) config() cluster.Config {
+	return cluster.Config{CRDs: []crdinstall.Source{crdinstall.Paths(w.paths...)}}
 }
 
 func (w workload) create(cfg *rest.Config) {
@@ -99,7 +99,9 @@ func BenchmarkStart(b *testing.B) {
 		warm.ofOurs(w, w.config(), true)
 		changed := w.small.DeepCopy()
 		changed.Spec.Versions[0].Schema.OpenAPIV3Schema.Description = fmt.Sprint("edit ", i)
-		edited.ofOurs(w, w.config(changed), false)
+		cfg := w.config()
+		cfg.CRDs = []crdinstall.Source{crdinstall.Without(cfg.CRDs[0], changed.Name), crdinstall.Objects(changed)}
+		edited.ofOurs(w, cfg, false)
 	}
 	base := theirs.start.median()
 	faster(b, "cold, empty cache", base, cold.start.median(), 1.25)
