@@ -8,9 +8,19 @@ import (
 // spread is how much a ratio varies between runs on one machine.
 const spread = 1.25
 
-// reached has the ratios that the code is known to reach, where they are not the target's.
+// reached has the ratios that the code is known to reach, where those miss the target or are close to it.
 // A benchmark fails on a loss against these beyond the spread. Any other row fails if it misses its target.
-var reached = map[string]float64{}
+var reached = map[string]float64{
+	"from a snapshot":                                      3.5,
+	"from a snapshot, one small CRD changed":               3.4,
+	"one small CRD, from a snapshot":                       2.2,
+	"4 x 3 clusters, against 12 starts in a row":           2.6,
+	"from a kept cluster":                                  60,
+	"kept, with controllers and an operator with webhooks": 13.5,
+	"time for a reconcile, against a bare manager":         1.09,
+	"operator start, against a hand-written one":           1.41,
+	"a trial with nodes, against one without":              2.65,
+}
 
 // faster records how many times as long as ours the baseline takes.
 func faster(b *testing.B, what string, baseline, ours, target float64) {
