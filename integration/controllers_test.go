@@ -45,11 +45,12 @@ func TestPlainControllerManagerStalls(t *testing.T) {
 	doomeds := fault.Match{Resource: doomed.Name}
 	late := framework.Inject(t, proxy, fault.Latency{Match: doomeds, Delay: time.Hour})
 	defer must(child.Start(child.Spec{Path: realBinaries().ControllerManager, Log: filepath.Join(dir, "log"), Args: []string{
-		"--kubeconfig=" + writeFile(dir, "config", string(proxy.Kubeconfig())), "--controllers=resourcequota", "--leader-elect=false", "--secure-port=0",
+		"--kubeconfig=" + writeFile(dir, "config", string(proxy.Kubeconfig())), "--controllers=resourcequota", "--leader-elect=false", "--secure-port=0", "-v=2",
 	}})).Kill()
 
-	// The CRD goes after discovery, and before its informer has listed.
+	// The CRD goes after both discoveries of the start, and before its informer has listed.
 	g.Expect(late.WaitHit(ctx)).To(Succeed())
+	g.Eventually(os.ReadFile).WithArguments(filepath.Join(dir, "log")).Should(ContainSubstring("updated resources from discovery"))
 	g.Expect(c.UninstallCRDs(ctx, crdinstall.Objects(doomed))).To(Succeed())
 	g.Expect(late.Remove(ctx)).To(Succeed())
 	framework.Create(t, c, quota("default", count("configmaps", 0)))
