@@ -49,6 +49,9 @@ func (p planner) podChore(pod *corev1.Pod, node *corev1.Node, change func(*podli
 		}
 		return c, nil
 	}
+	if p.evicts && node != nil && pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil && podlife.MustLeave(pod, node) {
+		return chore{do: func(ctx context.Context) error { return p.evict(ctx, pod) }}, nil
+	}
 	change(step)
 	p.dropped.Clear(&step.Pod.Status)
 	if around.err != nil {

@@ -34,6 +34,8 @@ type Simulator struct {
 	// server answers the requests that the API server passes on to a node.
 	server *loopback.Server
 	port   int32
+	// evicts is set if it has to stand in for the taint controller.
+	evicts bool
 
 	rules                                          rules
 	turn                                           turn
@@ -60,7 +62,10 @@ func Start(ctx context.Context, rc *rest.Config, cfg Config) (*Simulator, error)
 	s := &Simulator{clients: clients, called: cfg.Called}
 	s.turn.operatorsIdle = cfg.OperatorsIdle
 	s.nodeAddresses.network, s.podAddresses.network, s.balancerAddresses.network = nodeNetwork, podNetwork, balancerNetwork
-	if err := s.serveLogs(rc); err != nil {
+	if s.evicts, err = needsEvictions(ctx, clients); err == nil {
+		err = s.serveLogs(rc)
+	}
+	if err != nil {
 		clients.Close()
 		return nil, err
 	}
