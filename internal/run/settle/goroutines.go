@@ -63,6 +63,17 @@ func (s *session) checkGoroutines(ctx context.Context, v view, why *reason) erro
 	return nil
 }
 
+// checkEventsInTransit finds an event that has left the watch and is in no queue yet, since a goroutine carries it.
+func (s *session) checkEventsInTransit(_ context.Context, v view, why *reason) error {
+	s.interim, s.writes.progressed = true, time.Now() // a glance will do, and uses up no goroutine's patience
+	for _, w := range s.census(v).Workers {
+		if w.Activity == goroutines.Running || w.Activity == goroutines.Handling {
+			why.busy = w.String()
+		}
+	}
+	return nil
+}
+
 // clockWaiters returns, in a FastForward, the goroutine that has set each timer of the operators' clocks.
 func (s *session) clockWaiters() (waiters []goroutines.ID) {
 	for _, c := range s.clusters {

@@ -73,10 +73,10 @@ func Wait(ctx context.Context, clusters []*running.Cluster, opts Options) error 
 }
 
 // OperatorsIdle takes one cheap look at a cluster's operators, and reports whether they have
-// seen every write and have nothing queued. It passes over their goroutines and all delayed work.
+// seen every write and have nothing queued. It passes over their sleeping goroutines and all delayed work.
 func OperatorsIdle(ctx context.Context, c *running.Cluster) bool {
 	s := newOperatorsSession([]*running.Cluster{c})
-	why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkPromptWork, s.checkQueues)
+	why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkPromptWork, s.checkEventsInTransit, s.checkQueues)
 	return err == nil && why.idle()
 }
 
