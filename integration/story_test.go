@@ -297,6 +297,11 @@ func TestWriteToAnotherClusterIsToldWithItsClusterAndReconcile(t *testing.T) {
 	framework.Settle(test, home, island)
 	g.Expect(storyOf(g, test)).To(ContainElement(ContainSubstring(`created Secret b in cluster "island"`)))
 	g.Expect(test.errors.all()).To(ConsistOf(ContainSubstring("when controller maps for default/b created Secret default/b")))
+
+	later := newFakeT(t, "at home")
+	framework.Always(later, home, atMostOneSecret)
+	framework.Create(later, home, secret("a"), secret("b"))
+	g.Expect(later.end()).To(ConsistOf(MatchRegexp(`created Secret default/b at story_test.go:\d+: there are 2$`)), "it is told as if no test had come before")
 }
 
 func TestTimelineOfAPassingTest(t *testing.T) {

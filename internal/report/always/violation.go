@@ -53,7 +53,7 @@ func (w *Watcher) explain(ctx context.Context, change *history.Record, err error
 	return &Violation{err, change, s.Hide(s.Cause(change))}
 }
 
-// records returns the cluster's, and those of other clusters' operators that may have written an object to it.
+// records returns those that are about the cluster, with the requests and reconciles by which other clusters' operators may have written an object to it.
 func (w *Watcher) records(object history.Object) []*history.Record {
 	var logs []*history.Log
 	for _, c := range diagnose.Clusters() {
@@ -67,5 +67,7 @@ func (w *Watcher) records(object history.Object) []*history.Record {
 		return r.Reconcile == nil && (r.Request == nil || r.Cluster != w.cluster.Name() || r.Request.Object != object)
 	})
 	own, _ := w.cluster.History().Since(0)
-	return slices.SortedFunc(slices.Values(append(records, own...)), func(a, b *history.Record) int { return cmp.Compare(a.Seq, b.Seq) })
+	records = slices.DeleteFunc(append(records, own...), func(r *history.Record) bool { return r.Request != nil && r.Cluster != w.cluster.Name() })
+	slices.SortFunc(records, func(a, b *history.Record) int { return cmp.Compare(a.Seq, b.Seq) })
+	return records
 }
