@@ -11,7 +11,8 @@ import (
 	"github.com/steadyenv/steadyenv/internal/run/goroutines"
 )
 
-func (s *session) census(v view) goroutines.Census {
+// census only glances at the goroutines if it may be cheap. progressed is when their patience has begun.
+func (v view) census(cheap bool, progressed time.Time) goroutines.Census {
 	var groups []*goroutines.Group
 	for _, m := range v {
 		groups = append(groups, m.Goroutines...)
@@ -20,14 +21,14 @@ func (s *session) census(v view) goroutines.Census {
 		return goroutines.Census{}
 	}
 	runtime.Gosched() // the worker that woke us has yet to go to sleep
-	if s.interim || goroutines.AreMany() {
-		return goroutines.Glance(groups, s.writes.progressed)
+	if cheap || goroutines.AreMany() {
+		return goroutines.Glance(groups, progressed)
 	}
-	return goroutines.Take(groups, s.writes.progressed)
+	return goroutines.Take(groups, progressed)
 }
 
 func (s *session) checkGoroutines(ctx context.Context, v view, why *reason) error {
-	census, waiters, seen := s.census(v), s.clockWaiters(), 0
+	census, waiters, seen := v.census(s.interim, s.writes.progressed), s.clockWaiters(), 0
 	for _, m := range v {
 		for _, q := range m.Queues {
 			if q.SeesDelays() {
@@ -64,9 +65,8 @@ func (s *session) checkGoroutines(ctx context.Context, v view, why *reason) erro
 }
 
 // checkEventsInTransit finds an event that has left the watch and is in no queue yet, since a goroutine carries it.
-func (s *session) checkEventsInTransit(_ context.Context, v view, why *reason) error {
-	s.interim, s.writes.progressed = true, time.Now() // a glance will do, and uses up no goroutine's patience
-	for _, w := range s.census(v).Workers {
+func checkEventsInTransit(_ context.Context, v view, why *reason) error {
+	for _, w := range v.census(true, time.Now()).Workers { // this uses up no goroutine's patience
 		if w.Activity == goroutines.Running || w.Activity == goroutines.Handling {
 			why.busy = w.String()
 		}
@@ -136,7 +136,7 @@ func (s *session) detectStarvedCache(ctx context.Context, v view, why reason) er
 	if cause == nil && time.Since(v.lastActive(s.began)) > time.Second {
 		cause = why.heldError()
 	}
-	if cause != nil && slices.ContainsFunc(s.census(v).Workers, func(w goroutines.Worker) bool { return w.Activity == goroutines.Syncing }) {
+	if cause != nil && slices.ContainsFunc(v.census(s.interim, s.writes.progressed).Workers, func(w goroutines.Worker) bool { return w.Activity == goroutines.Syncing }) {
 		return fmt.Errorf("%w; %s", cause, why.busy)
 	}
 	return nil

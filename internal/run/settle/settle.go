@@ -76,7 +76,7 @@ func Wait(ctx context.Context, clusters []*running.Cluster, opts Options) error 
 // seen every write and have nothing queued. It passes over their sleeping goroutines and all delayed work.
 func OperatorsIdle(ctx context.Context, c *running.Cluster) bool {
 	s := newOperatorsSession([]*running.Cluster{c})
-	why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkPromptWork, s.checkEventsInTransit, s.checkQueues)
+	why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkPromptWork, checkEventsInTransit, s.checkQueues)
 	return err == nil && why.idle()
 }
 
