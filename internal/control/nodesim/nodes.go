@@ -46,14 +46,10 @@ var declaredFeatures = []string{
 
 // AddNodes returns when the nodes are ready. If one is refused, none is added.
 func (s *Simulator) AddNodes(ctx context.Context, nodes []Node) error {
-	version, err := s.clients.Version(ctx)
-	if err != nil {
-		return err
-	}
 	var added sync.Map
 	// No request is cancelled for another's failure, so that all that are stored are known.
-	err = catch.Each(ctx, parallelWrites, nodes, func(_ context.Context, n Node) error {
-		if _, err := s.clients.CoreV1().Nodes().Create(ctx, s.describe(n, version), metav1.CreateOptions{}); err != nil {
+	err := catch.Each(ctx, parallelWrites, nodes, func(_ context.Context, n Node) error {
+		if _, err := s.clients.CoreV1().Nodes().Create(ctx, s.describe(n), metav1.CreateOptions{}); err != nil {
 			return err
 		}
 		added.Store(n.Name, nil)
@@ -71,7 +67,7 @@ func (s *Simulator) AddNodes(ctx context.Context, nodes []Node) error {
 	return err
 }
 
-func (s *Simulator) describe(n Node, version string) *corev1.Node {
+func (s *Simulator) describe(n Node) *corev1.Node {
 	nodeLabels := map[string]string{corev1.LabelHostname: n.Name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64"}
 	capacity := corev1.ResourceList{
 		corev1.ResourceCPU: resource.MustParse("64"), corev1.ResourceMemory: resource.MustParse("256Gi"),
@@ -88,7 +84,7 @@ func (s *Simulator) describe(n Node, version string) *corev1.Node {
 			Addresses:       []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: s.nodeAddresses.next()}, {Type: corev1.NodeHostName, Address: ports.Loopback}},
 			DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: s.port}},
 			NodeInfo: corev1.NodeSystemInfo{
-				KubeletVersion: version, ContainerRuntimeVersion: "simulated://1",
+				KubeletVersion: "v" + s.version.String(), ContainerRuntimeVersion: "simulated://1",
 				OperatingSystem: nodeLabels[corev1.LabelOSStable], Architecture: nodeLabels[corev1.LabelArchStable],
 			},
 		},

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -17,6 +18,10 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/podlife"
 )
+
+// taintControllerWorks is the oldest version whose taint controller is known to find a node's
+// pods. Older ones rely on an index of the node lifecycle controller's, which does not run.
+var taintControllerWorks = version.MajorMinor(1, 34)
 
 // looksAfter reports whether a pod is the simulator's. node is nil if there is none of that name.
 func (s *Simulator) looksAfter(pod *corev1.Pod, node *corev1.Node) bool {
@@ -41,16 +46,11 @@ func (p planner) podChore(pod *corev1.Pod, node *corev1.Node, change func(*podli
 	}
 	around := &surroundings{planner: p, pod: pod}
 	step := &podlife.Step{Pod: pod.DeepCopy(), Node: node, Orders: orders, Now: metav1.Now().Rfc3339Copy(), Surroundings: around}
+	step.EnforcesTaints = p.version.LessThan(taintControllerWorks)
 	c.atOnce = node == nil
 	if step.DeletesPod() {
-		c.do = func(ctx context.Context) error {
-			options := metav1.DeleteOptions{GracePeriodSeconds: ptr.To[int64](0), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
-			return client.IgnoreNotFound(p.clients.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options))
-		}
+		c.do = func(ctx context.Context) error { return p.deletePod(ctx, pod, ptr.To[int64](0)) }
 		return c, nil
-	}
-	if p.evicts && node != nil && pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil && podlife.MustLeave(pod, node) {
-		return chore{do: func(ctx context.Context) error { return p.evict(ctx, pod) }}, nil
 	}
 	change(step)
 	p.dropped.Clear(&step.Pod.Status)
@@ -62,6 +62,8 @@ func (p planner) podChore(pod *corev1.Pod, node *corev1.Node, change func(*podli
 			around.fillInAddress(&step.Pod.Status)
 			return client.IgnoreNotFound(p.storeStatus(ctx, step))
 		}
+	} else if step.Expelled {
+		c.do = func(ctx context.Context) error { return p.deletePod(ctx, pod, nil) }
 	}
 	deadline, running := podlife.Deadline(step.Pod)
 	if step.Blocked {
@@ -70,6 +72,12 @@ func (p planner) podChore(pod *corev1.Pod, node *corev1.Node, change func(*podli
 		c.again = time.Until(deadline)
 	}
 	return c, nil
+}
+
+// deletePod gives the pod its own grace period if none is given.
+func (s *Simulator) deletePod(ctx context.Context, pod *corev1.Pod, graceSeconds *int64) error {
+	options := metav1.DeleteOptions{GracePeriodSeconds: graceSeconds, Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
+	return client.IgnoreNotFound(s.clients.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options))
 }
 
 func (s *Simulator) storeStatus(ctx context.Context, step *podlife.Step) error {

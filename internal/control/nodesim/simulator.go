@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
@@ -34,8 +35,8 @@ type Simulator struct {
 	// server answers the requests that the API server passes on to a node.
 	server *loopback.Server
 	port   int32
-	// evicts is set if it has to stand in for the taint controller.
-	evicts bool
+	// version is the API server's, which the nodes claim too.
+	version *version.Version
 
 	rules                                          rules
 	turn                                           turn
@@ -62,7 +63,11 @@ func Start(ctx context.Context, rc *rest.Config, cfg Config) (*Simulator, error)
 	s := &Simulator{clients: clients, called: cfg.Called}
 	s.turn.operatorsIdle = cfg.OperatorsIdle
 	s.nodeAddresses.network, s.podAddresses.network, s.balancerAddresses.network = nodeNetwork, podNetwork, balancerNetwork
-	if s.evicts, err = needsEvictions(ctx, clients); err == nil {
+	served, err := clients.Version(ctx)
+	if err == nil {
+		s.version, err = version.Parse(served)
+	}
+	if err == nil {
 		err = s.serveLogs(rc)
 	}
 	if err != nil {

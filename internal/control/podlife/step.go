@@ -32,7 +32,11 @@ type Step struct {
 	Orders       []Order
 	Now          metav1.Time
 	Surroundings Surroundings
+	// EnforcesTaints has the step stand in for the taint controller.
+	EnforcesTaints bool
 
+	// Expelled is set if the pod is to be deleted gracefully, once it has this status.
+	Expelled bool
 	// Blocked is set if the pod waits for a change in its surroundings.
 	Blocked bool
 	// Warnings are the events that go with the new status.
@@ -79,6 +83,9 @@ func (s *Step) Advance() {
 		s.failUnadmitted()
 	case s.Node == nil:
 		s.disrupt("DeletionByPodGC", "PodGC: node no longer exists")
+	case s.EnforcesTaints && s.Pod.Status.Phase == corev1.PodRunning && s.Pod.DeletionTimestamp == nil && MustLeave(s.Pod, s.Node):
+		s.setCondition(corev1.DisruptionTarget, true, "DeletionByTaintManager", "Taint manager: deleting due to NoExecute taint")
+		s.Expelled = true
 	case !NodeIsReady(s.Node):
 		if s.Pod.Status.Phase == corev1.PodRunning {
 			s.setCondition(corev1.PodReady, false, "NodeNotReady", "")

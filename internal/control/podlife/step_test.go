@@ -223,3 +223,17 @@ func TestDroppedFieldsAreLearnt(t *testing.T) {
 	dropped.Clear(&pod.Status)
 	g.Expect(&pod.Status).To(Equal(stored))
 }
+
+func TestARunningPodIsExpelledOnlyWhereTaintsAreEnforced(t *testing.T) {
+	g, w, pod := NewWithT(t), newWorld(), podOf(corev1.RestartPolicyAlways, "main")
+	w.rest(pod)
+	w.node.Spec.Taints = []corev1.Taint{{Key: "k", Effect: corev1.TaintEffectNoExecute}}
+	for _, enforced := range []bool{false, true} {
+		step := w.step(pod)
+		step.EnforcesTaints = enforced
+		step.Advance()
+		g.Expect(step.Expelled).To(Equal(enforced))
+		g.Expect(step.holds(corev1.DisruptionTarget)).To(Equal(enforced))
+		g.Expect(summary(pod)).To(Equal("Running main=ready"))
+	}
+}
