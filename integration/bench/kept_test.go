@@ -38,7 +38,7 @@ func playSuite(text string) {
 	w := workload{paths: s.Paths, first: s.First}
 	cfg := w.config()
 	if s.Changed != "" {
-		cfg.CRDs = []crdinstall.Source{crdinstall.Without(cfg.CRDs[0], s.ChangedName), crdinstall.Paths(s.Changed)}
+		cfg = w.configWith(s.ChangedName, crdinstall.Paths(s.Changed))
 	}
 	if s.Operator {
 		cfg.Env, cfg.Controllers = hookedEnv(), common.Controllers
@@ -108,10 +108,8 @@ func BenchmarkKept(b *testing.B) {
 	repeat(&plain, func(int) {})
 	repeat(&operated, func(int) { s.Operator = true })
 	repeat(&edited, func(i int) {
-		changed := w.small.DeepCopy()
-		changed.Spec.Versions[0].Schema.OpenAPIV3Schema.Description = fmt.Sprint("edit ", i)
-		s.Operator, s.Changed, s.ChangedName = false, b.TempDir(), changed.Name
-		check(testkit.WriteCRDs(s.Changed, changed))
+		s.Operator, s.Changed, s.ChangedName = false, b.TempDir(), w.small.Name
+		check(testkit.WriteCRDs(s.Changed, w.edit(i)))
 	})
 	base := theirs.start.median()
 	faster(b, "from a kept cluster", base, plain.start.median(), 50)

@@ -49,6 +49,18 @@ func (w workload) config() cluster.Config {
 	return cluster.Config{CRDs: []crdinstall.Source{crdinstall.Paths(w.paths...)}}
 }
 
+// configWith has another CRD in place of the one of that name.
+func (w workload) configWith(name string, other crdinstall.Source) cluster.Config {
+	return cluster.Config{CRDs: []crdinstall.Source{crdinstall.Without(crdinstall.Paths(w.paths...), name), other}}
+}
+
+// edit returns the smallest CRD with the nth of many small changes.
+func (w workload) edit(n int) *crdstate.CRD {
+	changed := w.small.DeepCopy()
+	changed.Spec.Versions[0].Schema.OpenAPIV3Schema.Description = fmt.Sprint("edit ", n)
+	return changed
+}
+
 func (w workload) create(cfg *rest.Config) {
 	check(must(client.New(cfg, client.Options{})).Create(ctx, testkit.Object(w.first, "default", "first")))
 }
@@ -97,11 +109,7 @@ func BenchmarkStart(b *testing.B) {
 		theirs.ofStock(w, true)
 		cold.ofOurs(w, w.config(), true)
 		warm.ofOurs(w, w.config(), true)
-		changed := w.small.DeepCopy()
-		changed.Spec.Versions[0].Schema.OpenAPIV3Schema.Description = fmt.Sprint("edit ", i)
-		cfg := w.config()
-		cfg.CRDs = []crdinstall.Source{crdinstall.Without(cfg.CRDs[0], changed.Name), crdinstall.Objects(changed)}
-		edited.ofOurs(w, cfg, false)
+		edited.ofOurs(w, w.configWith(w.small.Name, crdinstall.Objects(w.edit(i))), false)
 	}
 	base := theirs.start.median()
 	faster(b, "cold, empty cache", base, cold.start.median(), 1.25)
