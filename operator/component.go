@@ -47,7 +47,7 @@ func (c component) Pause(ctx context.Context, mode running.PauseMode) (running.R
 	}
 	return func(ctx context.Context) error {
 		defer c.changing.Release()
-		if c.life.Err() != nil {
+		if c.life.Err() != nil || mode != running.Restart && c.recovering() == nil {
 			return nil
 		}
 		return c.explain("restarting", c.bringUp(ctx, again))
