@@ -6,11 +6,13 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
@@ -96,15 +98,20 @@ func StateOf(records []store.Record) State {
 
 // Read is [Rewinder.Capture] for some keys.
 func (r *Rewinder) Read(ctx context.Context, keys []store.Key) (State, error) {
+	var mu sync.Mutex
 	s := State{}
-	for _, key := range keys {
+	err := catch.Each(ctx, writers, keys, func(ctx context.Context, key store.Key) error {
 		record, err := r.Etcd.Get(ctx, key)
-		if record != nil {
-			s[key], err = r.save(ctx, *record)
+		if record == nil {
+			return err
 		}
-		if err != nil {
-			return nil, err
-		}
+		mu.Lock()
+		defer mu.Unlock()
+		s[key], err = r.save(ctx, *record)
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
 	return s, nil
 }

@@ -25,7 +25,7 @@ func Checkpoint(ctx context.Context, clusters []*running.Cluster, keep func(*run
 			// While they are paused, none of the components' probes can be captured.
 			resume, err := running.Pause(ctx, running.KeepRunning, c.List(history.System))
 			if checkpoints[i].Taken, checkpoints[i].Skipped = time.Now(), c.Clock().Skipped(); err == nil {
-				checkpoints[i].State, err = storage.Rewinder.Capture(ctx)
+				checkpoints[i].State, err = storage.Rewinder.CaptureSince(ctx, c.Checkpoints.Top().State)
 			}
 			if err := errors.Join(err, resume(ctx)); err != nil {
 				return err
