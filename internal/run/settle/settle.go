@@ -187,11 +187,10 @@ func (s *session) bringForward(ctx context.Context, v view, why reason, interim 
 		return true, err
 	case interim:
 		return false, nil
-	case s.interim:
-		s.interim = false
-		return true, nil
 	}
-	return why.unseenQueues && awaitSilence(ctx, v), nil
+	// The last look is a full one, and comes after the silence.
+	more, s.interim = why.unseenQueues && awaitSilence(ctx, v) || s.interim, false
+	return more, nil
 }
 
 // giveUp returns an error if waiting longer cannot help.
