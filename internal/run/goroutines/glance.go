@@ -1,10 +1,12 @@
 package goroutines
 
 import (
+	"go/token"
 	"hash/maphash"
 	"runtime"
 	"runtime/metrics"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -75,7 +77,7 @@ var (
 	profiles = sync.Pool{New: func() any { return ptr.To([]runtime.StackRecord{}) }}
 )
 
-// countStacks leaves out the caller, who comes first in a profile.
+// countStacks leaves out the caller, who comes first in a profile, and the carriers.
 func countStacks() stackCounts {
 	records := profiles.Get().(*[]runtime.StackRecord)
 	defer profiles.Put(records)
@@ -85,9 +87,23 @@ func countStacks() stackCounts {
 	}
 	counts := stackCounts{}
 	for i := 1; i < n; i++ {
-		counts[maphash.Comparable(seed, (*records)[i].Stack0)]++
+		record := &(*records)[i]
+		if hash := maphash.Comparable(seed, record.Stack0); counts[hash] > 0 || !isCarrier(record.Stack()) {
+			counts[hash]++
+		}
 	}
 	return counts
+}
+
+// isCarrier reports whether a whole stack begins with a function of one of the [carriers]
+// that is not exported. An operator's own go statement could have started one that is.
+func isCarrier(stack []uintptr) bool {
+	function := func(fromRoot int) string { return runtime.FuncForPC(stack[len(stack)-1-fromRoot] - 1).Name() }
+	if len(stack) < 2 || function(0) != "runtime.goexit" {
+		return false
+	}
+	root := function(1)
+	return hasAnyPrefix(root, carriers) && !token.IsExported(root[strings.LastIndexByte(root, '.')+1:])
 }
 
 func readScheduler() []metrics.Sample {
