@@ -29,7 +29,7 @@ func TestAGlanceLeavesOutOnlyWhatALibraryHasStarted(t *testing.T) {
 	g.Expect(err).NotTo(HaveOccurred())
 	server := &http.Server{ReadHeaderTimeout: time.Hour}
 	defer server.Close()
-	go server.Serve(listener)
+	go server.Serve(listener) //nolint:errcheck // the goroutine must begin with Serve
 	connection, err := net.Dial("tcp", listener.Addr().String())
 	g.Expect(err).NotTo(HaveOccurred())
 	defer connection.Close()
