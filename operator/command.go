@@ -31,6 +31,14 @@ import (
 type Command struct {
 	// Path is the binary, or a name to look for on PATH, and Args are its arguments.
 	Path string
+	// Package is a Go main package, in place of Path. It is built in Dir, once in a process, with an
+	// agent in it that shows when it is idle, moves its clock, and confines it to loopback.
+	Package string
+	// BuildFlags are given to go build, such as -tags.
+	BuildFlags []string
+	// BuildProgress, if set, is called as each package is compiled. total includes those that Go has cached.
+	BuildProgress func(compiled, total int)
+
 	Args []string
 	Env  []string // KEY=value, added to this process's
 	// Dir is its working directory; this process's by default.
@@ -48,6 +56,18 @@ type Command struct {
 	// serve every configured webhook that no other operator does.
 	PartialWebhooks bool
 	WebhookPaths    []string
+
+	// ProbePort and WebhookPort are the ports on which it serves those if no argument tells it another.
+	// With Package they become free ports, as all its fixed ports do, and are 8081 and 9443 by default.
+	ProbePort, WebhookPort int
+	// Namespace is the one that a Package finds among its service account's files; "default" by default.
+	Namespace string
+	// Mounts leads absolute paths of a Package, and all below them, to other files or directories.
+	// $(NAME) is replaced in the values.
+	Mounts map[string]string
+	// Hosts leads the dials of a Package to stand-ins. A key is a pattern such as "api.example.com:443",
+	// "db.prod.svc:*" or "*:6379", and its value is a host:port on loopback. All other dials beyond loopback are refused.
+	Hosts map[string]string
 
 	// QuietFor is how long the process must have been silent for [Settle] to take
 	// it for idle, since its queues cannot be seen; 200 ms by default.

@@ -179,6 +179,8 @@ const (
 	Stopped    MarkKind = "stopped"
 	Crashed    MarkKind = "crashed"
 	Violated   MarkKind = "invariant broken"
+	// DialRefused means that the agent has kept an operator from reaching the address or name in Text.
+	DialRefused MarkKind = "dial refused"
 	// The changes with a revision above that of ResetBegan, up to that of ResetEnded, are a Reset's own.
 	ResetBegan MarkKind = "reset began"
 	ResetEnded MarkKind = "reset ended"
