@@ -76,6 +76,7 @@ func Resolve(shipped []*Object, id Identity) (Identity, []*Object, error) {
 		}
 		subjects = append(subjects, o.Subjects...)
 	}
+	joinRoles(shipped)
 	if err := checkDuplicates(shipped); err != nil {
 		return id, nil, err
 	}
@@ -88,6 +89,16 @@ func Resolve(shipped []*Object, id Identity) (Identity, []*Object, error) {
 			describe(id.subject()), describe(subjects...))
 	}
 	return id, all, nil
+}
+
+// joinRoles moves a RoleBinding to the namespace of its Role, if that is shipped in just one. A binding cannot reach a
+// Role in another namespace, and kubebuilder's namespaced scaffold leaves it to an overlay to put the two together.
+func joinRoles(shipped []*Object) {
+	for _, binding := range only(shipped, func(o *Object) bool { return o.Kind == roleBinding && o.RoleRef.Kind == role }) {
+		if roles := only(shipped, func(o *Object) bool { return o.Kind == role && o.Name == binding.RoleRef.Name }); len(roles) == 1 {
+			binding.Namespace = roles[0].Namespace
+		}
+	}
 }
 
 // defaultAccount is the manifests' only service account, or the operator's in an OLM bundle. Its namespace is the

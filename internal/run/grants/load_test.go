@@ -46,3 +46,20 @@ func TestDifferingDuplicatesAreRefused(t *testing.T) {
 		NewWithT(t).Expect(err).To(want)
 	}
 }
+
+// In a project of "kubebuilder init --namespaced", only the Role has its final namespace.
+func TestABindingJoinsTheRoleOfANamespacedScaffold(t *testing.T) {
+	g := NewWithT(t)
+	shipped, err := load(t, `apiVersion: v1
+kind: ServiceAccount
+metadata: {name: manager, namespace: system}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: manager, namespace: fair-system}, rules: []}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: manager}, roleRef: {kind: Role, name: manager},
+  subjects: [{kind: ServiceAccount, name: manager}]}`)
+	g.Expect(err).To(Succeed())
+	id, all, err := Resolve(shipped, Identity{})
+	g.Expect(err).To(Succeed())
+	g.Expect(only(all, (*Object).isBinding)).To(ConsistOf(And(HaveField("Namespace", "fair-system"), HaveField("Subjects", ConsistOf(id.subject())))))
+}
