@@ -126,7 +126,11 @@ func (a *auditor) load(ctx context.Context, c *cluster.Cluster) error {
 	crdOf := func(o samples.Object) int {
 		return slices.IndexFunc(a.crds, func(crd *crdstate.CRD) bool { return crd.Name == resources[o.GroupVersionKind()] })
 	}
-	for _, sample := range samples.Group(served, func(o samples.Object) bool { return crdOf(o) >= 0 }) {
+	grouped, err := samples.Group(ctx, served, func(o samples.Object) bool { return crdOf(o) >= 0 })
+	if err != nil {
+		return err
+	}
+	for _, sample := range grouped {
 		s := &subject{auditor: a, Sample: sample}
 		s.key = history.Object{Resource: resources[sample.GroupVersionKind()], Namespace: sample.GetNamespace(), Name: sample.GetName()}
 		if i := crdOf(sample.Object); i >= 0 {

@@ -65,7 +65,7 @@ func firstWithManifests(ctx context.Context, places []string) (broken string) {
 	for _, root := range []string{"config/", "config/components/"} {
 		for _, place := range places {
 			objects, err := manifest.Read(logr.NewContext(ctx, logr.Discard()), root+place)
-			if len(objects) > 0 && err == nil {
+			if direct, _ := manifest.InPath(root + place); len(direct) > 0 && len(objects) > 0 && err == nil {
 				return root + place
 			}
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {

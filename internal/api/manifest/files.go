@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -31,7 +32,7 @@ func (disk) Stat(name string) (fs.FileInfo, error) { return os.Stat(name) }
 
 // InPath returns the file at name, or the manifests directly in that directory. If the directory has
 // a kustomization with patches, or one that draws on other directories, it returns one file with what that builds.
-func InPath(name string) ([]File, error) { return InFS(disk{}, name) }
+func InPath(name string) ([]File, error) { return InFS(disk{}, filepath.ToSlash(name)) }
 
 // InFS is [InPath] within fsys.
 func InFS(fsys fs.FS, name string) ([]File, error) {
@@ -62,6 +63,36 @@ func InFS(fsys fs.FS, name string) ([]File, error) {
 		// Stat follows links. What it cannot follow is reported when read.
 		if info, err := fs.Stat(fsys, full); err != nil || info.Mode().IsRegular() {
 			files = append(files, File{Name: full, Unlisted: k != nil && k.leavesOut(entry.Name()), fsys: fsys})
+		}
+	}
+	return files, nil
+}
+
+// inTree is [InPath] with the subdirectories. It builds every kustomization that does more than list files.
+func inTree(name string) (files []File, err error) {
+	name = filepath.ToSlash(name)
+	k, err := kustomizationIn(disk{}, name)
+	if err != nil {
+		return nil, err
+	}
+	if k != nil && (k.changesObjects || !k.onlyListsFiles()) {
+		return []File{{Name: k.file, fsys: disk{}, kustomization: k}}, nil
+	}
+	if files, err = InPath(name); err != nil {
+		return nil, err
+	}
+	entries, _ := os.ReadDir(name) // a file has none
+	for _, entry := range entries {
+		if !entry.IsDir() || strings.HasPrefix(entry.Name(), ".") {
+			continue
+		}
+		below, err := inTree(path.Join(name, entry.Name()))
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range below {
+			file.Unlisted = file.Unlisted || k != nil && k.leavesOut(entry.Name())
+			files = append(files, file)
 		}
 	}
 	return files, nil

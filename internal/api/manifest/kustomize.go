@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -25,10 +26,12 @@ import (
 // kustomization has the fields that change objects, or that name other files.
 type kustomization struct {
 	file string
+	// changesObjects is set if it has any field besides its list of resources, such as a namespace or a generator.
+	changesObjects bool
 
 	Resources, Bases, Components           []string
 	PatchesStrategicMerge, Transformers    []string
-	Patches, PatchesJSON6902, Replacements []struct{ Path string }
+	Patches, PatchesJSON6902, Replacements []struct{ Path, Patch string }
 	Configurations, CRDs, Generators       []string
 }
 
@@ -44,8 +47,12 @@ func kustomizationIn(fsys fs.FS, dir string) (*kustomization, error) {
 			return nil, err
 		}
 		documents, err := Parse(data)
-		if len(documents) > 0 {
-			err = json.Unmarshal(documents[0].JSON, k)
+		var fields map[string]any
+		if err == nil && len(documents) > 0 {
+			err = cmp.Or(json.Unmarshal(documents[0].JSON, k), json.Unmarshal(documents[0].JSON, &fields))
+		}
+		for name, value := range fields {
+			k.changesObjects = k.changesObjects || value != nil && !slices.Contains([]string{"apiVersion", "kind", "resources"}, name)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", k.file, err)
@@ -68,36 +75,50 @@ func (k *kustomization) leavesOut(base string) bool {
 	return len(k.Resources) > 0 && !slices.ContainsFunc(k.Resources, func(name string) bool { return path.Clean(name) == base })
 }
 
-// checkLocal refuses what kustomize would look for on the network, here and in the kustomizations that this one draws on.
-func (k *kustomization) checkLocal(fsys fs.FS, seen sets.Set[string]) error {
+// check refuses what kustomize would look for on the network, and aliases that would exhaust its memory.
+// It also checks the kustomizations that this one draws on.
+func (k *kustomization) check(fsys fs.FS, seen sets.Set[string]) error {
 	if seen.Has(k.file) {
 		return nil
 	}
 	seen.Insert(k.file)
 	names := slices.Concat(k.Resources, k.Bases, k.Components, k.PatchesStrategicMerge, k.Transformers, k.Configurations, k.CRDs, k.Generators)
 	for _, patch := range slices.Concat(k.Patches, k.PatchesJSON6902, k.Replacements) {
-		names = append(names, patch.Path)
+		names = append(names, patch.Path, patch.Patch)
 	}
 	for _, name := range names {
-		if name == "" || strings.ContainsAny(name, "\n{") {
-			continue // it is written in place
-		}
-		full := name
-		if !filepath.IsAbs(name) {
-			full = path.Join(path.Dir(k.file), name)
-		}
-		if _, err := fs.Stat(fsys, full); err != nil {
-			return fmt.Errorf("%s names %s, which is not on this machine, and nothing remote is fetched", k.file, name)
-		}
-		base, err := kustomizationIn(fsys, full)
-		if base != nil {
-			err = base.checkLocal(fsys, seen)
-		}
-		if err != nil {
+		if err := k.checkEntry(fsys, name, seen); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// checkEntry checks a file, a directory, or a text that is written in place.
+func (k *kustomization) checkEntry(fsys fs.FS, entry string, seen sets.Set[string]) error {
+	if entry == "" || strings.ContainsAny(entry, "\n{[") {
+		return checkAliases([]byte(entry))
+	}
+	full := entry
+	if !filepath.IsAbs(entry) {
+		full = path.Join(path.Dir(k.file), entry)
+	}
+	info, err := fs.Stat(fsys, full)
+	if err != nil {
+		return fmt.Errorf("%s names %s, which is not on this machine, and nothing remote is fetched", k.file, entry)
+	}
+	if info.IsDir() {
+		base, err := kustomizationIn(fsys, full)
+		if base == nil {
+			return err
+		}
+		return base.check(fsys, seen)
+	}
+	data, err := readFile(fsys, full)
+	if err := checkAliases(data); err != nil {
+		return fmt.Errorf("%s: %w", full, err)
+	}
+	return err
 }
 
 type kubectlKey struct{}
@@ -132,7 +153,7 @@ func (k *kustomization) build(ctx context.Context, fsys fs.FS) (_ []byte, err er
 			err = fmt.Errorf("building %s: %s\nTo read the manifests as they are, name the files and not their directory", k.file, err.Error())
 		}
 	}()
-	if err := k.checkLocal(fsys, sets.New[string]()); err != nil {
+	if err := k.check(fsys, sets.New[string]()); err != nil {
 		return nil, err
 	}
 	kubectl, err := findKubectl(ctx)

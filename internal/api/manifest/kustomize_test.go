@@ -1,11 +1,14 @@
 package manifest
 
 import (
+	"context"
+	"fmt"
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -27,16 +30,19 @@ func project(t *testing.T, files map[string]string) (string, fs.FS) {
 	return dir, fsys
 }
 
-func TestADirectoryGivesWhatItsKustomizationBuilds(t *testing.T) {
+func withKubectl(t *testing.T) context.Context {
 	if testing.Short() {
 		t.Skip("it needs kubectl")
 	}
-	g := NewWithT(t)
 	s, err := settings.Read()
-	g.Expect(err).To(Succeed())
+	NewWithT(t).Expect(err).To(Succeed())
 	finder, err := binaries.NewFinder(&envtest.Environment{}, s, "")
-	g.Expect(err).To(Succeed())
-	ctx := WithKubectl(t.Context(), func() string { return finder.FindKubectl(t.Context()).Path })
+	NewWithT(t).Expect(err).To(Succeed())
+	return WithKubectl(t.Context(), func() string { return finder.FindKubectl(t.Context()).Path })
+}
+
+func TestADirectoryGivesWhatItsKustomizationBuilds(t *testing.T) {
+	g, ctx := NewWithT(t), withKubectl(t)
 	dir, fsys := project(t, map[string]string{
 		"patched/lamp.yaml":          lamp,
 		"patched/kustomization.yaml": "\ufeffresources: [lamp.yaml]\r\npatches:\r\n- {path: edits/blue.yaml, target: {kind: ConfigMap}}\r\n",
@@ -66,5 +72,26 @@ func TestNothingRemoteIsFetched(t *testing.T) {
 		_, err := Read(t.Context(), dir)
 		NewWithT(t).Expect(err).To(MatchError(And(ContainSubstring("base/kustomization.yaml names "+server.URL), ContainSubstring("name the files"))))
 		NewWithT(t).Expect(err).NotTo(MatchError(fs.ErrNotExist))
+	}
+}
+
+func TestReadObeysGeneratorsAndANamespace(t *testing.T) {
+	ctx := withKubectl(t)
+	for fields, want := range map[string]string{
+		"secretGenerator: [{name: key, literals: [a=b]}]": `"kind":"Secret"`,
+		"namespace: fair": `"namespace":"fair"`,
+		"namePrefix: my-": `"name":"my-lamp"`,
+	} {
+		dir, _ := project(t, map[string]string{"lamp.yaml": lamp, "kustomization.yaml": "resources: [lamp.yaml]\n" + fields})
+		NewWithT(t).Expect(Read(ctx, dir)).To(ContainElement(HaveField("JSON", ContainSubstring(want))))
+	}
+}
+
+func TestAliasesAreCheckedBeforeKustomizeExpandsThem(t *testing.T) {
+	bomb := lamp + "text: &text " + strings.Repeat("x", 1<<16) + "\nuses: [" + strings.Repeat("*text, ", 100) + "]\n"
+	for _, text := range []string{"resources: [deep/bomb.yaml]", "patches: [{path: deep/bomb.yaml}]", fmt.Sprintf("patches: [{patch: %q}]", bomb)} {
+		dir, _ := project(t, map[string]string{"kustomization.yaml": "resources: [base]", "base/kustomization.yaml": text, "base/deep/bomb.yaml": bomb})
+		_, err := Read(t.Context(), dir)
+		NewWithT(t).Expect(err).To(MatchError(MatchRegexp("(?s)building .*aliases expand it")))
 	}
 }

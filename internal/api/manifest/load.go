@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -85,7 +86,8 @@ func (o Object) Invalid(err error) error {
 // Load calls visit for each object of the given kinds in the file or directory
 // at path. Warnings and errors, visit's too, name the file.
 func Load(ctx context.Context, path string, kinds []Kind, visit func(Object) error) error {
-	return each(ctx, path, func(data []byte) ([]Object, []string, error) { return Select(data, kinds...) }, func(o Object) error {
+	decode := func(data []byte) ([]Object, []string, error) { return Select(data, kinds...) }
+	return each(ctx, path, InPath, decode, func(o Object) error {
 		if o.Meta.Name == "" {
 			return fmt.Errorf("a %s lacks metadata.name", o.Kind)
 		}
@@ -94,27 +96,34 @@ func Load(ctx context.Context, path string, kinds []Kind, visit func(Object) err
 }
 
 // Read returns the Kubernetes objects of every kind in the file or directory at path, as they are written.
+// It reads subdirectories too. A kustomization that does more than list files gives what `kubectl kustomize` gives.
 func Read(ctx context.Context, path string) (all []Object, err error) {
-	err = each(ctx, path, func(data []byte) ([]Object, []string, error) {
+	err = each(ctx, path, inTree, func(data []byte) ([]Object, []string, error) {
 		objects, err := Parse(data)
 		return objects, nil, err
 	}, func(o Object) error {
-		if o.Kind != "" && !strings.HasPrefix(o.APIVersion, "kustomize.config.k8s.io/") {
+		switch {
+		case strings.HasPrefix(o.APIVersion, "kustomize.config.k8s.io/"):
+		case o.Kind != "":
 			all = append(all, o)
+		case o.APIVersion != "":
+			return fmt.Errorf("an object of %s lacks its kind", o.APIVersion)
 		}
 		return nil
 	})
 	return all, err
 }
 
-func each(ctx context.Context, path string, decode func([]byte) (_ []Object, warnings []string, _ error), visit func(Object) error) error {
-	files, err := InPath(path)
+type decoder func([]byte) (_ []Object, warnings []string, _ error)
+
+func each(ctx context.Context, path string, list func(string) ([]File, error), decode decoder, visit func(Object) error) error {
+	files, err := list(path)
 	if err != nil {
 		return err
 	}
 	for _, file := range files {
 		data, err := file.Read(ctx)
-		if err != nil {
+		if err := cmp.Or(context.Cause(ctx), err); err != nil {
 			return err
 		}
 		objects, warnings, err := decode(data)

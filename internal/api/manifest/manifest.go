@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -40,10 +41,16 @@ var helmExpression = regexp.MustCompile(`\{\{[^}]*(\.(Values|Release|Chart)\b|\b
 // HasTemplate reports whether text has an expression of Helm's.
 func HasTemplate(text []byte) bool { return helmExpression.Match(text) }
 
-// Parse returns the objects in data, with Lists flattened. Documents that
+// Text returns a file's content as UTF-8, without a byte order mark.
+func Text(data []byte) ([]byte, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return text, err
+}
+
+// Parse returns the objects in data, with Lists and arrays flattened. Documents that
 // are empty or are no Kubernetes objects are passed over.
 func Parse(data []byte) ([]Object, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	text, err := Text(data)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +67,7 @@ func Parse(data []byte) ([]Object, error) {
 		var doc json.RawMessage
 		err := decoder.Decode(&doc)
 		if errors.Is(err, io.EOF) {
-			return objects, nil
+			return objects, checkSeparators(text)
 		}
 		if err == nil && depth(doc) > maxDepth {
 			return nil, fmt.Errorf("document %d is nested more than %d levels deep", n, maxDepth)
@@ -77,9 +84,39 @@ func Parse(data []byte) ([]Object, error) {
 	}
 }
 
+// checkSeparators refuses two objects in one YAML document, of which the decoder would keep only one.
+// An object shows as a kind, or as a YAML mapping in braces, at the indentation of the document's first line.
+func checkSeparators(text []byte) error {
+	number, first, indent := 0, 0, -1
+	for line := range bytes.Lines(text) {
+		number++
+		content := bytes.TrimLeft(line, " \r\n")
+		if bytes.HasPrefix(line, []byte("---")) {
+			first, indent = 0, -1
+		} else if indent < 0 && len(content) > 0 && content[0] != '#' {
+			indent = len(line) - len(content)
+		}
+		if len(line)-len(content) != indent || !objectStart.Match(content) {
+			continue
+		}
+		if first > 0 {
+			return fmt.Errorf("lines %d and %d belong to two objects; put a line with --- between them", first, number)
+		}
+		first = number
+	}
+	return nil
+}
+
+var objectStart = regexp.MustCompile(`^(kind|\{ *\w+):`)
+
 // flatten appends doc or its items. The items of a typed list carry no kind,
 // and get that of implied.
 func flatten(objects []Object, doc []byte, implied Object) ([]Object, error) {
+	if bytes.HasPrefix(doc, []byte("[")) {
+		// An array may also be a JSON patch or plain data, so only its items that have an apiVersion count.
+		items, err := flattenItems(nil, doc, Object{})
+		return append(objects, slices.DeleteFunc(items, func(o Object) bool { return o.APIVersion == "" })...), err
+	}
 	if !bytes.HasPrefix(doc, []byte("{")) {
 		return objects, nil
 	}
@@ -98,10 +135,14 @@ func flatten(objects []Object, doc []byte, implied Object) ([]Object, error) {
 	if !isList || head.Items == nil {
 		return append(objects, Object{APIVersion: head.APIVersion, Kind: head.Kind, JSON: doc}), nil
 	}
+	return flattenItems(objects, head.Items, Object{APIVersion: head.APIVersion, Kind: itemKind})
+}
+
+func flattenItems(objects []Object, array []byte, implied Object) ([]Object, error) {
 	var items []json.RawMessage
-	err := json.Unmarshal(head.Items, &items)
+	err := json.Unmarshal(array, &items)
 	for i := 0; i < len(items) && err == nil; i++ {
-		objects, err = flatten(objects, items[i], Object{APIVersion: head.APIVersion, Kind: itemKind})
+		objects, err = flatten(objects, items[i], implied)
 	}
 	return objects, err
 }

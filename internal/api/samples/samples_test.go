@@ -24,6 +24,8 @@ func doc(kind, name, rest string) string {
 	return "---\napiVersion: " + version + "\nkind: " + kind + "\nmetadata: {name: " + name + ", uid: old}\n" + rest + "\n"
 }
 
+func isCustom(o Object) bool { return o.GetKind() != "Secret" }
+
 func TestSamplesThatBelongTogetherAndAlternatives(t *testing.T) {
 	g := NewWithT(t)
 	all, err := Read(t.Context(), []string{write(t, map[string]string{
@@ -34,7 +36,9 @@ func TestSamplesThatBelongTogetherAndAlternatives(t *testing.T) {
 	})}, nil, nil)
 	g.Expect(err).To(Succeed())
 	needs := map[string][]string{}
-	for _, s := range Group(all, func(o Object) bool { return o.GetKind() != "Secret" }) {
+	grouped, err := Group(t.Context(), all, isCustom)
+	g.Expect(err).To(Succeed())
+	for _, s := range grouped {
 		g.Expect(s.Object.Object).NotTo(HaveKey("status"))
 		g.Expect(s.GetUID()).To(BeEmpty())
 		for _, o := range s.Needs {
