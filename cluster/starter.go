@@ -159,6 +159,7 @@ func (s *starter) connect(ctx context.Context, opened *backing.Opened) (err erro
 		return err
 	}
 	opened.Adopt(s.running)
+	blame.Of(s).SetHider(s.running.Hider())
 	s.runningHolder = running.NewHolder(s.running)
 	if s.kubeconfig, err = kube.Kubeconfig(kube.Context{Name: s.Name(), Config: opened.Config}); err != nil {
 		return err

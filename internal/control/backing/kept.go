@@ -101,7 +101,7 @@ func (k *kept) Open(ctx context.Context) (_ *Opened, err error) {
 		return nil, err
 	}
 	following, cancel := context.WithCancel(context.Background())
-	k.writes, k.endWrites = k.Plane.Store.Follow(following, k.since, history.NewLog("")), cancel
+	k.writes, k.endWrites = k.Plane.Store.Follow(following, k.since, history.NewLog(""), func() {}), cancel
 	return k.opened(), nil
 }
 

@@ -7,10 +7,13 @@ import (
 	"errors"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
@@ -56,6 +59,7 @@ type Cluster struct {
 	crdEpoch  atomic.Int64
 	exclusive poll.Lock
 	history   *history.Log
+	secrets   *secrets.Known
 	births    births
 	test      *tap.Tap
 	storage   *Storage
@@ -79,7 +83,7 @@ func New(ctx, life context.Context, d Description) (*Cluster, error) {
 		d: d, host: tap.RouteTo(tap.Host(d.Config)).Server.Host, serial: serial.Add(1), life: life,
 		crds: crdstate.NewIndex(d.Clients), clock: testclock.New(), exclusive: poll.NewLock(), history: history.NewLog(d.Blueprint.Name),
 	}
-	c.test = c.NewTap("the test", history.Test)
+	c.test, c.secrets = c.NewTap("the test", history.Test), secrets.Follow(c.history)
 	server := &tap.Server{Host: c.host, Cluster: c.Name()}
 	etcd, refusal := d.Backing.Storage()
 	c.refusal = refusal
@@ -89,7 +93,7 @@ func New(ctx, life context.Context, d Description) (*Cluster, error) {
 			return nil, err
 		}
 		server.Storage = etcd
-		c.storage = &Storage{Etcd: etcd, Feed: etcd.Follow(life, head, c.history), Rewinder: rewind.New(rewind.Cluster{
+		c.storage = &Storage{Etcd: etcd, Feed: etcd.Follow(life, head, c.history, c.secrets.CatchUp), Rewinder: rewind.New(rewind.Cluster{
 			Etcd: etcd, Config: d.Config, Prover: c.Prover(), CRDs: c.crds,
 			Converting: d.Router.Converting, LeftAlone: c.KeysLeftAlone, CRDsChanged: func() { c.crdEpoch.Add(1) },
 		})}
@@ -100,6 +104,21 @@ func New(ctx, life context.Context, d Description) (*Cluster, error) {
 
 // History returns the record of what has happened on the cluster.
 func (c *Cluster) History() *history.Log { return c.history }
+
+// Hider returns one that knows every Secret which the cluster's history has ever shown, or [Cluster.ReadSecrets] has found.
+func (c *Cluster) Hider() secrets.Hider { return secrets.NewHider(c.secrets) }
+
+// ReadSecrets tells the hider of the present Secrets. The history lacks those of an attached cluster, and those that are stored encrypted.
+func (c *Cluster) ReadSecrets(ctx context.Context) {
+	ctx, cancel := poll.Within(context.WithoutCancel(ctx), 3*time.Second)
+	defer cancel()
+	// A user who may not list them all still has those of the history hidden.
+	if list, err := c.Clients().CoreV1().Secrets("").List(ctx, metav1.ListOptions{}); err == nil {
+		for i := range list.Items {
+			c.secrets.Add(&list.Items[i])
+		}
+	}
+}
 
 // NewTap returns the tap of a new actor.
 func (c *Cluster) NewTap(name string, role history.Role) *tap.Tap {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/base/caller"
 
 	"github.com/steadyenv/steadyenv/internal/base/logs"
@@ -16,13 +17,15 @@ import (
 
 // Do runs an operation that ends at once if one of the clusters stops or loses
 // a server. It is marked in their histories, and its error names the clusters and what was being done.
+// The error's text has no value of a Secret.
 func Do(ctx context.Context, what string, clusters []*Cluster, operation func(context.Context) error) error {
 	var names []string
+	var hider secrets.Hider
 	for _, c := range clusters {
 		var cancel context.CancelFunc
 		ctx, cancel = poll.AlsoUntil(ctx, c.life)
 		defer cancel()
-		names = append(names, c.Name())
+		names, hider = append(names, c.Name()), hider.With(c.Hider())
 		c.test.Record(history.Record{Mark: &history.Mark{Kind: history.Call, Text: what, Source: caller.Source()}})
 	}
 	var err error
@@ -33,7 +36,7 @@ func Do(ctx context.Context, what string, clusters []*Cluster, operation func(co
 		err = operation(logs.With(ctx, "cluster", strings.Join(names, ", ")))
 	}
 	if err != nil {
-		return fmt.Errorf(`cluster "%s": %s: %w`, strings.Join(names, `", "`), what, poll.WithCause(ctx, err))
+		return fmt.Errorf(`cluster "%s": %s: %w`, strings.Join(names, `", "`), what, hider.Wrap(poll.WithCause(ctx, err)))
 	}
 	return nil
 }
@@ -52,6 +55,9 @@ func Exclusively(ctx context.Context, clusters []*Cluster, operation func() erro
 
 // Join adds a component that is about to start, once no Reset is in progress.
 func (c *Cluster) Join(ctx context.Context, component Component) error {
+	if c.storage == nil {
+		c.ReadSecrets(ctx) // the component may print them
+	}
 	return Exclusively(ctx, []*Cluster{c}, func() error {
 		if err := c.Ended(); err != nil {
 			return err

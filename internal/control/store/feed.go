@@ -27,17 +27,17 @@ type Feed struct {
 	next    chan struct{} // closed at the next write
 }
 
-// Follow records the writes after a revision in log, until life ends.
-func (s *Store) Follow(life context.Context, after history.Revision, log *history.Log) *Feed {
+// Follow records the writes after a revision in log, until life ends. It calls recorded after each batch of them.
+func (s *Store) Follow(life context.Context, after history.Revision, log *history.Log, recorded func()) *Feed {
 	f := &Feed{store: s, log: log, reached: after, next: make(chan struct{})}
 	go func() {
-		err := f.follow(life)
+		err := f.follow(life, recorded)
 		f.update(func() { f.ended = poll.WithCause(life, err) })
 	}()
 	return f
 }
 
-func (f *Feed) follow(life context.Context) error {
+func (f *Feed) follow(life context.Context, recorded func()) error {
 	for {
 		compacted := false
 		// All keys, not only the cluster's, so that every revision arrives.
@@ -47,6 +47,7 @@ func (f *Feed) follow(life context.Context) error {
 				return batch.Err()
 			}
 			f.update(func() { f.accept(batch) })
+			recorded()
 		}
 		if !compacted {
 			return errors.New("the watch on etcd has ended")

@@ -16,7 +16,7 @@ import (
 
 // Violation is the first state in which a check has failed.
 type Violation struct {
-	// Err is the check's.
+	// Err wraps the check's.
 	Err error
 	// Change has led to that state, and Cause says whose write it was. Both are empty for the state at the start.
 	Change *history.Record
@@ -38,7 +38,7 @@ const answerLag = 2 * time.Second
 // explain names the write behind a change, and marks it in the history.
 func (w *Watcher) explain(ctx context.Context, change *history.Record, err error) *Violation {
 	if change == nil {
-		return &Violation{Err: err}
+		return &Violation{Err: w.cluster.Hider().Wrap(err)}
 	}
 	ctx, cancel := context.WithDeadline(ctx, change.Time.Add(answerLag))
 	defer cancel()
@@ -48,9 +48,9 @@ func (w *Watcher) explain(ctx context.Context, change *history.Record, err error
 		}
 		return nil
 	})
-	s := story.New(w.records(change.Change.Object))
+	s := story.New(w.records(change.Change.Object), w.cluster.Hider())
 	w.cluster.History().Add(history.Record{Mark: &history.Mark{Kind: history.Violated, Text: err.Error(), Request: cmp.Or(s.WriterOf(change), change).Seq}})
-	return &Violation{err, change, s.Hide(s.Cause(change))}
+	return &Violation{w.cluster.Hider().Wrap(err), change, s.Hide(s.Cause(change))}
 }
 
 // records returns those that are about the cluster, with the requests and reconciles by which other clusters' operators may have written an object to it.

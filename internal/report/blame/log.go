@@ -6,12 +6,14 @@
 package blame
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 )
 
@@ -26,6 +28,7 @@ type Log struct {
 	parent   *Log
 	children []*Log
 	evidence Evidence
+	hider    secrets.Hider
 	entries  []*entry
 	expected []*Expectation
 	closed   bool
@@ -65,6 +68,13 @@ func (l *Log) SetEvidence(e Evidence) {
 	registry.Lock()
 	defer registry.Unlock()
 	l.evidence = e
+}
+
+// SetHider keeps the values of Secrets out of the failures of the log and its children.
+func (l *Log) SetHider(h secrets.Hider) {
+	registry.Lock()
+	defer registry.Unlock()
+	l.hider = h
 }
 
 // Add records a failure. Repeats of one that is not yet reported are counted.
@@ -201,11 +211,11 @@ func tell(entries []*entry) error {
 func join(entries []*entry) error {
 	var errs []error
 	for _, e := range entries {
+		err := cmp.Or(e.log.parent, e.log).hider.Wrap(e.err)
 		if e.count > 1 {
-			errs = append(errs, fmt.Errorf("%w\n(%d times)", e.err, e.count))
-		} else {
-			errs = append(errs, e.err)
+			err = fmt.Errorf("%w\n(%d times)", err, e.count)
 		}
+		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }

@@ -22,12 +22,12 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/hooklist"
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
-	"github.com/steadyenv/steadyenv/internal/report/story"
 )
 
 // answerLimit is how long a server gets to show that it is not frozen.
@@ -208,10 +208,10 @@ func (e *clusterEvidence) warnings(ctx context.Context, after string, isOurs fun
 	return lines
 }
 
-func (e *clusterEvidence) save(ctx context.Context, dir string, secrets *story.Secrets) error {
-	err := saveLogs(e.cluster.Describe().LogDir, dir, secrets.Hide)
+func (e *clusterEvidence) save(ctx context.Context, dir string, hider secrets.Hider) error {
+	err := saveLogs(e.cluster.Describe().LogDir, dir, hider.Hide)
 	if e.down.Load() {
 		return err
 	}
-	return errors.Join(err, e.saveObjects(ctx, filepath.Join(dir, "objects.yaml"), secrets))
+	return errors.Join(err, e.saveObjects(ctx, filepath.Join(dir, "objects.yaml"), hider))
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -119,7 +120,7 @@ func (q *inquiry) read(ctx context.Context) (s *story.Story, complete bool) {
 	var records []*history.Record
 	named := map[string]int{}
 	complete = true
-	var secrets []story.Object
+	var hiders []secrets.Hider
 	for _, e := range q.clusters {
 		if frozen := e.examine(ctx); frozen != nil {
 			q.told.Failures = append(q.told.Failures, e.Name()+": "+frozen.Error())
@@ -131,11 +132,14 @@ func (q *inquiry) read(ctx context.Context) (s *story.Story, complete bool) {
 			name = fmt.Sprintf("%s-%d", name, named[name])
 		}
 		_, whole := e.cluster.History().Since(q.Since)
-		records, secrets, complete = append(records, e.recordsAs(name)...), append(secrets, e.secrets(ctx)...), complete && whole
+		if !e.down.Load() {
+			e.cluster.ReadSecrets(ctx)
+		}
+		records, hiders, complete = append(records, e.recordsAs(name)...), append(hiders, e.cluster.Hider()), complete && whole
 	}
 	q.told.Since = q.Since
 	slices.SortFunc(records, func(a, b *history.Record) int { return cmp.Compare(a.Seq, b.Seq) })
-	return story.New(records, secrets...), complete
+	return story.New(records, hiders...), complete
 }
 
 func (q *inquiry) explain(ctx context.Context) string {
@@ -177,10 +181,10 @@ func (q *inquiry) save(ctx context.Context, s *story.Story, told story.Told) (pa
 	}
 	place := func(e blame.Evidence) string { return unused(filepath.Join(q.Dir, kube.Slug(e.Name(), 80))) }
 	for _, e := range q.clusters {
-		err = errors.Join(err, e.save(ctx, place(e), s.Secrets))
+		err = errors.Join(err, e.save(ctx, place(e), s.Hider))
 	}
 	for _, e := range q.rest {
-		err = errors.Join(err, e.save(place(e), s.Secrets))
+		err = errors.Join(err, e.save(place(e), s.Hider))
 	}
 	return page, err
 }
@@ -235,9 +239,9 @@ func (n Notes) Name() string { return n.Subject }
 // FromNow implements [blame.Evidence].
 func (n Notes) FromNow() blame.Evidence { return n }
 
-func (n Notes) save(path string, secrets *story.Secrets) error {
+func (n Notes) save(path string, hider secrets.Hider) error {
 	if n.File == nil {
 		return nil
 	}
-	return os.WriteFile(path+".log", []byte(secrets.Hide(n.File())), 0o600)
+	return os.WriteFile(path+".log", []byte(hider.Hide(n.File())), 0o600)
 }

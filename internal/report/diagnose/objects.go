@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -19,8 +18,8 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/purge"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/control/store"
-	"github.com/steadyenv/steadyenv/internal/report/story"
 )
 
 const (
@@ -31,7 +30,7 @@ const (
 )
 
 // saveObjects writes the objects that have changed since the cluster was ready. A comment marks whatever is left out.
-func (e *clusterEvidence) saveObjects(ctx context.Context, file string, secrets *story.Secrets) error {
+func (e *clusterEvidence) saveObjects(ctx context.Context, file string, hider secrets.Hider) error {
 	clients := e.cluster.Clients()
 	resources, err := purge.Resources(ctx, clients, e.cluster.CRDs(), false)
 	errs := []error{err}
@@ -59,7 +58,7 @@ func (e *clusterEvidence) saveObjects(ctx context.Context, file string, secrets 
 		}
 		for _, obj := range changed {
 			obj.SetManagedFields(nil)
-			secrets.HideIn(obj.Object, gvr.Group == "" && gvr.Resource == "secrets")
+			hider.HideIn(obj.Object, gvr.GroupResource().String() == secrets.Resource)
 			text, err := yaml.Marshal(obj.Object)
 			errs = append(errs, err)
 			fmt.Fprintf(&out, "---\n%s", text)
@@ -77,19 +76,4 @@ func savingOrder(gvr schema.GroupVersionResource) int {
 		return 1
 	}
 	return 0
-}
-
-// secrets returns the cluster's, since the history has only those that have changed.
-func (e *clusterEvidence) secrets(ctx context.Context) (secrets []story.Object) {
-	if e.down.Load() {
-		return nil
-	}
-	list, err := e.cluster.Clients().Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).List(ctx, metav1.ListOptions{Limit: readPerKind})
-	if err != nil {
-		return nil // then none is saved either
-	}
-	for _, secret := range list.Items {
-		secrets = append(secrets, secret.Object)
-	}
-	return secrets
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 )
 
 // Object is a decoded object, or a part of one. It is nil for one that does not exist, or is stored encrypted.
@@ -55,7 +56,7 @@ func decode(data []byte) Object {
 
 func (s *Story) read(resource string, data []byte) Object {
 	object := decode(data)
-	s.HideIn(object, resource == secrets)
+	s.HideIn(object, resource == secrets.Resource)
 	return object
 }
 

@@ -34,7 +34,7 @@ func (sc *scene) isLive(r *history.Record) bool {
 func (s *Story) scene(opts Options) *scene {
 	others := s.others(opts.ByOthers)
 	if end := cleanUp(filter(s.After(opts.Since), func(r *history.Record) bool { return !others.have(r) })); end != 0 {
-		s = arrange(s.Records[:len(s.Records)-len(s.After(end))], s.Secrets, s.decoded)
+		s = arrange(s.Records[:len(s.Records)-len(s.After(end))], s.Hider, s.decoded)
 	}
 	sc := &scene{Story: s, since: opts.Since, runsOf: map[task][]*run{}, tasksFor: map[place][]task{}, children: map[string][]place{}, stopped: map[*history.Actor]history.Seq{}}
 	resets := map[string]history.Revision{}

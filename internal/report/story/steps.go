@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 )
 
 const writesShown = 4
@@ -31,7 +32,7 @@ type step struct {
 // test's writes, the marks, and each reconcile with its trigger, its writes and its
 // result. Repeats fold into one line. If there are too many, the first and the last are kept.
 func (s *Story) Steps(after history.Seq, limit int) []string {
-	return (&voice{Secrets: s.Secrets}).sayAll("", shorten(s.steps(s.After(after)), limit))
+	return (&voice{Hider: s.Hider}).sayAll("", shorten(s.steps(s.After(after)), limit))
 }
 
 func (s *Story) steps(records []*history.Record) (steps []step) {
@@ -197,7 +198,7 @@ const lineWidth = 700
 
 // voice turns lines into text, and says no error twice.
 type voice struct {
-	*Secrets
+	secrets.Hider
 	said []string
 	// namespace is left out of the names, once it has been given.
 	namespace string

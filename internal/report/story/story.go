@@ -7,12 +7,13 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 )
 
 // Story is a list of records, arranged for telling. It is not safe for concurrent use.
 type Story struct {
 	*history.Index
-	*Secrets
+	secrets.Hider
 
 	runs     map[history.Seq]*run
 	versions map[place][]*history.Record // each object's changes
@@ -68,15 +69,14 @@ type task struct {
 func (r *run) worker() worker { return worker{r.Actor, r.Reconcile.Controller} }
 func (r *run) task() task     { return task{r.worker(), r.Reconcile.Key} }
 
-// New takes records in their order. The values of the Secrets in them are
-// hidden wherever they appear, as are those of any further Secrets.
-func New(records []*history.Record, furtherSecrets ...Object) *Story {
-	return arrange(records, findSecrets(records, furtherSecrets), map[*history.Record]Object{})
+// New takes records in their order. It hides the values of the Secrets in them, and those that the clusters' hiders know.
+func New(records []*history.Record, hiders ...secrets.Hider) *Story {
+	return arrange(records, secrets.NewHider(secrets.In(records)).With(hiders...).Numbered(), map[*history.Record]Object{})
 }
 
-func arrange(records []*history.Record, secrets *Secrets, decoded map[*history.Record]Object) *Story {
+func arrange(records []*history.Record, hider secrets.Hider, decoded map[*history.Record]Object) *Story {
 	s := &Story{
-		Index: history.NewIndex(records), Secrets: secrets, decoded: decoded, fields: map[*history.Record][]objdiff.Field{},
+		Index: history.NewIndex(records), Hider: hider, decoded: decoded, fields: map[*history.Record][]objdiff.Field{},
 		runs: map[history.Seq]*run{}, versions: map[place][]*history.Record{}, events: map[version][]*history.Record{},
 		kinds: map[string]string{}, stores: map[string]bool{}, namesClusters: spansClusters(records),
 	}

@@ -39,7 +39,7 @@ type Told struct {
 func (s *Story) Tell(opts Options) (told Told) {
 	sc := s.scene(opts)
 	limit := cmp.Or(opts.Lines, MaxLines)
-	v := &voice{Secrets: s.Secrets, said: slices.Clone(opts.Said)}
+	v := &voice{Hider: s.Hider, said: slices.Clone(opts.Said)}
 	// A test's own namespace has a long name, which would be in every line.
 	if sc.action != nil && sc.action.Request != nil && len(sc.action.Request.Namespace) > len("default") {
 		v.namespace = sc.action.Request.Namespace
@@ -72,7 +72,7 @@ func (s *Story) Tell(opts Options) (told Told) {
 
 	after := sc.records
 	if sc.action != nil {
-		told.Lines = append(told.Lines, (&voice{Secrets: s.Secrets}).say(sc.actionLine()))
+		told.Lines = append(told.Lines, (&voice{Hider: s.Hider}).say(sc.actionLine()))
 		after = filter(after, func(r *history.Record) bool { return r.Seq > sc.actionBegan() && r != sc.action })
 	}
 	room := limit - len(told.Lines) - len(notes) - withHeading(len(tree)) - withHeading(len(ending))

@@ -11,20 +11,23 @@ import (
 	"sync"
 
 	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 )
 
-// concise passes on the lines that are worth a place in a test's output.
+// concise passes on the lines that are worth a place in a test's output, without the values of Secrets.
 type concise struct {
 	next logr.Logger
 	// values are the logger's, as text.
 	values string
 	shown  *shown
+	hider  secrets.Hider
 }
 
-func newConcise(next logr.Logger, log *history.Log) logr.Logger {
-	return logr.New(concise{next: next, shown: &shown{log: log, checked: history.Now(), lines: map[string]history.Seq{}}})
+func newConcise(next logr.Logger, log *history.Log, hider secrets.Hider) logr.Logger {
+	return logr.New(concise{next: next, hider: hider, shown: &shown{log: log, checked: history.Now(), lines: map[string]history.Seq{}}})
 }
 
 func (concise) Init(logr.RuntimeInfo)    {}
@@ -39,7 +42,7 @@ func (c concise) WithValues(keysAndValues ...any) logr.LogSink {
 	for pair := range slices.Chunk(keysAndValues, 2) {
 		// The log file has these, which take up half of a line. The ID also differs for every retry.
 		if pair[0] != "reconcileID" && pair[0] != "controllerGroup" && pair[0] != "controllerKind" {
-			c.next, c.values = c.next.WithValues(pair...), c.values+fmt.Sprint(pair)
+			c.next, c.values = c.next.WithValues(c.hideAll(pair)...), c.values+fmt.Sprint(pair)
 		}
 	}
 	return c
@@ -48,7 +51,7 @@ func (c concise) WithValues(keysAndValues ...any) logr.LogSink {
 // Info leaves out the libraries' lines, which say that things start and stop.
 func (c concise) Info(level int, msg string, keysAndValues ...any) {
 	if place, isLibrary := origin(); !isLibrary && c.shown.isNew(msg+c.values+fmt.Sprintln(keysAndValues...)) {
-		c.next.V(level).Info(msg+" ("+place+")", keysAndValues...)
+		c.next.V(level).Info(c.hider.Hide(msg)+" ("+place+")", c.hideAll(keysAndValues)...)
 	}
 }
 
@@ -60,8 +63,21 @@ func (c concise) Error(err error, msg string, keysAndValues ...any) {
 		return
 	}
 	if c.shown.isNew(msg + text + c.values + fmt.Sprintln(keysAndValues...)) {
-		c.next.Error(err, msg+" ("+place+")", keysAndValues...)
+		c.next.Error(c.hider.Wrap(err), c.hider.Hide(msg)+" ("+place+")", c.hideAll(keysAndValues)...)
 	}
+}
+
+// hideAll replaces each value that shows a Secret's by its text without that. The others keep their types for the next logger.
+func (c concise) hideAll(keysAndValues []any) []any {
+	safe := slices.Clone(keysAndValues)
+	for i := 1; i < len(safe); i += 2 {
+		_, text := funcr.NewFormatter(funcr.Options{}).FormatInfo(0, "", []any{"value", safe[i]})
+		_, text, _ = strings.Cut(text, `"value"=`)
+		if hidden := c.hider.Hide(text); hidden != text {
+			safe[i] = strings.Trim(hidden, `"`)
+		}
+	}
+	return safe
 }
 
 // origin returns the code that is logging a line, and whether that is controller-runtime's or client-go's.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 
 	"github.com/go-logr/logr"
@@ -44,7 +45,7 @@ func Open(ctx context.Context, path string, t *tap.Tap) (*Journal, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &Journal{tap: t, file: file, output: newConcise(logr.FromContextOrDiscard(ctx), t.History()), sharesOutput: logs.SharesOutput(ctx)}
+	j := &Journal{tap: t, file: file, output: newConcise(logr.FromContextOrDiscard(ctx), t.History(), secrets.Hider{}), sharesOutput: logs.SharesOutput(ctx)}
 	j.own = logs.Lines(verbosity, j.write)
 	journals.Store(j, nil)
 	return j, nil
