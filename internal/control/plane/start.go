@@ -238,6 +238,7 @@ func (p *Plane) run(spec child.Spec) (*child.Process, error) {
 	if p.cfg.Group != nil {
 		return p.cfg.Group.Start(spec)
 	}
+	spec.IsServer = true
 	return child.Start(spec)
 }
 

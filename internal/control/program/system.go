@@ -44,7 +44,9 @@ func (s *System) Launch(args []string, filter tap.Handler) (*child.Process, erro
 			shared = append(shared, "--"+flag+"="+value)
 		}
 	}
-	spec := child.Spec{Name: s.Name(), Path: s.binary, Log: filepath.Join(s.LogDir, s.Name()+".log"), Args: slices.Concat(shared, args)}
+	spec := child.Spec{
+		Name: s.Name(), Path: s.binary, Log: filepath.Join(s.LogDir, s.Name()+".log"), Args: slices.Concat(shared, args), IsServer: true,
+	}
 	return s.Runner.Launch(spec, func(x *tap.Exchange, next tap.Send) (*http.Response, error) {
 		return filter(x, func() (*http.Response, error) { return s.refuseWhileHeld(x, next) })
 	})

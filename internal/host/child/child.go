@@ -18,10 +18,16 @@ import (
 
 // Spec describes a process.
 type Spec struct {
-	Name     string // for messages
-	Path     string
-	Args     []string
-	Env      []string // added to this process's
+	Name string // for messages
+	Path string
+	Args []string
+	// Env is added to this process's variables, less the address of a cluster around it.
+	// An entry is NAME=value, or a bare NAME for the value that it has here.
+	Env []string
+	// IsolateIn is a directory in which the process gets an empty home. With it, the process inherits only a few harmless variables.
+	IsolateIn string
+	// IsServer marks one of Kubernetes' own programs. They start no others, so nothing has to be looked for when they end.
+	IsServer bool
 	Dir      string
 	Log      string    // the file that output is appended to
 	Out, Err io.Writer // optional copies of the output
@@ -57,7 +63,10 @@ func Start(spec Spec) (*Process, error) {
 	}
 	cmd := exec.Command(spec.Path, spec.Args...)
 	cmd.Dir = spec.Dir
-	cmd.Env = append(cmd.Environ(), spec.Env...)
+	home, err := setEnvironment(cmd, spec)
+	if err != nil {
+		return nil, errors.Join(err, log.Close())
+	}
 	var copying sync.Mutex // Out and Err may be one writer
 	output := func(extra io.Writer) io.Writer {
 		if extra == nil {
@@ -67,25 +76,35 @@ func Start(spec Spec) (*Process, error) {
 	}
 	cmd.Stdout, cmd.Stderr = output(spec.Out), output(spec.Err)
 	p := &Process{name: spec.Name, cmd: cmd, log: spec.Log, logStart: offset}
-	if err := p.start(func() { _ = log.Close() }); err != nil {
-		return nil, errors.Join(err, log.Close())
+	release := func() {
+		_ = log.Close()
+		_ = os.RemoveAll(home) // what stays goes with the directory around it
 	}
-	return p, nil
-}
-
-// StartCmd runs a prepared command.
-func StartCmd(cmd *exec.Cmd) (*Process, error) {
-	p := &Process{name: cmd.Path, cmd: cmd}
-	if err := p.start(func() {}); err != nil {
+	if err := p.start(!spec.IsServer, release); err != nil {
+		release()
 		return nil, err
 	}
 	return p, nil
 }
 
-func (p *Process) start(ended func()) (err error) {
+// StartCmd runs a prepared command. What that starts in a session of its own, such as a kept cluster, is left running.
+func StartCmd(cmd *exec.Cmd) (*Process, error) {
+	p := &Process{name: cmd.Path, cmd: cmd}
+	if err := p.start(false, func() {}); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Process) start(sweeps bool, ended func()) (err error) {
 	// A grandchild that keeps an output pipe open must not hide the exit.
 	p.cmd.WaitDelay = time.Second
-	if p.group, err = startInGroup(p.cmd); err != nil {
+	if p.group, err = newGroup(sweeps); err == nil {
+		if err = p.group.start(p.cmd); err != nil {
+			p.group.end()
+		}
+	}
+	if err != nil {
 		return fmt.Errorf("starting %s: %w", p.name, err)
 	}
 	p.pid, p.handle, p.started, p.done = p.cmd.Process.Pid, p.cmd.Process, time.Now(), make(chan struct{})

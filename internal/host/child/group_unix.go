@@ -3,9 +3,11 @@
 package child
 
 import (
+	"crypto/rand"
 	"fmt"
 	"io"
 	"os/exec"
+	"sync"
 	"syscall"
 )
 
@@ -13,39 +15,61 @@ import (
 // hold. However we end, the pipe closes and it kills the group. A parent-death
 // signal would not do: macOS has none, and on Linux it fires when the starting
 // thread ends.
-const watchdogScript = `trap '' HUP INT TERM; read -r _; kill -s KILL 0`
+const watchdogScript = `trap '' HUP INT TERM; read -r _; [ -z "$1" ] || { ` + sweepScript + `; }; kill -s KILL 0`
+
+// sweepScript kills the processes that have the variable $1, and so finds those that have left the group for a session of
+// their own. It looks again in case one has forked meanwhile. Only Linux shows the variables; elsewhere it finds nothing.
+const sweepScript = `for _ in 1 2 3 4 5; do
+	found=$(grep -lsF -e "$1" /proc/[0-9]*/environ); [ -n "$found" ] || break
+	for file in $found; do file=${file#/proc/}; kill -s KILL "${file%/*}"; done
+done`
 
 type group struct {
 	watchdog *exec.Cmd
 	pipe     io.Closer // referenced, so that no finalizer closes it
+	// marker is a variable that only the members and their descendants have, or "" if the group is not swept.
+	marker string
+	ending sync.Once
 }
 
-func startInGroup(cmd *exec.Cmd) (*group, error) {
+// newGroup returns an empty group. One that sweeps also ends the processes that leave it.
+func newGroup(sweeps bool) (*group, error) {
 	shell, err := Shell()
 	if err != nil {
 		return nil, err
 	}
-	watchdog := exec.Command(shell, "-c", watchdogScript, "steadyenv-watchdog")
-	watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	pipe, err := watchdog.StdinPipe()
-	if err != nil {
+	g := &group{}
+	if sweeps {
+		g.marker = "STARTED_BY_STEADYENV_" + rand.Text() + "=1"
+	}
+	g.watchdog = exec.Command(shell, "-c", watchdogScript, "steadyenv-watchdog", g.marker)
+	g.watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if g.pipe, err = g.watchdog.StdinPipe(); err != nil {
 		return nil, err
 	}
-	if err := watchdog.Start(); err != nil {
+	if err := g.watchdog.Start(); err != nil {
 		return nil, fmt.Errorf("starting its watchdog: %w", err)
-	}
-	g := &group{watchdog, pipe}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: watchdog.Process.Pid}
-	if err := cmd.Start(); err != nil {
-		g.end()
-		return nil, err
 	}
 	return g, nil
 }
 
+func (g *group) start(cmd *exec.Cmd) error {
+	if g.marker != "" {
+		cmd.Env = append(cmd.Environ(), g.marker)
+	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: g.watchdog.Process.Pid}
+	return cmd.Start()
+}
+
 // end kills the group. Its id cannot have been reused: the leader is not yet reaped.
 func (g *group) end() {
-	_ = syscall.Kill(-g.watchdog.Process.Pid, syscall.SIGKILL)
-	_ = g.pipe.Close()
-	_ = g.watchdog.Wait()
+	g.ending.Do(func() {
+		// The watchdog outlives the sweep, so that it can take over if this process is killed meanwhile.
+		if g.marker != "" {
+			_ = exec.Command(g.watchdog.Path, "-c", sweepScript, "steadyenv-sweep", g.marker).Run() // a process may end before it is killed
+		}
+		_ = syscall.Kill(-g.watchdog.Process.Pid, syscall.SIGKILL)
+		_ = g.pipe.Close()
+		_ = g.watchdog.Wait()
+	})
 }

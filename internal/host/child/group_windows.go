@@ -3,36 +3,44 @@ package child
 import (
 	"errors"
 	"os/exec"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
 )
 
 // group is a job object, whose processes Windows kills when its last handle closes.
-type group struct{ job windows.Handle }
+type group struct {
+	job    windows.Handle
+	ending sync.Once
+}
 
-func startInGroup(cmd *exec.Cmd) (*group, error) {
+// newGroup returns an empty group. No process can leave a job, so there is nothing to sweep.
+func newGroup(bool) (*group, error) {
 	job, err := windows.CreateJobObject(nil, nil)
 	if err != nil {
 		return nil, err
 	}
-	g := &group{job}
+	g := &group{job: job}
 	var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
 	limits.BasicLimitInformation.LimitFlags = windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
 	_, err = windows.SetInformationJobObject(job, windows.JobObjectExtendedLimitInformation,
 		uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits)))
-	if err == nil {
-		err = cmd.Start()
-	}
 	if err != nil {
 		g.end()
 		return nil, err
 	}
-	if err := g.add(cmd.Process.Pid); err != nil {
-		g.end()
-		return nil, errors.Join(err, cmd.Process.Kill(), cmd.Wait())
-	}
 	return g, nil
+}
+
+func (g *group) start(cmd *exec.Cmd) error {
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	if err := g.add(cmd.Process.Pid); err != nil {
+		return errors.Join(err, cmd.Process.Kill(), cmd.Wait())
+	}
+	return nil
 }
 
 func (g *group) add(pid int) error {
@@ -43,4 +51,4 @@ func (g *group) add(pid int) error {
 	return errors.Join(windows.AssignProcessToJobObject(g.job, process), windows.CloseHandle(process))
 }
 
-func (g *group) end() { _ = windows.CloseHandle(g.job) }
+func (g *group) end() { g.ending.Do(func() { _ = windows.CloseHandle(g.job) }) }

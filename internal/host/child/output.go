@@ -6,24 +6,29 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
+	"unicode/utf8"
 )
 
 const (
+	headLines  = 5
 	tailLines  = 20
 	tailBytes  = 16 << 10
-	lineBytes  = 600
+	lineWidth  = 600
 	crashBytes = 4 << 20 // a trace of every goroutine can be long
 )
 
-// LastOutput returns the end of the process's output, worded for an error.
+// LastOutput returns the end of the process's output, worded for an error. It also has the first
+// lines, since a program that refuses its arguments says why before it prints all of its usage.
 func (p *Process) LastOutput() string {
 	data, err := ReadTail(p.log, p.logStart, crashBytes)
 	if err != nil {
 		return fmt.Sprintf("its output is unreadable: %v", err)
 	}
+	hasBeginning := len(data) < crashBytes
 	data = bytes.TrimSpace(data)
 	if len(data) == 0 {
 		return "it wrote no output"
@@ -33,15 +38,23 @@ func (p *Process) LastOutput() string {
 	// A Go crash ends with a long trace, and begins with the reason.
 	for i, line := range lines[:from] {
 		if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") || line == "WARNING: DATA RACE" {
-			lines, from = lines[:i+tailLines], i
+			lines, from, hasBeginning = lines[:i+tailLines], i, false
 			break
 		}
 	}
-	var out strings.Builder
-	for _, line := range lines[from:] {
-		fmt.Fprintf(&out, "\n    %.*s", lineBytes, line)
+	heading, shown := "last output:", lines[from:]
+	if hasBeginning && from > headLines {
+		heading = "first and last output:"
+		shown = slices.Concat(lines[:headLines], []string{fmt.Sprintf("[%d lines are left out]", from-headLines)}, shown)
+	} else if hasBeginning {
+		shown = lines
 	}
-	return "last output:" + out.String()
+	for i, line := range shown {
+		if utf8.RuneCountInString(line) > lineWidth {
+			shown[i] = fmt.Sprintf("%.*s...", lineWidth, line) // the dots tell a hider that a Secret's value may have been cut
+		}
+	}
+	return heading + "\n    " + strings.Join(shown, "\n    ")
 }
 
 // ReadTail returns at most the last limit bytes of a file, from offset on.
