@@ -40,7 +40,10 @@ type Command struct {
 	BuildProgress func(compiled, total int)
 
 	Args []string
-	Env  []string // KEY=value, added to this process's
+	// Env is added to this process's variables. An entry is NAME=value, or a bare NAME for the value that it has here.
+	Env []string
+	// Isolated gives the binary an empty home and, of this process's variables, only Env and a few such as PATH. An audit sets it.
+	Isolated bool
 	// Dir is its working directory; this process's by default.
 	Dir string
 	// ReadyPath is the readiness probe, over HTTP; "/readyz" by default.
@@ -97,6 +100,9 @@ func (b *binary) prepare() error {
 		}
 	}
 	spec := child.Spec{Name: b.describe(), Path: path, Dir: b.cmd.Dir, Log: b.logFile()}
+	if b.cmd.Isolated {
+		spec.IsolateIn = b.cluster.Describe().Dir
+	}
 	var references []string
 	for name, value := range map[string]string{
 		"KUBECONFIG":                 b.program.Kubeconfig,

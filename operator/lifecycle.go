@@ -200,7 +200,7 @@ func (l *lifecycle) WaitReady(ctx context.Context) error {
 		return poll.Final(l.runner.waitReady(ctx))
 	})
 	if err != nil {
-		return fmt.Errorf("waiting for %s: %w", l.describe(), err)
+		return l.cluster.Hider().Wrap(fmt.Errorf("waiting for %s: %w", l.describe(), err))
 	}
 	return nil
 }
@@ -226,7 +226,7 @@ func (l *lifecycle) Stop(ctx context.Context) (err error) {
 		_, err = l.runner.halt(ctx)
 		l.tap.Close()
 		if err = errors.Join(err, l.runner.release(ctx)); err != nil {
-			err = fmt.Errorf("stopping %s: %w", l.describe(), err)
+			err = l.cluster.Hider().Wrap(fmt.Errorf("stopping %s: %w", l.describe(), err))
 		}
 		err = errors.Join(err, l.failures.Close())
 	})
@@ -267,7 +267,7 @@ func (l *lifecycle) explain(verb string, err error) error {
 	if l.skewNote != "" {
 		err = fmt.Errorf("%w (%s)", err, l.skewNote)
 	}
-	return errors.Join(fmt.Errorf("%s %s: %w", verb, l.describe(), err), l.failures.Claim())
+	return errors.Join(l.cluster.Hider().Wrap(fmt.Errorf("%s %s: %w", verb, l.describe(), err)), l.failures.Claim())
 }
 
 // lock waits until nobody else is starting, stopping or resetting the operator.

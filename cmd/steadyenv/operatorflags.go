@@ -32,7 +32,7 @@ func (f *operatorFlags) register(cmd *cobra.Command) {
 	flags.BoolVar(&f.noConversion, "no-conversion", false, "the operator serves no conversion webhook, although a CRD asks for one")
 	flags.StringArrayVar(&f.rbac, "rbac", nil, "a file or directory with the operator's roles, to which it is then held; can be repeated")
 	flags.StringVar(&f.account, "service-account", "", "the operator's NAMESPACE/NAME, if --rbac has several accounts")
-	flags.StringArrayVar(&f.env, "operator-env", nil, "a variable for the operator, as NAME=VALUE; can be repeated")
+	flags.StringArrayVar(&f.env, "operator-env", nil, "a variable for the operator, as NAME=VALUE, or as NAME to pass on its value; can be repeated")
 	flags.StringVar(&f.readyPath, "ready-path", "/readyz", "the operator's readiness probe, on $(STEADYENV_PROBE_ADDRESS)")
 	flags.BoolVar(&f.noProbe, "no-probe", false, "the operator has no readiness probe")
 	flags.DurationVar(&f.quietFor, "quiet-for", 0, "how long the operator must be silent to count as idle (default 200ms)")
@@ -44,8 +44,8 @@ func (f *operatorFlags) check(binary string) error {
 		return fmt.Errorf("the operator: %w", err)
 	}
 	for _, variable := range f.env {
-		if strings.Index(variable, "=") < 1 {
-			return fmt.Errorf("--operator-env takes NAME=VALUE, not %q", variable)
+		if variable == "" || variable[0] == '=' {
+			return fmt.Errorf("--operator-env takes NAME=VALUE or NAME, not %q", variable)
 		}
 	}
 	if namespace, name, _ := strings.Cut(f.account, "/"); f.account != "" && (namespace == "" || name == "" || len(f.rbac) == 0) {
