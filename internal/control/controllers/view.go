@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/steadyenv/steadyenv/internal/api/tap"
+	"github.com/steadyenv/steadyenv/internal/control/conversion"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -23,6 +24,8 @@ type view struct {
 	// hidden has the versions that cannot be listed, for want of conversion.
 	// One informer that never syncs stops the quota controller for good.
 	hidden []schema.GroupVersionResource
+	// mayHeal is set if an operator may yet serve the conversion of one of them.
+	mayHeal bool
 }
 
 func (r *Runner) look(ctx context.Context) (*view, error) {
@@ -37,7 +40,8 @@ func (r *Runner) look(ctx context.Context) (*view, error) {
 		}
 		v.crds = append(v.crds, crd)
 		for _, version := range crd.Spec.Versions {
-			if version.Served && crdstate.Unconvertible(ctx, r.Clients, crd, version.Name) {
+			if version.Served && (conversion.Lacks(crd, version.Name) || crdstate.Unconvertible(ctx, r.Clients, crd, version.Name)) {
+				v.mayHeal = v.mayHeal || !conversion.IsOff(crd)
 				v.hidden = append(v.hidden, schema.GroupVersionResource{Group: crd.Spec.Group, Version: version.Name, Resource: crd.Spec.Names.Plural})
 			}
 		}

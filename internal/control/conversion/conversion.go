@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"reflect"
 
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -65,9 +66,36 @@ func (a Address) Fill(crds blueprint.CRDs) (filled blueprint.CRDs) {
 	return filled
 }
 
-// Apply points a CRD's conversion at the [Placeholder] if its types are convertible in the scheme,
-// and otherwise takes its conversion away. It refuses if the suite's own types would lose fields by
-// that. One warning names the others whose versions differ.
+// off is a Service that no cluster has. The server refuses whatever needs it, with an error that quotes its path.
+var off = apiextensionsv1.ServiceReference{
+	Namespace: "steadyenv", Name: "conversion-is-off", Port: ptr.To[int32](443),
+	Path: ptr.To("/use-the-storage-version/or-add-all-versions-to-the-scheme/or-set-declaredconversion-if-a-binary-converts"),
+}
+
+// OffHost is in the server's error for a request that needs a conversion which is off.
+const OffHost = "conversion-is-off.steadyenv.svc"
+
+// IsOff reports whether the CRD asks for a conversion that nobody is going to serve. Only its storage version can then be used.
+func IsOff(crd *crdstate.CRD) bool {
+	return crdstate.Converts(crd) && reflect.DeepEqual(crd.Spec.Conversion.Webhook.ClientConfig.Service, &off)
+}
+
+// Lacks reports whether a version of the CRD cannot be used because conversion is off.
+func Lacks(crd *crdstate.CRD, version string) bool {
+	stored, _ := apihelpers.GetCRDStorageVersion(crd) // the server accepts no CRD without one
+	return IsOff(crd) && version != stored
+}
+
+func through(webhook *apiextensionsv1.WebhookClientConfig) *apiextensionsv1.CustomResourceConversion {
+	return &apiextensionsv1.CustomResourceConversion{
+		Strategy: apiextensionsv1.WebhookConverter,
+		Webhook:  &apiextensionsv1.WebhookConversion{ConversionReviewVersions: []string{"v1", "v1beta1"}, ClientConfig: webhook},
+	}
+}
+
+// Apply points a CRD's conversion at the [Placeholder] if its types are convertible in the scheme. Otherwise, if the CRD asks
+// for a webhook and its versions differ, it turns conversion off, or refuses if the suite's own types need it. Any other CRD
+// gets none, and one warning names those whose versions differ.
 func (r Rule) Apply(ctx context.Context, crds blueprint.CRDs) error {
 	var lossy []string
 	for _, crd := range crds {
@@ -76,24 +104,26 @@ func (r Rule) Apply(ctx context.Context, crds blueprint.CRDs) error {
 			continue
 		}
 		convertible, why := Convertible(r.Scheme, schema.GroupKind{Group: spec.Group, Kind: spec.Names.Kind})
-		if convertible || r.Always || r.Declared && crdstate.Converts(crd.Object) && len(spec.Versions) > 1 {
-			spec.Conversion = &apiextensionsv1.CustomResourceConversion{
-				Strategy: apiextensionsv1.WebhookConverter,
-				Webhook:  &apiextensionsv1.WebhookConversion{ConversionReviewVersions: []string{"v1", "v1beta1"}, ClientConfig: Placeholder.clientConfig()},
-			}
-			continue
-		}
-		if versionsDiffer(crd.Object) {
-			if version := r.unstoredVersion(crd.Object); version != "" && crdstate.Converts(crd.Object) {
-				return fmt.Errorf("CRD %s (%s) needs a conversion webhook, and %s. Objects of its version %s would lose fields when they are stored. "+
-					"Add all of its versions to the scheme, or set DeclaredConversion if a binary converts, or give the Env a scheme without %[4]s", crd.Object.Name, crd.Origin, why, version)
-			}
+		asks, version := crdstate.Converts(crd.Object), r.unstoredVersion(crd.Object)
+		switch {
+		case convertible || r.Always || r.Declared && asks && len(spec.Versions) > 1:
+			spec.Conversion = through(Placeholder.clientConfig())
+		case !versionsDiffer(crd.Object):
+			spec.Conversion = nil
+		case !asks:
+			spec.Conversion = nil
 			lossy = append(lossy, fmt.Sprintf("%s (%s: %s)", crd.Object.Name, filepath.Base(crd.Origin), why))
+		case version == "":
+			spec.Conversion = through(&apiextensionsv1.WebhookClientConfig{Service: off.DeepCopy()})
+		default:
+			return fmt.Errorf("CRD %s (%s) needs a conversion webhook, and %s. Objects of its version %s would lose fields without it. Add all "+
+				"of its versions to the scheme, or set DeclaredConversion if a binary converts, or give the Env a scheme without %[4]s",
+				crd.Object.Name, crd.Origin, why, version)
 		}
-		spec.Conversion = nil
 	}
 	if len(lossy) > 0 {
-		logs.Warn(ctx, "conversion is left off for CRDs whose versions differ, so reading one version as another drops fields: %s", kube.Enumerate(lossy))
+		logs.Warn(ctx, "conversion is left off for CRDs whose manifests ask for none although their versions differ, "+
+			"so the server drops fields as any cluster would: %s", kube.Enumerate(lossy))
 	}
 	return nil
 }

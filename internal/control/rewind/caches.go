@@ -18,6 +18,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/conversion"
 )
 
 // revisions has the last revision written for each kind.
@@ -53,9 +54,15 @@ func (r *Rewinder) awaitCaches(ctx context.Context, latest revisions) (err error
 		if r.awaitCache(glance, mark) == nil {
 			return nil
 		}
-		if stuck, err := r.lacksConversion(ctx, m.Resource); err != nil || stuck {
+		crds, err := r.CRDs.List(ctx)
+		i := slices.IndexFunc(crds, func(crd *crdstate.CRD) bool { return crd.Name == m.Resource.GroupResource().String() })
+		switch {
+		case err != nil, i >= 0 && conversion.Lacks(crds[i], m.Resource.Version):
+			return err // such a cache never fills
+		case i >= 0 && crdstate.Converts(crds[i]) && crdstate.Resource(crds[i]) != m.Resource && !r.Converting(ctx):
+			// While its conversion webhook is down, a cache retries its next event, even a deletion, for 30 s.
 			r.behind.Store(m.Resource, mark)
-			return err
+			return nil
 		}
 		return r.awaitCache(ctx, mark)
 	})
@@ -77,18 +84,6 @@ func (r *Rewinder) awaitCache(ctx context.Context, mark CacheMark) error {
 		}
 		return fmt.Errorf("the API server's cache of %s is behind: %w", mark.Resource.GroupResource(), err)
 	})
-}
-
-// lacksConversion reports whether a cache needs a conversion webhook that is
-// down. It then retries its next event, even a deletion, for 30 s.
-func (r *Rewinder) lacksConversion(ctx context.Context, gvr schema.GroupVersionResource) (bool, error) {
-	if r.Converting(ctx) {
-		return false, nil
-	}
-	crds, err := r.CRDs.List(ctx)
-	return slices.ContainsFunc(crds, func(crd *crdstate.CRD) bool {
-		return crd.Name == gvr.GroupResource().String() && crdstate.Converts(crd) && crdstate.Resource(crd) != gvr
-	}), err
 }
 
 // CatchUp waits for the caches that a rewind had to leave behind, if conversion

@@ -24,6 +24,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/conversion"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 	"github.com/steadyenv/steadyenv/internal/host/child"
@@ -173,7 +174,10 @@ func (e *clusterEvidence) failedCalls(began time.Time) (admissions, conversions 
 	log, _ := child.ReadTail(e.serverLog(), e.logOffset, 1<<20) // an attached cluster has none
 	last, unserved := map[string]string{}, e.cluster.Router().ServedBy(webhooks.ConversionPath) == nil
 	for _, match := range failedCall.FindAllStringSubmatch(strings.ReplaceAll(string(log), `\"`, `"`), -1) {
-		if at, line, webhook := match[1], match[2], match[3]; !strings.Contains(line, inforce.Prefix) && (at >= began.Format(logTime) || unserved && strings.HasPrefix(line, "conversion")) {
+		at, line, webhook := match[1], match[2], match[3]
+		// The server's caches keep trying a conversion that is off, which is no news.
+		isNews := !strings.Contains(line, inforce.Prefix) && !strings.Contains(line, conversion.OffHost)
+		if isNews && (at >= began.Format(logTime) || unserved && strings.HasPrefix(line, "conversion")) {
 			last[webhook] = line
 		}
 	}
