@@ -7,8 +7,8 @@ import (
 	"github.com/steadyenv/steadyenv/crdinstall"
 )
 
-// CommonControllers stands in [Config.Controllers] for the garbage
-// collector and the namespace, resource quota and service account controllers.
+// CommonControllers stands in [Config.Controllers] for the garbage collector, the namespace, resource quota
+// and service account controllers, and those that let deleted claims, volumes and their attribute classes go.
 const CommonControllers = "common"
 
 // Config describes a cluster. Its zero value is an empty control plane.

@@ -15,7 +15,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/workloads"
 )
 
-// Common stands for the four controllers that most suites want.
+// Common stands for the controllers that most suites want.
 const Common = "common"
 
 // kube-controller-manager's names for the controllers that we know.
@@ -24,10 +24,14 @@ const (
 	namespace        = "namespace-controller"
 	resourceQuota    = "resourcequota-controller"
 	serviceAccount   = "serviceaccount-controller"
+	// These take away the finalizers that the API server itself gives to claims, volumes and their attribute classes.
+	claimProtection  = "persistentvolumeclaim-protection-controller"
+	volumeProtection = "persistentvolume-protection-controller"
+	classProtection  = "volumeattributesclass-protection-controller"
 )
 
 var shortNames = map[string][]string{
-	Common:             {garbageCollector, namespace, resourceQuota, serviceAccount},
+	Common:             {garbageCollector, namespace, resourceQuota, serviceAccount, claimProtection, volumeProtection},
 	"garbagecollector": {garbageCollector},
 	"namespace":        {namespace},
 	"resourcequota":    {resourceQuota},
@@ -47,6 +51,15 @@ func (n Names) areKnown() bool {
 	return !slices.ContainsFunc(n, func(name string) bool {
 		return !slices.Contains(shortNames[Common], name) && !slices.Contains(workloads.Controllers, name)
 	})
+}
+
+// withClassProtection adds that controller to the one for claims. Older releases lack it, and they do not serve the resource either.
+func (r *Runner) withClassProtection(ctx context.Context) Names {
+	if !r.Names.Has(claimProtection) || slices.Contains(r.Names, "-"+classProtection) ||
+		r.Clients.Get("apis", "storage.k8s.io", "v1", "volumeattributesclasses").Param("limit", "1").Do(ctx).Error() != nil {
+		return r.Names
+	}
+	return append(slices.Clone(r.Names), classProtection)
 }
 
 // Resolve expands short names, and has the binary check any that we do not know.

@@ -103,7 +103,7 @@ func (r *Runner) Pause(ctx context.Context, mode running.PauseMode) (running.Res
 			r.Halt()
 		}
 		err := r.sync(ctx)
-		if err != nil || len(r.view.hidden) > 0 {
+		if err != nil || r.view.mayHeal {
 			// The healer finishes a call that was cut short, and keeps an eye on what is hidden.
 			r.changes.wake.Send()
 		}
@@ -181,7 +181,7 @@ func (r *Runner) launch(ctx context.Context, v *view) error {
 		return err
 	}
 	args := []string{
-		"--kubeconfig=" + r.Kubeconfig, "--controllers=" + strings.Join(r.Names, ","),
+		"--kubeconfig=" + r.Kubeconfig, "--controllers=" + strings.Join(r.withClassProtection(ctx), ","),
 		"--leader-elect=false", "--kube-api-qps=2000", "--kube-api-burst=4000", "--root-ca-file=" + caFile,
 		// A full recount mends usage that admission charged for a create that then failed.
 		"--resource-quota-sync-period=10s",
@@ -244,7 +244,7 @@ func (r *Runner) heal(ctx context.Context) {
 			r.Failures.Add(fmt.Errorf("restarting the controllers after a CRD changed: %w", err))
 		}
 		again = nil
-		if r.Working() != nil && (err != nil || len(r.view.hidden) > 0) {
+		if r.Working() != nil && (err != nil || r.view.mayHeal) {
 			again = time.After(time.Second)
 		}
 		r.turn.Release()

@@ -30,12 +30,11 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/running"
 )
 
-// Controllers are kube-controller-manager's names of those that a cluster with nodes runs.
+// Controllers are kube-controller-manager's names of those that a cluster with nodes runs beside the common ones.
 var Controllers = []string{
 	deployments, replicaSets, statefulSets, daemonSets, jobs, endpointSlices, volumeBinder, disruptionBudgets, taintEviction, RootCAPublisher,
 	"cronjob-controller", "replicationcontroller-controller", "ttl-after-finished-controller", "endpoints-controller",
-	"persistentvolumeclaim-protection-controller", "persistentvolume-protection-controller", "ephemeral-volume-controller",
-	"serviceaccount-token-controller", "resourceclaim-controller",
+	"ephemeral-volume-controller", "serviceaccount-token-controller", "resourceclaim-controller",
 }
 
 // RootCAPublisher puts the ConfigMap kube-root-ca.crt into each namespace.
