@@ -71,7 +71,7 @@ func missingFields() (missing []string) {
 
 	queue := priorityqueue.New[reconcile.Request]("")
 	defer queue.ShutDown()
-	if has(queue, QueueLock, QueueItems, QueueOffers, QueueWaiters) {
+	if has(queue, QueueLock, QueueItems, QueueOffers, QueueWaiters, QueueMoves) {
 		has(reflect.New(QueueItems.Of(queue).Type().Elem().Elem()).Interface(), ItemReadyAt)
 	}
 	var informer handlerCatcher

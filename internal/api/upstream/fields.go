@@ -70,6 +70,7 @@ const (
 	QueueItems   AnyField          = "items"
 	QueueOffers  AnyField          = "get"
 	QueueWaiters Field[int64]      = "waiters"
+	QueueMoves   Field[uint64]     = "addedCounter" // it grows when a key is added, and when its delay ends
 	ItemReadyAt  Field[*time.Time] = "ReadyAt"
 )
 

@@ -50,6 +50,17 @@ func (r reflected) unseen() (due int, delayed map[any]time.Time) {
 	return due, delayed
 }
 
+// moves returns a count that grows whenever a key enters a priority queue or comes due in it. It is 0 for other queues.
+func (r reflected) moves() uint64 {
+	lock, count := upstream.QueueLock.Of(r.queue.Interface()), upstream.QueueMoves.Of(r.queue.Interface())
+	if lock == nil || count == nil {
+		return 0
+	}
+	lock.Lock()
+	defer lock.Unlock()
+	return *count
+}
+
 // Follows reports whether a queue is the one that the tracker follows by reflection.
 func (t *Tracker) Follows(queue any) bool {
 	t.mu.Lock()
@@ -73,6 +84,12 @@ func (t *Tracker) SeesDelays() bool {
 
 // mirror replaces the record of a foreign queue's delayed keys. It needs the lock.
 func (t *Tracker) mirror(delayed map[any]time.Time) {
+	// A key that a worker has taken is in the queue no more. So the reconciles that
+	// begin or end during a look show only in the queue's count, which is read after its keys.
+	if moves := t.queue.(reflected).moves(); moves != t.moves {
+		t.moves = moves
+		t.tap.Activity().Add()
+	}
 	earlier := t.timers
 	t.timers, t.retries = map[any]timer{}, map[any]retry{}
 	for key, at := range delayed {

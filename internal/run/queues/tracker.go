@@ -54,6 +54,8 @@ type Tracker struct {
 	failing map[any]history.Seq
 	// foreign is set for a queue whose controller we cannot reach. All that we know of it is what the queue shows.
 	foreign bool
+	// moves is a foreign queue's own count of its changes, when we last looked.
+	moves uint64
 	// triggers has the records that have asked for each key since its last reconcile began.
 	triggers map[any][]history.Seq
 }
