@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -54,7 +55,8 @@ func Parse(method string, u *url.URL) Info {
 	}
 	parts = parts[rest:]
 	query := u.Query()
-	watch := query.Has("watch") && query.Get("watch") != "false" && query.Get("watch") != "0"
+	values, watch := query["watch"], false
+	_ = runtime.Convert_Slice_string_To_bool(&values, &watch, nil) // the server's own reading, which never fails
 	if parts[0] == "watch" && len(parts) > 1 {
 		watch, parts = true, parts[1:]
 	}
