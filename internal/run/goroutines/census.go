@@ -45,11 +45,9 @@ var memory = struct {
 	sync.Mutex
 	waits  map[ID]*wait
 	owners map[ID]*Group // nil for a stranger
-	// standing has the places at which a goroutine has outlasted its patience. Others are not waited for there.
-	standing map[string]bool
 	// activities has those of the last dump, since most goroutines have not moved by the next.
 	activities map[goroutine]Activity
-}{waits: map[ID]*wait{}, owners: map[ID]*Group{}, standing: map[string]bool{}}
+}{waits: map[ID]*wait{}, owners: map[ID]*Group{}}
 
 // Take returns the census of the groups, without the caller. progressed is when the operators
 // last changed something: a goroutine's patience begins anew then, unless it has run out.
@@ -58,7 +56,8 @@ func Take(groups []*Group, progressed time.Time) Census {
 	return census
 }
 
-// take also reports whether no goroutine of any group had work.
+// take also reports whether the stacks of all goroutines show them to be at rest. One that has
+// outlasted its patience does not count as such, since the next with the same stack must get its own.
 func take(groups []*Group, progressed time.Time) (census Census, allIdle bool) {
 	memory.Lock()
 	defer memory.Unlock()
@@ -95,7 +94,7 @@ func take(groups []*Group, progressed time.Time) (census Census, allIdle bool) {
 	}
 	memory.waits, memory.activities = waits, activities
 	maps.DeleteFunc(memory.owners, func(id ID, _ *Group) bool { return l.all[id].id == 0 })
-	return census, allIdle
+	return census, allIdle && len(waits) == 0
 }
 
 // look is one dump, and what is found out about it.
@@ -123,11 +122,6 @@ func (l look) workOf(g goroutine, activity Activity, waits map[ID]*wait) (w Work
 	case activity == Pausing && (hasAnyPrefix(w.Function, loops) || !l.startedForAnEvent(g)):
 		return w, false
 	}
-	// A loop is known by its place, so that it costs its patience once in a process.
-	byPlace := activity == Pausing || activity == Sleeping && !l.startedForAnEvent(g)
-	if byPlace && memory.standing[g.place()] {
-		return w, false
-	}
 	stay := memory.waits[g.id]
 	if stay == nil || stay.activity != activity {
 		stay = &wait{activity: activity, since: time.Now()}
@@ -136,9 +130,6 @@ func (l look) workOf(g goroutine, activity Activity, waits map[ID]*wait) (w Work
 	stay.sightings++
 	// A process that has been kept from the cores has not let the goroutine's timer fire either.
 	stay.overdue = stay.overdue || stay.sightings > 3 && min(time.Since(stay.since), time.Since(l.progressed)) > patience[activity]
-	if stay.overdue && byPlace {
-		memory.standing[g.place()] = true
-	}
 	w.Overdue = stay.overdue && !g.has(upstream.Requests)
 	return w, !stay.overdue || activity == Reconnecting
 }

@@ -39,17 +39,6 @@ func (g goroutine) origin() (function string, parent ID) {
 	return function, ID(n)
 }
 
-// place returns the files and lines of the stack, which are equal for goroutines that wait at one place.
-func (g goroutine) place() string {
-	var place strings.Builder
-	for line := range strings.Lines(g.stack) {
-		if line[0] == '\t' {
-			place.WriteString(line)
-		}
-	}
-	return place.String()
-}
-
 func (g goroutine) has(parts ...string) bool { return containsAny(g.stack, parts) }
 func (g goroutine) is(states ...string) bool { return hasAnyPrefix(g.state, states) }
 
