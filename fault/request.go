@@ -5,12 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
-	"github.com/steadyenv/steadyenv/internal/api/history"
-	"github.com/steadyenv/steadyenv/internal/api/tap"
-
 	"github.com/steadyenv/steadyenv/internal/api/request"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 )
 
 // Request is one that a [Target] has made or passed on.
@@ -39,32 +35,19 @@ func (r Request) String() string {
 	return text
 }
 
-// Requests returns those of the target that the history still has, in the order in which they began.
+// Requests returns all of the target's, in the order in which they began.
+// It panics if there have been more than 200,000, so that no test asserts on a part of them.
 func Requests(target Target) (requests []Request) {
-	t := tap.Of(target)
-	unanswered, places := t.Unanswered(), map[history.Seq]int{}
-	recorded := sets.New[time.Time]()
-	for _, r := range t.Records(0) {
-		switch {
-		case r.Request != nil && !r.Request.Cached:
-			places[r.Seq] = len(requests)
-			requests = append(requests, requestOf(r.Request, r.Request.Fault))
-			recorded.Insert(r.Request.Sent)
-		case r.Mark != nil && r.Mark.Kind == history.FaultHit:
-			if i, known := places[r.Mark.Request]; known {
-				requests[i].Fault = r.Mark.Text
-			}
-		}
+	entries, err := tap.Of(target).Ledger()
+	if err != nil {
+		panic(err)
 	}
-	for _, x := range unanswered {
-		if !recorded.Has(x.Sent) { // it may have been answered meanwhile
-			requests = append(requests, requestOf(&x.Request, x.Fault()))
-		}
+	for _, entry := range entries {
+		r := entry.Request
+		requests = append(requests, Request{
+			Time: r.Sent, Verb: r.Verb, Resource: r.Spelled(), Namespace: r.Namespace, Name: r.Name, Path: r.Path, Code: r.Code, Fault: r.Fault,
+		})
 	}
 	slices.SortStableFunc(requests, func(a, b Request) int { return a.Time.Compare(b.Time) })
 	return requests
-}
-
-func requestOf(r *history.Request, fault string) Request {
-	return Request{Time: r.Sent, Verb: r.Verb, Resource: r.Spelled(), Namespace: r.Namespace, Name: r.Name, Path: r.Path, Code: r.Code, Fault: fault}
 }

@@ -31,15 +31,23 @@ func Proxy(t TB, upstream *rest.Config) *fault.Proxy {
 		blame.Of(p).SetEvidence(diagnose.Notes{
 			Subject: "proxy",
 			Lines: func() []string {
-				affected := slices.DeleteFunc(p.Requests(), func(r fault.Request) bool { return r.Fault == "" })
+				affected := slices.DeleteFunc(listed(p), func(r fault.Request) bool { return r.Fault == "" })
 				return requestLines(affected[max(0, len(affected)-3):])
 			},
-			File: func() string { return strings.Join(requestLines(p.Requests()), "\n") + "\n" },
+			File: func() string { return strings.Join(requestLines(listed(p)), "\n") + "\n" },
 		})
 		return p, nil
 	}, func(_ context.Context, p *fault.Proxy) error {
 		return errors.Join(p.Close(), s.owner.Collect(blame.Of(p)))
 	})
+}
+
+// listed is [fault.Requests] for messages, which do without the list if it is too long.
+func listed(target fault.Target) []fault.Request {
+	if _, err := tap.Of(target).Ledger(); err != nil {
+		return nil
+	}
+	return fault.Requests(target)
 }
 
 func requestLines(requests []fault.Request) (lines []string) {
@@ -72,7 +80,7 @@ func Inject(t TB, p fault.Target, f fault.Fault) *fault.Injection {
 			err = errors.Join(err, blame.Of(proxy).Claim())
 		}
 		if i.Hits() == 0 && !t.Failed() && !skipped(t) {
-			err = errors.Join(err, fmt.Errorf("%s was never hit; %s saw requests for %q", i, tap.Of(p).Actor().Name, resources(fault.Requests(p))))
+			err = errors.Join(err, fmt.Errorf("%s was never hit; %s saw requests for %q", i, tap.Of(p).Actor().Name, resources(listed(p))))
 		}
 		return err
 	})

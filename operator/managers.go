@@ -303,6 +303,9 @@ func (m *managers) inspect() settle.Inside {
 		if isUp(r) {
 			in.Queues, in.Goroutines = append(in.Queues, r.Queues()...), append(in.Goroutines, r.Goroutines())
 			in.Declared = append(in.Declared, r.Declared()...)
+			if at, err := r.Unreadable(); err != nil {
+				in.Unreadable = append(in.Unreadable, settle.Unreadable{Err: err, At: at})
+			}
 		}
 	}
 	return in

@@ -25,6 +25,7 @@ var (
 // Settle returns when the operators on these clusters have finished. A plain Get and a plain
 // assertion are then right, for "nothing happened" too. It waits for a minute unless ctx has
 // a deadline. If it gives up, it returns an error that names what was still going on.
+// It also fails beside a manager that the suite has started itself, whose work it cannot see.
 //
 // The clusters are settled when, at one moment, there is no work. These count as work:
 //
@@ -35,6 +36,7 @@ var (
 //   - a goroutine of the operator that runs, or waits for the API server or for a cache;
 //   - for up to 10 s, a goroutine that waits for another service's answer;
 //   - for up to 1 s, a goroutine that sleeps, or that a reconcile has started;
+//   - an informer that has lost its watch, and a request that was answered with Retry-After;
 //   - a work queue that we cannot see into, or another process, until it has been silent for a moment;
 //   - whatever the operator has declared with testhook.Busy.
 //
@@ -51,13 +53,14 @@ func Settle(ctx context.Context, clusters ...*cluster.Cluster) error {
 		return fmt.Errorf("settling: %w", err)
 	}
 	return running.Do(ctx, "settling", all, func(ctx context.Context) error {
-		return markSettled(all, settle.Wait(ctx, all, settle.Options{}))
+		return awaitSettled(all, func() error { return settle.Wait(ctx, all, settle.Options{}) })
 	})
 }
 
 // FastForward moves the operators' time on by d. It fires the timers of their
 // queues and of testhook.Clock that come due, in order, and settles before the first and
 // after each. That ends a reconcile's wait on that clock too. time.Now and the servers' time do not move.
+// It fails if no operator's timers are within its reach.
 func FastForward(ctx context.Context, d time.Duration, clusters ...*cluster.Cluster) error {
 	all, err := running.All(clusters)
 	for _, c := range all {
@@ -67,12 +70,16 @@ func FastForward(ctx context.Context, d time.Duration, clusters ...*cluster.Clus
 		return fmt.Errorf("fast-forwarding: %w", err)
 	}
 	return running.Do(ctx, "fast-forwarding "+d.String(), all, func(ctx context.Context) error {
-		return markSettled(all, settle.FastForward(ctx, all, d, settle.Options{}))
+		return awaitSettled(all, func() error { return settle.FastForward(ctx, all, d, settle.Options{}) })
 	})
 }
 
-// markSettled marks a wait that has succeeded, and returns its error.
-func markSettled(clusters []*running.Cluster, err error) error {
+// awaitSettled calls wait, and marks the histories if all that works on the clusters has finished.
+func awaitSettled(clusters []*running.Cluster, wait func() error) error {
+	err := wait()
+	if err == nil {
+		err = settle.RefuseStrangers(clusters)
+	}
 	for _, c := range clusters {
 		if err == nil {
 			c.Test().Mark(history.Settled, "")

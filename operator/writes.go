@@ -3,8 +3,6 @@ package operator
 import (
 	"fmt"
 	"time"
-
-	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
 // Write is a request with which an operator changed an object, or tried to.
@@ -34,12 +32,16 @@ type Write struct {
 // String returns the write as a line of a timeline.
 func (w Write) String() string { return w.text }
 
-// Writes returns the writes of all its runs that the cluster's history still has, oldest first.
+// Writes returns the writes of all its runs, oldest first. It panics if the operator
+// has made more than 200,000 requests, so that no test asserts on a part of them.
 func (l *lifecycle) Writes() (writes []Write) {
-	index := history.Index{Records: l.tap.Records(0)}
-	for _, record := range index.Records {
+	entries, err := l.tap.Ledger()
+	if err != nil {
+		panic(err)
+	}
+	for _, record := range entries {
 		r := record.Request
-		if r == nil || !r.IsWrite() {
+		if !r.IsWrite() {
 			continue
 		}
 		w := Write{Number: r.Number, Time: record.Time, Verb: r.Verb, Resource: r.Spelled(), Namespace: r.Namespace, Name: r.Name, Cluster: record.Cluster, Code: r.Code}
@@ -50,8 +52,8 @@ func (l *lifecycle) Writes() (writes []Write) {
 		if !r.Accepted() {
 			w.text += ": " + r.Refusal()
 		}
-		if reconcile := index.At(r.Reconcile); reconcile != nil {
-			w.Reconcile = reconcile.Reconcile.String()
+		if record.Cause != nil {
+			w.Reconcile = record.Cause.String()
 			w.text += ", in " + w.Reconcile
 		}
 		writes = append(writes, w)

@@ -98,6 +98,13 @@ func (l *Log) Since(after Seq) (records []*Record, complete bool) {
 	return slices.Clone(l.records[first:]), after >= l.forgotten
 }
 
+// At returns the record at a place, or nil if the log lacks it.
+func (l *Log) At(seq Seq) *Record {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return (&Index{Records: l.records}).At(seq)
+}
+
 // Changes returns a resource's changes after a revision, and whether the log still has all of them.
 func (l *Log) Changes(resource string, after Revision) (changes []*Change, complete bool) {
 	l.mu.Lock()

@@ -52,7 +52,7 @@ func (t *Tap) OpenDoor(upstream *rest.Config, filter Handler) (*Door, error) {
 	}
 	d := &Door{upstream: target.Host, impersonates: upstream.Impersonate.UserName != "", target: target, anonymous: rest.AnonymousClientConfig(upstream)}
 	// A process that hangs up may have ended.
-	d.link = &Link{tap: t, filter: filter, ending: func() bool { return true }}
+	d.link = &Link{tap: t, filter: filter, isDoor: true, ending: func() bool { return true }}
 	transport, err := d.transport(upstream)
 	if err != nil {
 		return nil, err
@@ -121,11 +121,11 @@ func (d *Door) hasToken(req *http.Request) bool {
 	return subtle.ConstantTimeCompare([]byte(req.Header.Get("Authorization")), []byte("Bearer "+d.config.BearerToken)) == 1
 }
 
-func (d *Door) guard(next http.Handler) http.Handler {
+func (d *Door) guard(next *httputil.ReverseProxy) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if !d.hasToken(req) {
 			if others := d.others.Load(); others != nil {
-				others.ServeHTTP(w, req)
+				relay(others, w, req)
 			} else {
 				refuse(w, apierrors.NewUnauthorized("this proxy admits only callers with its own kubeconfig").Status())
 			}
@@ -140,7 +140,7 @@ func (d *Door) guard(next http.Handler) http.Handler {
 				return
 			}
 		}
-		next.ServeHTTP(w, req)
+		relay(next, w, req)
 	})
 }
 

@@ -54,6 +54,8 @@ type Exchange struct {
 	// Guarded by the tap's lock.
 	fault         string
 	recorded      history.Seq
+	entered       *history.Request // its copy in the ledger, or nil
+	lapsed        bool             // the end of its watch has been noted
 	stream        *Stream
 	interruptions []interruption
 }

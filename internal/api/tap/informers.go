@@ -3,6 +3,7 @@ package tap
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,12 +14,20 @@ import (
 // longestBackoff is how long an informer whose watch has failed may take to list again.
 const longestBackoff = time.Minute
 
+// UnreadLists is how many lists in a row, with no watch after them, show that an informer cannot read what it gets.
+const UnreadLists = 3
+
 // Lapse is an informer that has no watch, through no wish of its own.
 type Lapse struct {
 	// Exchange is its last request, and Outcome is nil unless that was refused or got no answer.
 	Exchange *Exchange
 	Outcome  *history.Request
-	at       time.Time
+	// At is when it was last heard of.
+	At time.Time
+	// Sure is set if it must be trying again. Otherwise the watch may have been one that its caller needs no more.
+	Sure bool
+	// Lists has its latest lists, if the server has answered them and no lasting watch has followed.
+	Lists []*history.Request
 }
 
 // informers recognises the requests of client-go's reflector. Each error that
@@ -44,35 +53,64 @@ func (in informers) recognise(x *Exchange) bool {
 		return err == nil && (query.Get("allowWatchBookmarks") == "true" || seconds >= 300 && seconds <= 600)
 	}
 	paged, version := query.Get("limit") == "500", query.Get("resourceVersion")
-	return paged && version == "0" || (paged || version != "") && time.Since(in[subject(x)].at) < longestBackoff
+	return paged && version == "0" || (paged || version != "") && time.Since(in[subject(x)].At) < longestBackoff
+}
+
+// keepsWatching reports whether a request's caller is taken to need a watch for good. Of the
+// operators in other processes that is assumed for each watch, since each language's informers look different.
+func (x *Exchange) keepsWatching() bool {
+	if x.link.isDoor {
+		return x.tap.Actor().Role == history.Operator && (x.Informer || x.Verb == "watch")
+	}
+	return x.Informer
 }
 
 func (in informers) answered(x *Exchange, outcome *history.Request) {
+	if !x.keepsWatching() {
+		return
+	}
+	lists, query := in[subject(x)].Lists, x.HTTP.URL.Query()
 	switch {
-	case !x.Informer:
 	case !outcome.Accepted():
-		in.interrupt(x, outcome)
-	case x.Verb == "watch":
-		delete(in, subject(x))
+		in.interrupt(x, Lapse{Exchange: x, Outcome: outcome, Sure: x.Informer, Lists: lists})
+	case x.Verb == "list": // its watch is still to come
+		if !query.Has("continue") {
+			lists = append(slices.Clone(lists[max(0, len(lists)+1-UnreadLists):]), outcome)
+		}
+		in.interrupt(x, Lapse{Exchange: x, Sure: len(lists) > 1, Lists: lists})
+	case query.Get("sendInitialEvents") == "true" && len(lists) > 0: // it may fail to read these too
+		in.interrupt(x, Lapse{Lists: lists})
 	default:
-		in.interrupt(x, nil) // its watch is still to come
+		delete(in, subject(x))
 	}
 }
 
-func (in informers) interrupt(x *Exchange, outcome *history.Request) {
-	maps.DeleteFunc(in, func(_ string, l Lapse) bool { return time.Since(l.at) > longestBackoff })
-	in[subject(x)] = Lapse{x, outcome, time.Now()}
+// ended notes that a watch is over. failed is set if its last event was an error.
+func (in informers) ended(x *Exchange, failed bool) {
+	if x.keepsWatching() && !x.lapsed {
+		x.lapsed = true
+		in.interrupt(x, Lapse{Exchange: x, Sure: failed && x.Informer, Lists: in[subject(x)].Lists})
+	}
 }
 
-// Lapses returns the informers that have no watch, and are still trying.
+func (in informers) interrupt(x *Exchange, l Lapse) {
+	maps.DeleteFunc(in, func(_ string, l Lapse) bool { return time.Since(l.At) > longestBackoff })
+	l.At = time.Now()
+	in[subject(x)] = l
+}
+
+// Lapses returns the informers that have no watch, and may still be trying.
 func (t *Tap) Lapses() (lapses []Lapse) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, l := range t.informers {
-		// Without a time-out, a request's context ends only when its informer stops.
+		if l.Exchange == nil { // it is reading a streaming list
+			continue
+		}
+		// In this process, the context of a request without a time-out ends only when its informer stops.
 		_, timed := l.Exchange.caller.Deadline()
-		stopped := l.Exchange.link.IsCut() || !timed && l.Exchange.caller.Err() != nil
-		if !stopped && time.Since(l.at) < longestBackoff {
+		stopped := l.Exchange.link.IsCut() || !l.Exchange.link.isDoor && !timed && l.Exchange.caller.Err() != nil
+		if !stopped && time.Since(l.At) < longestBackoff {
 			lapses = append(lapses, l)
 		}
 	}

@@ -203,6 +203,9 @@ func (i *Injection) Count(x *Exchange) {
 		i.tap.Record(history.Record{Mark: &history.Mark{Kind: history.FaultHit, Text: i.name, Request: x.recorded}})
 	}
 	x.fault = i.name
+	if x.entered != nil {
+		x.entered.Fault = i.name
+	}
 }
 
 // Claim counts a hit, unless the fault has ended or has had its limit of hits. A limit of 0 is none.

@@ -38,6 +38,7 @@ type Link struct {
 	// ending reports whether the actor is ending, and not merely giving up on one request.
 	ending func() bool
 	filter Handler
+	isDoor bool // the actor is another process
 	cut    atomic.Bool
 	writes finisher
 	doors  sync.Map // the set of those that writes have gone through

@@ -208,8 +208,8 @@ func (s *Stream) Next() Delivery {
 	defer t.mu.Unlock()
 	s.sending = nil
 	d := s.decide()
-	if s.x.Informer && (d.End != nil || d.Event.Type == watch.Error) {
-		t.informers.interrupt(s.x, nil)
+	if d.End != nil || d.Event.Type == watch.Error {
+		t.informers.ended(s.x, d.Event.Type == watch.Error)
 	}
 	if len(d.Event.Frame) > 0 && (d.Event.Type != watch.Bookmark || s.progress.Listing) {
 		t.activity.Add()

@@ -46,13 +46,18 @@ type Tap struct {
 	active    []*Injection
 	informers informers
 	elections sets.Set[types.NamespacedName]
+	failures  map[string]Failure // by what was asked
+	ledger    []Entry
+	unlisted  int // the requests for which the ledger had no room
 	written   int
 	closed    bool
 }
 
 // New returns a tap that has seen nothing.
 func New(cfg Config) *Tap {
-	return &Tap{cfg: cfg, open: map[*Exchange]struct{}{}, informers: informers{}, elections: sets.Set[types.NamespacedName]{}}
+	return &Tap{
+		cfg: cfg, open: map[*Exchange]struct{}{}, informers: informers{}, elections: sets.Set[types.NamespacedName]{}, failures: map[string]Failure{},
+	}
 }
 
 // Actor returns the actor of the tap's records.
@@ -106,6 +111,11 @@ func (t *Tap) Unanswered() []*Exchange {
 // Watches returns the open watches.
 func (t *Tap) Watches() []*Exchange {
 	return t.exchanges(func(x *Exchange) bool { return x.stream != nil && x.HTTP.Context().Err() == nil })
+}
+
+// HasInformer reports whether an informer in this process is listing or watching through the tap.
+func (t *Tap) HasInformer() bool {
+	return len(t.exchanges(func(x *Exchange) bool { return x.Informer && !x.link.isDoor && x.HTTP.Context().Err() == nil })) > 0
 }
 
 func (t *Tap) exchanges(wanted func(*Exchange) bool) []*Exchange {
@@ -164,12 +174,17 @@ func (t *Tap) answered(x *Exchange, resp *http.Response, err error) *history.Rec
 	}
 	record := t.Record(history.Record{Cluster: x.Route.Cluster(), Request: outcome})
 	x.recorded = record.Seq
+	t.enter(x, *record)
+	t.noteFailure(x, outcome, resp)
 	t.informers.answered(x, outcome)
 
 	done := func() {
 		x.cancel()
 		t.mu.Lock()
 		defer t.mu.Unlock()
+		if x.stream != nil && x.Informer { // an informer hangs up at an event that it cannot decode
+			t.informers.ended(x, false)
+		}
 		delete(t.open, x)
 	}
 	switch {

@@ -25,6 +25,10 @@ const (
 	SendsOldEvent = "record.(*eventBroadcasterImpl).recordToSink"
 )
 
+// ListFailed begins the error that an informer reports for a list. [Check] leaves it out:
+// without it, Settle takes some seconds longer to find an informer that cannot decode its objects.
+const ListFailed = "failed to list "
+
 // ControllerPackage is the path of the package that has controller-runtime's controller.
 const ControllerPackage = "sigs.k8s.io/controller-runtime/pkg/internal/controller"
 

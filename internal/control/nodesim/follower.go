@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
+
+	"github.com/steadyenv/steadyenv/internal/base/caller"
 )
 
 const workers = 8
@@ -35,10 +37,11 @@ func keyOf(object any) string {
 
 func startFollower(s *Simulator) *follower {
 	ctx, cancel := context.WithCancel(logr.NewContext(context.Background(), logr.Discard()))
-	f := &follower{
-		simulator: s, cancel: cancel, stores: map[string]toolscache.Store{},
-		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[item](5*time.Millisecond, time.Second)),
-	}
+	f := &follower{simulator: s, cancel: cancel, stores: map[string]toolscache.Store{}}
+	// The label tells Settle that this queue is not that of a controller which the suite has started itself.
+	caller.Labelled("nodes", func() {
+		f.queue = workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[item](5*time.Millisecond, time.Second))
+	})
 	var informers []toolscache.Controller
 	for _, kind := range followed {
 		add := func(object any) {

@@ -2,7 +2,6 @@
 package goroutines
 
 import (
-	"context"
 	"maps"
 	"regexp"
 	"runtime/pprof"
@@ -14,8 +13,6 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/base/caller"
 )
-
-const labelKey = "steadyenv-replica"
 
 // Group is the goroutines that descend from those run through it.
 //
@@ -61,9 +58,7 @@ func (g *Group) Close() {
 }
 
 // Run calls fn, and makes the goroutines that fn starts members.
-func (g *Group) Run(fn func()) {
-	pprof.Do(context.Background(), pprof.Labels(labelKey, g.label), func(context.Context) { fn() })
-}
+func (g *Group) Run(fn func()) { caller.Labelled(g.label, fn) }
 
 // Mark notes that the calling goroutine is a member, which makes its children quick to recognise.
 func (g *Group) Mark() {
@@ -83,7 +78,7 @@ type profiled struct {
 
 var (
 	profiling    sync.Mutex
-	labelPattern = regexp.MustCompile(`"` + labelKey + `":"([^"]+)"`)
+	labelPattern = regexp.MustCompile(`"` + caller.LabelKey + `":"([^"]+)"`)
 )
 
 func profile() (all []profiled) {
@@ -101,6 +96,11 @@ func profile() (all []profiled) {
 		all = append(all, p)
 	}
 	return all
+}
+
+// HasStray reports whether a goroutine of the suite's own, which belongs to no group, is inside a function whose name contains one of the texts.
+func HasStray(inside ...string) bool {
+	return slices.ContainsFunc(profile(), func(p profiled) bool { return !labelPattern.MatchString(p.stack) && containsAny(p.stack, inside) })
 }
 
 // Current returns the owner of the calling goroutine's group, or nil. The

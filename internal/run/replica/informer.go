@@ -2,9 +2,17 @@ package replica
 
 import (
 	"context"
+	"errors"
+	"net"
+	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	toolscache "k8s.io/client-go/tools/cache"
+
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
+	"github.com/steadyenv/steadyenv/internal/run/goroutines"
 )
 
 // guardedInformer records its handlers' events, and recovers their panics, which would end the process.
@@ -43,4 +51,25 @@ func (i guardedInformer) AddEventHandlerWithOptions(h toolscache.ResourceEventHa
 		_ = awaitSynced(ctx, added.HasSynced)
 	}
 	return added, err
+}
+
+// ErrorHandlers has no lock, so this is the only safe time to add to it.
+func init() { utilruntime.ErrorHandlers = append(utilruntime.ErrorHandlers, onError) }
+
+// onError sees what client-go's informers report, and keeps the errors that come neither from the server nor from the network.
+func onError(_ context.Context, err error, _ string, _ ...any) {
+	var refusal apierrors.APIStatus
+	if err == nil || errors.As(err, &refusal) || errors.As(err, new(net.Error)) || !strings.HasPrefix(err.Error(), upstream.ListFailed) {
+		return
+	}
+	if r, ok := goroutines.Current().(*Replica); ok {
+		r.update(func() { r.unreadable, r.unreadableAt = err, time.Now() })
+	}
+}
+
+// Unreadable returns when one of the replica's informers last failed to take in a list, and why.
+func (r *Replica) Unreadable() (time.Time, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.unreadableAt, r.unreadable
 }

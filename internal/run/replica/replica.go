@@ -91,6 +91,9 @@ type Replica struct {
 	confirmed bool  // its start has been reported as a success
 	failed    error // why it cannot start
 	stopErr   error
+	// unreadable is the last error of an informer that the server had answered.
+	unreadable   error
+	unreadableAt time.Time
 }
 
 // start is a runnable that the replica waits for.

@@ -25,6 +25,9 @@ func FastForward(ctx context.Context, clusters []*running.Cluster, d time.Durati
 	s := newSession(clusters, opts)
 	s.skipping = true
 	defer s.close()
+	if err := s.view().refuseToSkipNothing(); err != nil {
+		return err
+	}
 	defer func() {
 		for q := range s.holds {
 			q.ClockMoved()

@@ -42,8 +42,8 @@ func (s *session) checkGoroutines(ctx context.Context, v view, why *reason) erro
 	}
 	s.countWrites()
 	informers := s.judgeInformers(ctx, v)
-	if informers.denied != nil {
-		return informers.denied
+	if informers.failure != nil {
+		return informers.failure
 	}
 	hopeless := informers.hopeless
 	for _, w := range census.Workers {
@@ -121,7 +121,7 @@ func (s *session) detectStarvedCache(ctx context.Context, v view, why reason) er
 	}
 	s.starvationSought = time.Now()
 	informers := s.judgeInformers(ctx, v)
-	cause := informers.denied
+	cause := informers.failure
 	for _, m := range v {
 		for _, w := range m.Tap.Watches() {
 			if fault := w.Obstacle(); fault != nil && w.Progress().Listing {

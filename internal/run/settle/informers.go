@@ -1,11 +1,14 @@
 package settle
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
@@ -17,33 +20,70 @@ type informers struct {
 	returning string
 	// hopeless counts those that cannot, as things stand. They have nothing to see.
 	hopeless int
-	// denied and allowedDenial describe one that RBAC refuses, of an operator without and with AllowDenied.
-	denied, allowedDenial error
+	// failure describes one that keeps its operator from working, since RBAC refuses it or it cannot read its objects.
+	failure error
+	// allowedDenial describes one that RBAC refuses, of an operator with AllowDenied.
+	allowedDenial error
 }
 
+// judgeInformers is for those in this process.
 func (s *session) judgeInformers(ctx context.Context, v view) (in informers) {
 	for _, m := range v {
+		if m.Outside != nil {
+			continue
+		}
 		for _, lapse := range m.Tap.Lapses() {
-			x := lapse.Exchange
 			if !s.isHopeless(ctx, m, lapse) {
-				in.returning = fmt.Sprintf("%s has no watch on %s of %s", m, x.Resource, x.Route.Cluster())
-				if lapse.Outcome != nil {
-					in.returning += fmt.Sprintf(" (%s: %s)", lapse.Outcome.Refusal(), lapse.Outcome.Message)
-				}
+				in.returning, in.failure = m.String()+" "+describeLapse(lapse), cmp.Or(in.failure, s.detectUnreadable(m, lapse))
 				continue
 			}
 			in.hopeless++
-			denial := fmt.Errorf("the cache of %s cannot follow %s, for which it needs the verbs list and watch: %s", m, x.Resource, lapse.Outcome.Message)
-			switch {
-			case !lapse.Outcome.Denied():
-			case m.AllowDenied:
+			if !lapse.Outcome.Denied() {
+				continue
+			}
+			denial := fmt.Errorf("the cache of %s cannot follow %s, for which it needs the verbs list and watch: %s",
+				m, lapse.Exchange.Resource, lapse.Outcome.Message)
+			if m.AllowDenied {
 				in.allowedDenial = denial
-			default:
-				in.denied = denial
+			} else {
+				in.failure = denial
 			}
 		}
 	}
 	return in
+}
+
+func describeLapse(lapse tap.Lapse) string {
+	text := fmt.Sprintf("has no watch on %s of %s", lapse.Exchange.Resource, lapse.Exchange.Route.Cluster())
+	if lapse.Outcome != nil {
+		text += fmt.Sprintf(" (%s: %s)", lapse.Outcome.Refusal(), lapse.Outcome.Message)
+	}
+	return text
+}
+
+// detectUnreadable returns an error if an informer has failed to take in a list, and its objects have not changed since.
+// An informer in this process says so itself. Of another we see that it lists again and again, and never watches.
+func (s *session) detectUnreadable(m member, lapse tap.Lapse) error {
+	c, resource := s.clusterOf(lapse.Exchange, m), lapse.Exchange.Resource
+	if c == nil || len(lapse.Lists) == 0 {
+		return nil
+	}
+	list, cause := lapse.Lists[len(lapse.Lists)-1], errors.New("it lists them again and again without watching, and its log should say why")
+	if i := slices.IndexFunc(m.Unreadable, func(u Unreadable) bool { return u.At.After(list.Sent) }); i >= 0 {
+		cause = m.Unreadable[i].Err
+	} else if first := lapse.Lists[0]; len(lapse.Lists) == tap.UnreadLists && list.Sent.Sub(first.Sent) > 2*time.Second { // with back-offs between
+		list = first
+	} else {
+		return nil
+	}
+	since, _ := c.History().Since(list.Began) // a lapse lasts for a minute at most
+	if slices.ContainsFunc(since, func(r *history.Record) bool {
+		return r.Change != nil && r.Change.Resource == resource || r.Request != nil && r.Request.Stored && r.Request.Resource == resource
+	}) {
+		return nil
+	}
+	return fmt.Errorf("%s sees no %s, since its informer cannot read the list of them; "+
+		"mend or delete the object that does not fit its Go type, and have the CRD refuse such values: %w", m, resource, cause)
 }
 
 // isHopeless reports whether an informer's last request has failed for a reason that still holds.

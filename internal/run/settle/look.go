@@ -75,6 +75,8 @@ type reason struct {
 	held, cutOff string
 	// unseenQueues is set if the operators have work queues that we cannot see into.
 	unseenQueues bool
+	// activity is the count of activity throughout a look that has found all idle.
+	activity uint64
 }
 
 func (r reason) idle() bool { return r.busy == "" }
@@ -92,7 +94,7 @@ func (s *session) look(ctx context.Context, v view) (reason, error) {
 		// Again, for what a goroutine has done meanwhile that nothing counts: a write
 		// through a client that we do not see, an addition to a queue that we do not wrap,
 		// or an event that a door has only now passed on to its program.
-		s.checkWatches, s.checkQueues, s.checkPrograms)
+		s.checkWatches, s.checkQueues, s.checkPrograms, s.checkRetries)
 }
 
 // check looks at one of the places that can hold work.
@@ -102,7 +104,7 @@ func (s *session) lookWith(ctx context.Context, v view, checks ...check) (why re
 	if len(v) == 0 {
 		return why, nil
 	}
-	before := v.activity()
+	why.activity = v.activity()
 	// What changed between the view and the count is in a second view.
 	v = s.view()
 	for _, check := range checks {
@@ -110,7 +112,7 @@ func (s *session) lookWith(ctx context.Context, v view, checks ...check) (why re
 			return why, err
 		}
 	}
-	if v.activity() != before {
+	if v.activity() != why.activity {
 		why.busy = "the operators keep working"
 	}
 	return why, nil

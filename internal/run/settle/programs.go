@@ -16,10 +16,13 @@ const (
 	// informerStart covers the silence between a new watch and its first
 	// reconcile, in which client-go sleeps several times for 100 ms.
 	informerStart = 500 * time.Millisecond
+	// watchAgainWithin is how long a process gets to renew a watch that it may have meant to end.
+	// It covers the first two back-offs of client-go, kube-rs and fabric8.
+	watchAgainWithin = 5 * time.Second
 )
 
 // checkPrograms has to go by silence, since another process shows only its traffic and its threads.
-func (s *session) checkPrograms(_ context.Context, v view, why *reason) error {
+func (s *session) checkPrograms(ctx context.Context, v view, why *reason) error {
 	for _, m := range v {
 		switch o := m.Outside; {
 		case o == nil:
@@ -29,7 +32,26 @@ func (s *session) checkPrograms(_ context.Context, v view, why *reason) error {
 		case o.Process == nil:
 			why.busy = m.String() + " is starting"
 		case !poll.Closed(o.Process.Done()):
+			if err := s.checkLostWatches(ctx, m, why); err != nil {
+				return err
+			}
 			s.checkProcess(m, why)
+		}
+	}
+	return nil
+}
+
+// checkLostWatches waits for a process that is silent only because it backs off before it watches again.
+func (s *session) checkLostWatches(ctx context.Context, m member, why *reason) error {
+	for _, lapse := range m.Tap.Lapses() {
+		if err := s.detectUnreadable(m, lapse); err != nil {
+			return err
+		}
+		switch fault := lapse.Exchange.Obstacle(); {
+		case fault != nil:
+			why.held = fmt.Sprintf("%s %s because of %s", m, describeLapse(lapse), fault)
+		case (lapse.Sure || time.Since(lapse.At) < watchAgainWithin) && !s.isHopeless(ctx, m, lapse):
+			why.busy = m.String() + " " + describeLapse(lapse)
 		}
 	}
 	return nil
@@ -44,6 +66,11 @@ func (s *session) checkProcess(m member, why *reason) {
 		}
 		for _, w := range watches {
 			why.waitOut(informerStart, w.Sent, m, "has opened a watch within the last")
+		}
+	}
+	for _, f := range m.Tap.Failures() {
+		if f.RetryAfter > 0 {
+			why.waitOut(f.RetryAfter+o.Quiet, f.At, m, fmt.Sprintf("was told to %s later, and has waited for less than", f.Request))
 		}
 	}
 	// A process that was seen computing must be silent anew: it may now be asleep only because it waits for a connection.

@@ -39,7 +39,15 @@ type Inside struct {
 	// Expects reports whether a test has declared a reconcile's error expected.
 	Expects     func(error) bool
 	AllowDenied bool
-	Memory      *Memory
+	// Unreadable has the errors with which its informers have failed to take in what the server sent.
+	Unreadable []Unreadable
+	Memory     *Memory
+}
+
+// Unreadable is the error of an informer that could not take in a list.
+type Unreadable struct {
+	Err error
+	At  time.Time
 }
 
 // Memory is what one wait leaves for the next about one operator. Its zero value is ready.
@@ -48,6 +56,8 @@ type Memory struct {
 	tolerated sync.Map
 	// silentAt is the operator's count of activity when its unseen queues were last found silent.
 	silentAt atomic.Uint64
+	// SkippedPastQueue is set once a FastForward has met a work queue whose delays it cannot shorten.
+	SkippedPastQueue atomic.Bool
 }
 
 // ErrHeld is the cause when all that is left to do is kept back by a fault.
@@ -185,6 +195,8 @@ func (s *session) bringForward(ctx context.Context, v view, why reason, interim 
 	case fired || err != nil:
 		s.interim = true
 		return true, err
+	case v.activity() != why.activity: // a key may have come due by itself since the look, and so be among the delayed no more
+		return true, nil
 	case interim:
 		return false, nil
 	}
