@@ -59,6 +59,8 @@ type Command struct {
 	// serve every configured webhook that no other operator does.
 	PartialWebhooks bool
 	WebhookPaths    []string
+	// OwnCertificate says that it serves its webhooks with a certificate of its own, and not that in STEADYENV_WEBHOOK_CERT_DIR.
+	OwnCertificate bool
 
 	// ProbePort and WebhookPort are the ports on which it serves those if no argument tells it another.
 	// With Package they become free ports, as all its fixed ports do, and are 8081 and 9443 by default.
@@ -126,7 +128,7 @@ func (b *binary) prepare() error {
 	cfg := supervisor.Config{
 		Runner: &b.program, Spec: spec, WebhookAddress: ports.Address(webhookPort), WebhookPaths: b.cmd.WebhookPaths,
 		StableFor: cmp.Or(b.cmd.StableFor, 2*time.Second), Timeout: b.timeout, RestartOnExit: b.cmd.RestartOnExit,
-		Hooks: b.hooks, Denied: b.denied, Failures: b.failures,
+		OwnCertificate: b.cmd.OwnCertificate, Hooks: b.hooks, Denied: b.denied, Failures: b.failures,
 	}
 	if !b.cmd.NoProbe {
 		cfg.ProbeURL = "http://" + ports.Address(probePort) + webhooks.CleanPath(cmp.Or(b.cmd.ReadyPath, "/readyz"))

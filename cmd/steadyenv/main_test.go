@@ -108,7 +108,7 @@ func TestBadUse(t *testing.T) {
 		"install 1.2.x": "1.30 or later",
 		"up --nodes -1": "Nodes, not -1",
 		"settle":        "there are no clusters", "reset 12": "no up has the ID", "settle --timeout 0": "more than 0", "reset --kubeconfig no/such": "no/such",
-		"up --rbac x": "--operator names none", "up --operator no-such": "the operator: .*no-such", "up --operator sh --operator-env X": "NAME=VALUE",
+		"up --rbac x": "--operator names none", "up --operator no-such": "the operator: .*no-such", "up --operator sh --operator-env =X": "NAME=VALUE",
 		"up --operator sh --service-account x": "NAMESPACE/NAME", "up --apiserver-arg v=2": "must have the form", "up --scheduler-arg --v=2": "does not run",
 		"up --idle 1m": "needs --detach", "up -d --crds no/such": "no/such", "up -d": "/no/etcd",
 		"up --kubeconfig no/such/file": "no/such", "up --kubeconfig " + precious: "precious exists", "up --kubeconfig .": "exists",

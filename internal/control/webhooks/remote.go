@@ -49,6 +49,9 @@ func NewRemote(a Address, hostPort string, paths []string) (*Remote, error) {
 	return r, nil
 }
 
+// TrustAnyCertificate is for a process that has one of its own, for a name other than loopback's. Call it before the first request.
+func (r *Remote) TrustAnyCertificate() { r.transport.TLSClientConfig.InsecureSkipVerify = true }
+
 // Serves reports whether path is one of the process's.
 func (r *Remote) Serves(path string) bool { return slices.Contains(r.Paths, path) }
 

@@ -12,6 +12,8 @@ import (
 type Outlook struct {
 	// Seen is false if an operator's timers are hidden, as those of a binary without the agent are.
 	Seen bool
+	// MovesNow is set if a FastForward moves time.Now for every operator, as it does for a binary with the agent.
+	MovesNow bool
 	// Wakes is set if a timer is pending, and In is the time until the earliest. A retry's back-off does not count.
 	Wakes bool
 	In    time.Duration

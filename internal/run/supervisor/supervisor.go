@@ -39,6 +39,7 @@ type Config struct {
 	ProbeURL       string
 	WebhookAddress string
 	WebhookPaths   []string
+	OwnCertificate bool
 	StableFor      time.Duration
 	Timeout        time.Duration
 	RestartOnExit  bool
@@ -107,6 +108,9 @@ func (s *Supervisor) Start(ctx context.Context) error {
 	backend, err := webhooks.NewRemote(router.Address, s.cfg.WebhookAddress, paths)
 	if err != nil {
 		return err
+	}
+	if s.cfg.OwnCertificate {
+		backend.TrustAnyCertificate()
 	}
 	s.update(func(st *Status) { st.unready, st.over, st.lastExit, st.Killed = errStarting, nil, nil, false })
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
