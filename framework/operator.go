@@ -52,7 +52,7 @@ func ExpectPanic(t TB, op operator.Handle, text string) {
 	expectation := blame.Of(op).Expect(text)
 	scopeOf(t).cleanup(func(ctx context.Context) error {
 		defer expectation.Remove()
-		ctx, cancel := context.WithTimeout(ctx, panicPatience)
+		ctx, cancel := poll.Within(ctx, panicPatience)
 		defer cancel()
 		if poll.Receive(ctx, expectation.Met()) != nil {
 			return fmt.Errorf("expected a panic with %q in %s, and none came", text, op.Name())

@@ -43,7 +43,7 @@ var functions = []string{InformerRuns, InformerWatches, InformerNotifies, WaitsF
 
 // missingFunctions brings a goroutine to rest in each of the functions, and looks for their names in a dump.
 func missingFunctions(names []string) []string {
-	ctx, cancel := context.WithTimeout(logr.NewContext(context.Background(), logr.Discard()), specimenLimit)
+	ctx, cancel := poll.Within(logr.NewContext(context.Background(), logr.Discard()), specimenLimit)
 	defer cancel()
 	startSpecimens(ctx)
 	return awaitTexts(ctx, "the function %s", names, func() string {
@@ -111,7 +111,7 @@ func (s silence) Decode() (watch.EventType, runtime.Object, error) {
 // CheckLog is [Check] for the controller's log messages. It is apart because it has to run a
 // controller, which shows in controller-runtime's metrics, and only typed controllers need it.
 var CheckLog = sync.OnceValue(func() error {
-	ctx, cancel := context.WithTimeout(context.Background(), specimenLimit)
+	ctx, cancel := poll.Within(context.Background(), specimenLimit)
 	defer cancel()
 	var mu sync.Mutex
 	var log strings.Builder

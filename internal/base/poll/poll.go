@@ -77,11 +77,6 @@ func Receive(ctx context.Context, done <-chan struct{}) error {
 	}
 }
 
-// Within is [context.WithTimeout] with a cause that names the limit.
-func Within(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, d, fmt.Errorf("not done after %s: %w", d, context.DeadlineExceeded))
-}
-
 // ByDefault limits ctx to d unless it has a deadline of its own.
 func ByDefault(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
 	if _, ok := ctx.Deadline(); ok {
