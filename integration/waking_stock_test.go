@@ -180,11 +180,11 @@ func TestWakingEventuallyGivesGomegasVerdicts(t *testing.T) {
 
 // Each poll makes a write. Without that to wake it, the pause is soon longer than the time-out.
 func TestEveryKindOfFailedPollWakes(t *testing.T) {
-	g, ctx, c := borrow(t, plainPool)
+	g, _, c := borrow(t, plainPool)
 	waking, next := gomegaenv.Wrap(t, g, c), counter()
 	done := func() bool {
 		n := next()
-		g.Expect(c.Client().Create(ctx, account(fmt.Sprint("poll-", n)))).To(Succeed())
+		g.Expect(createAside(c, account(fmt.Sprint("poll-", n)))).To(Succeed())
 		return n%12 == 0
 	}
 	waking.SetDefaultEventuallyPollingInterval(time.Hour)
@@ -204,7 +204,7 @@ func TestWakingEventuallyKeepsItsReasonOnABusyCluster(t *testing.T) {
 	limited, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	waking.Eventually(limited, func(inner Gomega, polling context.Context) {
-		g.Expect(c.Client().Create(ctx, account(fmt.Sprint("busy-", next())))).To(Succeed())
+		g.Expect(createAside(c, account(fmt.Sprint("busy-", next())))).To(Succeed())
 		select { // a slow request
 		case <-polling.Done():
 		case <-time.After(500 * time.Millisecond):

@@ -11,6 +11,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/steadyenv/steadyenv/cluster"
@@ -18,6 +19,25 @@ import (
 	"github.com/steadyenv/steadyenv/framework/gomegaenv"
 	"github.com/steadyenv/steadyenv/operator"
 )
+
+// createAside writes from another goroutine, so that the write is not that of the poll which asks for it.
+func createAside(c *cluster.Cluster, obj client.Object) error {
+	created := make(chan error)
+	go func() { created <- c.Client().Create(context.Background(), obj) }()
+	return <-created
+}
+
+func TestAWakingWaitIsNotWokenByItsOwnWrites(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	startOperator(t, c, operator.Config{Setup: echo(nil)})
+	polls := 0
+	gomegaenv.Wrap(t, NewGomega(func(string, ...int) {}), c).Eventually(func() bool {
+		polls++
+		g.Expect(c.Client().Create(ctx, configMap(fmt.Sprint("nudge-", polls)))).To(Succeed())
+		return false
+	}, 2*time.Second, time.Hour).Should(BeTrue())
+	g.Expect(polls).To(BeNumerically("<=", 2))
+}
 
 func TestUntil(t *testing.T) {
 	g, ctx, c := borrow(t, plainPool)
@@ -32,7 +52,7 @@ func TestUntil(t *testing.T) {
 		if looks > 1000 {
 			return nil
 		}
-		return errors.Join(errors.New("not yet"), c.Client().Create(ctx, account(fmt.Sprint("look-", looks))))
+		return errors.Join(errors.New("not yet"), createAside(c, account(fmt.Sprint("look-", looks))))
 	}, c)).To(Succeed())
 
 	outside := 0
@@ -76,7 +96,7 @@ func TestEventuallyWakesOnWrites(t *testing.T) {
 		looks := 0
 		return func(g Gomega, _ context.Context, prefix ...string) {
 			looks++
-			g.Expect(c.Client().Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", GenerateName: prefix[0]}})).To(Succeed())
+			g.Expect(createAside(c, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", GenerateName: prefix[0]}})).To(Succeed())
 			g.Expect(looks).To(BeNumerically(">", 20))
 		}
 	}
@@ -97,7 +117,7 @@ func TestWakeOnWritesEndsWithItsTest(t *testing.T) {
 	looks := 0
 	Eventually(func() (int, error) {
 		looks++
-		return looks, c.Client().Create(t.Context(), secret(fmt.Sprint("look-", looks)))
+		return looks, createAside(c, secret(fmt.Sprint("look-", looks)))
 	}).WithPolling(time.Hour).Should(Equal(20))
 	g.Expect(test.end()).To(BeEmpty())
 	g.Expect(Default).To(BeIdenticalTo(before))

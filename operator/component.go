@@ -59,8 +59,8 @@ func (c component) Notes() (findings []string) {
 	if c.skewNote != "" {
 		findings = append(findings, c.skewNote)
 	}
-	if managers, ok := c.runner.(*managers); ok && managers.settling.SkippedPastQueue.Load() {
-		findings = append(findings, "it has a work queue of client-go's, whose delays FastForward shortens only if the queue's Clock is testhook.Clock")
+	if managers, ok := c.runner.(*managers); ok {
+		findings = append(findings, managers.notes()...)
 	}
 	return findings
 }

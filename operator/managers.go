@@ -135,7 +135,7 @@ func (m *managers) proveWebhooks(ctx context.Context, hooks hookcheck.Hooks, r *
 	check := m.hooks
 	// With PartialWebhooks nothing tells which are still to come, so only a time that was given is waited out.
 	check.Partial = check.Partial && m.cfg.ProvideTimeout == 0
-	patience, cancel := context.WithTimeout(ctx, m.provideTimeout())
+	patience, cancel := poll.Within(ctx, m.provideTimeout())
 	defer cancel()
 	waited := false
 	_ = poll.Until(patience, func(context.Context) error { // the checks below say what is still missing
@@ -299,6 +299,9 @@ func (m *managers) observe(seen *running.Observation) {
 
 func (m *managers) inspect() settle.Inside {
 	in := settle.Inside{Expects: m.expects, AllowDenied: m.allowDenied, Memory: &m.settling}
+	in.ResyncsWithin = func(d time.Duration) bool {
+		return slices.ContainsFunc(m.current(), func(r *replica.Replica) bool { return r.ResyncsWithin(d) })
+	}
 	for _, r := range m.current() {
 		if isUp(r) {
 			in.Queues, in.Goroutines = append(in.Queues, r.Queues()...), append(in.Goroutines, r.Goroutines())
@@ -309,4 +312,12 @@ func (m *managers) inspect() settle.Inside {
 		}
 	}
 	return in
+}
+
+// notes returns the lines for a failed test's diagnostics.
+func (m *managers) notes() (lines []string) {
+	if m.settling.SkippedPastQueue.Load() {
+		lines = append(lines, "it has a work queue of client-go's, whose delays FastForward shortens only if the queue's Clock is testhook.Clock")
+	}
+	return lines
 }

@@ -1,6 +1,7 @@
 package gomegaenv
 
 import (
+	"cmp"
 	"context"
 	"reflect"
 	"time"
@@ -15,6 +16,8 @@ const unset = time.Duration(-1)
 type assertion struct {
 	inner             types.AsyncAssertion
 	from              waking
+	consistently      bool
+	polls             bool            // it was given a function, and no value such as a channel
 	ctx               context.Context // nil if none was given
 	timeout, interval time.Duration
 	pacer             *pacer // of the latest Should or ShouldNot
@@ -107,4 +110,27 @@ func (a *assertion) ToNot(matcher types.GomegaMatcher, description ...any) bool 
 func (a *assertion) NotTo(matcher types.GomegaMatcher, description ...any) bool {
 	a.from.own.THelper()
 	return a.inner.ShouldNot(a.begin(matcher, false), description...)
+}
+
+// begin is called just before Gomega begins to wait, and returns the matcher to give it.
+func (a *assertion) begin(matcher types.GomegaMatcher, wanted bool) types.GomegaMatcher {
+	ctx, defaults, timeout := cmp.Or(a.ctx, context.Background()), a.from.own.DurationBundle, a.timeout
+	switch {
+	case timeout >= 0:
+	case a.consistently:
+		timeout = defaults.ConsistentlyDuration
+	case a.ctx == nil || defaults.EnforceDefaultTimeoutsWhenUsingContexts:
+		timeout = defaults.EventuallyTimeout
+	}
+	settled := a.settleFirst(timeout)
+	switch {
+	case a.polls && !a.consistently:
+		a.pacer = a.newPacer(ctx, timeout, settled)
+		return pacedMatcher{matcher, wanted, a.pacer}
+	case a.polls && settled:
+		m := &restMatcher{GomegaMatcher: matcher, wanted: wanted, ctx: ctx, clusters: a.from.clusters, end: time.Now().Add(timeout)}
+		m.look()
+		return m
+	}
+	return matcher
 }

@@ -1,7 +1,6 @@
 package gomegaenv
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -12,6 +11,7 @@ import (
 	"github.com/onsi/gomega"
 	"github.com/onsi/gomega/types"
 
+	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/settle"
 )
 
@@ -33,6 +33,8 @@ type pacer struct {
 	ctx      context.Context
 	deadline time.Time // zero if there is none
 	interval time.Duration
+	// settling has the clusters whose operators finish before each poll. It is nil once they have failed to.
+	settling []*running.Cluster
 
 	// began is when the latest poll did, and due is when Gomega alone would make its next.
 	began, due time.Time
@@ -41,22 +43,20 @@ type pacer struct {
 	matching atomic.Bool
 }
 
-// begin is called just before Gomega begins to wait, and returns the matcher to give it.
-func (a *assertion) begin(matcher types.GomegaMatcher, wanted bool) types.GomegaMatcher {
-	p := &pacer{inner: a.inner, waker: settle.NewWaker(a.from.clusters), ctx: cmp.Or(a.ctx, context.Background()), interval: a.interval}
-	defaults, timeout := a.from.own.DurationBundle, a.timeout
-	if p.interval < 0 {
-		p.interval = defaults.EventuallyPollingInterval
+// newPacer takes a negative time-out for none.
+func (a *assertion) newPacer(ctx context.Context, timeout time.Duration, settled bool) *pacer {
+	p := &pacer{inner: a.inner, waker: settle.NewWaker(a.from.clusters), ctx: ctx, interval: a.interval}
+	if settled {
+		p.settling = a.from.clusters
 	}
-	if timeout < 0 && (a.ctx == nil || defaults.EnforceDefaultTimeoutsWhenUsingContexts) {
-		timeout = defaults.EventuallyTimeout
+	if p.interval < 0 {
+		p.interval = a.from.own.DurationBundle.EventuallyPollingInterval
 	}
 	p.deadline, _ = p.ctx.Deadline()
 	if end := time.Now().Add(timeout); timeout >= 0 && (p.deadline.IsZero() || end.Before(p.deadline)) {
 		p.deadline = end
 	}
-	a.pacer = p
-	return pacedMatcher{matcher, wanted, p}
+	return p
 }
 
 // observe returns a function like polled, which tells the pacer of each call.
@@ -120,6 +120,9 @@ func (p *pacer) sleep() {
 		defer cancel()
 	}
 	err := p.waker.Sleep(ctx, time.Until(p.due))
+	if err == nil && p.settling != nil && !letFinish(ctx, p.settling, 0) {
+		p.settling = nil
+	}
 	switch {
 	case err == nil:
 		p.inner.WithPolling(0)

@@ -1,8 +1,8 @@
-// Package gomegaenv makes Gomega's Eventually look again as soon as a cluster
-// is written to, instead of sleeping out its polling interval.
+// Package gomegaenv improves the waits of a suite that stays as it is. With [SettleFirst] they let
+// the operators finish before they look. With that or [WakeOnWrites], Eventually looks again as
+// soon as a cluster is written to, instead of sleeping out its polling interval.
 //
-// Time-outs, matchers and messages stay Gomega's own. Each poll that Gomega would
-// make is still made, and writes only add more. A suite that gets quicker can show
+// Time-outs, matchers and messages stay Gomega's own. A suite that gets quicker can show
 // races that its polling has hidden, such as an Update right after a wait that now conflicts.
 package gomegaenv
 
@@ -31,20 +31,30 @@ import (
 // It replaces gomega.Default, so parallel tests in one process should use [Wrap].
 func WakeOnWrites(t framework.TB, clusters ...*cluster.Cluster) {
 	t.Helper()
+	makeDefault(t, wrap(t, gomega.Default, clusters))
+}
+
+func makeDefault(t framework.TB, w waking) {
+	t.Helper()
 	before := gomega.Default
-	waking := Wrap(t, before, clusters...)
 	framework.Use(t) // which fails properly where t takes no cleanup
 	t.Cleanup(func() { gomega.Default = before })
-	gomega.Default = waking
+	gomega.Default = w
 }
 
 // Wrap returns a Gomega like g, such as one from NewWithT, whose Eventually wakes on writes to these clusters.
 func Wrap(t framework.TB, g gomega.Gomega, clusters ...*cluster.Cluster) gomega.Gomega {
 	t.Helper()
+	return wrap(t, g, clusters)
+}
+
+func wrap(t framework.TB, g gomega.Gomega, clusters []*cluster.Cluster) waking {
+	t.Helper()
 	all, err := running.All(clusters)
 	w := waking{Gomega: g, clusters: all}
 	if outer, ok := g.(waking); ok {
-		w = waking{Gomega: outer.Gomega, clusters: slices.Concat(outer.clusters, all)}
+		all = slices.DeleteFunc(all, func(c *running.Cluster) bool { return slices.Contains(outer.clusters, c) })
+		w = waking{Gomega: outer.Gomega, clusters: slices.Concat(outer.clusters, all), settles: outer.settles}
 	}
 	w.own, _ = w.Inner().(*gomega.WithT)
 	switch {
@@ -77,6 +87,7 @@ type waking struct {
 	gomega.Gomega
 	own      *gomega.WithT // the innermost, which has the default intervals
 	clusters []*running.Cluster
+	settles  bool
 }
 
 // Inner is how RegisterFailHandler and its like find the real Gomega.
@@ -88,26 +99,29 @@ func (w waking) Inner() gomega.Gomega {
 }
 
 func (w waking) Eventually(actualOrCtx any, args ...any) types.AsyncAssertion {
-	return w.eventually(0, append([]any{actualOrCtx}, args...))
+	return w.await(false, 0, append([]any{actualOrCtx}, args...))
 }
 
 func (w waking) EventuallyWithOffset(offset int, actualOrCtx any, args ...any) types.AsyncAssertion {
-	return w.eventually(offset, append([]any{actualOrCtx}, args...))
+	return w.await(false, offset, append([]any{actualOrCtx}, args...))
 }
 
-func (w waking) eventually(offset int, args []any) types.AsyncAssertion {
+// await makes an Eventually or a Consistently.
+func (w waking) await(consistently bool, offset int, args []any) types.AsyncAssertion {
 	const ownFrames = 2 // which a complaint about the arguments must pass over
-	at := 0
+	begin, at := w.Gomega.EventuallyWithOffset, 0
+	if consistently {
+		begin = w.Gomega.ConsistentlyWithOffset
+	}
 	if _, isContext := args[0].(context.Context); isContext && len(args) > 1 {
 		at = 1
 	}
 	polled := reflect.ValueOf(args[at])
-	if polled.Kind() != reflect.Func || polled.IsNil() {
-		return w.Gomega.EventuallyWithOffset(offset+ownFrames, args[0], args[1:]...).WithOffset(offset)
+	a := &assertion{from: w, consistently: consistently, polls: polled.Kind() == reflect.Func && !polled.IsNil(), timeout: unset, interval: unset}
+	if a.polls && !consistently {
+		args[at] = a.observe(polled)
 	}
-	a := &assertion{from: w, timeout: unset, interval: unset}
-	args[at] = a.observe(polled)
-	a.inner = w.Gomega.EventuallyWithOffset(offset+ownFrames, args[0], args[1:]...)
+	a.inner = begin(offset+ownFrames, args[0], args[1:]...)
 	a.note(slices.Delete(args, at, at+1))
 	return a.WithOffset(offset)
 }

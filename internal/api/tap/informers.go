@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
 // longestBackoff is how long an informer whose watch has failed may take to list again.
@@ -53,7 +54,7 @@ func (in informers) recognise(x *Exchange) bool {
 		return err == nil && (query.Get("allowWatchBookmarks") == "true" || seconds >= 300 && seconds <= 600)
 	}
 	paged, version := query.Get("limit") == "500", query.Get("resourceVersion")
-	return paged && version == "0" || (paged || version != "") && time.Since(in[subject(x)].At) < longestBackoff
+	return paged && version == "0" || (paged || version != "") && poll.Since(in[subject(x)].At) < longestBackoff
 }
 
 // keepsWatching reports whether a request's caller is taken to need a watch for good. Of the
@@ -94,7 +95,7 @@ func (in informers) ended(x *Exchange, failed bool) {
 }
 
 func (in informers) interrupt(x *Exchange, l Lapse) {
-	maps.DeleteFunc(in, func(_ string, l Lapse) bool { return time.Since(l.At) > longestBackoff })
+	maps.DeleteFunc(in, func(_ string, l Lapse) bool { return poll.Since(l.At) > longestBackoff })
 	l.At = time.Now()
 	in[subject(x)] = l
 }
@@ -110,7 +111,7 @@ func (t *Tap) Lapses() (lapses []Lapse) {
 		// In this process, the context of a request without a time-out ends only when its informer stops.
 		_, timed := l.Exchange.caller.Deadline()
 		stopped := l.Exchange.link.IsCut() || !l.Exchange.link.isDoor && !timed && l.Exchange.caller.Err() != nil
-		if !stopped && time.Since(l.At) < longestBackoff {
+		if !stopped && poll.Since(l.At) < longestBackoff {
 			lapses = append(lapses, l)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
 // Failure is a request of an operator's that has failed, and has not succeeded since.
@@ -52,7 +53,7 @@ func (t *Tap) Failures() []Failure {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	maps.DeleteFunc(t.failures, func(_ string, f Failure) bool {
-		return f.link.IsCut() || time.Since(f.At) > longestBackoff+f.RetryAfter+4*f.Pause
+		return f.link.IsCut() || poll.Since(f.At) > longestBackoff+f.RetryAfter+4*f.Pause
 	})
 	return slices.Collect(maps.Values(t.failures))
 }

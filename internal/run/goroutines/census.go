@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/upstream"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
 // Worker is a goroutine that has work.
@@ -129,7 +130,7 @@ func (l look) workOf(g goroutine, activity Activity, waits map[ID]*wait) (w Work
 	waits[g.id] = stay
 	stay.sightings++
 	// A process that has been kept from the cores has not let the goroutine's timer fire either.
-	stay.overdue = stay.overdue || stay.sightings > 3 && min(time.Since(stay.since), time.Since(l.progressed)) > patience[activity]
+	stay.overdue = stay.overdue || stay.sightings > 3 && min(poll.Since(stay.since), poll.Since(l.progressed)) > patience[activity]
 	w.Overdue = stay.overdue && !g.has(upstream.Requests)
 	return w, !stay.overdue || activity == Reconnecting
 }

@@ -37,6 +37,11 @@ func (r *Replica) guardCache(opts *manager.Options) {
 		if _, metadataOnly := obj.(*metav1.PartialObjectMetadata); metadataOnly {
 			drainOnStop(lw)
 		}
+		r.update(func() {
+			if at := time.Now().Add(resync); resync > 0 && (r.firstResync.IsZero() || at.Before(r.firstResync)) {
+				r.firstResync = at
+			}
+		})
 		return guardedInformer{newInformer(lw, obj, resync, indexers), r, r.kinds.resourceOf(obj)}
 	}
 	opts.NewCache = func(config *rest.Config, opts cache.Options) (cache.Cache, error) {
@@ -47,6 +52,13 @@ func (r *Replica) guardCache(opts *manager.Options) {
 		}
 		return promptCache{c, r}, nil
 	}
+}
+
+// ResyncsWithin reports whether one of the manager's informers may resync within d. From the first resync on, that is always assumed.
+func (r *Replica) ResyncsWithin(d time.Duration) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return !r.firstResync.IsZero() && time.Until(r.firstResync) <= d
 }
 
 // promptCache shortens a manager's start, which is mostly client-go's waits of
@@ -92,7 +104,7 @@ func (c promptCache) GetInformer(ctx context.Context, obj client.Object, opts ..
 		return c.Cache.GetInformer(ctx, obj, opts...)
 	}
 	// The operator may be installing the CRD. The source itself would try again every 10 s, for two minutes.
-	patience, cancel := context.WithTimeout(ctx, c.replica.cfg.Patience)
+	patience, cancel := poll.Within(ctx, c.replica.cfg.Patience)
 	defer cancel()
 	_ = poll.Until(patience, func(context.Context) error {
 		informer, err = c.Cache.GetInformer(ctx, obj, cache.BlockUntilSynced(false))

@@ -81,16 +81,17 @@ type Replica struct {
 	setUp      chan struct{} // closed when Setup has returned
 	exited     chan struct{}
 
-	mu        sync.Mutex
-	manager   manager.Manager
-	start     func(context.Context) error // in place of the manager's own
-	lease     types.NamespacedName
-	starts    []*start
-	queues    []*queues.Tracker
-	busy      map[*string]struct{}
-	confirmed bool  // its start has been reported as a success
-	failed    error // why it cannot start
-	stopErr   error
+	mu          sync.Mutex
+	manager     manager.Manager
+	start       func(context.Context) error // in place of the manager's own
+	lease       types.NamespacedName
+	starts      []*start
+	queues      []*queues.Tracker
+	busy        map[*string]struct{}
+	confirmed   bool      // its start has been reported as a success
+	failed      error     // why it cannot start
+	firstResync time.Time // the earliest at which one of its informers resyncs, or zero
+	stopErr     error
 	// unreadable is the last error of an informer that the server had answered.
 	unreadable   error
 	unreadableAt time.Time
@@ -227,7 +228,7 @@ const setupGrace = time.Second
 func (r *Replica) Await(ctx context.Context) error {
 	defer r.goroutines.Close()
 	defer r.cfg.Tap.Mark(history.Stopped, r.cfg.Name)
-	grace, cancel := context.WithTimeout(ctx, setupGrace)
+	grace, cancel := poll.Within(ctx, setupGrace)
 	defer cancel()
 	if poll.Receive(grace, r.setUp) != nil {
 		r.Kill() // the start has reported it, and it is left to end by itself

@@ -116,7 +116,7 @@ func awaitSilence(ctx context.Context, v view) (waited bool) {
 // detectStarvedCache returns an error if something waits for a cache that RBAC or a fault keeps from filling.
 func (s *session) detectStarvedCache(ctx context.Context, v view, why reason) error {
 	const interval = 200 * time.Millisecond
-	if time.Since(s.began) < interval || time.Since(s.starvationSought) < interval {
+	if poll.Since(s.began) < interval || poll.Since(s.starvationSought) < interval {
 		return nil
 	}
 	s.starvationSought = time.Now()
@@ -133,7 +133,7 @@ func (s *session) detectStarvedCache(ctx context.Context, v view, why reason) er
 		return cause
 	}
 	cause = informers.allowedDenial
-	if cause == nil && time.Since(v.lastActive(s.began)) > time.Second {
+	if cause == nil && poll.Since(v.lastActive(s.began)) > time.Second {
 		cause = why.heldError()
 	}
 	if cause != nil && slices.ContainsFunc(v.census(s.interim, s.writes.progressed).Workers, func(w goroutines.Worker) bool { return w.Activity == goroutines.Syncing }) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
 // One object that is written this often, for this long, is in a loop.
@@ -99,12 +100,12 @@ func (c *writeCount) add(r *history.Record) int {
 
 func (s *session) detectLoop() error {
 	const interval = 100 * time.Millisecond
-	if time.Since(s.began) < interval || time.Since(s.writes.at) < interval {
+	if poll.Since(s.began) < interval || poll.Since(s.writes.at) < interval {
 		return nil
 	}
 	s.countWrites()
 	for _, count := range s.writes.actors {
-		if count.most >= loopWrites && time.Since(s.began) > loopTime || s.MaxWrites > 0 && count.total > s.MaxWrites && count.actor.Role == history.Operator {
+		if count.most >= loopWrites && poll.Since(s.began) > loopTime || s.MaxWrites > 0 && count.total > s.MaxWrites && count.actor.Role == history.Operator {
 			return fmt.Errorf("%w%s", ErrLoop, s.describeWrites())
 		}
 	}

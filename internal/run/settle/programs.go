@@ -50,7 +50,7 @@ func (s *session) checkLostWatches(ctx context.Context, m member, why *reason) e
 		switch fault := lapse.Exchange.Obstacle(); {
 		case fault != nil:
 			why.held = fmt.Sprintf("%s %s because of %s", m, describeLapse(lapse), fault)
-		case (lapse.Sure || time.Since(lapse.At) < watchAgainWithin) && !s.isHopeless(ctx, m, lapse):
+		case (lapse.Sure || poll.Since(lapse.At) < watchAgainWithin) && !s.isHopeless(ctx, m, lapse):
 			why.busy = m.String() + " " + describeLapse(lapse)
 		}
 	}
@@ -83,7 +83,7 @@ func (s *session) checkProcess(m member, why *reason) {
 
 // waitOut is busy until the period has passed.
 func (r *reason) waitOut(period time.Duration, since time.Time, who member, what string) {
-	if left := period - time.Since(since); left > r.again {
+	if left := period - poll.Since(since); left > r.again {
 		r.busy, r.again, r.isSilence = fmt.Sprintf("%s %s %s", who, what, period), left, true
 	}
 }

@@ -5,7 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
 // checkRetries is for operators with a queue that we cannot see into. Where the same request has
@@ -25,7 +26,7 @@ func (s *session) checkRetries(_ context.Context, v view, why *reason) error {
 				continue
 			}
 			switch {
-			case f.Attempts < promptRetries || time.Since(f.Since) < cmp.Or(s.Patience, defaultPatience):
+			case f.Attempts < promptRetries || poll.Since(f.Since) < cmp.Or(s.Patience, defaultPatience):
 			case s.Tolerant:
 				continue
 			case f.At.After(s.began):

@@ -41,7 +41,9 @@ type Inside struct {
 	AllowDenied bool
 	// Unreadable has the errors with which its informers have failed to take in what the server sent.
 	Unreadable []Unreadable
-	Memory     *Memory
+	// ResyncsWithin reports whether one of its caches may hand out every object again within a time.
+	ResyncsWithin func(time.Duration) bool
+	Memory        *Memory
 }
 
 // Unreadable is the error of an informer that could not take in a list.
@@ -73,6 +75,8 @@ type Options struct {
 	Hasty bool
 	// MaxWrites, unless it is 0, is how many changes an operator may make before that counts as [ErrLoop].
 	MaxWrites int
+	// Stall, unless it is 0, is how long the operators may be busy without any activity.
+	Stall time.Duration
 }
 
 // Wait returns when the components of the clusters are idle.
@@ -173,7 +177,7 @@ func (s *session) settleFor(ctx context.Context, interim bool) error {
 			// Work that has just been seen says more at the deadline than the silence after a sign of it.
 			if !why.isSilence {
 				last, sawWork = why, time.Now()
-			} else if time.Since(sawWork) > 5*time.Second {
+			} else if poll.Since(sawWork) > 5*time.Second {
 				last = why
 			}
 			if err = cmp.Or(err, s.giveUp(ctx, v, why)); err != nil {
@@ -181,7 +185,7 @@ func (s *session) settleFor(ctx context.Context, interim bool) error {
 			}
 		}
 		// Goroutines and other processes give no sign when they have finished.
-		pause := cmp.Or(why.again, min(50*time.Microsecond+time.Since(v.lastActive(s.began))/5, 50*time.Millisecond))
+		pause := cmp.Or(why.again, min(50*time.Microsecond+poll.Since(v.lastActive(s.began))/5, 50*time.Millisecond))
 		if _, err := poll.PauseOrAny(ctx, pause, changes); err != nil {
 			return fmt.Errorf("%w: %s%s%s", err, cmp.Or(last.busy, "the operators keep working"), v.describeBacklog(ctx, last), s.describeWrites())
 		}
@@ -207,8 +211,8 @@ func (s *session) bringForward(ctx context.Context, v view, why reason, interim 
 
 // giveUp returns an error if waiting longer cannot help.
 func (s *session) giveUp(ctx context.Context, v view, why reason) error {
-	if why.cutOff != "" && time.Since(v.lastActive(s.began)) > time.Second {
+	if why.cutOff != "" && poll.Since(v.lastActive(s.began)) > time.Second {
 		return fmt.Errorf("%w: %s, and %s", ErrHeld, why.busy, why.cutOff)
 	}
-	return cmp.Or(s.detectStarvedCache(ctx, v, why), s.detectLoop())
+	return cmp.Or(s.detectStarvedCache(ctx, v, why), s.detectLoop(), s.detectStall(v, why))
 }

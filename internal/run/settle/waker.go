@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/base/caller"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
@@ -24,6 +26,9 @@ type Waker struct {
 	clusters []*running.Cluster
 	writes   []<-chan struct{}
 	echo     time.Duration
+	// looked is the history's place when the caller's latest look began, and writingLooks counts the looks in a row that have written.
+	looked       history.Seq
+	writingLooks int
 }
 
 // NewWaker returns a waker that counts the writes from now on.
@@ -34,7 +39,7 @@ func NewWaker(clusters []*running.Cluster) *Waker {
 }
 
 func (w *Waker) arm() {
-	w.writes = nil
+	w.writes, w.looked = nil, history.Now()
 	for _, c := range w.clusters {
 		if storage, err := c.Storage(); err == nil {
 			w.writes = append(w.writes, storage.Feed.Next())
@@ -45,9 +50,15 @@ func (w *Waker) arm() {
 // Sleep returns when there has been a write since the last call, or at the
 // latest after longest. It returns the cause if ctx has ended.
 //
+// A caller that writes in look after look is not woken, since it would wake itself, directly or through an operator's answer.
 // Once the caller has had its looks at the latest write, the keys that event handlers have delayed are made due early.
 func (w *Waker) Sleep(ctx context.Context, longest time.Duration) error {
-	if len(w.writes) < len(w.clusters) {
+	if w.writingLooks++; !w.callerHasWritten() {
+		w.writingLooks = 0
+	}
+	if w.writingLooks > 1 {
+		w.writes, w.echo = nil, time.Hour
+	} else if len(w.writes) < len(w.clusters) {
 		longest = min(longest, blindPause)
 	}
 	if w.echo > firstEcho {
@@ -64,6 +75,16 @@ func (w *Waker) Sleep(ctx context.Context, longest time.Duration) error {
 	}
 	w.arm()
 	return err
+}
+
+// callerHasWritten reports whether the calling goroutine has changed an object since the last sleep.
+func (w *Waker) callerHasWritten() bool {
+	self := caller.Goroutine()
+	return slices.ContainsFunc(w.clusters, func(c *running.Cluster) bool {
+		return slices.ContainsFunc(c.Test().Records(w.looked), func(r *history.Record) bool {
+			return r.Goroutine == self && r.Request != nil && r.Request.Stored && (r.Request.Revision == 0 || r.Request.Revision != r.Request.Expected)
+		})
+	})
 }
 
 // hastenBatches makes the earliest batch due whenever the operators have nothing else to do, until ctx ends.

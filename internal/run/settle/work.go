@@ -123,7 +123,7 @@ func (s *session) triesAgain(m member, d queues.Delayed, f *firings) (bool, erro
 		return f.count < promptRetries, nil
 	case s.Hasty && f.count >= promptRetries:
 		return false, s.failure(d)
-	case f.count < minRetries || mayHeal(d.Err) && time.Since(f.since) < cmp.Or(s.Patience, defaultPatience):
+	case f.count < minRetries || mayHeal(d.Err) && poll.Since(f.since) < cmp.Or(s.Patience, defaultPatience):
 		return true, nil
 	case s.Tolerant:
 		m.Memory.tolerated.Store(name, nil)
