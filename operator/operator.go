@@ -22,6 +22,9 @@ type Config struct {
 	// each replica and each restart, never concurrently. Its context ends when
 	// that manager stops.
 	Setup func(context.Context, manager.Manager) error
+	// Run is a controller that has no manager, such as one of client-go's, in place of Setup. It is
+	// called for each start, and runs until ctx ends. All its clients and informers must be made from cfg.
+	Run func(ctx context.Context, cfg *rest.Config) error
 	// Options edits our defaults: the cluster's scheme, no metrics or fixed
 	// ports, and controller names that can be used again.
 	Options func(*manager.Options)
@@ -59,8 +62,11 @@ type Operator struct {
 // The operator's log goes to the context's logger, to the logger in the
 // manager's options or else controller-runtime's global one, and to the operator's Logs.
 func Start(ctx context.Context, c *cluster.Cluster, cfg Config) (*Operator, error) {
-	if cfg.Setup == nil || cfg.Replicas < 0 || cfg.Timeout < 0 || cfg.ProvideTimeout < 0 {
-		return nil, errors.New("an operator needs a Setup function, and no negative Replicas, Timeout or ProvideTimeout")
+	if (cfg.Setup == nil) == (cfg.Run == nil) || cfg.Replicas < 0 || cfg.Timeout < 0 || cfg.ProvideTimeout < 0 {
+		return nil, errors.New("an operator needs either a Setup function or a Run function, and no negative Replicas, Timeout or ProvideTimeout")
+	}
+	if cfg.Run != nil {
+		cfg.Setup = setupOf(cfg.Run)
 	}
 	l, err := newLifecycle(ctx, c, common{name: cfg.Name, config: cfg.RESTConfig, timeout: cfg.Timeout, partial: cfg.PartialWebhooks, allowDenied: cfg.AllowDenied})
 	if err != nil {
@@ -77,6 +83,19 @@ func Start(ctx context.Context, c *cluster.Cluster, cfg Config) (*Operator, erro
 		return nil, err
 	}
 	return &Operator{l, m}, nil
+}
+
+// setupOf makes run the only runnable of a manager, which then supplies the config, the election and the hooks.
+func setupOf(run func(context.Context, *rest.Config) error) func(context.Context, manager.Manager) error {
+	return func(_ context.Context, mgr manager.Manager) error {
+		return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+			err := run(ctx, rest.CopyConfig(mgr.GetConfig()))
+			if err == nil && ctx.Err() == nil {
+				return errors.New("its Run has returned before its context ended")
+			}
+			return err
+		}))
+	}
 }
 
 // Leader returns the index of the replica whose controllers run, or -1.

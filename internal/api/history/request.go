@@ -61,6 +61,12 @@ type Request struct {
 // IsWrite reports whether the request has changed an object, or tried to.
 func (r *Request) IsWrite() bool { return r.Number > 0 }
 
+// StandIn is the Resource of a call to a test's stand-in for an outside service. The call's Name is its path.
+const StandIn = "stand-in"
+
+// IsCall reports whether the request went to a stand-in. What it has changed there cannot be seen, so each accepted write counts as a change.
+func (r *Request) IsCall() bool { return r.Resource == StandIn }
+
 // Accepted reports whether the server has carried out the request.
 func (r *Request) Accepted() bool { return r.Code/100 == 2 }
 
