@@ -6,10 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/cluster"
@@ -77,12 +74,5 @@ func (r RBAC) bind(ctx context.Context, c *running.Cluster) (*rest.Config, error
 	if id.User != "" {
 		return c.Backing().ActAs(id.User, id.Groups)
 	}
-	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: ptr.To[int64](24 * 3600)}}
-	token, err := c.Clients().CoreV1().ServiceAccounts(id.Account.Namespace).CreateToken(ctx, id.Account.Name, request, metav1.CreateOptions{})
-	if err != nil {
-		return nil, err
-	}
-	cfg := rest.AnonymousClientConfig(c.Describe().Config)
-	cfg.BearerToken = token.Status.Token
-	return cfg, nil
+	return grants.AccountConfig(ctx, c, id.Account)
 }

@@ -35,9 +35,12 @@ type kustomization struct {
 	Configurations, CRDs, Generators       []string
 }
 
+// KustomizationNames has the names of the file that makes a directory a kustomization.
+var KustomizationNames = []string{"kustomization.yaml", "kustomization.yml", "Kustomization"}
+
 // kustomizationIn returns nil if dir has none.
 func kustomizationIn(fsys fs.FS, dir string) (*kustomization, error) {
-	for _, name := range []string{"kustomization.yaml", "kustomization.yml", "Kustomization"} {
+	for _, name := range KustomizationNames {
 		k := &kustomization{file: path.Join(dir, name)}
 		if _, err := fs.Stat(fsys, k.file); err != nil {
 			continue

@@ -58,7 +58,7 @@ func newGraph(ctx context.Context, all []Object) (*graph, error) {
 		g.link(n, byName[n.id.namespace], func(other *node) bool { return other.id.Kind == "Namespace" })
 		body := maps.Clone(n.Object.Object)
 		body["metadata"] = n.GetAnnotations()
-		walk(body, func(key string, part any) {
+		Walk(body, func(key string, part any) {
 			if text, _ := part.(string); text != "" {
 				g.link(n, byName[path.Base(text)], func(other *node) bool { return other.id != n.id })
 			}
@@ -102,15 +102,15 @@ func (n *node) has(wanted map[string]any) bool {
 
 // Mentions reports whether a decoded value has a string that is the name, with or without a namespace.
 func Mentions(value any, name string) (found bool) {
-	walk(value, func(_ string, part any) {
+	Walk(value, func(_ string, part any) {
 		text, _ := part.(string)
 		found = found || text != "" && path.Base(text) == name
 	})
 	return found
 }
 
-// walk visits the parts of a decoded value, at any depth. A list's items have no key.
-func walk(value any, visit func(key string, part any)) {
+// Walk visits the parts of a decoded value, at any depth. A list's items have no key.
+func Walk(value any, visit func(key string, part any)) {
 	switch value := value.(type) {
 	case map[string]string:
 		for key, part := range value {
@@ -119,12 +119,12 @@ func walk(value any, visit func(key string, part any)) {
 	case map[string]any:
 		for key, part := range value {
 			visit(key, part)
-			walk(part, visit)
+			Walk(part, visit)
 		}
 	case []any:
 		for _, item := range value {
 			visit("", item)
-			walk(item, visit)
+			Walk(item, visit)
 		}
 	}
 }

@@ -48,9 +48,9 @@ func Read(ctx context.Context, paths []string, given []client.Object, scheme *ru
 			return nil, fmt.Errorf("%s has too many objects: the limit for all samples is %d, so name fewer files", path, MaxObjects)
 		}
 		for _, m := range found {
-			o := Object{&unstructured.Unstructured{}, m.File, m.Unlisted}
-			if err := m.Into(&o.Object); err != nil {
-				return nil, fmt.Errorf("%s: %w", m.File, m.Invalid(err))
+			o, err := Decode(m)
+			if err != nil {
+				return nil, err
 			}
 			all = append(all, o)
 		}
@@ -65,20 +65,29 @@ func Read(ctx context.Context, paths []string, given []client.Object, scheme *ru
 			return nil, err
 		}
 		o.SetGroupVersionKind(kind)
+		if err := o.clean(); err != nil {
+			return nil, err
+		}
 		all = append(all, o)
 	}
-	for _, o := range all {
-		if err := o.clean(); err != nil {
-			return nil, fmt.Errorf("%s: %w", o, err)
-		}
-	}
 	return all, nil
+}
+
+// Decode returns an object that has been read from a file.
+func Decode(m manifest.Object) (Object, error) {
+	o := Object{&unstructured.Unstructured{}, m.File, m.Unlisted}
+	if err := m.Into(&o.Object); err != nil {
+		return o, fmt.Errorf("%s: %w", m.File, m.Invalid(err))
+	}
+	o.SetAPIVersion(m.APIVersion) // the items of a typed list have none of their own
+	o.SetKind(m.Kind)
+	return o, o.clean()
 }
 
 func (o Object) clean() (err error) {
 	var head metav1.PartialObjectMetadata
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, &head); err != nil {
-		return fmt.Errorf("its metadata is not valid: %w", err)
+		return fmt.Errorf("%s: its metadata is not valid: %w", o, err)
 	}
 	meta := manifest.Cleaned(head.ObjectMeta)
 	if meta.Name == "" && head.GenerateName != "" {

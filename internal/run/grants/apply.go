@@ -7,12 +7,14 @@ import (
 	"regexp"
 	"slices"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -47,6 +49,18 @@ func Apply(ctx context.Context, c *running.Cluster, objects []*Object) (keys []s
 		keys = append(keys, key)
 	}
 	return keys, c.Prover().Await(ctx, inforce.Roles)
+}
+
+// AccountConfig returns a config with a new token of a service account.
+func AccountConfig(ctx context.Context, c *running.Cluster, account types.NamespacedName) (*rest.Config, error) {
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: ptr.To[int64](24 * 3600)}}
+	token, err := c.Clients().CoreV1().ServiceAccounts(account.Namespace).CreateToken(ctx, account.Name, request, metav1.CreateOptions{})
+	if err != nil {
+		return nil, err
+	}
+	cfg := rest.AnonymousClientConfig(c.Describe().Config)
+	cfg.BearerToken = token.Status.Token
+	return cfg, nil
 }
 
 // stored returns the object with the defaults that the server would give it.
