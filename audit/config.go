@@ -18,6 +18,8 @@ import (
 
 // Config is an operator, its samples, and how far to search.
 type Config struct {
+	// Project is a repository's root, which supplies whatever else is left unset: the install, the operator and the samples.
+	Project string
 	// Operator is started anew for each run of a case.
 	Operator operator.Config
 	// Command is an operator binary, in place of Operator.

@@ -1,0 +1,122 @@
+package project
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/crdinstall"
+	"github.com/steadyenv/steadyenv/internal/api/samples"
+	"github.com/steadyenv/steadyenv/internal/control/running"
+)
+
+// installCRDs installs those that the cluster does not have yet, so that the caller's own win.
+func (p *Project) installCRDs(ctx context.Context, rc *running.Cluster) error {
+	present, err := rc.CRDs().List(ctx)
+	if err != nil {
+		return err
+	}
+	var missing []*crd
+	for _, crd := range slices.Concat(p.install.crds, p.supplied) {
+		if !slices.ContainsFunc(present, named(crd.Name)) {
+			missing = append(missing, pointedCRD(crd, rc.Router().Address))
+		}
+	}
+	crds, err := crdinstall.Load(ctx, crdinstall.Objects(missing...))
+	if err != nil || len(crds) == 0 {
+		return err
+	}
+	for i := range crds {
+		crds[i].Origin = p.install.String()
+	}
+	return rc.ChangeCRDs(ctx, func() error { return crdinstall.Install(ctx, rc.Describe().Config, crds, crdinstall.Options{}) })
+}
+
+// unappliedKinds need a program that does not run. An APIService without its server would break discovery.
+var unappliedKinds = []string{"APIService", "Job"}
+
+// applyObjects applies the install, with the webhooks last since nobody serves them yet, and returns when it is in force.
+func (p *Project) applyObjects(ctx context.Context, c *cluster.Cluster, rc *running.Cluster) error {
+	objects := those(p.install.objects, func(o samples.Object) bool {
+		return !isWebhookConfiguration(o) && !slices.Contains(unappliedKinds, o.GetKind())
+	})
+	slices.SortStableFunc(objects, func(a, b samples.Object) int { return firstIf(a.GetKind() == "Namespace", b.GetKind() == "Namespace") })
+	for _, program := range p.programs() {
+		objects = slices.Insert(objects, 0, bare("ServiceAccount", program.pod.Namespace, program.pod.Spec.ServiceAccountName))
+	}
+	resources, namespaces := sets.New[schema.GroupResource](), sets.New[string]()
+	apply := func(o samples.Object) error {
+		kind := o.GroupVersionKind()
+		mapping, err := c.Client().RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)
+		if meta.IsNoMatchError(err) {
+			return nil // it is for another project, such as a monitor, and no program has the right to see it
+		} else if err != nil {
+			return err
+		}
+		object := o.DeepCopy()
+		if mapping.Scope.Name() == meta.RESTScopeNameRoot {
+			object.SetNamespace("")
+		} else if !namespaces.Has(o.GetNamespace()) {
+			namespaces.Insert(o.GetNamespace())
+			_, err = rc.Clients().CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: o.GetNamespace()}}, metav1.CreateOptions{})
+		}
+		if client.IgnoreAlreadyExists(err) == nil {
+			resources.Insert(mapping.Resource.GroupResource())
+			_, err = rc.Clients().Dynamic.Resource(mapping.Resource).Namespace(object.GetNamespace()).
+				Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: "steadyenv", Force: true})
+		}
+		if err != nil && ctx.Err() == nil {
+			return p.cannotTell(fmt.Sprintf("the server refuses %s: %v", o, err), fmt.Sprintf("skip: [%s/%s]", o.GetKind(), o.GetName()))
+		}
+		return err
+	}
+	for _, o := range objects {
+		if err := apply(o); err != nil {
+			return err
+		}
+	}
+	if err := p.createPods(ctx, rc); err != nil {
+		return err
+	}
+	if given := rc.Describe().Blueprint.Webhooks; len(given.Mutating)+len(given.Validating) == 0 {
+		for _, o := range those(p.install.objects, isWebhookConfiguration) {
+			if err := apply(pointed(o, rc.Router().Address)); err != nil {
+				return err
+			}
+		}
+	}
+	return rc.Prover().Await(ctx, resources.UnsortedList()...)
+}
+
+func bare(kind, namespace, name string) samples.Object {
+	return samples.Object{Unstructured: &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "v1", "kind": kind, "metadata": map[string]any{"namespace": namespace, "name": name},
+	}}}
+}
+
+// createPods creates the Pod of each program that is told its name, since it may look that up. A gate keeps the Pod from being scheduled.
+func (p *Project) createPods(ctx context.Context, rc *running.Cluster) error {
+	for _, c := range p.programs() {
+		if !slices.ContainsFunc(c.container.Env, func(v corev1.EnvVar) bool {
+			return v.ValueFrom != nil && v.ValueFrom.FieldRef != nil && v.ValueFrom.FieldRef.FieldPath == "metadata.name"
+		}) {
+			continue
+		}
+		pod := c.pod.DeepCopy()
+		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "steadyenv.io/runs-as-a-process"}}
+		if _, err := rc.Clients().CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+			return fmt.Errorf("the Pod of %s: %w", c.name, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,135 @@
+package project
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"net/http"
+	"os"
+	"path/filepath"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/api/samples"
+)
+
+func TestMain(m *testing.M) {
+	if os.Getenv("BE_THE_GATE") != "" {
+		log.Fatal(runGate())
+	}
+	m.Run()
+}
+
+// runGate is a webhook server that makes its own certificate, and so writes its Service and CA into its configuration.
+func runGate() error {
+	address, certs := flag.String("address", "", ""), flag.String("certs", "", "")
+	flag.Parse()
+	cfg, err := clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG"))
+	if err != nil {
+		return err
+	}
+	patch := `[{"op": "replace", "path": "/webhooks/0/clientConfig", "value": {"service": {"name": "hooks", "namespace": "fair"}}}]`
+	if _, err := kubernetes.NewForConfigOrDie(cfg).AdmissionregistrationV1().ValidatingWebhookConfigurations().
+		Patch(context.Background(), "fair", types.JSONPatchType, []byte(patch), metav1.PatchOptions{}); err != nil {
+		return err
+	}
+	http.Handle("/validate", &admission.Webhook{Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response {
+		return admission.Denied("the gate in " + os.Getenv("BE_THE_GATE") + " is shut")
+	})})
+	return http.ListenAndServeTLS(*address, filepath.Join(*certs, "tls.crt"), filepath.Join(*certs, "tls.key"), nil)
+}
+
+func start(t *testing.T) *cluster.Cluster {
+	if testing.Short() {
+		t.Skip("it needs kube-apiserver and etcd")
+	}
+	c, err := cluster.Start(t.Context(), cluster.Config{})
+	NewWithT(t).Expect(err).To(Succeed())
+	t.Cleanup(func() { NewWithT(t).Expect(c.Stop(context.Background())).To(Succeed()) })
+	return c
+}
+
+func TestOnACluster(t *testing.T) {
+	c := start(t)
+	for name, test := range map[string]func(*testing.T, *cluster.Cluster){
+		"samples are found by their kind": samplesAreFound, "the least sample is made": leastSampleIsMade, "the install runs": installRuns,
+	} {
+		t.Run(name, func(t *testing.T) { test(t, c) })
+		NewWithT(t).Expect(c.Reset(t.Context())).To(Succeed())
+	}
+}
+
+func samplesAreFound(t *testing.T, c *cluster.Cluster) {
+	g := NewWithT(t)
+	p := shipping(plainPod).with(files{
+		"config/samples/a.yaml":    kiosk("plain", "size: 2, roof: flat"),
+		"examples/same.yaml":       kiosk("same", "size: 3, roof: steep"),
+		"examples/outdated.yaml":   kiosk("outdated", "size: 2, roof: flat, colour: red"),
+		"examples/template.yaml":   kiosk("'{{ .Values.name }}'", "size: 2, roof: flat"),
+		"test/e2e/locked.yaml":     kiosk("locked, namespace: e2e", "size: 2, roof: flat, login: till"),
+		"test/e2e/till.yaml":       "apiVersion: v1\nkind: Secret\nmetadata: {name: till, namespace: e2e}\n",
+		"test/e2e/unrelated.yaml":  "apiVersion: v1\nkind: Secret\nmetadata: {name: unrelated}\n",
+		"examples/other/till.yaml": "apiVersion: v1\nkind: Secret\nmetadata: {name: till}\n",
+		"README.md": "1. Run:\r\n\r\n   ```sh\r\n   kubectl apply -f - <<EOF\r\n   apiVersion: fair.example.com/v1\r\n   kind: Kiosk\r\n" +
+			"   metadata: {name: plain}\r\n   spec:\r\n     size: 2\r\n     roof: flat\r\n     sign: open\r\n   EOF\r\n   ```\r\n",
+	}).mustOpen(t)
+	found, err := p.FindSamples(t.Context(), c, true)
+	g.Expect(err).To(Succeed())
+	needs := map[string][]string{}
+	for _, s := range found.Candidates {
+		needs[s.Name] = []string{}
+		for _, o := range append(s.Needs, s.Object) {
+			needs[s.Name] = append(needs[s.Name], o.File+" in "+o.GetNamespace())
+		}
+	}
+	g.Expect(needs).To(Equal(map[string][]string{
+		"Kiosk plain":                        {"config/samples/a.yaml in fair"},
+		"Kiosk plain in README.md at line 5": {"README.md:5 in fair"},
+		"Kiosk locked":                       {"test/e2e/till.yaml in fair", "test/e2e/locked.yaml in fair"},
+	}))
+	g.Expect(found.Candidates[0].Name).To(Equal("Kiosk plain"))
+	g.Expect(found.Examples).To(HaveLen(4))
+	g.Expect(p.Notes).To(ConsistOf(MatchRegexp(`refuses 1 of 5 .*examples/outdated.yaml.*spec.colour`)))
+}
+
+func leastSampleIsMade(t *testing.T, c *cluster.Cluster) {
+	found, err := shipping(plainPod).with(files{"config/samples/a.yaml": kiosk("untouched", "")}).mustOpen(t).FindSamples(t.Context(), c, true)
+	NewWithT(t).Expect(found.Candidates, err).To(HaveLen(1))
+	NewWithT(t).Expect(found.Candidates[0].Object.Object["spec"]).To(And(HaveLen(2), HaveKeyWithValue("roof", "flat")))
+}
+
+func installRuns(t *testing.T, c *cluster.Cluster) {
+	g, ctx := NewWithT(t), t.Context()
+	self, _ := os.Executable()
+	p := shipping("containers: [{name: main, image: keeper, env: [{name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]}]",
+		flagsMap, webhookOf("gate"), roles("gate", "{apiGroups: [admissionregistration.k8s.io], resources: ['*'], verbs: [get, patch]}"),
+		deployment("gate", `containers: [{name: main, args: ['--address=127.0.0.1:$(STEADYENV_WEBHOOK_PORT)', --certs=/certs],
+      env: [{name: BE_THE_GATE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}], volumeMounts: [{name: certs, mountPath: /certs}]}],
+      volumes: [{name: certs, secret: {secretName: own}}]`),
+		"---\n{apiVersion: monitoring.example.com/v1, kind: Monitor, metadata: {name: unserved}}\n",
+	).with(files{SettingsFile: fmt.Sprintf("programs: {gate/main: {command: [%q]}}", self)}).mustOpen(t)
+	d, err := p.Deploy(ctx, c)
+	g.Expect(err).To(Succeed())
+	defer func() { g.Expect(d.Stop(ctx)).To(Succeed()) }()
+	g.Expect(d.Command).To(And(HaveField("Package", "./cmd/keeper/"), HaveField("Namespace", "fair"), HaveField("NoProbe", true)))
+
+	admin, account := kubernetes.NewForConfigOrDie(c.RESTConfig()), kubernetes.NewForConfigOrDie(d.Command.RESTConfig)
+	g.Expect(admin.CoreV1().ConfigMaps("fair").Get(ctx, "flags", metav1.GetOptions{})).To(HaveField("Data", HaveLen(2)))
+	g.Expect(admin.CoreV1().Pods("fair").Get(ctx, "keeper-0", metav1.GetOptions{})).To(HaveField("Spec.SchedulingGates", HaveLen(1)))
+	g.Expect(admin.AppsV1().Deployments("fair").List(ctx, metav1.ListOptions{})).To(HaveField("Items", BeEmpty()))
+	_, err = account.CoreV1().ConfigMaps("fair").Get(ctx, "flags", metav1.GetOptions{})
+	g.Expect(err).To(MatchError(ContainSubstring(`"system:serviceaccount:fair:keeper" cannot get`)))
+
+	sample, err := samples.Decode(objectsIn("a.yaml", []byte(kiosk("north, namespace: fair", "size: 2, roof: flat")))[0])
+	g.Expect(err).To(Succeed())
+	g.Expect(c.Client().Create(ctx, sample.Unstructured, client.DryRunAll)).To(MatchError(ContainSubstring("the gate in fair is shut")))
+}

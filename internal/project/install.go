@@ -1,0 +1,227 @@
+package project
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/steadyenv/steadyenv/internal/api/manifest"
+	"github.com/steadyenv/steadyenv/internal/api/samples"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
+)
+
+const crdKind = "CustomResourceDefinition"
+
+// install is what a project puts on a cluster.
+type install struct {
+	paths   []string
+	crds    []*crd
+	objects []samples.Object
+	// containers has those of its Deployments and StatefulSets.
+	containers []*program
+	// skipped has the objects that the settings leave out, as KIND/NAME.
+	skipped, notes []string
+	hasChart       bool
+}
+
+func (in *install) String() string { return strings.Join(in.paths, " and ") }
+
+// all returns the install's objects of a built-in kind.
+func all[T any](in *install, kinds ...string) (typed []*T) {
+	for _, o := range in.objects {
+		if t := new(T); slices.Contains(kinds, o.GetKind()) && runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, t) == nil {
+			typed = append(typed, t)
+		}
+	}
+	return typed
+}
+
+// How fit an install is to be the project's, from worst to best.
+const (
+	unfit = iota
+	// ownWithoutRights has a container whose program is known, and no role for it.
+	ownWithoutRights
+	// unknownController has a container that may change custom resources, and whose program is not known.
+	unknownController
+	// ownWithRights has a known program with a role, which may change only built-in kinds.
+	ownWithRights
+	// ownController has a known program that may change custom resources.
+	ownController
+	// complete also configures webhooks, or is in a repository that has none.
+	complete
+)
+
+func (in *install) grade(shipsWebhooks bool) (grade int) {
+	for _, c := range in.containers {
+		switch isController := c.rights.customWrites() > 0; {
+		case c.isKnown() && isController && (!shipsWebhooks || slices.ContainsFunc(in.objects, isWebhookConfiguration)):
+			return complete
+		case c.isKnown() && isController:
+			grade = max(grade, ownController)
+		case c.isKnown() && len(c.rights) > 0:
+			grade = max(grade, ownWithRights)
+		case isController:
+			grade = max(grade, unknownController)
+		case c.isKnown():
+			grade = max(grade, ownWithoutRights)
+		}
+	}
+	return grade
+}
+
+// chooseInstall renders the install that the settings name, or else the repository's in turn, and takes the first of the fittest.
+func (p *Project) chooseInstall(ctx context.Context) (err error) {
+	mains := findMains(ctx, p.repo)
+	if len(p.settings.Install) > 0 {
+		p.install, err = p.render(ctx, mains, p.settings.Install...)
+		return err
+	}
+	shipsWebhooks := false
+	for range p.repo.manifestsWith(ctx, "sideEffects:") { // every admission webhook has this field
+		shipsWebhooks = true
+		break
+	}
+	var failures []string
+	best := unfit
+	for _, place := range p.places(ctx) {
+		// Only an overlay beside a working install is worth trying for its webhooks.
+		if best == complete || best == ownController && (topDir(place) != topDir(p.install.paths[0]) || manifest.IsManifestName(path.Base(place))) {
+			break
+		}
+		in, err := p.render(ctx, mains, place)
+		if err != nil {
+			failures = append(failures, "\n- "+strings.ReplaceAll(err.Error(), "\n", "\n  "))
+		} else if grade := in.grade(shipsWebhooks); grade > best {
+			p.install, best = in, grade
+		}
+	}
+	if err := context.Cause(ctx); err != nil || best >= unknownController || best > unfit && len(failures) == 0 {
+		return err
+	}
+	what := "found no kustomization, chart or manifest that installs an operator with its roles"
+	if len(failures) > 0 {
+		what += ", among those that can be rendered. These cannot:" + strings.Join(failures[:min(3, len(failures))], "")
+	}
+	return p.cannotTell(what, "install: [PATH]  # kustomizations, charts, files or directories", "values: {}       # for a chart")
+}
+
+func topDir(name string) string { return strings.Split(name, "/")[0] }
+
+// places returns what may be an install: kubebuilder's config, other kustomizations and charts with kustomize's bases after
+// their overlays, and last plain files and their directories.
+func (p *Project) places(ctx context.Context) (places []string) {
+	for _, name := range p.repo.files {
+		if base := path.Base(name); !isTestData(name) && (base == chartFile || slices.Contains(manifest.KustomizationNames, base)) {
+			places = append(places, path.Dir(name))
+		}
+	}
+	rendered := sets.New(places...)
+	slices.SortStableFunc(places, func(a, b string) int {
+		return cmp.Or(
+			firstIf(topDir(a) == "config", topDir(b) == "config"), firstIf(path.Base(a) == "default", path.Base(b) == "default"),
+			firstIf(path.Base(a) != "base", path.Base(b) != "base"),
+		)
+	})
+	var dirs []string
+	for name, text := range p.repo.manifestsWith(ctx, "serviceAccount") {
+		isWorkload := func(kind string) bool { return strings.Contains(string(text), "kind: "+kind) }
+		if isTestData(name) || manifest.HasTemplate(text) || !slices.ContainsFunc(workloadKinds, isWorkload) {
+			continue
+		}
+		places = append(places, name)
+		if dir := path.Dir(name); dir != "." && !rendered.Has(dir) {
+			dirs = append(dirs, dir)
+			rendered.Insert(dir)
+		}
+	}
+	return append(places, dirs...)
+}
+
+// render reads the paths as one install. Of two objects with one name the later counts, as with `kubectl apply`.
+func (p *Project) render(ctx context.Context, mains []*mainPackage, paths ...string) (*install, error) {
+	in, last := &install{paths: paths}, map[string]manifest.Object{}
+	var order []string
+	for _, name := range paths {
+		logs.Info(ctx, "rendering "+name)
+		objects, err := p.read(ctx, in, name)
+		for i := 0; i < len(objects) && err == nil; i++ {
+			var head struct {
+				Metadata struct {
+					Namespace string `json:"namespace"`
+					Name      string `json:"name"`
+				} `json:"metadata"`
+			}
+			err = objects[i].Into(&head)
+			id := objects[i].Kind + "/" + head.Metadata.Name
+			if slices.Contains(p.settings.Skip, id) {
+				in.skipped = append(in.skipped, id)
+				continue
+			}
+			if id += " " + head.Metadata.Namespace; last[id].JSON == nil {
+				order = append(order, id)
+			}
+			last[id] = objects[i]
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	for _, id := range order {
+		if err := in.add(last[id]); err != nil {
+			return nil, err
+		}
+	}
+	in.aggregateRoles()
+	p.findContainers(in, mains)
+	return in, nil
+}
+
+func (p *Project) read(ctx context.Context, in *install, name string) ([]manifest.Object, error) {
+	if _, err := os.Stat(filepath.Join(p.repo.path(name), chartFile)); err == nil {
+		in.hasChart = true
+		return renderChart(ctx, in, p.repo.path(name), p.settings.Values)
+	}
+	objects, err := manifest.Read(ctx, p.repo.path(name))
+	if err == nil && len(objects) == 0 && len(p.settings.Install) > 0 {
+		err = errors.New("it has no Kubernetes object")
+	}
+	return slices.DeleteFunc(objects, func(o manifest.Object) bool { return o.Unlisted }), err
+}
+
+func (in *install) add(m manifest.Object) error {
+	if m.Kind == crdKind {
+		crd, err := decodeCRD(m)
+		in.crds = append(in.crds, crd)
+		return err
+	}
+	o, err := samples.Decode(m)
+	if err != nil {
+		return err
+	}
+	// Helm creates a hook only at the events that it names.
+	if events, isHook := o.GetAnnotations()["helm.sh/hook"]; !isHook || strings.Contains(events, "install") {
+		o.SetNamespace(cmp.Or(o.GetNamespace(), defaultNamespace)) // the server drops it from a cluster-scoped object
+		in.objects = append(in.objects, o)
+	}
+	return nil
+}
+
+func decodeCRD(m manifest.Object) (*crd, error) {
+	decoded := &crd{}
+	if err := m.Into(decoded); err != nil {
+		return nil, fmt.Errorf("%s: %w", m.File, m.Invalid(err))
+	}
+	if m.APIVersion != "apiextensions.k8s.io/v1" || len(decoded.Spec.Versions) == 0 {
+		return nil, fmt.Errorf("%s: CRD %s is not a whole one of apiextensions.k8s.io/v1", m.File, decoded.Name)
+	}
+	return decoded, nil
+}

@@ -1,0 +1,95 @@
+package project
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/component-helpers/auth/rbac/validation"
+
+	"github.com/steadyenv/steadyenv/internal/control/store"
+)
+
+// rights is what an install lets a service account do, in any namespace.
+type rights []rbacv1.PolicyRule
+
+var everything = []string{rbacv1.ResourceAll}
+
+// rightsOf returns the rules of the roles that are bound to a pod's account.
+func (in *install) rightsOf(pod *corev1.Pod) (granted rights) {
+	roles := all[rbacv1.ClusterRole](in, "ClusterRole", "Role")
+	for _, binding := range all[rbacv1.RoleBinding](in, "ClusterRoleBinding", "RoleBinding") {
+		if !slices.ContainsFunc(binding.Subjects, func(s rbacv1.Subject) bool {
+			inNamespace := s.Namespace == pod.Namespace || s.Namespace == "" && binding.Namespace == pod.Namespace
+			return s.Kind == rbacv1.ServiceAccountKind && s.Name == pod.Spec.ServiceAccountName && inNamespace
+		}) {
+			continue
+		}
+		if binding.RoleRef.Name == "cluster-admin" {
+			granted = append(granted, rbacv1.PolicyRule{APIGroups: everything, Resources: everything, Verbs: everything})
+		}
+		for _, role := range roles {
+			if role.Kind == binding.RoleRef.Kind && role.Name == binding.RoleRef.Name {
+				granted = append(granted, role.Rules...)
+			}
+		}
+	}
+	return granted
+}
+
+// aggregateRoles fills in the aggregated ClusterRoles, as a controller would that the cluster may not run.
+func (in *install) aggregateRoles() {
+	for _, role := range all[rbacv1.ClusterRole](in, "ClusterRole") {
+		if role.AggregationRule == nil {
+			continue
+		}
+		var target map[string]any
+		var rules []any
+		for _, o := range in.objects {
+			selects := func(s metav1.LabelSelector) bool {
+				selector, err := metav1.LabelSelectorAsSelector(&s)
+				return err == nil && selector.Matches(labels.Set(o.GetLabels()))
+			}
+			switch own, _ := o.Object["rules"].([]any); {
+			case o.GetKind() != role.Kind:
+			case o.GetName() == role.Name:
+				target = o.Object
+			case slices.ContainsFunc(role.AggregationRule.ClusterRoleSelectors, selects):
+				rules = append(rules, own...)
+			}
+		}
+		target["rules"] = append([]any{}, rules...)
+	}
+}
+
+// allow reports whether one of the verbs is granted on a resource.
+func (r rights) allow(resource schema.GroupResource, verbs ...string) bool {
+	return slices.ContainsFunc(verbs, func(verb string) bool {
+		covered, _ := validation.Covers(r, rights{{APIGroups: []string{resource.Group}, Resources: []string{resource.Resource}, Verbs: []string{verb}}})
+		return covered
+	})
+}
+
+// custom returns the resources beyond Kubernetes' own on which one of the verbs is granted. A wildcard stands for itself.
+func (r rights) custom(verbs ...string) sets.Set[schema.GroupResource] {
+	found := sets.New[schema.GroupResource]()
+	for _, rule := range r {
+		for _, group := range rule.APIGroups {
+			for _, resource := range rule.Resources {
+				whole, _, _ := strings.Cut(resource, "/")
+				if strings.ContainsAny(group, ".*") && !store.IsBuiltIn(group) && r.allow(schema.GroupResource{Group: group, Resource: resource}, verbs...) {
+					found.Insert(schema.GroupResource{Group: group, Resource: whole})
+				}
+			}
+		}
+	}
+	return found
+}
+
+// customWrites counts the custom resources that may be changed, which tells a controller from its helpers.
+func (r rights) customWrites() int { return len(r.custom("update", "patch")) }

@@ -1,0 +1,195 @@
+package project
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/samples"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/control/running"
+)
+
+// maxCandidates bounds the samples of one kind that are proposed.
+const maxCandidates = 5
+
+// Samples is what the repository has of the operator's kinds.
+type Samples struct {
+	// Candidates has a few of each kind, which differ most. The kinds take turns.
+	Candidates []samples.Sample
+	// Examples has all that the server accepts.
+	Examples []samples.Object
+}
+
+// FindSamples installs the CRDs, and looks for objects of the operator's kinds. For a kind that has none, it makes the least valid one.
+// Unless it is to choose candidates, it only collects the examples.
+// It must come before [Project.Deploy], whose webhooks would refuse every object while the operator is down.
+func (p *Project) FindSamples(ctx context.Context, c *cluster.Cluster, choose bool) (found Samples, err error) {
+	rc, err := running.Of(c)
+	if err != nil {
+		return found, err
+	}
+	logs.Info(ctx, "installing the CRDs, and looking for samples")
+	if err := p.installCRDs(ctx, rc); err != nil {
+		return found, err
+	}
+	everything := p.findExamples(ctx, c)
+	var chosen [][]*example
+	for _, crd := range p.kinds {
+		accepted, err := p.acceptedOf(ctx, rc, crd, everything)
+		if err != nil {
+			return found, err
+		}
+		for _, e := range accepted {
+			found.Examples = append(found.Examples, e.Object)
+		}
+		chosen = append(chosen, mostDifferent(accepted))
+	}
+	if !choose {
+		return found, nil
+	}
+	slices.SortStableFunc(chosen, func(a, b []*example) int { return len(b) - len(a) })
+	names := sets.New[string]()
+	for turn := range maxCandidates {
+		for _, ofKind := range those(chosen, func(ofKind []*example) bool { return len(ofKind) > turn }) {
+			sample, err := p.complete(ctx, ofKind[turn], everything)
+			if err != nil {
+				return found, err
+			}
+			if names.Has(sample.Name) {
+				sample.Name += " in " + strings.ReplaceAll(sample.File, ":", " at line ")
+			}
+			if !names.Has(sample.Name) {
+				names.Insert(sample.Name)
+				found.Candidates = append(found.Candidates, sample)
+			}
+		}
+	}
+	if len(found.Candidates) == 0 {
+		return found, p.cannotTell(strings.Join(append([]string{"found no sample for the operator"}, p.Notes...), "\n"), "samples: [PATH]")
+	}
+	logs.Info(ctx, fmt.Sprintf("found %d examples of %d kinds, and chose %d as samples", len(found.Examples), len(p.kinds), len(found.Candidates)))
+	return found, nil
+}
+
+// acceptedOf returns the distinct examples of a kind that the server accepts, and notes those that it refuses.
+func (p *Project) acceptedOf(ctx context.Context, rc *running.Cluster, crd *crd, everything []*example) ([]*example, error) {
+	contents := sets.New[string]()
+	distinct := those(everything, func(e *example) bool {
+		if e.resource.GroupResource() != resourceOf(crd) {
+			return false
+		}
+		content := quoted(e.Object.Object)
+		defer contents.Insert(content)
+		return len(contents) < maxExamples && !contents.Has(content)
+	})
+	if err := tryOnServer(ctx, rc, distinct); err != nil {
+		return nil, err
+	}
+	accepted := those(distinct, func(e *example) bool { return e.refusal == nil })
+	if refused := those(distinct, func(e *example) bool { return e.refusal != nil }); len(refused) > 0 {
+		var files []string
+		for _, e := range refused {
+			files = append(files, e.File)
+		}
+		p.note("The server refuses %d of %d examples of %s, which were passed over: %s. The first is %v.",
+			len(refused), len(distinct), crd.Spec.Names.Kind, kube.Enumerate(slices.Compact(files)), refused[0].refusal)
+	}
+	if len(accepted) > 0 {
+		return accepted, nil
+	}
+	made := []*example{p.leastOf(crd)}
+	if err := tryOnServer(ctx, rc, made); err != nil || made[0].refusal == nil {
+		return made, err
+	}
+	p.note("No sample of %s was found, and the server refuses the least one that its schema suggests: %v.", crd.Spec.Names.Kind, made[0].refusal)
+	return nil, nil
+}
+
+// mostDifferent chooses the example in config/samples, then the most typical one, and then each time the one with the most new fields.
+func mostDifferent(examples []*example) (chosen []*example) {
+	fields, uses := map[*example]sets.Set[string]{}, map[string]int{}
+	for _, e := range examples {
+		fields[e] = fieldsOf(e.Object.Object["spec"], "", sets.New(e.GetAPIVersion()))
+		for field := range fields[e] {
+			uses[field]++
+		}
+	}
+	covered := sets.New[string]()
+	take := func(score func(field string) int) {
+		total := func(e *example) (sum int) {
+			for field := range fields[e] {
+				sum += score(field)
+			}
+			return sum
+		}
+		if best := slices.MaxFunc(examples, func(a, b *example) int { return total(a) - total(b) }); !covered.IsSuperset(fields[best]) {
+			chosen, covered = append(chosen, best), covered.Union(fields[best])
+		}
+	}
+	if i := slices.IndexFunc(examples, func(e *example) bool { return strings.HasPrefix(e.File, "config/samples/") }); i >= 0 {
+		chosen, covered = append(chosen, examples[i]), fields[examples[i]]
+	}
+	if len(examples) > 0 {
+		take(func(field string) int { return 3*uses[field] - len(examples) })
+	}
+	for range min(len(examples), maxCandidates-len(chosen)) {
+		take(func(field string) int { return -firstIf(!covered.Has(field), false) })
+	}
+	return chosen
+}
+
+// fieldsOf adds the paths of a value's fields to a set.
+func fieldsOf(value any, path string, to sets.Set[string]) sets.Set[string] {
+	switch value := value.(type) {
+	case map[string]any:
+		for key, part := range value {
+			fieldsOf(part, path+"."+key, to.Insert(path+"."+key))
+		}
+	case []any:
+		for _, item := range value {
+			fieldsOf(item, path, to)
+		}
+	}
+	return to
+}
+
+// complete makes a sample of an example. It gets the other kinds in its file, and the nearest objects that it refers to.
+func (p *Project) complete(ctx context.Context, subject *example, everything []*example) (samples.Sample, error) {
+	groups, kinds := sets.New[string](), sets.New[schema.GroupKind]()
+	for _, crd := range p.kinds {
+		groups.Insert(crd.Spec.Group)
+		kinds.Insert(schema.GroupKind{Group: crd.Spec.Group, Kind: crd.Spec.Names.Kind})
+	}
+	nearest := slices.SortedStableFunc(slices.Values(everything), func(a, b *example) int {
+		return cmp.Compare(commonPrefix(b.File, subject.File), commonPrefix(a.File, subject.File))
+	})
+	pool, taken := []samples.Object{subject.Object}, sets.New[string]()
+	for _, e := range nearest {
+		id, inFile := e.GetKind()+"/"+e.GetName(), e.File == subject.File
+		isHelper := groups.Has(e.resource.Group) || e.GetKind() == "Secret" || e.GetKind() == "ConfigMap"
+		if e.refusal == nil && e.GetKind() != subject.GetKind() && !taken.Has(id) && (inFile || isHelper) {
+			taken.Insert(id)
+			pool = append(pool, samples.Object{Unstructured: e.Unstructured, File: e.File, Unlisted: !inFile})
+		}
+	}
+	grouped, err := samples.Group(ctx, pool, func(o samples.Object) bool { return kinds.Has(o.GroupVersionKind().GroupKind()) })
+	if err != nil {
+		return samples.Sample{}, err
+	}
+	return grouped[0], nil
+}
+
+func commonPrefix(a, b string) (length int) {
+	for length < min(len(a), len(b)) && a[length] == b[length] {
+		length++
+	}
+	return length
+}

@@ -1,0 +1,146 @@
+package project
+
+import (
+	"cmp"
+	"encoding/base64"
+	"net/http"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/samples"
+	"github.com/steadyenv/steadyenv/internal/control/webhooks"
+)
+
+func isWebhookConfiguration(o samples.Object) bool {
+	return o.GetKind() == "MutatingWebhookConfiguration" || o.GetKind() == "ValidatingWebhookConfiguration"
+}
+
+// converts reports whether the API server would call a webhook for a CRD.
+func converts(crd *crd) bool { return crdstate.Converts(crd) && len(crd.Spec.Versions) > 1 }
+
+// targetOf returns the Service that an admission webhook calls, or nil. A conversion webhook's reference has the same fields.
+func targetOf(hook any) *apiextensionsv1.ServiceReference {
+	var decoded struct {
+		ClientConfig apiextensionsv1.WebhookClientConfig `json:"clientConfig"`
+	}
+	fields, _ := hook.(map[string]any)
+	config, _ := fields["clientConfig"].(map[string]any)
+	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(map[string]any{"clientConfig": map[string]any{"service": config["service"]}}, &decoded)
+	return decoded.ClientConfig.Service
+}
+
+func pathOf(target *apiextensionsv1.ServiceReference) string {
+	if target == nil {
+		return webhooks.ConversionPath
+	}
+	return webhooks.CleanPath(ptr.Deref(target.Path, ""))
+}
+
+// assignWebhooks gives each webhook to the container behind its Service. It drops the admission webhooks that have none.
+func (p *Project) assignWebhooks() {
+	in := p.install
+	for _, crd := range those(in.crds, converts) {
+		if !in.assign(crd.Spec.Conversion.Webhook.ClientConfig.Service) {
+			p.note("No program serves the conversion of %s, so only its stored version works.", crd.Name)
+		}
+	}
+	for _, o := range those(in.objects, isWebhookConfiguration) {
+		hooks, _ := o.Object["webhooks"].([]any)
+		served := those(hooks, func(hook any) bool { return in.assign(targetOf(hook)) })
+		if o.Object["webhooks"] = append([]any{}, served...); len(served) < len(hooks) {
+			p.note("%d webhooks of %s are not called, since no program is behind their Service.", len(hooks)-len(served), o.GetName())
+		}
+	}
+}
+
+// assign reports whether a container serves a webhook, and notes the path and port there.
+func (in *install) assign(target *apiextensionsv1.ServiceReference) bool {
+	for _, service := range all[corev1.Service](in, "Service") {
+		if target == nil || service.Name != target.Name || service.Namespace != cmp.Or(target.Namespace, defaultNamespace) {
+			continue
+		}
+		i := slices.IndexFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Port == ptr.Deref(target.Port, 443) })
+		behind := those(in.containers, func(c *program) bool {
+			selected := c.pod.Namespace == service.Namespace && labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(c.pod.Labels))
+			return selected && (c.isKnown() || c.rights.customWrites() > 0)
+		})
+		if i < 0 || len(behind) == 0 {
+			continue
+		}
+		port := cmp.Or(service.Spec.Ports[i].TargetPort, intstr.FromInt32(service.Spec.Ports[i].Port))
+		server := slices.MinFunc(behind, func(a, b *program) int {
+			return cmp.Or(firstIf(a.declared(port) > 0, b.declared(port) > 0), firstIf(a.isKnown(), b.isKnown()))
+		})
+		server.webhookPort = server.number(port)
+		server.webhookPaths = sets.List(sets.New(server.webhookPaths...).Insert(pathOf(target)))
+		return true
+	}
+	return false
+}
+
+// declared returns the number of a port that the container lists, or 0.
+func (c *program) declared(port intstr.IntOrString) int {
+	for _, listed := range c.container.Ports {
+		if port == intstr.FromString(listed.Name) || port == intstr.FromInt32(listed.ContainerPort) {
+			return int(listed.ContainerPort)
+		}
+	}
+	return 0
+}
+
+func (c *program) number(port intstr.IntOrString) int {
+	return cmp.Or(c.declared(port), port.IntValue())
+}
+
+// pointed returns a copy of a webhook configuration that calls the cluster's webhook address.
+func pointed(o samples.Object, to webhooks.Address) samples.Object {
+	o.Unstructured = o.DeepCopy()
+	for _, hook := range o.Object["webhooks"].([]any) {
+		url := "https://" + to.Public + pathOf(targetOf(hook))
+		hook.(map[string]any)["clientConfig"] = map[string]any{"url": url, "caBundle": base64.StdEncoding.EncodeToString(to.CA)}
+	}
+	return o
+}
+
+// pointedCRD returns a shallow copy of a CRD whose conversion calls the cluster's webhook address.
+func pointedCRD(shipped *crd, to webhooks.Address) *crd {
+	copied := *shipped
+	if copied.Spec.Conversion = nil; converts(shipped) {
+		copied.Spec.Conversion = shipped.Spec.Conversion.DeepCopy()
+		config := copied.Spec.Conversion.Webhook.ClientConfig
+		*config = apiextensionsv1.WebhookClientConfig{URL: ptr.To("https://" + to.Public + pathOf(config.Service)), CABundle: to.CA}
+	}
+	return &copied
+}
+
+// keepWebhookAddresses answers a program's writes to the install's webhook configurations and converting CRDs with the object
+// as it is. A program that makes its own certificate writes its Service and CA there, and the API server could not reach those.
+func (in *install) keepWebhookAddresses(next http.RoundTripper) http.RoundTripper {
+	kept := sets.New[string]()
+	for _, crd := range those(in.crds, converts) {
+		kept.Insert("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/" + crd.Name)
+	}
+	for _, o := range those(in.objects, isWebhookConfiguration) {
+		kept.Insert("/apis/admissionregistration.k8s.io/v1/" + strings.ToLower(o.GetKind()) + "s/" + o.GetName())
+	}
+	return kube.Around(next, func(req *http.Request) (*http.Response, error) {
+		if (req.Method == http.MethodPut || req.Method == http.MethodPatch) && kept.Has(req.URL.Path) {
+			if req.Body != nil {
+				defer req.Body.Close()
+			}
+			req = req.Clone(req.Context())
+			req.Method, req.Body, req.GetBody, req.ContentLength, req.URL.RawQuery = http.MethodGet, nil, nil, 0, ""
+		}
+		return next.RoundTrip(req)
+	})
+}
