@@ -23,14 +23,14 @@ import (
 	"github.com/steadyenv/steadyenv/internal/testkit"
 )
 
-// project is a directory like examples, in which a shell finds steadyenv and kubectl.
-type project struct {
+// workspace is a directory like examples, in which a shell finds steadyenv and kubectl.
+type workspace struct {
 	*WithT
 	dir string
 	run func(args ...string) *gexec.Session
 }
 
-func newProject(t *testing.T, env ...string) project {
+func newWorkspace(t *testing.T, env ...string) workspace {
 	if testing.Short() {
 		t.Skip("needs kube-apiserver and etcd")
 	}
@@ -48,23 +48,23 @@ func newProject(t *testing.T, env ...string) project {
 	}
 	_, run := cli(t, append(env, "PATH="+filepath.Join(dir, "bin")+":"+os.Getenv("PATH"))...)
 	t.Cleanup(func() { run("down").Wait() }) // what a failure has left
-	return project{g, dir, run}
+	return workspace{g, dir, run}
 }
 
 // sh runs a script in the project, and stops at its first failure.
-func (p project) sh(script string) *gexec.Session {
+func (p workspace) sh(script string) *gexec.Session {
 	return p.run(asAShell, `cd "$0"; `+script, p.dir).Wait()
 }
 
 // succeed is for a script, whose output then shows in the failure.
-func (p project) succeed(script string) string {
+func (p workspace) succeed(script string) string {
 	s := p.sh(script)
 	p.ExpectWithOffset(1, s).To(gexec.Exit(0), "%s%s", s.Out.Contents(), s.Err.Contents())
 	return string(s.Out.Contents())
 }
 
 // page returns the scripts of docs/any-language.md, and builds their operator.
-func (p project) page() (test, run, up string) {
+func (p workspace) page() (test, run, up string) {
 	text, err := os.ReadFile("../../docs/any-language.md")
 	p.Expect(err).To(Succeed())
 	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(text), -1)
@@ -74,12 +74,12 @@ func (p project) page() (test, run, up string) {
 	return blocks[0][1], blocks[1][1], blocks[2][1]
 }
 
-func (p project) write(name, content string) {
+func (p workspace) write(name, content string) {
 	p.Expect(os.WriteFile(filepath.Join(p.dir, name), []byte(content), 0o600)).To(Succeed())
 }
 
 func TestThePageOnAnyLanguage(t *testing.T) {
-	p := newProject(t)
+	p := newWorkspace(t)
 	test, run, up := p.page()
 	p.write("test.sh", test)
 	p.succeed(run)
@@ -107,7 +107,7 @@ func TestThePageOnAnyLanguage(t *testing.T) {
 }
 
 func TestAnOperatorThatHasExitedFailsSettleUntilAReset(t *testing.T) {
-	p := newProject(t)
+	p := newWorkspace(t)
 	p.write("operator.sh", `echo $$ >pid; exec tail -f /dev/null`)
 	p.succeed(`steadyenv up -d --operator sh --operator-arg operator.sh --no-probe
 		steadyenv settle
@@ -122,7 +122,7 @@ func TestAnOperatorThatHasExitedFailsSettleUntilAReset(t *testing.T) {
 }
 
 func TestOtherCredentialsAndServerFlags(t *testing.T) {
-	p := newProject(t, "STEADYENV_TIMELINE=1")
+	p := newWorkspace(t, "STEADYENV_TIMELINE=1")
 	p.write("test.sh", `set -e
 		kubectl create serviceaccount robot
 		whoami() { kubectl "$@" auth whoami -o jsonpath='{.status.userInfo.username}{"\n"}'; }
@@ -142,7 +142,7 @@ func TestOtherCredentialsAndServerFlags(t *testing.T) {
 }
 
 func TestDetachedUpLeavesNothing(t *testing.T) {
-	p := newProject(t)
+	p := newWorkspace(t)
 	kubeconfig := filepath.Join(p.dir, "k")
 	listed := func() string { return p.succeed("steadyenv ps") }
 

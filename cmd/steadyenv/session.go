@@ -19,6 +19,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/host/controlsocket"
+	"github.com/steadyenv/steadyenv/internal/project"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 	"github.com/steadyenv/steadyenv/operator"
 )
@@ -33,7 +34,8 @@ type sessionFlags struct {
 	operator operatorFlags
 	binary   string
 	args     []string
-	// ofTheOperator has those that mean nothing without --operator.
+	project  string
+	// ofTheOperator has those that mean nothing without an operator.
 	ofTheOperator *pflag.FlagSet
 
 	// These are up's own.
@@ -46,12 +48,15 @@ func (f *sessionFlags) register(cmd *cobra.Command) {
 	f.servers.register(cmd)
 	cmd.Flags().IntVar(&f.count, "clusters", 1, "how many clusters to start")
 	cmd.Flags().StringVar(&f.binary, "operator", "", "an operator binary to run on the first cluster")
+	cmd.Flags().StringVar(&f.project, "project", "", "a repository's root, whose install and operator go on the first cluster")
 	var group cobra.Command
 	f.operator.register(&group)
 	f.ofTheOperator = group.Flags()
 	f.ofTheOperator.StringArrayVar(&f.args, "operator-arg", nil, "an argument of the operator, in which $(STEADYENV_PROBE_ADDRESS) and its like are replaced; can be repeated")
 	cmd.Flags().AddFlagSet(f.ofTheOperator)
 }
+
+func (f *sessionFlags) hasOperator() bool { return f.binary != "" || f.project != "" }
 
 // configs checks the flags, and returns the clusters' configurations.
 func (f *sessionFlags) configs() (cfgs []cluster.Config, err error) {
@@ -64,7 +69,7 @@ func (f *sessionFlags) configs() (cfgs []cluster.Config, err error) {
 			return nil, err
 		}
 	}
-	if f.binary == "" {
+	if !f.hasOperator() {
 		f.ofTheOperator.VisitAll(func(flag *pflag.Flag) {
 			if flag.Changed {
 				err = fmt.Errorf("--%s is for an operator, and --operator names none", flag.Name)
@@ -80,7 +85,7 @@ func (f *sessionFlags) configs() (cfgs []cluster.Config, err error) {
 type session struct {
 	clusters   []*cluster.Cluster
 	running    []*running.Cluster
-	operator   *operator.Process // nil without --operator
+	operator   *operator.Process // nil without an operator
 	kubeconfig string
 	signals    chan os.Signal
 	control    *controlsocket.Server
@@ -117,7 +122,7 @@ func (s *session) start(ctx context.Context, f *sessionFlags) error {
 	if s.running, err = running.All(s.clusters); err != nil {
 		return err
 	}
-	if f.binary != "" {
+	if f.hasOperator() {
 		if err := s.startOperator(ctx, f); err != nil {
 			return err
 		}
@@ -139,12 +144,45 @@ func (s *session) startOperator(ctx context.Context, f *sessionFlags) error {
 	if err != nil {
 		return err
 	}
-	logs.Info(ctx, "starting the operator", "binary", filepath.Base(f.binary))
+	if f.project != "" {
+		if command, err = s.deploy(ctx, f.project, onlyGiven(command, f.ofTheOperator)); err != nil {
+			return err
+		}
+	}
+	logs.Info(ctx, "starting the operator", "program", filepath.Base(cmp.Or(command.Path, command.Package)))
 	if s.operator, err = operator.Exec(ctx, s.clusters[0], command); err != nil {
 		return err
 	}
 	s.undo = append(s.undo, s.operator.Stop)
 	return nil
+}
+
+// deploy installs a project on the first cluster, and returns what runs its operator. A reset keeps the install.
+func (s *session) deploy(ctx context.Context, dir string, given operator.Command) (none operator.Command, _ error) {
+	p, err := project.Open(s.running[0].Loading(ctx), dir, project.Options{Command: given})
+	if err != nil {
+		return none, err
+	}
+	if err := p.Build(ctx); err != nil {
+		return none, err
+	}
+	deployment, err := p.Deploy(ctx, s.clusters[0])
+	if err != nil {
+		return none, err
+	}
+	s.undo = append(s.undo, deployment.Stop)
+	return deployment.Command, s.clusters[0].Checkpoint(ctx)
+}
+
+// onlyGiven takes the flags' defaults out of a command, so that a project's own values count.
+func onlyGiven(command operator.Command, flags *pflag.FlagSet) operator.Command {
+	if !flags.Changed("ready-path") {
+		command.ReadyPath = ""
+	}
+	if len(command.Args) == 0 {
+		command.Args = nil
+	}
+	return command
 }
 
 // openDoors returns the ways by which other processes reach the clusters, so that their requests are recorded as the test's.
