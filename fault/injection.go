@@ -29,7 +29,7 @@ type Fault interface {
 	rule(*tap.Injection) (tap.Rule, error)
 }
 
-// Target is what a fault can be injected into: a [Proxy], or an operator of either kind.
+// Target is what a fault can be injected into: a [Proxy], a [Service], or an operator of either kind.
 type Target interface {
 	tap.Source
 	blame.Source

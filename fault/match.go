@@ -20,7 +20,7 @@ import (
 // "jobs.batch/status". Without a group it matches in any group, and without a
 // subresource it matches none; "pods/*" matches pods and all their subresources.
 // Verb is as in [Request]. In a Name or Namespace, "*" stands for any text, such as
-// what the server adds to a generated name.
+// what the server adds to a generated name. For a [Service], Name is a call's path.
 type Match struct{ Verb, Resource, Namespace, Name string }
 
 var (
@@ -36,7 +36,7 @@ func (m Match) check(verbs ...string) error {
 		return fmt.Errorf(`the resource %q is not spelled like "pods", "jobs.batch" or "jobs.batch/status"`, m.Resource)
 	case m.Namespace != "" && len(validation.IsDNS1123Label(strings.ReplaceAll(m.Namespace, "*", "a"))) > 0:
 		return fmt.Errorf("%q cannot be a namespace", m.Namespace)
-	case len(path.IsValidPathSegmentName(m.Name)) > 0:
+	case !strings.HasPrefix(m.Name, "/") && len(path.IsValidPathSegmentName(m.Name)) > 0:
 		return fmt.Errorf("%q cannot be an object's name", m.Name)
 	}
 	return nil

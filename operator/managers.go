@@ -319,5 +319,10 @@ func (m *managers) notes() (lines []string) {
 	if m.settling.SkippedPastQueue.Load() {
 		lines = append(lines, "it has a work queue of client-go's, whose delays FastForward shortens only if the queue's Clock is testhook.Clock")
 	}
+	for _, r := range m.current() {
+		if address := r.LastCalled(); address != "" {
+			lines = append(lines, "a reconcile has called "+address+"; behind framework.StandIn, such calls and their answers are in the story")
+		}
+	}
 	return lines
 }

@@ -27,7 +27,8 @@ var WriteVerbs = []string{"create", "update", "patch", "delete", "deletecollecti
 // IsWrite reports whether the request's verb changes objects.
 func (i Info) IsWrite() bool { return slices.Contains(WriteVerbs, i.Verb) }
 
-var methodVerbs = map[string]string{
+// MethodVerbs has the verb of each HTTP method, for a request about one object.
+var MethodVerbs = map[string]string{
 	http.MethodGet: "get", http.MethodHead: "get", http.MethodPost: "create",
 	http.MethodPut: "update", http.MethodPatch: "patch", http.MethodDelete: "delete",
 }
@@ -35,7 +36,7 @@ var methodVerbs = map[string]string{
 // Parse reads /api/VERSION or /apis/GROUP/VERSION, then
 // [watch/][namespaces/NAMESPACE/]RESOURCE[/NAME[/SUBRESOURCE]].
 func Parse(method string, u *url.URL) Info {
-	i := Info{Verb: cmp.Or(methodVerbs[method], strings.ToLower(method))}
+	i := Info{Verb: cmp.Or(MethodVerbs[method], strings.ToLower(method))}
 	parts := strings.FieldsFunc(u.Path, func(c rune) bool { return c == '/' })
 	// The server may be below a prefix.
 	root := slices.IndexFunc(parts, func(part string) bool { return part == "api" || part == "apis" })

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -53,7 +54,8 @@ func (g *guarded) adoptController() error {
 func (g *guarded) guardReconciler(inner reconcile.Reconciler) reconcile.Func {
 	var panicking sync.Map // request to the place of its last panic
 	return func(ctx context.Context, req reconcile.Request) (result reconcile.Result, err error) {
-		ctx = history.WithReconcile(ctx, g.queue.Reconciles(req, controller.ReconcileIDFromContext(ctx)))
+		record := g.queue.Reconciles(req, controller.ReconcileIDFromContext(ctx))
+		ctx = tap.TraceCalls(history.WithReconcile(ctx, record), tap.Caller{Tap: g.replica.cfg.Tap, Reconcile: record}, g.replica.noteCall)
 		catch.Run("", func() {
 			result, err = inner.Reconcile(ctx, req)
 			panicking.Delete(req)
@@ -72,6 +74,11 @@ func (g *guarded) guardReconciler(inner reconcile.Reconciler) reconcile.Func {
 		return result, err
 	}
 }
+
+func (r *Replica) noteCall(address string) { r.called.Store(&address) }
+
+// LastCalled returns the address of the outside service that a reconcile has called last, or "". Stand-ins do not count.
+func (r *Replica) LastCalled() string { return ptr.Deref(r.called.Load(), "") }
 
 func (r *Replica) scheme() *kruntime.Scheme {
 	r.mu.Lock()

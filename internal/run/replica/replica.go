@@ -74,6 +74,7 @@ type Replica struct {
 	link       *tap.Link
 	killed     atomic.Bool
 	events     *lru.Cache // the names of the latest events that it has created
+	called     atomic.Pointer[string]
 	usesClock  atomic.Bool
 	kinds      *kinds // set when the manager makes its cache
 	goroutines *goroutines.Group
