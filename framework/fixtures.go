@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -19,12 +20,14 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/purge"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
+	"github.com/steadyenv/steadyenv/internal/run/settle"
 )
 
 // Namespace creates a unique namespace named after t, the same in each
@@ -46,7 +49,7 @@ func Namespace(t TB, clusters ...*cluster.Cluster) string {
 // Create creates the objects in order, and fills them in. It returns when they
 // have taken effect: a CRD is served, and a role, a webhook configuration or an
 // admission policy is enforced. When t ends it deletes them in reverse, each
-// awaited, while t's operators still run.
+// awaited, while t's operators still run. On a cluster without one, it removes their finalizers.
 func Create(t TB, c *cluster.Cluster, objs ...client.Object) {
 	t.Helper()
 	rc, err := running.Of(c)
@@ -154,11 +157,21 @@ func (f *fixtures) remove(ctx context.Context) error {
 		return nil
 	}
 	errs := []error{endOutage(ctx, c)}
-	purger, patience := c.Purger(ctx), purge.Patience
+	purger, patience, unserved := c.Purger(ctx), purge.Patience, servesNoFinalizers(c)
 	for _, one := range slices.Backward(list) {
-		ctx, cancel := poll.Within(ctx, patience)
-		err := purger.Object(ctx, one.resource, one.key)
-		cancel()
+		remove := func(limit time.Duration) error {
+			ctx, cancel := poll.Within(ctx, limit)
+			defer cancel()
+			return purger.Object(ctx, one.resource, one.key)
+		}
+		var err error
+		if unserved && !purger.StripAll {
+			err = remove(strangersPatience)
+			purger.StripAll = err != nil
+		}
+		if !unserved || purger.StripAll {
+			err = remove(patience)
+		}
 		if err != nil && c.Ended() == nil {
 			errs = append(errs, fmt.Errorf("deleting %s %s in cluster %q: %w", one.resource.GroupResource(), one.key.Name, c.Name(), err))
 			patience = purge.Patience / 15 // what blocks one object tends to block the rest
@@ -172,6 +185,15 @@ func (f *fixtures) remove(ctx context.Context) error {
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
+}
+
+// strangersPatience is how long a finalizer is left to an operator that we do not know of, such as one on another cluster.
+const strangersPatience = time.Second
+
+// servesNoFinalizers reports whether a cluster is ours and has no operator, as when a test calls Reconcile itself.
+func servesNoFinalizers(c *running.Cluster) bool {
+	_, attached := c.Storage()
+	return attached == nil && len(c.List(history.Operator)) == 0 && settle.RefuseStrangers([]*running.Cluster{c}) == nil
 }
 
 // fixture registers the deletion of something that the test has created.

@@ -35,6 +35,8 @@ type Purger struct {
 	Bare bool
 	// Strip has finalizers to remove instead of waiting for them.
 	Strip []string
+	// StripAll removes all finalizers of objects.
+	StripAll bool
 }
 
 // builtInFinalizers are removed by controllers of kube-controller-manager that seldom run in tests.
@@ -96,7 +98,7 @@ func (p Purger) awaitGone(ctx context.Context, gvr schema.GroupVersionResource, 
 
 func (p Purger) strip(ctx context.Context, api metadata.ResourceInterface, obj *metav1.PartialObjectMetadata) error {
 	stripped := func(finalizer string) bool {
-		return slices.Contains(p.Strip, finalizer) || p.Bare && slices.Contains(builtInFinalizers, finalizer)
+		return p.StripAll || slices.Contains(p.Strip, finalizer) || p.Bare && slices.Contains(builtInFinalizers, finalizer)
 	}
 	if !slices.ContainsFunc(obj.Finalizers, stripped) {
 		return nil
