@@ -1,6 +1,7 @@
 package ginkgoenv
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/onsi/ginkgo/v2"
@@ -9,30 +10,61 @@ import (
 	"github.com/steadyenv/steadyenv/framework"
 )
 
-// Fixture calls build once for an Ordered container, and returns the clusters to what it
-// has made before each spec. back is [framework.Reset] or [framework.Rewind]. When the container
-// ends, the clusters return to what they were before build, so the specs need no clean-up.
+// Clusters gives clusters that have not started yet when Ginkgo runs a container's body.
+// It is the address of the suite's variable for one cluster, or a function that returns several.
+type Clusters interface {
+	**cluster.Cluster | ~func() []*cluster.Cluster
+}
+
+// Fixture has each spec of a container begin from what build has made, once the operators have finished with it.
+// Afterwards the clusters return to what they were before build, so the specs need no clean-up.
+// back is [framework.Reset] or [framework.Rewind].
 //
-// Call it first in the container's body, and do in build what a BeforeAll would.
-// clusters is a function because none has started when Ginkgo runs that body.
-// Containers with fixtures can be nested, and then the inner one's back is used.
-func Fixture(clusters func() []*cluster.Cluster, back framework.Return, build func()) {
+//	ginkgoenv.Fixture(&c, framework.Rewind, func() { ... })
+//
+// In an Ordered container build is called once, and the clusters are returned to its result before each spec.
+// In any other, and inside the fixture of any other, it is called for each spec. The specs can then run in parallel and in any order.
+//
+// Call Fixture first in the container's body. Containers with fixtures can be nested, and then the inner one's back is used.
+func Fixture[C Clusters](clusters C, back framework.Return, build func()) {
 	ginkgo.GinkgoHelper()
-	ginkgo.BeforeAll(func() {
-		if clusters == nil {
-			ginkgo.Fail("ginkgoenv.Fixture: a function is nil")
-		}
-		f := &fixture{clusters: clusters(), back: back}
+	var f *fixture
+	setUp := func(perSpec bool) {
+		f = &fixture{clusters: resolve(clusters), back: back, perSpec: perSpec}
 		framework.Fixture(ginkgo.GinkgoT(), back, build, f.clusters...)
 		built = append(built, f)
 		ginkgo.DeferCleanup(func() { built = slices.DeleteFunc(built, func(other *fixture) bool { return other == f }) })
+	}
+	if ginkgo.CurrentTreeConstructionNodeReport().IsInOrderedContainer {
+		ginkgo.BeforeAll(func() {
+			if !slices.ContainsFunc(built, func(outer *fixture) bool { return outer.perSpec }) {
+				setUp(false)
+			}
+		})
+	}
+	ginkgo.BeforeEach(func() {
+		if !slices.Contains(built, f) {
+			setUp(true)
+		}
+		enterFixtures()
 	})
-	ginkgo.BeforeEach(enterFixtures)
+}
+
+func resolve[C Clusters](clusters C) []*cluster.Cluster {
+	value := reflect.ValueOf(clusters)
+	if value.IsNil() {
+		ginkgo.Fail("ginkgoenv.Fixture: a function is nil, or the pointer to the cluster is")
+	}
+	if one, ok := value.Interface().(**cluster.Cluster); ok {
+		return []*cluster.Cluster{*one}
+	}
+	return value.Call(nil)[0].Interface().([]*cluster.Cluster)
 }
 
 type fixture struct {
 	clusters []*cluster.Cluster
 	back     framework.Return
+	perSpec  bool // it has been built for the running spec alone
 	entered  bool // by the running spec
 }
 
@@ -43,7 +75,7 @@ var built []*fixture
 func enterFixtures() {
 	var returned []*cluster.Cluster
 	for _, f := range slices.Backward(built) {
-		if f.entered {
+		if f.entered || f.perSpec {
 			continue
 		}
 		f.entered = true
