@@ -7,10 +7,13 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/run/journal"
 	"github.com/steadyenv/steadyenv/internal/run/replica"
@@ -112,6 +115,32 @@ func (o *Operator) StopReplica(ctx context.Context, i int) error {
 		}
 		ctx, cancel := poll.Within(ctx, o.timeout)
 		defer cancel()
+		return o.managers.awaitRunning(ctx)
+	})
+}
+
+// KillReplica ends the i-th replica as a crash would, and is no failure. If others are running, it returns
+// when one of them leads, for which the lease need not expire. The replica stays down until StartReplica or Restart.
+func (o *Operator) KillReplica(ctx context.Context, i int) error {
+	return o.changeReplica(ctx, "killing", i, func(ctx context.Context) error {
+		r := o.managers.snapshot()[i]
+		if r == nil {
+			return nil
+		}
+		ctx, cancel := poll.Within(ctx, o.timeout)
+		defer cancel()
+		led := r.Leads()
+		o.tap.Mark(history.Crashed, fmt.Sprintf("replica %d was killed by the test", i))
+		r.Kill()
+		r.AwaitSilence()
+		_ = o.managers.stop(ctx, []int{i}) // how a killed replica ends says nothing about it
+		// The lease of our own election is released even so, since that does not go through the replica's link.
+		if lease := r.Lease(); led && lease.Name != "" && lease != o.ownElection() {
+			err := o.cluster.Clients().CoordinationV1().Leases(lease.Namespace).Delete(ctx, lease.Name, metav1.DeleteOptions{})
+			if client.IgnoreNotFound(err) != nil {
+				return err
+			}
+		}
 		return o.managers.awaitRunning(ctx)
 	})
 }
