@@ -3,6 +3,7 @@ package docs
 import (
 	"context"
 	"embed"
+	"net/http"
 	"testing"
 	"time"
 
@@ -10,28 +11,25 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/steadyenv/steadyenv/await"
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/framework/ginkgoenv"
+	"github.com/steadyenv/steadyenv/framework/gomegaenv"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
 // These are the manual's snippets that no example has. They are compiled, not run.
-
-func _(testEnv *envtest.Environment, setup func(ctrl.Manager) error) (k8sClient client.Client) {
-	c := framework.Start(GinkgoT(), cluster.Config{Env: testEnv})
-	k8sClient = c.Client()
-	framework.StartOperator(GinkgoT(), c, operator.Config{
-		Setup: func(_ context.Context, mgr ctrl.Manager) error { return setup(mgr) },
-	})
-	return k8sClient
-}
 
 func _(embedded embed.FS) cluster.Config {
 	cfg := cluster.Config{CRDs: []crdinstall.Source{
@@ -82,4 +80,45 @@ func _(t *testing.T, c *cluster.Cluster, queue, job client.Object) {
 		enter(t)
 		framework.Create(t, c, job)
 	})
+}
+
+func _(testEnv *envtest.Environment, scheme *runtime.Scheme, setup func(context.Context, ctrl.Manager) error) (k8sClient client.Client) {
+	var c *cluster.Cluster
+	var _ = ginkgoenv.Guard()
+
+	var _ = BeforeSuite(func() {
+		c = framework.Start(GinkgoT(), cluster.Config{Env: testEnv, Scheme: scheme})
+		k8sClient = c.Client()
+		gomegaenv.SettleFirst(GinkgoT(), c)
+	})
+
+	var _ = Describe("the reconciler", func() {
+		ginkgoenv.Fixture(&c, framework.Reset, func() {
+			framework.StartOperator(GinkgoT(), c, operator.Config{Setup: setup})
+		})
+		// The specs stay as they are.
+	})
+	return k8sClient
+}
+
+func _(c *cluster.Cluster, readyHasChildren func(context.Context, client.Reader) error) {
+	gomegaenv.SettleFirst(GinkgoT(), c)
+	framework.Always(GinkgoT(), c, readyHasChildren)
+}
+
+func _(t *testing.T, c *cluster.Cluster, runController func(context.Context, kubernetes.Interface) error) {
+	framework.StartOperator(t, c, operator.Config{Run: func(ctx context.Context, cfg *rest.Config) error {
+		return runController(ctx, kubernetes.NewForConfigOrDie(cfg))
+	}})
+}
+
+func _(ctx context.Context, t *testing.T, c *cluster.Cluster, widget client.Object, reconciler reconcile.Reconciler) {
+	framework.Create(t, c, widget)
+	Expect(reconciler.Reconcile(ctx, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(widget)})).To(BeZero())
+}
+
+func _(t *testing.T, c *cluster.Cluster, fakeCloud http.Handler, setupWithCloud func(string) func(context.Context, ctrl.Manager) error) {
+	cloud := framework.StandIn(t, c, fakeCloud)
+	framework.StartOperator(t, c, operator.Config{Setup: setupWithCloud(cloud.URL())})
+	framework.Inject(t, cloud, fault.DropReply{Match: fault.Match{Verb: "create", Name: "/v1/buckets"}, Times: 1})
 }
