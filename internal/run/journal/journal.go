@@ -39,13 +39,13 @@ type Journal struct {
 	file *os.File
 }
 
-// Open appends to the file at path, and also logs to the logger in ctx.
-func Open(ctx context.Context, path string, t *tap.Tap) (*Journal, error) {
+// Open appends to the file at path, and also logs to the logger in ctx, without the values of Secrets.
+func Open(ctx context.Context, path string, t *tap.Tap, hider secrets.Hider) (*Journal, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	j := &Journal{tap: t, file: file, output: newConcise(logr.FromContextOrDiscard(ctx), t.History(), secrets.Hider{}), sharesOutput: logs.SharesOutput(ctx)}
+	j := &Journal{tap: t, file: file, output: newConcise(logr.FromContextOrDiscard(ctx), t.History(), hider), sharesOutput: logs.SharesOutput(ctx)}
 	j.own = logs.Lines(verbosity, j.write)
 	journals.Store(j, nil)
 	return j, nil
