@@ -2,7 +2,9 @@ package framework
 
 import (
 	"flag"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/steadyenv/steadyenv/internal/api/upstream"
@@ -31,8 +33,11 @@ func (s *scope) Diagnose() {
 	s.mu.Lock()
 	said := slices.Clone(s.said)
 	s.mu.Unlock()
+	// The test's last message is most likely its failed assertion. Under -v it has been printed, and is not known.
+	if messages := testMessage.FindAllString(withheldOutput(s.t), -1); len(messages) > 0 {
+		said = append(said, strings.TrimSpace(messages[len(messages)-1]))
+	}
 	if report := diagnose.Report(s.owner, s.ownDir, said...); report != "" {
-		s.owner.Explain()
 		s.t.Logf("%s", report)
 		diagnose.AwaitInspection(s.owner, func() string { return withheldOutput(s.t) })
 	}
@@ -48,6 +53,9 @@ func (s *scope) keepTimeline() {
 		s.t.Logf("%s", line)
 	}
 }
+
+// testMessage matches what one call of Errorf or Logf has written. The operators' lines begin with no file's name.
+var testMessage = regexp.MustCompile(`(?m)^    \S+\.go:\d+: .*(\n        .*)*`)
 
 // withheldOutput returns what a test has logged, and go test will not print before the test ends.
 func withheldOutput(t TB) string {

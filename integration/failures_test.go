@@ -223,7 +223,7 @@ func TestDiagnosticsPutARefusedWriteBeforeAFailedConversion(t *testing.T) {
 		g.Eventually(func() string { return string(must(os.ReadFile(log))[before:]) }).Should(ContainSubstring("conversion webhook for"))
 		g.Expect(c.Client().Create(ctx, &v2.Widget{ObjectMeta: named("default", "a")})).NotTo(Succeed())
 	})
-	g.Expect(text).To(MatchRegexp(`^.*\n.*failed calling webhook(?s:.*)conversion webhook for`))
+	g.Expect(text).To(MatchRegexp(`^.*\n.*refused to create Widget.*\n.*failed calling webhook(?s:.*)conversion webhook for`))
 }
 
 func TestDiagnosticsSayEachThingOnceAndWhatIsCut(t *testing.T) {
@@ -240,7 +240,7 @@ func TestDiagnosticsSayEachThingOnceAndWhatIsCut(t *testing.T) {
 		}
 	})
 	lines := strings.Split(text, "\n")
-	g.Expect(lines[1]).To(ContainSubstring(`failed calling webhook "mwidget.steadyenv.io"`))
+	g.Expect(lines[1:3]).To(HaveExactElements(ContainSubstring("refused to create Widget"), ContainSubstring(`failed calling webhook "mwidget.steadyenv.io"`)))
 	g.Expect(strings.Count(text, "failed calling webhook")).To(Equal(1), text)
 	g.Expect(text).To(And(ContainSubstring("not all could be saved"), Not(ContainSubstring("/idle-7"))))
 	g.Expect(os.ReadFile(must(filepath.Glob(dir + "/*/*/objects.yaml"))[0])).To(containAll("the-culprit", "# objects.yaml has only"))

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/onsi/ginkgo/v2"
@@ -82,7 +83,11 @@ func describeStory() {
 		framework.Always(ginkgo.GinkgoT(), c, atMostOneSecret)
 	})
 	ginkgo.BeforeEach(func() { framework.Reset(ginkgo.GinkgoT(), c) })
-	ginkgo.It("shop", func() { stockShop(ginkgo.GinkgoT(), c, "default") })
+	// A container's cleanups run after its last spec has failed, and must not tell that spec's story again.
+	ginkgo.Describe("a fixture", ginkgo.Ordered, func() {
+		ginkgoenv.Fixture(func() []*cluster.Cluster { return []*cluster.Cluster{c} }, framework.Reset, func() {})
+		ginkgo.It("shop", func() { stockShop(ginkgo.GinkgoT(), c, "default") })
+	})
 	ginkgo.It("innocent", func() { framework.Create(ginkgo.GinkgoT(), c, secret("a")) })
 	ginkgo.It("invariant", func() { framework.Create(ginkgo.GinkgoT(), c, secret("a"), secret("b")) })
 }
@@ -92,6 +97,7 @@ func TestGinkgoTellsEachSpecItsStory(t *testing.T) {
 	g := NewWithT(t)
 	output, _ := ginkgoParallel(t, "story")
 	g.Expect(output).To(containAll("1 Passed | 2 Failed", "the invariant broke when the test created Secret default/b", "asked for no requeue"))
+	g.Expect(strings.Count(output, "steadyenv diagnostics:")).To(Equal(2), output)
 	g.Expect(output).To(And(MatchRegexp(`\[FAIL\] .* invariant`), Not(ContainSubstring("Starting workers"))))
 	g.Expect(regexp.MustCompile(`(?m)^.*too early to open.*"controller"`).FindAllString(output, -1)).To(HaveLen(1), output)
 }

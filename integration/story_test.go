@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
@@ -121,18 +122,24 @@ func storyOf(g *WithT, test *fakeT) []string {
 	return lines[1:]
 }
 
+// openWith matches the lines of a story by its cause, and by the evidence below that.
+func openWith(cause, evidence string) OmegaMatcher {
+	return WithTransform(func(lines []string) []string { return lines[:2] },
+		HaveExactElements(MatchRegexp(`^  likeliest cause: .*`+cause), MatchRegexp(evidence)))
+}
+
 func TestStoryNamesTheBug(t *testing.T) {
 	t.Parallel()
 	const cause = `^  likeliest cause: .*`
 	for bug, want := range map[string]string{
-		"missing watch":         cause + `patched ConfigMap default/shop \(data.stock: \(none\) -> "full"\) at story_test.go:\d+ after the last reconcile .* does not watch configmaps`,
+		"missing watch":         cause + `does not watch configmaps\n.* patched ConfigMap default/shop \(data.stock: \(none\) -> "full"\) at story_test.go:\d+ after the last`,
 		"predicate":             cause + `a predicate of controller shop dropped the event`,
-		"wrong owner":           cause + `found no key for the event; it is owned by Deployment shop of apps/v1 \(not as its controller\)`,
-		"status through Update": cause + `dropped status.readyReplicas = 1, .* at story_test.go:\d+, because the status is a subresource`,
-		"pruned field":          cause + `dropped status.readyShops .* has no such field`,
+		"wrong owner":           cause + `found no key for ConfigMap default/shop\n.* it is owned by Deployment shop of apps/v1 \(not as its controller\)`,
+		"status through Update": cause + `dropped status.readyReplicas, because only Status.*\n.* sent status.readyReplicas = 1, .* at story_test.go:\d+`,
+		"pruned field":          cause + `dropped status.readyShops, .* has no such field`,
 		"error":                 cause + `controller shop for default/shop failed \d+ times`,
-		"panic":                 cause + `controller shop for default/shop panicked \d+ times`,
-		"wrong field":           `^  the history shows no lasting fault.* wrote last: .* updated the status of Deployment default/shop \(.*status.updatedReplicas: \(none\) -> 1\) at story_test.go:\d+`,
+		"panic":                 cause + `controller shop for default/shop panicked \d+ times at story_test.go:\d+`,
+		"wrong field":           `^  no cause was found; the test last read Deployment default/shop.*\n.*\n.* updated the status of Deployment default/shop \(.*status.updatedReplicas: \(none\) -> 1\) at story_test.go:\d+`,
 		"timer":                 `why nothing more happens:\n.* a timer that is due in 1h0m0s`,
 		"forgotten requeue":     `why nothing more happens:\n.* asked for no requeue.*: too early to open\n`,
 	} {
@@ -166,8 +173,8 @@ rules:
 - {apiGroups: ["", apps], resources: [configmaps, deployments], verbs: ["*"]}
 `)
 	startOperator(test, c, operator.Config{Setup: shopkeeper(""), RESTConfig: framework.Bind(t, c, operator.RBAC{Paths: []string{role}})})
-	g.Expect(storyOf(g, test.run(func() { stockShop(test, c, "default") }))[0]).To(
-		MatchRegexp(`likeliest cause: RBAC denied controller shop for default/shop the request to update the status of Deployment default/shop at story_test.go`))
+	g.Expect(storyOf(g, test.run(func() { stockShop(test, c, "default") }))).To(
+		openWith(`RBAC does not let the operator update deployments.apps/status`, `shop tried to update the status of Deployment default/shop at story_test.go`))
 }
 
 func TestStoryNamesAStaleRead(t *testing.T) {
@@ -193,7 +200,24 @@ func TestStoryNamesAStaleRead(t *testing.T) {
 	g.Expect(c.Client().Patch(ctx, configMap("a"), client.RawPatch(types.MergePatchType, []byte(`{"data":{"more":"yes"}}`)))).To(Succeed())
 	g.Eventually(secrets).Should(HaveLen(2))
 	test.Errorf("there are two")
-	g.Expect(storyOf(g, test)[0]).To(MatchRegexp(`likeliest cause: controller maps for default/a read an outdated version of secrets .* created Secret default/a-.*; so it created Secret`))
+	g.Expect(storyOf(g, test)).To(openWith(`maps for default/a read an outdated version of secrets`, `created Secret default/a-.*; so it created Secret`))
+}
+
+func TestStoryNamesAFailedListInAMapFunction(t *testing.T) {
+	g, _, c := borrow(t, plainPool)
+	test := newFakeT(t, "index")
+	startOperator(test, c, operator.Config{Setup: func(_ context.Context, mgr manager.Manager) error {
+		users := func(ctx context.Context, s client.Object) []reconcile.Request {
+			_ = mgr.GetClient().List(ctx, &corev1.SecretList{}, client.MatchingFields{"mistyped": s.GetName()})
+			return nil
+		}
+		return builder.ControllerManagedBy(mgr).Named("users").Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(users)).
+			Complete(reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) { return reconcile.Result{}, nil }))
+	}})
+	framework.Create(test, c, secret("a"))
+	framework.Settle(test, c)
+	test.Errorf("nothing has taken up the Secret")
+	g.Expect(storyOf(g, test)).To(openWith(`could not list secrets: .*mistyped`, `the test created Secret default/a`))
 }
 
 func TestStoryNamesAPodThatCannotBeScheduled(t *testing.T) {
@@ -204,7 +228,7 @@ func TestStoryNamesAPodThatCannotBeScheduled(t *testing.T) {
 	framework.Settle(test, c)
 	test.Errorf("it does not run")
 	g.Expect(strings.Join(storyOf(g, test), "\n")).To(And(
-		MatchRegexp(`^  likeliest cause: Pod default/shop-\S+ cannot be scheduled: 0/3 nodes`),
+		MatchRegexp(`^  likeliest cause: Pod default/shop-\S+ cannot be scheduled\n.*0/3 nodes`),
 		MatchRegexp(`Deployment default/shop: .*Available=False.*\n {6}ReplicaSet shop-.*\n {8}Pod shop-.*phase=Pending`)))
 }
 
@@ -222,7 +246,7 @@ func TestStoryNamesAWriteAfterSettle(t *testing.T) {
 	test.Errorf("no Secret: %v", c.Client().Get(ctx, key("default", "late"), &corev1.Secret{}))
 	close(outside)
 	g.Eventually(get(c.Client(), secret("late"))).Should(Succeed())
-	g.Expect(storyOf(g, test)[0]).To(MatchRegexp(`likeliest cause: .* after Settle had returned, .* created Secret default/late at story_test.go:\d+, .* testhook.Busy`))
+	g.Expect(storyOf(g, test)).To(openWith(`after Settle had returned`, `created Secret default/late at story_test.go:\d+, .* testhook.Busy`))
 }
 
 func TestStoryNamesAnUpdateWithAnOutdatedVersion(t *testing.T) {
@@ -234,7 +258,7 @@ func TestStoryNamesAnUpdateWithAnOutdatedVersion(t *testing.T) {
 	framework.Create(test, c, door)
 	framework.Settle(test, c)
 	test.Errorf("%v", c.Client().Update(ctx, door))
-	g.Expect(storyOf(g, test)[0]).To(MatchRegexp(`a race: the test tried to update ConfigMap default/door at story_test.go:\d+ with an outdated version .* controller maps for default/door patched .*data.seen`))
+	g.Expect(storyOf(g, test)).To(openWith(`the test wrote an outdated version of ConfigMap default/door at story_test.go`, `maps for default/door patched .*data.seen`))
 }
 
 func TestStoryNamesATestThatDidNotWait(t *testing.T) {
@@ -253,7 +277,7 @@ func TestStoryNamesATestThatDidNotWait(t *testing.T) {
 	close(gate)
 	framework.Settle(test, c)
 	test.Errorf("there is a Secret for a shut door")
-	g.Expect(storyOf(g, test)[0]).To(MatchRegexp(`a race: the test patched ConfigMap default/door .* while controller maps for default/door was still at work .* created Secret`))
+	g.Expect(storyOf(g, test)).To(openWith(`while controller maps for default/door was still at work`, `the test patched ConfigMap default/door .* created Secret`))
 }
 
 func TestStoryCoversOnlyItsOwnTest(t *testing.T) {

@@ -161,7 +161,7 @@ func TestFilterAndSearch(t *testing.T) {
 
 func TestTextStaysText(t *testing.T) {
 	p := open(t, "hostile")
-	for _, selector := range []string{"#story", "#rows", "#detail", "#object"} {
+	for _, selector := range []string{"#failure", "#story", "#rows", "#detail", "#object"} {
 		p.want(selector, "</script><img src=x")
 	}
 	p.wantTrue(`document.images.length === 0 && document.title === "hostile"`)
@@ -171,6 +171,7 @@ func TestEmptyHistory(t *testing.T) {
 	p := open(t, "empty")
 	p.do(chromedp.KeyEvent(kb.ArrowDown + kb.ArrowLeft))
 	p.want("#count", "0 of 0")
+	p.want("#nothing", "Nothing was recorded")
 }
 
 func TestLargeHistoryDrawsOnlyWhatIsInSight(t *testing.T) {
@@ -179,7 +180,7 @@ func TestLargeHistoryDrawsOnlyWhatIsInSight(t *testing.T) {
 	p.want(chosen, "created Widget ns/w0")
 	p.do(chromedp.KeyEvent(kb.End))
 	p.want(chosen, "succeeded")
-	p.wantTrue(`document.querySelectorAll(".row").length < 100 && parseInt(document.getElementById("count").textContent) > 40000`)
+	p.wantTrue(`document.querySelectorAll(".row").length < 100 && parseInt(document.getElementById("count").textContent) > 80000`)
 	p.Logf("loading took %s ms", p.eval(`Math.round(performance.getEntriesByType("navigation")[0].duration)`))
 }
 

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -152,7 +153,7 @@ func (l *Log) Close() error {
 	return join(unseen)
 }
 
-// Summary returns the first line of each failure that is news to a test: all
+// Summary returns the first line of each failure that is news to a test, with a panic's line of code: all
 // of the log's own, and those of its children that were not reported before the test began.
 func (l *Log) Summary(o *Owner) (lines []string) {
 	registry.Lock()
@@ -160,6 +161,9 @@ func (l *Log) Summary(o *Owner) (lines []string) {
 	for _, e := range l.withChildren() {
 		if e.log == l || isUntold(e) || e.told > o.began {
 			line, _, _ := strings.Cut(e.err.Error(), "\n")
+			if p := asPanic(e.err); p != nil {
+				line += " at " + path.Base(p.Location)
+			}
 			lines = append(lines, line)
 		}
 	}

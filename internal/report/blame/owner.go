@@ -207,6 +207,10 @@ func (o *Owner) Explain() {
 	for around := o.parent; around != nil; around = around.parent {
 		around.explained = true
 	}
+	// The cleanups of a container run after its last spec's guard has ended, and still see that spec as failed.
+	for _, around := range registry.owners {
+		around.explained = around.explained || o.key == GuardKey{} && around.Serial
+	}
 }
 
 // IsExplained reports whether a subtest has printed diagnostics.

@@ -60,13 +60,14 @@ func Explain(ctx context.Context, c Case, clusters ...*running.Cluster) string {
 }
 
 // Report is [Explain] for a test, and returns "" if that has to do with nothing of ours. ownDir
-// returns the test's own directory for artifacts, or "". said has the errors that it has printed.
+// returns the test's own directory for artifacts, or "". said has the errors that it has printed, and the timeline shows the last.
 func Report(o *blame.Owner, ownDir func() string, said ...string) string {
 	q := inquire(o, ownDir)
 	if q == nil {
 		return ""
 	}
 	q.told.Said = said
+	o.Explain()
 	if slices.ContainsFunc(q.clusters, (*clusterEvidence).hasOperators) {
 		time.Sleep(afterglow)
 	}
@@ -196,7 +197,10 @@ func (q *inquiry) saveTimeline(verdict string, s *story.Story, told story.Told) 
 			return "", err
 		}
 	}
-	return timeline.Save(q.Dir, s, timeline.Page{Title: name + " " + verdict, Text: told.Lines, Focus: told.Focus, Since: q.Since})
+	failure := strings.Join(q.told.Said[max(0, len(q.told.Said)-1):], "")
+	return timeline.Save(q.Dir, s, timeline.Page{
+		Title: name + " " + verdict, Failure: failure, Text: told.Lines, Links: told.Links, Focus: told.Focus, Since: q.Since,
+	})
 }
 
 // KeepTimeline saves that of a test which has passed, if STEADYENV_TIMELINE asks for it. It returns a line that says where, or "".

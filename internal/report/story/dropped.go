@@ -18,7 +18,7 @@ func (sc *scene) droppedFields() (causes []cause) {
 	writes := filter(sc.records, func(r *history.Record) bool { return isWrite(r) && r.Request.Accepted() && !has(r, history.System) })
 	for _, same := range groupBy(writes, func(r *history.Record) string { return fmt.Sprint(r.Actor, placeOf(r)) }) {
 		if r := findLast(same, func(r *history.Record) bool { return len(pruned(r)) > 0 }); r != nil {
-			causes = append(causes, sc.dropped(r, rankDropped, pruned(r), "the schema, which is the CRD's for a custom resource, has no such field"))
+			causes = append(causes, sc.dropped(r, rankDropped, pruned(r), "its schema or CRD has no such field"))
 		}
 		toStatus := findLast(same, func(r *history.Record) bool { return r.Request.Subresource == "status" })
 		toObject := findLast(same, func(r *history.Record) bool {
@@ -27,7 +27,7 @@ func (sc *scene) droppedFields() (causes []cause) {
 		})
 		if toObject != nil && (toStatus == nil || toStatus.Seq < toObject.Seq) {
 			if lost := sc.notStored(toObject, "status"); len(lost) > 0 {
-				causes = append(causes, sc.dropped(toObject, rankDropped, lost, "the status is a subresource, which only Status().Update or Status().Patch writes"))
+				causes = append(causes, sc.dropped(toObject, rankDropped, lost, "only Status().Update or Status().Patch writes the status"))
 			}
 		}
 		if toStatus != nil && (toObject == nil || toObject.Seq < toStatus.Seq) {
@@ -47,9 +47,11 @@ func (sc *scene) droppedFields() (causes []cause) {
 }
 
 func (sc *scene) dropped(write *history.Record, rank rank, fields []string, because string) cause {
-	text := fmt.Sprintf("the server dropped %s when %s asked to %s%s, because %s",
-		enumerate(fields, fieldsShown, ", "), sc.doer(write), sc.attempt("", write), at(write.Request.Source), because)
-	return cause{line{text: text}, rank, write.Seq, fmt.Sprint(write.Request.Resource, because)}
+	path, _, _ := strings.Cut(fields[0], " = ")
+	text := fmt.Sprintf("%s sent %s when it asked to %s%s",
+		sc.doer(write), enumerate(fields, fieldsShown, ", "), sc.attempt("", write), at(write.Request.Source))
+	gist := fmt.Sprintf("the server dropped %s, because %s", path, because)
+	return cause{gist, line{text: text}, rank, write.Seq, fmt.Sprint(write.Request.Resource, because)}
 }
 
 // pruned returns the fields that the server has warned of. Go's empty times are not the author's doing.
@@ -83,6 +85,9 @@ func (sc *scene) notStored(write *history.Record, parts ...string) (lost []strin
 	return lost
 }
 
+// zeroTexts are the encodings of the zero values of metav1.Duration, resource.Quantity and time.Time.
+var zeroTexts = []string{"0s", "0", "0001-01-01T00:00:00Z"}
+
 func isEmpty(v reflect.Value) bool {
-	return v.IsZero() || (v.Kind() == reflect.Map || v.Kind() == reflect.Slice) && v.Len() == 0
+	return v.IsZero() || slices.Contains(zeroTexts, v.String()) || (v.Kind() == reflect.Map || v.Kind() == reflect.Slice) && v.Len() == 0
 }

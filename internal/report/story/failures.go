@@ -3,6 +3,7 @@ package story
 import (
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -23,13 +24,20 @@ func (sc *scene) failingRuns() (causes []cause) {
 		}
 		err := r.result.Result.Error
 		n := len(filter(runs, func(other *run) bool { return other.result.Result.Error == err }))
-		text := fmt.Sprintf("%s %s %s", r, Outcome(r.result.Result), times(n))
+		gist, text := fmt.Sprintf("%s %s %s%s", r, Outcome(r.result.Result), times(n), sc.placeOfPanic(err)), ""
 		if w := findLast(r.requests, isWrite); w != nil && w.Request.Message != "" && strings.Contains(err, w.Request.Message) {
-			text += ", after it " + sc.Write(w)
+			text = "it " + sc.Write(w)
 		}
-		causes = append(causes, cause{line{text, err}, rank, r.Seq, fmt.Sprint("failing", r.worker())})
+		causes = append(causes, cause{gist, line{text: text, quote: err}, rank, r.Seq, fmt.Sprint("failing", r.worker())})
 	}
 	return causes
+}
+
+var sourceAtEnd = regexp.MustCompile(` at \S+:\d+$`)
+
+// placeOfPanic returns the line of code that the background failures have for a reconcile's error, like " at a.go:1", or "".
+func (sc *scene) placeOfPanic(err string) string {
+	return sourceAtEnd.FindString(findLast(sc.failures, func(failure string) bool { return quotes(failure, err) }))
 }
 
 // refusals finds the requests that were refused, and have not succeeded since.
@@ -48,11 +56,15 @@ func (sc *scene) refusals() (causes []cause) {
 		if w.Accepted() || w.Code == 0 {
 			continue
 		}
-		c := cause{line: line{fmt.Sprintf("%s %s", sc.doer(r), sc.Write(r)), w.Message}, seq: r.Seq, like: fmt.Sprint("refused", r.Actor, w.Verb, w.Resource)}
+		c := cause{
+			gist: fmt.Sprintf("the server refused to %s (%s)", sc.attempt("", r), w.Refusal()),
+			line: line{text: sc.doer(r) + " " + sc.Write(r), quote: w.Message},
+			seq:  r.Seq, like: fmt.Sprint("refused", r.Actor, w.Verb, w.Resource),
+		}
 		in := sc.runOf(r)
 		switch outdated := w.Code == http.StatusConflict && w.Reason != "AlreadyExists"; {
 		case has(r, history.Operator) && w.Denied():
-			c.rank, c.text = rankDenied, fmt.Sprintf("RBAC denied %s the request to %s%s", sc.doer(r), sc.attempt("", r), at(w.Source))
+			c.rank, c.gist = rankDenied, fmt.Sprintf("RBAC does not let the operator %s %s", w.Verb, w.Spelled())
 		case !isWrite(r):
 			continue
 		case has(r, history.Test):
@@ -61,7 +73,7 @@ func (sc *scene) refusals() (causes []cause) {
 				c.rank = rankTestRefused
 			}
 			if outdated {
-				c.line = sc.outdatedWrite(r)
+				c.gist, c.line = sc.outdatedWrite(r)
 			}
 		case w.Code == http.StatusNotFound, w.Reason == "AlreadyExists":
 			continue
@@ -75,10 +87,10 @@ func (sc *scene) refusals() (causes []cause) {
 		default:
 			c.rank = rankIgnoredRefusal
 			if outdated {
-				c.line = sc.outdatedWrite(r)
+				c.gist, c.line = sc.outdatedWrite(r)
 			}
 			if in != nil {
-				c.text += ", and the reconcile did not return that error"
+				c.gist += ", and the reconcile did not return that error"
 			}
 		}
 		causes = append(causes, c)
@@ -92,14 +104,14 @@ func (sc *scene) wentOnAfter(request *history.Record) bool {
 }
 
 // outdatedWrite names the write that another has lost a race to.
-func (sc *scene) outdatedWrite(write *history.Record) line {
+func (sc *scene) outdatedWrite(write *history.Record) (gist string, evidence line) {
 	w := write.Request
-	text := fmt.Sprintf("a race: %s tried to %s%s with an outdated version (Conflict)", sc.doer(write), sc.attempt("", write), at(w.Source))
+	gist = fmt.Sprintf("%s wrote an outdated version of %s%s", sc.doer(write), sc.Name(w.Object), at(w.Source))
 	versions := sc.versions[placeOf(write)]
 	if i := slices.IndexFunc(versions, func(c *history.Record) bool { return c.Change.Revision > w.Expected }); w.Expected != 0 && i >= 0 {
-		return line{text: text + "; after that version was read, " + sc.Cause(versions[i])}
+		return gist, line{text: "after that version was read, " + sc.Cause(versions[i])}
 	}
-	return line{text, w.Message}
+	return gist, line{quote: w.Message}
 }
 
 // stoppedOperators finds the operators that no longer ran when the test acted.
@@ -110,7 +122,7 @@ func (sc *scene) stoppedOperators() (causes []cause) {
 	// Each replica has marks of its own.
 	starts := filter(marks, func(r *history.Record) bool { return isMark(r, history.Started) })
 	if last := lastOf(marks); last != nil && 2*len(starts) <= len(marks) && isMark(last, history.Stopped) && last.Seq > sc.since && sc.action != nil && last.Seq < sc.action.Seq {
-		causes = append(causes, cause{line: line{text: sc.Mark(last) + " before the test's last action, and has not started again"}, rank: rankStopped, seq: last.Seq})
+		causes = append(causes, cause{gist: sc.Mark(last) + " before the test's last action, and has not started again", rank: rankStopped, seq: last.Seq})
 	}
 	return causes
 }
@@ -125,6 +137,6 @@ func (sc *scene) missingTimer() []cause {
 			return nil
 		}
 	}
-	text := fmt.Sprintf("%s, and no reconcile ran, because none had asked for a RequeueAfter", sc.Mark(sc.action))
-	return []cause{{line: line{text: text}, rank: rankNoTimer, seq: lastOf(sc.lastRuns).Seq}}
+	text := sc.Mark(sc.action) + ", and no reconcile ran"
+	return []cause{{gist: "no reconcile had asked for a RequeueAfter", line: line{text: text}, rank: rankNoTimer, seq: lastOf(sc.lastRuns).Seq}}
 }

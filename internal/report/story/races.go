@@ -28,9 +28,10 @@ func (sc *scene) lateWrite() (causes []cause) {
 			continue
 		}
 		write := next[i]
-		text := fmt.Sprintf("%s after Settle had returned, %s %s, and no event or timer had asked for it; if that code waits where Settle cannot see it, declare the work with testhook.Busy",
-			write.Time.Sub(settled.Time).Round(time.Millisecond), sc.doer(write), sc.Write(write))
-		causes = append(causes, cause{line{text: text}, rankLateWrite, write.Seq, "late"})
+		gist := fmt.Sprintf("%s wrote %s after Settle had returned", sc.doer(write), sc.Name(write.Request.Object))
+		text := fmt.Sprintf("%s later it %s, and no event or timer had asked for that; if that code waits where Settle cannot see it, "+
+			"declare the work with testhook.Busy", write.Time.Sub(settled.Time).Round(time.Millisecond), sc.Write(write))
+		causes = append(causes, cause{gist, line{text: text}, rankLateWrite, write.Seq, "late"})
 	}
 	return causes
 }
@@ -51,24 +52,41 @@ func (sc *scene) isUncaused(write *history.Record, between []*history.Record) bo
 
 // earlyRead finds a test that has looked at an object before the operator had finished with it.
 func (sc *scene) earlyRead() []cause {
-	read := findLast(sc.records, func(r *history.Record) bool { return has(r, history.Test) && isRead(r) })
-	if read == nil || sc.action == nil || read.Seq < sc.action.Seq ||
+	read := sc.lastRead
+	if read == nil || sc.action == nil ||
 		slices.ContainsFunc(sc.records, func(r *history.Record) bool { return r.Seq > sc.action.Seq && isMark(r, history.Settled) }) {
 		return nil
 	}
-	asked := read.Request
 	write := findLast(sc.records, func(r *history.Record) bool {
-		if !sc.changedSomething(r) || has(r, history.Test) || r.Request.Began < asked.Began {
-			return false
-		}
-		w := r.Request
-		return r.Cluster == read.Cluster && w.Resource == asked.Resource && slices.Contains([]string{"", w.Namespace}, asked.Namespace) && slices.Contains([]string{"", w.Name}, asked.Name)
+		return sc.changedSomething(r) && !has(r, history.Test) && r.Request.Began >= read.Request.Began && covers(read, placeOf(r))
 	})
 	if write == nil {
 		return nil
 	}
-	text := fmt.Sprintf("a race: the test read %s without a Settle, and only afterwards %s %s", sc.Name(asked.Object), sc.doer(write), sc.Write(write))
-	return []cause{{line: line{text: text}, rank: rankEarlyRead, seq: write.Seq}}
+	name := sc.Name(write.Request.Object)
+	if status := sc.statusSeenBefore(write); status != nil {
+		var paths []string
+		for _, f := range mainFirst(sc.Fields(lastOf(sc.ChangesOf(status)))) {
+			paths = append(paths, f.Path)
+		}
+		gist := fmt.Sprintf("%s reported %s before it wrote %s", sc.doer(status), enumerate(paths, 2, ", "), name)
+		text := fmt.Sprintf("it %s; the test saw that and went on, and only afterwards it %s; a Settle would hide this order",
+			sc.Write(status), sc.Write(write))
+		return []cause{{gist: gist, line: line{text: text}, rank: rankEarlyStatus, seq: write.Seq}}
+	}
+	gist := fmt.Sprintf("the test read %s without a Settle", sc.Name(read.Request.Object))
+	text := fmt.Sprintf("only afterwards %s %s", sc.doer(write), sc.Write(write))
+	return []cause{{gist: gist, line: line{text: text}, rank: rankEarlyRead, seq: write.Seq}}
+}
+
+// statusSeenBefore returns the same actor's last write to another object's status that the test has read since its last action, or nil.
+func (sc *scene) statusSeenBefore(write *history.Record) *history.Record {
+	reads := filter(sc.records, func(r *history.Record) bool { return r.Seq > sc.action.Seq && has(r, history.Test) && isRead(r) })
+	return findLast(sc.records, func(r *history.Record) bool {
+		return r.Seq > sc.actionBegan() && r.Seq < write.Seq && r.Actor == write.Actor && isWrite(r) && len(sc.ChangesOf(r)) > 0 &&
+			r.Request.Subresource == "status" && placeOf(r) != placeOf(write) &&
+			slices.ContainsFunc(reads, func(read *history.Record) bool { return read.Seq > r.Request.Began && covers(read, placeOf(r)) })
+	})
 }
 
 // overlap finds a test that has taken its next step while a reconcile was still carrying out the one before.
@@ -89,8 +107,9 @@ func (sc *scene) overlap() (causes []cause) {
 		}
 		write := sc.After(r.Request.Began)[i]
 		if in := sc.runOf(write); in.Seq > sc.since && in.Seq <= r.Request.Began && sc.runsOf[in.task()] != nil {
-			text := fmt.Sprintf("a race: the test %s while %s was still at work on the step before, and %s; a Settle before that line keeps them apart", sc.Write(r), in, sc.Write(write))
-			causes = append(causes, cause{line{text: text}, rankOverlap, r.Seq, "overlap"})
+			gist := fmt.Sprintf("the test went on while %s was still at work on the step before", in)
+			text := fmt.Sprintf("the test %s, and then that reconcile %s; a Settle before that line keeps them apart", sc.Write(r), sc.Write(write))
+			causes = append(causes, cause{gist, line{text: text}, rankOverlap, r.Seq, "overlap"})
 		}
 	}
 	return causes
@@ -160,7 +179,8 @@ func (sc *scene) staleReads() (causes []cause) {
 		if author == r.String() {
 			author = "it had"
 		}
-		c.text = fmt.Sprintf("%s read an outdated version of %s from its cache, which did not yet show that %s %s", r, sc.Name(read.Request.Object), author, sc.Write(missed))
+		c.gist = fmt.Sprintf("%s read an outdated version of %s from its cache", r, sc.Name(read.Request.Object))
+		c.text = fmt.Sprintf("the cache did not yet show that %s %s", author, sc.Write(missed))
 		// To create or delete the same again is the classic harm.
 		again := findLast(deeds, func(w *history.Record) bool {
 			return w.Request.Verb == "delete" || w.Request.Verb == "create" && (w.Request.GenerateName != "" || sc.runOf(missed) != nil && createsTheLike(sc.runOf(missed), w))

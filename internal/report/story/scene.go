@@ -15,6 +15,10 @@ type scene struct {
 	records []*history.Record
 	// action is the last thing that the test has done, or nil.
 	action *history.Record
+	// lastRead is the test's last read if that came after its action, and so is what it has most likely failed on.
+	lastRead *history.Record
+	// failures are those in the background.
+	failures []string
 	// runsOf has the reconciles of each task, and lastRuns the last of each, by their order. Both include those before the test.
 	runsOf   map[task][]*run
 	lastRuns []*run
@@ -36,7 +40,10 @@ func (s *Story) scene(opts Options) *scene {
 	if end := cleanUp(filter(s.After(opts.Since), func(r *history.Record) bool { return !others.have(r) })); end != 0 {
 		s = arrange(s.Records[:len(s.Records)-len(s.After(end))], s.Hider, s.decoded)
 	}
-	sc := &scene{Story: s, since: opts.Since, runsOf: map[task][]*run{}, tasksFor: map[place][]task{}, children: map[string][]place{}, stopped: map[*history.Actor]history.Seq{}}
+	sc := &scene{
+		Story: s, since: opts.Since, failures: opts.Failures, runsOf: map[task][]*run{},
+		tasksFor: map[place][]task{}, children: map[string][]place{}, stopped: map[*history.Actor]history.Seq{},
+	}
 	resets := map[string]history.Revision{}
 	for _, r := range s.Records {
 		if isMark(r, history.Stopped) {
@@ -71,6 +78,9 @@ func (s *Story) scene(opts Options) *scene {
 		}
 	}
 	sc.action = findLast(sc.records, isAction)
+	if last := findLast(sc.records, func(r *history.Record) bool { return r == sc.action || has(r, history.Test) && isRead(r) }); last != sc.action {
+		sc.lastRead = last
+	}
 	own := *s
 	own.namesClusters = spansClusters(sc.records)
 	sc.Story = &own

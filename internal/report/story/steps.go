@@ -15,6 +15,8 @@ const writesShown = 4
 // line is a sentence that may end with an error or a message, which a story gives only once.
 type line struct {
 	text, quote string
+	// link is the record that it tells of, or 0.
+	link history.Seq
 }
 
 // step is a line about something that has happened.
@@ -32,7 +34,9 @@ type step struct {
 // test's writes, the marks, and each reconcile with its trigger, its writes and its
 // result. Repeats fold into one line. If there are too many, the first and the last are kept.
 func (s *Story) Steps(after history.Seq, limit int) []string {
-	return (&voice{Hider: s.Hider}).sayAll("", shorten(s.steps(s.After(after)), limit))
+	v := &voice{Hider: s.Hider}
+	v.add("", shorten(s.steps(s.After(after)), limit)...)
+	return v.told.Lines
 }
 
 func (s *Story) steps(records []*history.Record) (steps []step) {
@@ -50,7 +54,9 @@ func (s *Story) steps(records []*history.Record) (steps []step) {
 		case r.Mark != nil && (isWait(r) || isMark(r, history.TimerFired) || isMark(r, history.FaultHit) || has(r, history.System)):
 		case isMark(r, history.Violated):
 			endSection()
-			steps = append(steps, step{line: line{"an invariant broke", r.Mark.Text}, count: 1, seq: r.Seq})
+			steps = append(steps, step{line: line{text: "an invariant broke", quote: r.Mark.Text}, count: 1, seq: r.Seq})
+		case isMark(r, history.DialRefused):
+			section = append(section, step{line: line{text: s.Mark(r)}, like: r.Mark.Text, count: 1, seq: r.Seq})
 		case r.Mark != nil:
 			endSection()
 			steps = append(steps, step{line: line{text: s.Mark(r)}, count: 1, seq: r.Seq})
@@ -110,7 +116,7 @@ func (s *Story) systemStep(writes []*history.Record) []step {
 
 func (s *Story) runStep(r *run) step {
 	namespace, _, _ := strings.Cut(r.Reconcile.Key, "/")
-	writes := filter(r.requests, isWrite)
+	writes := filter(r.requests, func(w *history.Record) bool { return isWrite(w) || w.Request.IsCall() && !w.Request.Accepted() })
 	telling := filter(writes, func(w *history.Record) bool { return !w.Request.Accepted() || !s.changedNothing(w) })
 	deeds := "changed nothing"
 	switch {
@@ -131,7 +137,8 @@ func (s *Story) runStep(r *run) step {
 	if triggers := s.triggers(namespace, r); len(triggers) > 0 {
 		because = ", as " + enumerate(triggers, 2, ", ")
 	}
-	st := step{line: line{fmt.Sprintf("%s%s: %s; %s", r, because, deeds, outcome), err}, count: 1, seq: r.Seq, quiet: len(telling) == 0 && err == "" && r.result != nil}
+	st := step{line: line{text: fmt.Sprintf("%s%s: %s; %s", r, because, deeds, outcome), quote: err}, count: 1, seq: r.Seq}
+	st.quiet = len(telling) == 0 && err == "" && r.result != nil
 	st.like = fmt.Sprint(r.task(), deeds, outcome, err)
 	if st.quiet {
 		st.like = fmt.Sprint(r.worker(), strings.Fields(outcome)[0])
@@ -180,7 +187,7 @@ func shorten(steps []step, limit int) (lines []line) {
 		case st.count > 1:
 			st.text = fmt.Sprintf("%d times: %s", st.count, st.text)
 		}
-		lines = append(lines, st.line)
+		lines = append(lines, line{st.text, st.quote, st.seq})
 	}
 	if len(lines) <= limit {
 		return lines
@@ -202,6 +209,7 @@ type voice struct {
 	said []string
 	// namespace is left out of the names, once it has been given.
 	namespace string
+	told      Told
 }
 
 func (v *voice) say(l line) string {
@@ -227,9 +235,16 @@ func (v *voice) say(l line) string {
 	return OneLine(text, lineWidth) + ": " + OneLine(v.Hide(quote), quoteWidth)
 }
 
-func (v *voice) sayAll(indent string, lines []line) (texts []string) {
+func (v *voice) add(indent string, lines ...line) {
 	for _, l := range lines {
-		texts = append(texts, indent+v.say(l))
+		v.told.Lines, v.told.Links = append(v.told.Lines, indent+v.say(l)), append(v.told.Links, l.link)
 	}
-	return texts
+}
+
+// addSection adds nothing if there are no lines.
+func (v *voice) addSection(heading string, lines []line) {
+	if len(lines) > 0 {
+		v.add("", line{text: heading})
+		v.add("  ", lines...)
+	}
 }

@@ -19,6 +19,8 @@ type Story struct {
 	versions map[place][]*history.Record // each object's changes
 	events   map[version][]*history.Record
 	kinds    map[string]string // by resource
+	// hearers has the actors whose events are recorded.
+	hearers map[*history.Actor]bool
 	// stores has the clusters whose changes are recorded.
 	stores map[string]bool
 	// namesClusters is set if what is told has happened in more than one.
@@ -78,7 +80,7 @@ func arrange(records []*history.Record, hider secrets.Hider, decoded map[*histor
 	s := &Story{
 		Index: history.NewIndex(records), Hider: hider, decoded: decoded, fields: map[*history.Record][]objdiff.Field{},
 		runs: map[history.Seq]*run{}, versions: map[place][]*history.Record{}, events: map[version][]*history.Record{},
-		kinds: map[string]string{}, stores: map[string]bool{}, namesClusters: spansClusters(records),
+		kinds: map[string]string{}, stores: map[string]bool{}, hearers: map[*history.Actor]bool{}, namesClusters: spansClusters(records),
 	}
 	latest := map[task]*run{}
 	for _, r := range records {
@@ -91,7 +93,7 @@ func arrange(records []*history.Record, hider secrets.Hider, decoded map[*histor
 			s.runs[r.Result.Reconcile].result = r
 		case r.Event != nil:
 			v := version{r.Event.Object, r.Event.Revision}
-			s.events[v] = append(s.events[v], r)
+			s.events[v], s.hearers[r.Actor] = append(s.events[v], r), true
 		case r.Change != nil:
 			s.versions[placeOf(r)], s.stores[r.Cluster] = append(s.versions[placeOf(r)], r), true
 			if s.kinds[r.Change.Resource] == "" {
@@ -113,7 +115,7 @@ func arrange(records []*history.Record, hider secrets.Hider, decoded map[*histor
 func spansClusters(records []*history.Record) bool {
 	clusters := map[string]bool{}
 	for _, r := range records {
-		if r.Request != nil || r.Change != nil {
+		if r.Request != nil && !r.Request.IsCall() || r.Change != nil {
 			clusters[r.Cluster] = true
 		}
 	}
@@ -148,6 +150,9 @@ func (s *Story) subjectOf(r *run) (subject place, known bool) {
 }
 
 func keyOf(o history.Object) string { return strings.TrimPrefix(o.Namespace+"/"+o.Name, "/") }
+
+// ShowsEvents reports whether the history has what an operator's handlers were told. It never has for one in another process.
+func (s *Story) ShowsEvents(operator *history.Actor) bool { return s.hearers[operator] }
 
 // eventsOf returns what the handlers have been told of a change.
 func (s *Story) eventsOf(change *history.Record) []*history.Record {

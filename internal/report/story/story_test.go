@@ -53,7 +53,9 @@ func TestStoryOfACorrectOperator(t *testing.T) {
 		s.Reconcile(widget, 0, history.Result{RequeueAfter: time.Hour}, func() { s.Say("resting") })
 	}
 	s.Write(test, "delete", widget, "") // deferred
-	NewWithT(t).Expect(strings.Join(tell(s), "\n")).To(Equal(`the history shows no lasting fault, so look at what the operator wrote last: controller widget for ns/a updated the status of Widget ns/a (status.conditions[type=Ready].status: (none) -> "True", status.ready: (none) -> 1) at shop.go:20
+	NewWithT(t).Expect(strings.Join(tell(s), "\n")).To(Equal(`no cause was found; the operator last wrote Widget ns/a, whose last changes are:
+  the test created Widget ns/a at shop_test.go:10
+  controller widget for ns/a updated the status of Widget ns/a (status.conditions[type=Ready].status: (none) -> "True", status.ready: (none) -> 1) at shop.go:20
 last in cluster "main", the test created Widget ns/a at shop_test.go:10
   controller widget for ns/a, as Widget a was created: created Pod a-0 at shop.go:20; succeeded
   meanwhile kube-controller-manager changed pods
@@ -66,6 +68,22 @@ why nothing more happens:
   controller widget for ns/a waits for a timer that is due in 1h0m0s, which FastForward fires; it last logged: resting`))
 }
 
+// failOther adds a widget that has nothing to do with the first, and whose reconcile fails.
+func failOther(s *script.Script) {
+	s.Write(test, "create", "Widget ns/b", "")
+	s.Reconcile("Widget ns/b", s.Event(history.Enqueued), history.Result{Error: "theirs"}, nil)
+}
+
+func TestWithoutACauseTheStoryOpensWithWhatTheTestRead(t *testing.T) {
+	s := begun()
+	failOther(s)
+	s.Request(test, "get", pod)
+	NewWithT(t).Expect(strings.Join(tell(s), "\n")).To(And(HavePrefix(`no cause was found; the test last read Pod ns/a-0, whose last changes are:
+  controller widget for ns/a created Pod ns/a-0 at shop.go:20
+`), ContainSubstring("why nothing more happens:\n  controller widget for ns/b failed once")))
+}
+
+// Each key matches the headline, and the evidence in the next line.
 func TestLikeliestCause(t *testing.T) {
 	podRuns := func(s *script.Script) { s.Write(system, "patch", pod, owned+", status: {phase: Running}") }
 	conflict := func(r *history.Request) {
@@ -73,17 +91,17 @@ func TestLikeliestCause(t *testing.T) {
 		r.Expected = 1
 	}
 	for want, play := range map[string]func(*script.Script){
-		"(status.phase: (none) -> \"Running\") after the last reconcile of controller widget for ns/a, but controller widget does not watch pods": podRuns,
-		"but a predicate of controller widget dropped the event": func(s *script.Script) {
+		`^controller widget does not watch pods\n.*"Running"\) after the last reconcile of controller widget for ns/a`: podRuns,
+		`^a predicate of controller widget dropped the event for Widget ns/a\n`: func(s *script.Script) {
 			s.Write(test, "update", widget, "spec: {size: 2}")
 			s.Event(history.Filtered)
 		},
-		"found no key for the event; it is owned by Gadget a of v1": func(s *script.Script) {
+		`found no key for Pod ns/a-0\n.*it is owned by Gadget a of v1`: func(s *script.Script) {
 			s.Write(system, "patch", pod, script.OwnedBy("Gadget ns/a"))
 			s.Event(history.Unmapped)
 		},
 		"the cache's selector leaves the object out": func(s *script.Script) { s.Write(test, "update", widget, "spec: {size: 2}") },
-		"but no controller watches gadgets":          func(s *script.Script) { s.Write(test, "create", "Gadget ns/b", "") },
+		`^no controller watches gadgets\n`:           func(s *script.Script) { s.Write(test, "create", "Gadget ns/b", "") },
 		"controller widget for ns/a failed 2 times: the hinge is stuck": func(s *script.Script) {
 			stuck := history.Result{Error: "the hinge is stuck"}
 			s.Reconcile(widget, resized(s, stuck, nil), stuck, nil)
@@ -91,19 +109,19 @@ func TestLikeliestCause(t *testing.T) {
 		"panicked once: panic: boom": func(s *script.Script) {
 			s.Reconcile(widget, resized(s, history.Result{Error: "panic: boom"}, nil), success, nil)
 		},
-		"RBAC denied controller widget for ns/a the request to delete Pod ns/a-0 at shop.go:20": func(s *script.Script) {
+		`^RBAC does not let the operator delete pods.*\n  controller widget for ns/a tried to delete Pod ns/a-0 at shop.go:20`: func(s *script.Script) {
 			resized(s, success, func() { s.Request(operator, "delete", pod, script.Refused(403, "Forbidden", `User "u" cannot delete`)) })
 		},
-		"(Unprocessable Entity), and the reconcile did not return that error: bad image": func(s *script.Script) {
+		`\(Unprocessable Entity\), and the reconcile did not return that error: bad image\n`: func(s *script.Script) {
 			resized(s, success, func() { s.Request(operator, "update", pod, script.Refused(422, "Invalid", "bad image")) })
 		},
-		"the server dropped spec.colour when the test": func(s *script.Script) {
+		`^the server dropped spec.colour, .*\n  the test sent spec.colour`: func(s *script.Script) {
 			s.Write(test, "update", widget, "spec: {size: 1}", func(r *history.Request) { r.Warnings = []string{`unknown field "spec.colour"`} })
 		},
-		"dropped status.ready = 2 when controller widget for ns/a asked to update Widget ns/a at shop.go:20": func(s *script.Script) {
+		`dropped status.ready, .*\n  controller widget for ns/a sent status.ready = 2 when it asked to update Widget ns/a at shop.go:20`: func(s *script.Script) {
 			resized(s, success, func() {
 				s.Write(operator, "update", widget, "spec: {size: 2}", func(r *history.Request) {
-					r.Body = script.Encode(widget, "spec: {size: 2}, status: {ready: 2, idle: 0}")
+					r.Body = script.Encode(widget, "spec: {size: 2}, status: {ready: 2, idle: 0, took: 0s}")
 				})
 			})
 		},
@@ -117,7 +135,7 @@ func TestLikeliestCause(t *testing.T) {
 				s.Write(operator, "create", "Pod ns/a-1", owned)
 			})
 		},
-		"with an outdated version (Conflict); after that version was read, controller widget for ns/a updated the status": func(s *script.Script) {
+		`^the test wrote an outdated version .*\n  after that version was read, controller widget for ns/a updated the status`: func(s *script.Script) {
 			s.Reconcile(widget, 0, success, func() { s.Write(operator, "update", widget, "spec: {size: 1}, status: {ready: 1}", toStatus) })
 			s.Request(test, "update", widget, conflict)
 		},
@@ -134,25 +152,51 @@ func TestLikeliestCause(t *testing.T) {
 			s.Request(test, "get", widget)
 			s.Reconcile(widget, 0, success, func() { s.Write(operator, "update", widget, "spec: {size: 1}, status: {ready: 1}", toStatus) })
 		},
-		"after Settle had returned, shop created Service ns/a at shop.go:20, and no event or timer had asked for it": func(s *script.Script) {
+		`^shop wrote Service ns/a after Settle had returned\n.* created Service ns/a at shop.go:20, and no event or timer had asked`: func(s *script.Script) {
 			s.Mark(test, history.Settled, "")
 			s.Write(operator, "create", "Service ns/a", owned)
 		},
-		"none had asked for a RequeueAfter": func(s *script.Script) { s.Mark(test, history.Call, "fast-forwarding") },
+		"^no reconcile had asked for a RequeueAfter": func(s *script.Script) { s.Mark(test, history.Call, "fast-forwarding") },
 		"this cluster runs no garbage collector": func(s *script.Script) {
 			s.Write(test, "delete", widget, "")
 			s.Reconcile(widget, s.Event(history.Enqueued), success, nil)
 			s.Request(test, "get", pod)
 		},
-		"waits for its finalizers [shop]": func(s *script.Script) {
-			s.Write(test, "update", widget, "metadata: {deletionTimestamp: now, finalizers: [shop]}")
-			s.Reconcile(widget, s.Event(history.Enqueued), success, nil)
+		`waits for its finalizers \[shop\]\n.* updated Widget ns/a \(changed nothing\) at shop.go:20`: func(s *script.Script) {
+			const deleted = "metadata: {deletionTimestamp: now, finalizers: [shop]}"
+			s.Write(test, "update", widget, deleted)
+			s.Reconcile(widget, s.Event(history.Enqueued), success, func() { s.Write(operator, "update", widget, deleted) })
+		},
+		`^controller widget for ns/a reported status.ready before it wrote Service ns/a\n`: func(s *script.Script) {
+			resized(s, success, func() {
+				s.Write(operator, "update", widget, "spec: {size: 2}, status: {ready: 2}", toStatus)
+				s.Request(test, "get", widget)
+				s.Request(test, "get", "Service ns/a", script.Refused(404, "NotFound", ""))
+				s.Write(operator, "create", "Service ns/a", owned)
+			})
+		},
+		`^the handler of controller widget could not list widgets: no index\n`: func(s *script.Script) {
+			s.Write(test, "create", "Secret ns/b", "")
+			s.Request(operator, "list", "Widget ns/", script.Refused(0, "", "no index"), func(r *history.Request) { r.Cached = true })
+			s.Event(history.Unmapped)
+		},
+		"^controller widget for ns/b failed once": func(s *script.Script) { // nothing shows whose job a missing object is
+			failOther(s)
+			s.Request(test, "get", "Service ns/missing", script.Refused(404, "NotFound", ""))
+		},
+		"^controller widget for ns/a failed once": func(s *script.Script) {
+			resized(s, history.Result{Error: "ours"}, nil)
+			failOther(s)
+			s.Request(test, "get", pod)
 		},
 	} {
 		s := begun()
 		play(s)
 		lines := tell(s)
-		NewWithT(t).Expect(lines[0]).To(And(HavePrefix("likeliest cause: "), ContainSubstring(want)), "%s", strings.Join(lines, "\n"))
+		g, all := NewWithT(t), strings.Join(lines, "\n")
+		g.Expect(lines[0]).To(HavePrefix("likeliest cause: "), all)
+		g.Expect(len(lines[0])).To(BeNumerically("<=", 150), all)
+		g.Expect(strings.TrimPrefix(lines[0], "likeliest cause: ")+"\n"+lines[1]).To(MatchRegexp(want), all)
 	}
 }
 
@@ -175,6 +219,15 @@ func TestOrdinaryHabitsAreNoCause(t *testing.T) {
 				s.Write(operator, "update", widget, "spec: {size: 2}, status: {ready: 2}", toStatus)
 			})
 		},
+		"a status of Go's zero values": func(s *script.Script) {
+			s.Write(test, "update", widget, "spec: {size: 2}", func(r *history.Request) { r.Body = script.Encode(widget, "spec: {size: 2}, status: {took: 0s}") })
+			s.Reconcile(widget, s.Event(history.Enqueued), success, nil)
+		},
+		"an orphan that the test has not looked for": func(s *script.Script) {
+			s.Write(test, "delete", widget, "")
+			s.Reconcile(widget, s.Event(history.Enqueued), success, nil)
+			s.Request(test, "get", widget, script.Refused(404, "NotFound", ""))
+		},
 		"trouble before a Reset": func(s *script.Script) {
 			resized(s, history.Result{Error: "old"}, nil)
 			s.Add(history.Record{Mark: &history.Mark{Kind: history.ResetEnded, Revision: 3}})
@@ -187,11 +240,11 @@ func TestOrdinaryHabitsAreNoCause(t *testing.T) {
 }
 
 func TestMissingWatchOfAnotherProcess(t *testing.T) {
-	for watched, matcher := range map[string]OmegaMatcher{"Widget ": ContainSubstring("shop, which made it, does not watch pods"), "Pod ": Not(HavePrefix("likeliest"))} {
+	for watched, matcher := range map[string]OmegaMatcher{"Widget ": HaveSuffix("shop does not watch pods"), "Pod ": Not(HavePrefix("likeliest"))} {
 		s := script.New()
 		s.Request(operator, "watch", watched)
 		s.Write(test, "create", widget, "")
-		s.Write(operator, "create", pod, owned)
+		s.Reconcile(widget, 0, success, func() { s.Write(operator, "create", pod, owned) }) // as the agent reports it, without events
 		s.Write(system, "patch", pod, owned+", status: {phase: Running}")
 		NewWithT(t).Expect(tell(s)[0]).To(matcher)
 	}
@@ -227,6 +280,21 @@ func TestWriteNamesItsClusterAndItsRefusal(t *testing.T) {
 	s.Cluster = "island"
 	write := s.Request(operator, "create", pod, script.Refused(409, "AlreadyExists", ""))
 	NewWithT(t).Expect(New(s.Records()).Write(write)).To(Equal(`tried to create Pod ns/a-0 in cluster "island" at shop.go:20 (Already Exists)`))
+}
+
+func TestStepsHaveWhatLeavesTheCluster(t *testing.T) {
+	s := begun()
+	began := history.Now()
+	s.Reconcile(widget, 0, success, func() {
+		s.Cluster = history.StandIn
+		s.Request(operator, "get", "", script.Refused(404, "", ""), func(r *history.Request) { r.Object = history.Object{Resource: history.StandIn, Name: "/v1/a"} })
+		s.Cluster = "main"
+		s.Mark(operator, history.DialRefused, "db:5432")
+		s.Mark(operator, history.DialRefused, "db:5432")
+	})
+	NewWithT(t).Expect(New(s.Records()).Steps(began, 5)).To(HaveExactElements(
+		"controller widget for ns/a: called the stand-in to get /v1/a (Not Found); succeeded",
+		"2 times: shop was kept from dialing db:5432, for which Hosts names no stand-in"))
 }
 
 func TestAnEarlierTestsClusterIsNotCounted(t *testing.T) {

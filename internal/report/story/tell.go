@@ -30,73 +30,79 @@ type Options struct {
 // Told is a story in words.
 type Told struct {
 	Lines []string
+	// Links has the record that each line tells of, or 0.
+	Links []history.Seq
 	// Focus is the record that the story points to, or 0.
 	Focus history.Seq
 }
 
 // Tell returns the likeliest cause, the test's last action and what followed
 // it, the test's objects, and why nothing more happens.
-func (s *Story) Tell(opts Options) (told Told) {
+func (s *Story) Tell(opts Options) Told {
 	sc := s.scene(opts)
 	limit := cmp.Or(opts.Lines, MaxLines)
 	v := &voice{Hider: s.Hider, said: slices.Clone(opts.Said)}
-	// A test's own namespace has a long name, which would be in every line.
-	if sc.action != nil && sc.action.Request != nil && len(sc.action.Request.Namespace) > len("default") {
-		v.namespace = sc.action.Request.Namespace
-	}
-	causes := sc.causes()
-
-	if sc.action != nil {
-		told.Focus = sc.action.Seq
-	}
-	notes := news(opts.Notes, causes[:min(len(causes), 1+max(1, limit/7))], limit/4)
-	told.Lines = v.sayAll("", news(opts.Failures, causes[:min(len(causes), 1)], max(1, limit/4)))
-	switch last := sc.lastWord(); {
-	case len(told.Lines) > 0:
-	case len(causes) > 0 && causes[0].rank < rankDroppedSpec:
-		told.Lines, told.Focus = []string{"likeliest cause: " + v.say(causes[0].line)}, causes[0].seq
-		causes = causes[1:]
-	case last != nil:
-		text := fmt.Sprintf("the history shows no lasting fault, so look at what the operator wrote last: %s %s", sc.doer(last), sc.Write(last))
-		told.Lines, told.Focus = []string{v.say(line{text: text})}, last.Seq
-	}
-	if broken := findLast(sc.records, func(r *history.Record) bool { return isMark(r, history.Violated) }); broken != nil {
-		told.Focus = broken.Mark.Request
-	}
-	var ending []line
-	for _, c := range causes[:min(len(causes), max(1, limit/7))] {
-		ending = append(ending, c.line)
-	}
-	ending = append(ending, sc.rests(max(1, limit/10))...)
+	opening, focus, causes := sc.opening(sc.causes(), limit)
+	notes := news(opts.Notes, slices.Concat(opening, wholes(causes, max(1, limit/7))), limit/4)
+	ending := append(wholes(causes, max(1, limit/7)), sc.rests(max(1, limit/10))...)
 	tree := sc.tree(limit / 4)
+	if broken := findLast(sc.records, func(r *history.Record) bool { return isMark(r, history.Violated) }); broken != nil {
+		focus = broken.Mark.Request
+	}
 
+	// A test's own namespace has a long name, which would be in every line. Only the line of the action has it.
+	namespace := ""
+	if sc.action != nil && sc.action.Request != nil && len(sc.action.Request.Namespace) > len("default") {
+		namespace = sc.action.Request.Namespace
+	}
+	v.namespace = namespace
+	v.add("", opening...)
 	after := sc.records
 	if sc.action != nil {
-		told.Lines = append(told.Lines, (&voice{Hider: s.Hider}).say(sc.actionLine()))
+		v.namespace, focus = "", cmp.Or(focus, sc.action.Seq)
+		v.add("", line{text: sc.actionText(), link: sc.action.Seq})
+		v.namespace = namespace
 		after = filter(after, func(r *history.Record) bool { return r.Seq > sc.actionBegan() && r != sc.action })
 	}
-	room := limit - len(told.Lines) - len(notes) - withHeading(len(tree)) - withHeading(len(ending))
-	told.Lines = append(told.Lines, v.sayAll("  ", shorten(sc.steps(after), room))...)
-	if len(tree) > 0 {
-		told.Lines = append(append(told.Lines, "the test's objects:"), v.sayAll("  ", tree)...)
-	}
-	told.Lines = append(told.Lines, v.sayAll("", notes)...)
-	if len(ending) > 0 {
-		told.Lines = append(append(told.Lines, "why nothing more happens:"), v.sayAll("  ", ending)...)
-	}
-	told.Lines = told.Lines[:min(len(told.Lines), limit)]
-	return told
+	room := limit - len(v.told.Lines) - len(notes) - withHeading(len(tree)) - withHeading(len(ending))
+	v.add("  ", shorten(sc.steps(after), room)...)
+	v.addSection("the test's objects:", tree)
+	v.add("", notes...)
+	v.addSection("why nothing more happens:", ending)
+	n := min(len(v.told.Lines), limit)
+	return Told{v.told.Lines[:n], v.told.Links[:n], focus}
 }
 
-// news returns the texts that do not have the error of one of the causes, in at most limit lines.
-func news(texts []string, causes []cause, limit int) (lines []line) {
-	// The end of a message differs by who reports it.
+// opening returns the story's first lines, the record that they point to, and the causes that they leave untold.
+func (sc *scene) opening(causes []cause, limit int) (lines []line, focus history.Seq, rest []cause) {
+	if failures := news(sc.failures, wholes(causes, 1), max(1, limit/4)); len(failures) > 0 {
+		return failures, 0, causes
+	}
+	if len(causes) > 0 && causes[0].rank < rankDroppedSpec {
+		return causes[0].headline(), causes[0].seq, causes[1:]
+	}
+	lines = sc.lastChanges()
+	return lines, lastOf(lines).link, causes
+}
+
+func wholes(causes []cause, limit int) (lines []line) {
+	for _, c := range causes[:min(len(causes), limit)] {
+		lines = append(lines, c.whole())
+	}
+	return lines
+}
+
+// quotes reports whether a text has an error, whose end and wrapping differ by who reports it.
+func quotes(text, err string) bool {
 	const telling = 60
+	err = strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(err, "panic: "), "Internal error occurred: "), " [recovered]")
+	return err != "" && strings.Contains(text, err[:min(len(err), telling)])
+}
+
+// news returns the texts that do not have the error of a line that is told anyway, in at most limit lines.
+func news(texts []string, told []line, limit int) (lines []line) {
 	for _, text := range distinct(texts) {
-		if !slices.ContainsFunc(causes, func(c cause) bool {
-			quote := strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(c.quote, "panic: "), "Internal error occurred: "), " [recovered]")
-			return quote != "" && strings.Contains(text, quote[:min(len(quote), telling)])
-		}) {
+		if !slices.ContainsFunc(told, func(l line) bool { return quotes(text, l.quote) }) {
 			lines = append(lines, line{text: text})
 		}
 	}
@@ -108,18 +114,6 @@ func news(texts []string, causes []cause, limit int) (lines []line) {
 
 func withHeading(lines int) int { return lines + min(lines, 1) }
 
-// lastWord returns an operator's last change to one of the test's objects after the test's last
-// action, or nil. A broken invariant names its own write.
-func (sc *scene) lastWord() *history.Record {
-	if sc.action == nil || slices.ContainsFunc(sc.records, func(r *history.Record) bool { return isMark(r, history.Violated) }) {
-		return nil
-	}
-	own := sc.writtenByTest()
-	return findLast(sc.records, func(r *history.Record) bool {
-		return r.Seq > sc.action.Seq && has(r, history.Operator) && sc.changedSomething(r) && slices.Contains(own, placeOf(r))
-	})
-}
-
 // actionBegan is before the action's own record, since a reconcile can begin before the test has its answer.
 func (sc *scene) actionBegan() history.Seq {
 	if sc.action.Request != nil {
@@ -128,15 +122,15 @@ func (sc *scene) actionBegan() history.Seq {
 	return sc.action.Seq
 }
 
-func (sc *scene) actionLine() line {
+func (sc *scene) actionText() string {
 	if sc.action.Mark != nil {
-		return line{text: "last, " + sc.Mark(sc.action)}
+		return "last, " + sc.Mark(sc.action)
 	}
 	where := ""
 	if !sc.namesClusters {
 		where = fmt.Sprintf(" in cluster %q", sc.action.Cluster)
 	}
-	return line{text: fmt.Sprintf("last%s, the test %s", where, sc.Write(sc.action))}
+	return fmt.Sprintf("last%s, the test %s", where, sc.Write(sc.action))
 }
 
 // rests says how the last reconciles have ended, those for the test's own objects first.
@@ -162,20 +156,20 @@ func (sc *scene) rests(limit int) (lines []line) {
 
 func (sc *scene) rest(r *run) line {
 	if r.result == nil {
-		return line{text: r.String() + " has not returned"}
+		return line{text: r.String() + " has not returned", link: r.Seq}
 	}
 	switch result := r.result.Result; {
 	case result.Terminal:
-		return line{text: r.String() + " returned a terminal error, so it is not retried"}
+		return line{text: r.String() + " returned a terminal error, so it is not retried", link: r.Seq}
 	case result.Error != "":
-		return line{text: r.String() + " is only retried, with a growing delay"}
+		return line{text: r.String() + " is only retried, with a growing delay", link: r.Seq}
 	case result.RequeueAfter > 0:
 		due := result.RequeueAfter.Round(timerPrecision(result))
-		return line{fmt.Sprintf("%s waits for a timer that is due in %s, which FastForward fires%s", r, due, sc.logIntro(r)), sc.lastLog(r)}
+		return line{fmt.Sprintf("%s waits for a timer that is due in %s, which FastForward fires%s", r, due, sc.logIntro(r)), sc.lastLog(r), r.Seq}
 	case result.Requeue:
-		return line{r.String() + " keeps asking for a requeue" + sc.logIntro(r), sc.lastLog(r)}
+		return line{r.String() + " keeps asking for a requeue" + sc.logIntro(r), sc.lastLog(r), r.Seq}
 	}
-	return line{r.String() + " succeeded and asked for no requeue, so only an event runs it again" + sc.logIntro(r), sc.lastLog(r)}
+	return line{r.String() + " succeeded and asked for no requeue, so only an event runs it again" + sc.logIntro(r), sc.lastLog(r), r.Seq}
 }
 
 func (sc *scene) logIntro(r *run) string {

@@ -27,7 +27,7 @@ func (sc *scene) tree(limit int) (lines []line) {
 	for depth := 4; depth > 0 && (lines == nil || len(lines) > limit); depth-- {
 		lines = nil
 		for _, root := range roots[:min(len(roots), rootsShown)] {
-			lines = append(lines, line{text: strings.TrimSuffix(sc.Name(root.Object)+": "+sc.state(root, true), ": ")})
+			lines = append(lines, line{text: strings.TrimSuffix(sc.Name(root.Object)+": "+sc.state(root, true), ": "), link: sc.lastChange(root).Seq})
 			lines = append(lines, sc.branches([]place{root}, "  ", depth)...)
 		}
 	}
@@ -66,7 +66,8 @@ func (sc *scene) branches(parents []place, indent string, depth int) (lines []li
 			plain = append(plain, text)
 			continue
 		}
-		lines = append(append(lines, line{text: strings.TrimSuffix(indent+text+": "+states[alike[0]], ": ")}), below...)
+		text = strings.TrimSuffix(indent+text+": "+states[alike[0]], ": ")
+		lines = append(append(lines, line{text: text, link: sc.lastChange(alike[0]).Seq}), below...)
 	}
 	if len(plain) > 0 {
 		lines = append(lines, line{text: indent + enumerate(plain, factsShown, "; ")})

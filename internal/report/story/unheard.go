@@ -48,7 +48,7 @@ func (sc *scene) unheardByRuns() (causes []cause) {
 	for _, r := range sc.lastRuns {
 		subject, _ := sc.subjectOf(r)
 		isGone := isDeletion(sc.lastChange(subject)) && sc.lastChange(subject).Seq < r.Seq
-		if isGone || !sc.isLive(r.Record) || r.result == nil || r.result.Result.Error != "" {
+		if isGone || !sc.isLive(r.Record) || !sc.ShowsEvents(r.Actor) || r.result == nil || r.result.Result.Error != "" {
 			continue
 		}
 		for _, same := range groupBy(sc.interests(r), func(i interest) place { return i.place }) {
@@ -61,7 +61,7 @@ func (sc *scene) unheardByRuns() (causes []cause) {
 			if !same[0].own && slices.ContainsFunc(sc.eventsOf(last), isHeard) {
 				c.rank = rankUnheardElsewhere
 			}
-			c.text = fmt.Sprintf("%s after the last reconcile of %s, but %s", sc.changes(missed), r, sc.whyUnheard(r.worker(), last))
+			c.gist, c.line = sc.whyUnheard(r.worker(), last, fmt.Sprintf("%s after the last reconcile of %s", sc.changes(missed), r))
 			causes = append(causes, c)
 		}
 	}
@@ -102,19 +102,40 @@ func (s *Story) changes(changes []*history.Record) string {
 	return fmt.Sprintf("%s changed %s%s", s.doer(s.WriterOf(last)), s.Name(last.Change.Object), inBrackets(Summarize(fields)))
 }
 
-func (s *Story) whyUnheard(w worker, change *history.Record) string {
-	events, resource := s.eventsTo(w, change), change.Change.Resource
+// whyUnheard says why a controller has not taken up a change. what tells the change, and begins the evidence.
+func (s *Story) whyUnheard(w worker, change *history.Record, what string) (gist string, evidence line) {
+	events, resource, name := s.eventsTo(w, change), change.Change.Resource, s.Name(change.Change.Object)
 	switch {
 	case slices.ContainsFunc(events, func(e *history.Record) bool { return e.Event.Outcome == history.Filtered }):
-		return "a predicate of " + w.controller + " dropped the event"
+		return fmt.Sprintf("a predicate of %s dropped the event for %s", w.controller, name), line{text: what}
 	case len(events) > 0:
-		return fmt.Sprintf("the handler of %s found no key for the event; %s", w.controller, ownersOf(s.lastSeen(change)))
+		if read := s.failedReadOfHandler(change, lastOf(events)); read != nil {
+			gist = fmt.Sprintf("the handler of %s could not %s %s", w.controller, read.Request.Verb, read.Request.Resource)
+			return gist, line{text: what + ", and the handler found no key for that", quote: read.Request.Message}
+		}
+		// What the test has made and nobody owns is looked up by a map function, for which owners play no part.
+		if object := s.lastSeen(change); len(object.owners()) > 0 || has(s.WriterOf(s.versions[placeOf(change)][0]), history.Operator) {
+			what += "; " + ownersOf(object)
+		}
+		return fmt.Sprintf("the handler of %s found no key for %s", w.controller, name), line{text: what}
 	case slices.ContainsFunc(s.Records, func(r *history.Record) bool {
 		return r.Event != nil && r.Event.Resource == resource && worker{r.Actor, r.Event.Controller} == w
 	}):
-		return fmt.Sprintf("the watch of %s has not delivered the event: the cache's selector leaves the object out, or the watch is held up", w.controller)
+		what += "; the cache's selector leaves the object out, or the watch is held up"
+		return fmt.Sprintf("the watch of %s has not delivered %s", w.controller, name), line{text: what}
 	}
-	return fmt.Sprintf("%s does not watch %s", w.controller, resource)
+	return fmt.Sprintf("%s does not watch %s", w.controller, resource), line{text: what}
+}
+
+// failedReadOfHandler returns a cached read that has failed outside any reconcile, between a change's write and its event, or nil.
+func (s *Story) failedReadOfHandler(change, event *history.Record) *history.Record {
+	began := change.Seq
+	if write := s.WriterOf(change); write != nil {
+		began = write.Request.Began
+	}
+	return findLast(s.After(began), func(r *history.Record) bool {
+		return r.Seq < event.Seq && r.Actor == event.Actor && isRead(r) && r.Request.Cached && r.Request.Code == 0 && s.runOf(r) == nil
+	})
 }
 
 func ownersOf(object Object) string {
@@ -152,9 +173,9 @@ func (sc *scene) unheardActions() (causes []cause) {
 		}
 		switch event := lastOf(sc.eventsOf(change)); {
 		case event != nil && (isLast || event.Event.Outcome == history.Filtered):
-			c.text = sc.Cause(change) + ", but " + sc.whyUnheard(worker{event.Actor, event.Event.Controller}, change)
+			c.gist, c.line = sc.whyUnheard(worker{event.Actor, event.Event.Controller}, change, sc.Cause(change))
 		case isLast && !slices.ContainsFunc(sc.Records, func(r *history.Record) bool { return sc.isLive(r) && mayHear(r, p.Resource) }):
-			c.text = sc.Cause(change) + ", but no controller watches " + p.Resource
+			c.gist, c.text = "no controller watches "+p.Resource, sc.Cause(change)
 		default:
 			continue
 		}
@@ -168,10 +189,10 @@ func mayHear(r *history.Record, resource string) bool {
 	return r.Request != nil && r.Request.Verb == "watch" && r.Request.Resource == resource
 }
 
-// unwatchedByProcesses is [scene.unheardByRuns] for an operator in another process, of which we see only the requests.
+// unwatchedByProcesses is [scene.unheardByRuns] for an operator in another process, whose events we do not see.
 func (sc *scene) unwatchedByProcesses() (causes []cause) {
 	for _, all := range groupBy(filter(sc.Records, sc.isLive), func(r *history.Record) *history.Actor { return r.Actor }) {
-		if slices.ContainsFunc(all, func(r *history.Record) bool { return r.Reconcile != nil }) ||
+		if sc.ShowsEvents(all[0].Actor) ||
 			!slices.ContainsFunc(all, func(r *history.Record) bool { return r.Request != nil && r.Request.Verb == "watch" }) {
 			continue
 		}
@@ -182,8 +203,8 @@ func (sc *scene) unwatchedByProcesses() (causes []cause) {
 				continue
 			}
 			if !slices.ContainsFunc(all, func(r *history.Record) bool { return mayHear(r, p.Resource) }) {
-				text := fmt.Sprintf("%s, but %s, which made it, does not watch %s", sc.Cause(last), actor.Name, p.Resource)
-				causes = append(causes, cause{line{text: text}, rankUnheard, last.Seq, "unheard " + p.Resource})
+				gist, text := actor.Name+" does not watch "+p.Resource, fmt.Sprintf("%s, which %s had made", sc.Cause(last), actor.Name)
+				causes = append(causes, cause{gist, line{text: text}, rankUnheard, last.Seq, "unheard " + p.Resource})
 			}
 		}
 	}

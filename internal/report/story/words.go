@@ -96,6 +96,9 @@ func (s *Story) writeFrom(namespace string, write *history.Record) string {
 	if w.Fault != "" {
 		fault = ", under the fault " + w.Fault
 	}
+	if w.IsCall() {
+		return fmt.Sprintf("called the stand-in to %s %s%s%s%s", w.Verb, w.Name, at(w.Source), inBrackets(w.Refusal()), fault)
+	}
 	if !w.Accepted() && !w.Stored {
 		return fmt.Sprintf("tried to %s%s (%s%s)", s.attempt(namespace, write), at(w.Source), w.Refusal(), fault)
 	}
@@ -125,7 +128,7 @@ func (s *Story) target(namespace string, request *history.Record) string {
 	if r.Subresource != "" {
 		text = "the " + r.Subresource + " of " + text
 	}
-	if s.namesClusters {
+	if s.namesClusters && !r.IsCall() {
 		text += fmt.Sprintf(" in cluster %q", request.Cluster)
 	}
 	return text
@@ -150,7 +153,7 @@ func (s *Story) effect(write *history.Record) string {
 // changedNothing is false where we cannot know, as on a cluster whose storage is not ours.
 func (s *Story) changedNothing(write *history.Record) bool {
 	w := write.Request
-	if len(s.ChangesOf(write)) > 0 || w.Verb == "create" {
+	if len(s.ChangesOf(write)) > 0 || w.Verb == "create" || w.IsCall() {
 		return false
 	}
 	return s.stores[write.Cluster] || w.Expected != 0 && w.Expected == w.Revision
@@ -163,14 +166,19 @@ func inBrackets(text string) string {
 	return " (" + text + ")"
 }
 
+// mainFirst moves times and messages to the end, and leaves them out if the other fields can all be shown.
+func mainFirst(fields []objdiff.Field) []objdiff.Field {
+	main := filter(fields, func(f objdiff.Field) bool { return !isDetail(f) })
+	if len(main) > 0 && len(main) <= fieldsShown {
+		return main
+	}
+	return append(main, filter(fields, isDetail)...)
+}
+
 // Summarize gives the first few fields. Times and messages come last.
 func Summarize(fields []objdiff.Field) string {
-	main := filter(fields, func(f objdiff.Field) bool { return !isDetail(f) })
-	if len(main) > 0 {
-		fields = main
-	}
 	var texts []string
-	for _, f := range fields {
+	for _, f := range mainFirst(fields) {
 		texts = append(texts, fmt.Sprintf("%s: %s -> %s", f.Path, show(f.Before), show(f.After)))
 	}
 	return enumerate(texts, fieldsShown, ", ")
@@ -289,6 +297,11 @@ func (s *Story) Mark(r *history.Record) string {
 		if r.Actor != nil {
 			text = Who(r.Actor) + " " + string(m.Kind)
 		}
+		if m.Text == "killed by the test" {
+			text = Who(r.Actor) + " was killed on purpose"
+		}
+	case history.DialRefused:
+		text = fmt.Sprintf("%s was kept from dialing %s, for which Hosts names no stand-in", Who(r.Actor), m.Text)
 	}
 	return s.Hide(text) + at(m.Source)
 }

@@ -3,7 +3,10 @@ package timeline
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net/http"
+	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -25,6 +28,8 @@ type row struct {
 	Kind   string      `json:"kind"`
 	Text   string      `json:"text"`
 	Object string      `json:"object,omitempty"`
+	// Source is the line of code, which stays in sight when the text is cut.
+	Source string `json:"source,omitempty"`
 	// Minor rows are shown on request, and Bad ones stand out.
 	Minor bool `json:"minor,omitempty"`
 	Bad   bool `json:"bad,omitempty"`
@@ -36,6 +41,17 @@ type row struct {
 	Notes   [][2]string   `json:"notes,omitempty"`
 	Fields  [][3]any      `json:"fields,omitempty"`
 	Created story.Object  `json:"created,omitempty"`
+
+	at moment
+}
+
+// setSource moves the line of code out of the text.
+func (r *row) setSource(source string) {
+	if source != "" {
+		r.Source = path.Base(source)
+		r.Text = strings.Replace(r.Text, " at "+r.Source, "", 1)
+		r.note("source", source)
+	}
 }
 
 func (r *row) note(name, text string) {
@@ -71,7 +87,7 @@ func layOut(s *story.Story, since history.Seq) ([]lane, []*row) {
 		if r.Change != nil && s.WriterOf(r) != nil {
 			continue
 		}
-		out := &row{Seq: r.Seq, Millis: r.Time.Sub(records[0].Time).Milliseconds()}
+		out := &row{Seq: r.Seq, at: moment{after: r.Seq - 1, rank: math.MaxInt64, time: r.Time}}
 		l.fill(out, r)
 		out.Text = s.Hide(out.Text)
 		for i := range out.Notes {
@@ -79,6 +95,7 @@ func layOut(s *story.Story, since history.Seq) ([]lane, []*row) {
 		}
 		rows = append(rows, out)
 	}
+	l.putCausesFirst(rows)
 	return l.lanes, rows
 }
 
@@ -130,7 +147,7 @@ func (l *layout) fill(out *row, r *history.Record) {
 	case r.Result != nil:
 		reconcile := l.reconciles[r.Result.Reconcile]
 		l.join(out, reconcile, r.Actor)
-		out.Kind, out.Minor, out.Bad = "result", true, r.Result.Error != ""
+		out.Kind, out.Minor, out.Bad = "result", r.Result.Error == "", r.Result.Error != ""
 		out.Text = strings.TrimSuffix(story.Outcome(r.Result)+": "+r.Result.Error, ": ")
 		if reconcile != nil {
 			reconcile.Text, reconcile.Bad = reconcile.Text+": "+story.Outcome(r.Result), out.Bad
@@ -142,15 +159,18 @@ func (l *layout) fill(out *row, r *history.Record) {
 			reconcile = l.byID[id]
 		}
 		l.join(out, reconcile, r.Actor)
-		out.Kind, out.Text, out.Minor = "log", text, true
+		out.Kind, out.Text, out.Minor, out.Bad = "log", text, true, errorLevel.MatchString(text)
 	case r.Mark != nil:
-		out.Kind, out.Text, out.Bad = "mark", l.Mark(r), r.Mark.Kind == history.Crashed
+		out.Kind, out.Text, out.Bad = "mark", l.Mark(r), r.Mark.Kind == history.Violated
 		if r.Actor != nil {
 			out.Lane = l.laneOf(r.Actor, "")
 		}
-		out.note("source", r.Mark.Source)
+		out.setSource(r.Mark.Source)
 	}
 }
+
+// errorLevel matches the level "error" as our own logger, klog, zap and slog write it.
+var errorLevel = regexp.MustCompile(`^(\S+: )?error: |^E\d{4} |\tERROR\t|"level":"(error|ERROR)"|level=(error|ERROR)`)
 
 var outcomes = map[history.EventOutcome]string{
 	history.Enqueued: ", which asked for a reconcile",
@@ -165,7 +185,7 @@ func (l *layout) fillRequest(out *row, r *history.Record) {
 	out.note("fault", w.Fault)
 	if !w.IsWrite() {
 		out.Kind, out.Text = "read", w.Verb+" "+cmp.Or(out.Object, w.Path)
-		out.Bad = !w.Accepted() && w.Code != http.StatusNotFound
+		out.Bad = !w.Accepted() && (w.Code != http.StatusNotFound || w.IsCall())
 		out.Minor = !out.Bad
 		if w.Cached {
 			out.Text += " from the cache"
@@ -178,9 +198,12 @@ func (l *layout) fillRequest(out *row, r *history.Record) {
 		}
 		return
 	}
-	out.Kind, out.Text, out.Bad, out.Minor = "write", l.Write(r), !w.Accepted(), story.IsRoutine(w.Object) || r.Actor.Role == history.System && story.IsDerived(w.Object)
+	// These refusals say that the object already is as the write would have it.
+	isDone := w.Verb == "delete" && w.Code == http.StatusNotFound || w.Reason == "AlreadyExists"
+	out.Kind, out.Text, out.Bad = "write", l.Write(r), !w.Accepted() && !isDone
+	out.Minor = story.IsRoutine(w.Object) || r.Actor.Role == history.System && story.IsDerived(w.Object)
 	out.note("cluster", r.Cluster)
-	out.note("source", w.Source)
+	out.setSource(w.Source)
 	out.note("warnings", strings.Join(w.Warnings, "\n"))
 	for _, change := range l.ChangesOf(r) {
 		l.addChange(out, change)

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
@@ -24,9 +25,14 @@ const (
 // Page says what the page has beside the records.
 type Page struct {
 	Title string
-	// Text is shown above the lanes, such as the story's lines.
-	Text []string
-	// Focus is the record that it opens at. Without one it opens at the end.
+	// Back is the address of the page that links to this one, if there is one.
+	Back string
+	// Failure is what has failed, such as a test's assertion.
+	Failure string
+	// Text is shown above the lanes, such as the story's lines. Links has the record that each leads to, or 0.
+	Text  []string
+	Links []history.Seq
+	// Focus is the record that it opens at. An address that ends in #row=SEQ opens at that one instead. Without either it opens at the end.
 	Focus history.Seq
 	// Since leaves out the records up to it.
 	Since history.Seq
@@ -64,13 +70,25 @@ var (
 
 func writePage(w io.Writer, s *story.Story, page Page) error {
 	lanes, rows := layOut(s, page.Since)
+	var text []string
+	for _, line := range page.Text {
+		text = append(text, s.Hide(line))
+	}
 	// Package json escapes <, so no text can end the script element that holds the data.
 	data, err := json.Marshal(map[string]any{
-		"title": s.Hide(page.Title), "text": s.Hide(strings.Join(page.Text, "\n")), "focus": page.Focus, "lanes": lanes, "rows": rows,
+		"title": s.Hide(page.Title), "back": page.Back, "failure": s.Hide(page.Failure), "text": text, "links": page.Links,
+		"focus": page.Focus, "lanes": lanes, "rows": rows, "showsEvents": showsEvents(s),
 	})
 	if err != nil {
 		return err
 	}
 	_, err = strings.NewReplacer("/*style*/", style, "/*script*/", code, "/*data*/", string(data)).WriteString(w, frame)
 	return err
+}
+
+// showsEvents reports whether a write without events is known to have reached no handler.
+func showsEvents(s *story.Story) bool {
+	return !slices.ContainsFunc(s.Records, func(r *history.Record) bool {
+		return r.Actor != nil && r.Actor.Role == history.Operator && !s.ShowsEvents(r.Actor)
+	})
 }

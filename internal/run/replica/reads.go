@@ -64,15 +64,22 @@ func (c promptCache) Get(ctx context.Context, key client.ObjectKey, obj client.O
 	case apierrors.IsNotFound(err):
 		read.Code = http.StatusNotFound
 		c.replica.recordRead(ctx, read, obj)
+	case ctx.Err() == nil:
+		read.Message = err.Error()
+		c.replica.recordRead(ctx, read, obj)
 	}
 	return err
 }
 
 func (c promptCache) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	read := history.Request{Verb: "list", Object: history.Object{Namespace: new(client.ListOptions).ApplyOptions(opts).Namespace}}
 	if err := c.Cache.List(ctx, list, opts...); err != nil {
+		if read.Message = err.Error(); ctx.Err() == nil {
+			c.replica.recordRead(ctx, read, list)
+		}
 		return err
 	}
-	read := history.Request{Verb: "list", Code: http.StatusOK, Object: history.Object{Namespace: new(client.ListOptions).ApplyOptions(opts).Namespace}}
+	read.Code = http.StatusOK
 	_ = meta.EachListItem(list, func(item runtime.Object) error { // the cache has just filled it
 		if object, ok := item.(client.Object); ok {
 			c.replica.date(object)
