@@ -1,15 +1,19 @@
 package integration
 
 import (
+	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
 
+	"github.com/go-logr/logr"
 	. "github.com/onsi/gomega"
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 )
 
@@ -47,16 +51,24 @@ func TestNoServerOutlivesItsProcess(t *testing.T) {
 	}
 }
 
+// The starter shows its progress at once, which a call of package framework does only after 30 s.
+func init() {
+	roles["starter"] = func() {
+		visit(logr.NewContext(context.Background(), logs.Lines(0, func(line string) { fmt.Println(line) })), cluster.Config{})
+		fmt.Println("has started")
+	}
+}
+
 func TestSlotsSpanProcesses(t *testing.T) {
 	g := NewWithT(t)
 	limit := []string{"STEADYENV_MAX_STARTS=1", "STEADYENV_CACHE=off"}
-	stuck := play(t, "holder", append(limit, "TEST_ASSET_ETCD="+script(t, "tail -f /dev/null"))...)
+	stuck := play(t, "starter", append(limit, "TEST_ASSET_ETCD="+script(t, "tail -f /dev/null"))...)
 	g.Eventually(stuck.text).Should(ContainSubstring("starting etcd"))
-	queued := play(t, "holder", limit...)
+	queued := play(t, "starter", limit...)
 	g.Eventually(queued.text).Should(ContainSubstring("waiting for a start slot"))
 	g.Expect(queued.text()).NotTo(ContainSubstring("starting etcd"))
 	g.Expect(stuck.Process.Kill()).To(Succeed())
-	g.Eventually(queued.text).Should(ContainSubstring("holding"))
+	g.Eventually(queued.text).Should(ContainSubstring("has started"))
 }
 
 func TestDeadServerIsReportedOnce(t *testing.T) {

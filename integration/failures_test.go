@@ -227,6 +227,7 @@ func TestDiagnosticsPutARefusedWriteBeforeAFailedConversion(t *testing.T) {
 }
 
 func TestDiagnosticsSayEachThingOnceAndWhatIsCut(t *testing.T) {
+	t.Parallel()
 	// A borrowed cluster may still be failing to convert an earlier test's Widget, which adds lines.
 	g, ctx, c := NewWithT(t), t.Context(), start(t, widgetConfig())
 	for i := range 8 {

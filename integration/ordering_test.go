@@ -18,6 +18,7 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -83,7 +84,7 @@ func TestJobBeforeItsWorkload(t *testing.T) {
 				return a.adopts(g, c, name("unaided", i), nothing, nothing)
 			}).Should(BeTrue())
 
-			for i := range 20 {
+			for i := range testkit.Volume(4, 200) {
 				hold := must(proxy.Inject(fault.HoldEvents{Match: fault.Match{Resource: "configmaps"}}))
 				g.Expect(a.adopts(g, c, name("held", i),
 					func() { g.Expect(hold.WaitHit(ctx)).To(Succeed()) },

@@ -190,57 +190,38 @@ func TestSnapshotKey(t *testing.T) {
 	g.Expect(service.Spec.ClusterIP).To(Equal("10.9.0.1"))
 }
 
+// logOfVisit returns the log of a start. Its cluster is stopped at once, since even an idle one costs CPU.
+func logOfVisit(ctx context.Context, cfg cluster.Config) string {
+	ctx, log := logged(ctx)
+	visit(ctx, cfg)
+	return log.text()
+}
+
 func TestDamagedOrUnwritableCache(t *testing.T) {
-	g, ctx, cache := ownCache(t)
-	startLogged(ctx, t, cluster.Config{})
-	file := snapshots(cache)[0]
+	g, ctx, dir := ownCache(t)
+	visit(ctx, cluster.Config{})
+	file := snapshots(dir)[0]
 	g.Expect(os.Truncate(file, must(os.Stat(file)).Size()/2)).To(Succeed())
-	_, log := startLogged(ctx, t, cluster.Config{})
-	g.Expect(log).To(And(ContainSubstring("warning: rebuilding a snapshot"), Not(ContainSubstring("from a snapshot"))))
-	_, log = startLogged(ctx, t, cluster.Config{})
-	g.Expect(log).To(ContainSubstring("from a snapshot"))
+	g.Expect(logOfVisit(ctx, cluster.Config{})).To(And(ContainSubstring("warning: rebuilding a snapshot"), Not(ContainSubstring("from a snapshot"))))
 
-	// Even root cannot make a directory inside a file.
-	ctx = cacheIn(ctx, writeFile(t.TempDir(), "file", ""))
-	_, log = startLogged(ctx, t, cluster.Config{})
-	g.Expect(log).To(ContainSubstring("warning: starting cold"))
-}
-
-// As protobuf, this CRD is too large for etcd.
-func TestCRDNearEtcdsLimitIsRestored(t *testing.T) {
-	g, ctx, _ := ownCache(t)
-	large := testkit.CRD(group, "Large")
-	fields := large.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties
-	for i := range 48000 {
-		fields[fmt.Sprint("f", i)] = apiextensionsv1.JSONSchemaProps{Type: "string"}
-	}
-	g.Expect(large.Size()).To(BeNumerically(">", 1536<<10))
-	cfg := cluster.Config{CRDs: []crdinstall.Source{crdinstall.Objects(large)}}
-	startLogged(ctx, t, cfg)
-	c, log := startLogged(ctx, t, cfg)
-	g.Expect(log).To(And(ContainSubstring("restoring 1 CRDs"), Not(ContainSubstring("warning"))))
-	g.Expect(c.Client().Create(t.Context(), testkit.Object(large, "default", "a"))).To(Succeed())
-}
-
-func TestSnapshotThatCannotBeRestoredFallsBack(t *testing.T) {
-	g, ctx, _ := ownCache(t)
-	startLogged(ctx, t, cluster.Config{})
-	// The entry keeps a right checksum, and the Service in it can no longer be decoded.
+	// The rebuilt entry keeps a right checksum, and the Service in it can no longer be decoded.
 	entries := cache.Open(must(settings.From(ctx)))
 	head := must(entries.List())[0].Head
 	g.Expect(entries.Put(head, bytes.ReplaceAll(must(entries.Get(head.Kind, head.Key)), []byte("k8s\x00"), []byte("k9s\x00")))).To(Succeed())
-	_, log := startLogged(ctx, t, cluster.Config{})
-	g.Expect(log).To(containAll("warning: rebuilding a snapshot", "restoring services/specs"))
-	_, log = startLogged(ctx, t, cluster.Config{})
+	g.Expect(logOfVisit(ctx, cluster.Config{})).To(containAll("from a snapshot", "warning: rebuilding a snapshot", "restoring services/specs"))
+
+	c, log := startLogged(ctx, t, cluster.Config{})
 	g.Expect(log).To(And(ContainSubstring("from a snapshot"), Not(ContainSubstring("warning"))))
+	expectStartupHooksHaveRun(t, c)
+	g.Expect(c.Stop(ctx)).To(Succeed())
+
+	// Even root cannot make a directory inside a file.
+	g.Expect(logOfVisit(cacheIn(ctx, writeFile(t.TempDir(), "file", "")), cluster.Config{})).To(ContainSubstring("warning: starting cold"))
 }
 
-// The hooks that make the built-in roles would bring back one that a test has deleted.
-func TestStartupHooksHaveRunWhenAStartReturns(t *testing.T) {
-	g, ctx, _ := ownCache(t)
-	visit(ctx, cluster.Config{})
-	c, log := startLogged(ctx, t, cluster.Config{})
-	g.Expect(log).To(ContainSubstring("from a snapshot"))
+// expectStartupHooksHaveRun also restarts the server. The hooks that make the built-in roles would bring back one that a test has deleted.
+func expectStartupHooksHaveRun(t *testing.T, c *cluster.Cluster) {
+	g, ctx := NewWithT(t), t.Context()
 	hookHasRun := func() ([]byte, error) {
 		return clientset(t, c.RESTConfig()).RESTClient().Get().AbsPath("/readyz/poststarthook/rbac/bootstrap-roles").DoRaw(ctx)
 	}
@@ -248,4 +229,23 @@ func TestStartupHooksHaveRunWhenAStartReturns(t *testing.T) {
 	g.Expect(c.StopAPIServer(ctx)).To(Succeed())
 	g.Expect(c.StartAPIServer(ctx)).To(Succeed())
 	g.Expect(hookHasRun()).To(BeEquivalentTo("ok"))
+}
+
+// As protobuf, this CRD is too large for etcd, and as JSON it is not.
+func TestCRDNearEtcdsLimitIsRestored(t *testing.T) {
+	const limit = 1536 << 10
+	g, ctx, _ := ownCache(t)
+	large := testkit.CRD(group, "Large")
+	schema := large.Spec.Versions[0].Schema.OpenAPIV3Schema
+	// Fields make the two encodings differ, and cost the server much. A description fills the rest.
+	for i := range 5000 {
+		schema.Properties[fmt.Sprint("f", i)] = apiextensionsv1.JSONSchemaProps{Type: "string"}
+	}
+	schema.Description = strings.Repeat("x", limit+1000-large.Size())
+	g.Expect(large.Size()).To(BeNumerically(">", limit))
+	cfg := cluster.Config{CRDs: []crdinstall.Source{crdinstall.Objects(large)}}
+	visit(ctx, cfg)
+	c, log := startLogged(ctx, t, cfg)
+	g.Expect(log).To(And(ContainSubstring("restoring 1 CRDs"), Not(ContainSubstring("warning"))))
+	g.Expect(c.Client().Create(t.Context(), testkit.Object(large, "default", "a"))).To(Succeed())
 }

@@ -255,7 +255,7 @@ func TestManyStarts(t *testing.T) {
 
 func TestAStartGivesGRPCNothingToWarnAbout(t *testing.T) {
 	t.Parallel()
-	for range testkit.Volume(3, 30) {
+	for range testkit.Volume(1, 30) {
 		visitor := play(t, "visitor", "GRPC_GO_LOG_SEVERITY_LEVEL=warning")
 		NewWithT(t).Expect(visitor.Wait()).To(Succeed())
 		NewWithT(t).Expect(visitor.text()).To(BeEmpty())

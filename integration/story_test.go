@@ -331,7 +331,7 @@ func TestWriteToAnotherClusterIsToldWithItsClusterAndReconcile(t *testing.T) {
 func TestTimelineOfAPassingTest(t *testing.T) {
 	t.Setenv("STEADYENV_TIMELINE", "1")
 	g, test := NewWithT(t), newFakeT(t, "passing")
-	c := start(test, cluster.Config{})
+	c := framework.Take(test, plainPool)
 	startOperator(test, c, operator.Config{Setup: shopkeeper("")})
 	stockShop(test, c, "default")
 	g.Expect(test.end()).To(BeEmpty())
