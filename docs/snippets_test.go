@@ -122,3 +122,7 @@ func _(t *testing.T, c *cluster.Cluster, fakeCloud http.Handler, setupWithCloud 
 	framework.StartOperator(t, c, operator.Config{Setup: setupWithCloud(cloud.URL())})
 	framework.Inject(t, cloud, fault.DropReply{Match: fault.Match{Verb: "create", Name: "/v1/buckets"}, Times: 1})
 }
+
+func _(t *testing.T, c *cluster.Cluster) {
+	framework.ExecOperator(t, c, operator.Command{Dir: "..", Package: "./cmd"})
+}

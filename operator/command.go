@@ -2,7 +2,11 @@ package operator
 
 import (
 	"cmp"
-	"os/exec"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"path"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -13,6 +17,8 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/host/ports"
+	"github.com/steadyenv/steadyenv/internal/run/agent"
+	"github.com/steadyenv/steadyenv/internal/run/ages"
 	"github.com/steadyenv/steadyenv/internal/run/supervisor"
 )
 
@@ -50,7 +56,7 @@ type Command struct {
 	ReadyPath string
 	// NoProbe is for a binary that has no readiness probe.
 	NoProbe bool
-	// StableFor is how long it must stay ready before it counts; 2 s by default.
+	// StableFor is how long it must stay ready before it counts; by default 2 s for a Path, and no time for a Package.
 	StableFor time.Duration
 	// RestartOnExit restarts it with back-off, as a kubelet does, where an exit
 	// would otherwise be a failure.
@@ -74,7 +80,7 @@ type Command struct {
 	// "db.prod.svc:*" or "*:6379", and its value is a host:port on loopback. All other dials beyond loopback are refused.
 	Hosts map[string]string
 
-	// QuietFor is how long the process must have been silent for [Settle] to take
+	// QuietFor is how long a Path's process must have been silent for [Settle] to take
 	// it for idle, since its queues cannot be seen; 200 ms by default.
 	QuietFor time.Duration
 
@@ -85,14 +91,24 @@ type Command struct {
 	Timeout     time.Duration
 }
 
-func (b *binary) prepare() error {
-	path, err := exec.LookPath(b.cmd.Path)
-	if err == nil {
-		path, err = filepath.Abs(path)
+func (cmd *Command) check() error {
+	switch {
+	case (cmd.Path == "") == (cmd.Package == "") || cmd.StableFor < 0 || cmd.Timeout < 0 || cmd.QuietFor < 0:
+		return errors.New("an operator's Command needs a Path or a Package but not both, and no negative StableFor, QuietFor or Timeout")
+	case cmd.Package == "" && len(cmd.BuildFlags)+len(cmd.Mounts)+len(cmd.Hosts) > 0:
+		return errors.New("a Command can have BuildFlags, Mounts and Hosts only with a Package")
+	case min(cmd.ProbePort, cmd.WebhookPort) < 0 || max(cmd.ProbePort, cmd.WebhookPort) > math.MaxUint16:
+		return fmt.Errorf("its ProbePort %d or its WebhookPort %d is no port", cmd.ProbePort, cmd.WebhookPort)
 	}
-	if err != nil {
-		return err
+	for from, to := range cmd.Mounts {
+		if !path.IsAbs(from) || path.Clean(from) == "/" || to == "" || strings.Contains(from+to, "\n") {
+			return fmt.Errorf("a mount leads an absolute path other than / to another path, each on one line, which %q and %q are not", from, to)
+		}
 	}
+	return agent.Check(cmd.Hosts)
+}
+
+func (b *binary) prepare(ctx context.Context, executable string) (err error) {
 	b.program.Tap, b.program.Upstream = b.tap, b.config
 	b.program.Kubeconfig, b.program.Context = filepath.Join(b.cluster.Describe().Dir, b.file+".kubeconfig"), b.cluster.Name()
 	var probePort, webhookPort, metricsPort int
@@ -101,7 +117,10 @@ func (b *binary) prepare() error {
 			return err
 		}
 	}
-	spec := child.Spec{Name: b.describe(), Path: path, Dir: b.cmd.Dir, Log: b.logFile()}
+	if b.cmd.Package == "" {
+		probePort, webhookPort = cmp.Or(b.cmd.ProbePort, probePort), cmp.Or(b.cmd.WebhookPort, webhookPort)
+	}
+	spec := child.Spec{Name: b.describe(), Path: executable, Dir: b.cmd.Dir, Log: b.logFile()}
 	if b.cmd.Isolated {
 		spec.IsolateIn = b.cluster.Describe().Dir
 	}
@@ -132,6 +151,18 @@ func (b *binary) prepare() error {
 	}
 	if !b.cmd.NoProbe {
 		cfg.ProbeURL = "http://" + ports.Address(probePort) + webhooks.CleanPath(cmp.Or(b.cmd.ReadyPath, "/readyz"))
+	}
+	if b.cmd.Package != "" {
+		if b.pod, err = newPodView(ctx, b); err != nil {
+			return err
+		}
+		b.pod.placePorts(probePort, webhookPort, metricsPort)
+		mounts, err := b.pod.mounts(expand)
+		if err != nil {
+			return err
+		}
+		b.program.Prepare, cfg.Spec.Env, cfg.Filter = b.pod.open, append(spec.Env, mounts), ages.Filter(b.cluster)
+		cfg.StableFor, cfg.Started = b.cmd.StableFor, func(ctx context.Context) error { return b.pod.session.Load().Started(ctx) }
 	}
 	b.supervisor = supervisor.New(cfg)
 	return nil

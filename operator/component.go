@@ -22,13 +22,8 @@ func (c component) Observe() running.Observation {
 	return o
 }
 
-// Inspect implements [settle.Managers].
-func (c component) Inspect() settle.Inside {
-	if managers, ok := c.runner.(*managers); ok {
-		return managers.inspect()
-	}
-	return settle.Inside{}
-}
+// Inspect implements [settle.Observer].
+func (c component) Inspect() settle.Inside { return c.runner.inspect() }
 
 func (c component) KeysLeftAlone() []store.Key { return running.LeaseKeys(c.runner.leases()...) }
 

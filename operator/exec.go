@@ -13,15 +13,16 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/steadyenv/steadyenv/internal/control/program"
-
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/program"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/host/ports"
+	"github.com/steadyenv/steadyenv/internal/run/agent"
 	"github.com/steadyenv/steadyenv/internal/run/journal"
 	"github.com/steadyenv/steadyenv/internal/run/replica"
+	"github.com/steadyenv/steadyenv/internal/run/settle"
 	"github.com/steadyenv/steadyenv/internal/run/supervisor"
 )
 
@@ -31,21 +32,27 @@ type Process struct {
 	binary *binary
 }
 
-// Exec runs a binary, and returns when its probe and webhooks have answered
-// for StableFor without a break. It never outlives this process.
+// Exec runs a binary, which it builds first if it is a Package, and returns when its probe and webhooks
+// have answered for StableFor without a break. It never outlives this process.
 func Exec(ctx context.Context, c *cluster.Cluster, cmd Command) (*Process, error) {
-	if cmd.Path == "" || cmd.StableFor < 0 || cmd.Timeout < 0 || cmd.QuietFor < 0 {
-		return nil, errors.New("an operator's Command needs a Path, and no negative StableFor, QuietFor or Timeout")
-	}
-	l, err := newLifecycle(ctx, c, common{
-		name: cmp.Or(cmd.Name, filepath.Base(cmd.Path)), config: cmd.RESTConfig, timeout: cmd.Timeout,
-		partial: cmd.PartialWebhooks || len(cmd.WebhookPaths) > 0, allowDenied: cmd.AllowDenied, isBinary: true,
-	})
+	named := cmp.Or(cmd.Path, cmd.Package, "an operator")
+	path, err := cmd.executable(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("starting %s: %w", cmd.Path, err)
+		return nil, fmt.Errorf("starting %s: %w", cmp.Or(cmd.Name, named), err)
+	}
+	given := common{
+		name: cmp.Or(cmd.Name, filepath.Base(path)), config: cmd.RESTConfig, timeout: cmd.Timeout,
+		partial: cmd.PartialWebhooks || len(cmd.WebhookPaths) > 0, allowDenied: cmd.AllowDenied, unmarkedElections: true,
+	}
+	if cmd.Package != "" {
+		given.annotate = agent.Annotate
+	}
+	l, err := newLifecycle(ctx, c, given)
+	if err != nil {
+		return nil, fmt.Errorf("starting %s: %w", named, err)
 	}
 	b := &binary{lifecycle: l, cmd: cmd}
-	if err := b.prepare(); err != nil {
+	if err := b.prepare(ctx, path); err != nil {
 		return nil, errors.Join(l.explain("starting", err), b.release(ctx), l.failures.Close())
 	}
 	if err := l.join(ctx, b); err != nil {
@@ -60,6 +67,14 @@ func (p *Process) PID() int { return p.binary.program.Process().PID() }
 // Restarts returns how often RestartOnExit has restarted it.
 func (p *Process) Restarts() int { return p.binary.supervisor.Status().Restarts }
 
+// Address returns the address on loopback that a fixed port of a Package has become, or "" if it has not listened there.
+func (p *Process) Address(port int) string {
+	if p.binary.pod == nil {
+		return ""
+	}
+	return p.binary.pod.network.Address(port)
+}
+
 // binary is the runner of a [Process].
 type binary struct {
 	*lifecycle
@@ -67,6 +82,9 @@ type binary struct {
 	ports      ports.Set
 	program    program.Runner
 	supervisor *supervisor.Supervisor
+	// pod is nil without the agent.
+	pod      *podView
+	settling settle.Memory
 }
 
 func (b *binary) start(ctx context.Context) error     { return b.supervisor.Start(ctx) }
@@ -84,9 +102,12 @@ func (b *binary) halt(ctx context.Context) (running.Resume, error) {
 	return again, b.supervisor.Halt(ctx)
 }
 
-func (b *binary) release(context.Context) error {
+func (b *binary) release(context.Context) (err error) {
 	b.ports.Release()
-	return os.RemoveAll(b.program.Kubeconfig)
+	if b.pod != nil {
+		err = b.pod.close()
+	}
+	return errors.Join(err, os.RemoveAll(b.program.Kubeconfig))
 }
 
 func (b *binary) logs() []string {
@@ -107,4 +128,16 @@ func (b *binary) observe(seen *running.Observation) {
 	if status := b.supervisor.Status(); !status.Starting() {
 		seen.Outside.Process = status.Process
 	}
+}
+
+func (b *binary) inspect() (in settle.Inside) {
+	if b.pod == nil {
+		return in
+	}
+	in = settle.Inside{Expects: b.expects, AllowDenied: b.allowDenied, Memory: &b.settling}
+	if status := b.supervisor.Status(); !status.Starting() && status.Process != nil && !poll.Closed(status.Process.Done()) {
+		in.Agent = b.pod.session.Load()
+		in.Queues = in.Agent.Queues()
+	}
+	return in
 }

@@ -30,6 +30,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 	"github.com/steadyenv/steadyenv/internal/run/hookcheck"
+	"github.com/steadyenv/steadyenv/internal/run/settle"
 )
 
 const defaultTimeout = 2 * time.Minute
@@ -69,6 +70,7 @@ type runner interface {
 	awaitSilence()
 	waitReady(context.Context) error
 	observe(*running.Observation)
+	inspect() settle.Inside
 	// leases returns those of the elections that are going on.
 	leases() []types.NamespacedName
 	logs() []string
@@ -119,7 +121,9 @@ type common struct {
 	config               *rest.Config
 	timeout              time.Duration
 	partial, allowDenied bool
-	isBinary             bool
+	// unmarkedElections and annotate are as in the tap's configuration.
+	unmarkedElections bool
+	annotate          func(*tap.Exchange)
 }
 
 func newLifecycle(ctx context.Context, c *cluster.Cluster, given common) (*lifecycle, error) {
@@ -143,7 +147,7 @@ func newLifecycle(ctx context.Context, c *cluster.Cluster, given common) (*lifec
 	l.config = rest.CopyConfig(cmp.Or(given.config, rc.Describe().Config))
 	l.tap = tap.New(tap.Config{
 		Actor: history.Actor{Name: l.name, Role: history.Operator}, History: rc.History(), Failures: l.failures,
-		UnmarkedElections: given.isBinary, Recorded: l.noteDenial, Crash: l.crash,
+		UnmarkedElections: given.unmarkedElections, Annotate: given.annotate, Recorded: l.noteDenial, Crash: l.crash,
 	})
 	l.failureHolder, l.tapHolder = blame.NewHolder(l.failures), tap.NewHolder(l.tap)
 	l.hooks = hookcheck.Checker{Cluster: rc, Owner: component{l}, Partial: given.partial}
@@ -172,7 +176,7 @@ func (l *lifecycle) Inject(f fault.Fault) (*fault.Injection, error) { return fau
 // ExpectReconcileError declares that reconciles will fail with an error that
 // contains text, until done is called. [Settle] then tries such a key once
 // more, and leaves it to its back-off. An empty text matches every error.
-// A binary's reconciles cannot be seen, so its errors need no declaring.
+// Without the agent a binary's reconciles cannot be seen, so its errors need no declaring.
 func (l *lifecycle) ExpectReconcileError(text string) (done func()) {
 	l.update(func() { l.expected = append(l.expected, &text) })
 	return func() {

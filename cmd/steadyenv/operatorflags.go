@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/run/agent"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -18,6 +19,9 @@ import (
 type operatorFlags struct {
 	webhooks, rbac, env []string
 	webhookPaths        []string
+	pkg                 string
+	buildFlags          []string
+	hosts               map[string]string
 	account             string
 	readyPath           string
 	noProbe             bool
@@ -27,6 +31,9 @@ type operatorFlags struct {
 
 func (f *operatorFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
+	flags.StringVar(&f.pkg, "package", "", "the operator's main package, which is built with the agent, in place of its binary")
+	flags.StringArrayVar(&f.buildFlags, "build-flag", nil, "a flag for the go build of --package, such as -tags=x; can be repeated")
+	flags.StringToStringVar(&f.hosts, "host", nil, "a stand-in on loopback for what --package dials, as PATTERN=ADDRESS; can be repeated")
 	flags.StringArrayVar(&f.webhooks, "webhooks", nil, "a file or directory with the operator's webhook configurations; can be repeated")
 	flags.StringSliceVar(&f.webhookPaths, "webhook-paths", nil, "the paths that the operator serves, if it serves only some of the configured webhooks")
 	flags.BoolVar(&f.noConversion, "no-conversion", false, "the operator serves no conversion webhook, although a CRD asks for one")
@@ -40,8 +47,16 @@ func (f *operatorFlags) register(cmd *cobra.Command) {
 
 // check finds the mistakes that need no cluster to show.
 func (f *operatorFlags) check(binary string) error {
-	if _, err := exec.LookPath(binary); err != nil {
-		return fmt.Errorf("the operator: %w", err)
+	if binary != "" {
+		if f.pkg != "" || len(f.buildFlags)+len(f.hosts) > 0 {
+			return fmt.Errorf("--package, --build-flag and --host are for an operator that steadyenv builds, and not for the binary %s", binary)
+		}
+		if _, err := exec.LookPath(binary); err != nil {
+			return fmt.Errorf("the operator: %w", err)
+		}
+	}
+	if err := agent.Check(f.hosts); err != nil {
+		return fmt.Errorf("--host: %w", err)
 	}
 	for _, variable := range f.env {
 		if variable == "" || variable[0] == '=' {
@@ -63,10 +78,14 @@ func (f *operatorFlags) addWebhooks(cfg *cluster.Config) {
 }
 
 // command applies the operator's roles to the cluster, and returns what runs argv with them.
+// With --package, argv has only the arguments.
 func (f *operatorFlags) command(ctx context.Context, c *cluster.Cluster, argv []string) (cmd operator.Command, err error) {
 	cmd = operator.Command{
-		Path: argv[0], Args: argv[1:], Env: f.env,
+		Package: f.pkg, BuildFlags: f.buildFlags, Hosts: f.hosts, Args: argv, Env: f.env,
 		ReadyPath: f.readyPath, NoProbe: f.noProbe, QuietFor: f.quietFor, WebhookPaths: f.webhookPaths,
+	}
+	if f.pkg == "" && len(argv) > 0 {
+		cmd.Path, cmd.Args = argv[0], argv[1:]
 	}
 	if len(f.rbac) > 0 {
 		namespace, name, _ := strings.Cut(f.account, "/")

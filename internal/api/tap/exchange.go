@@ -48,6 +48,8 @@ type Exchange struct {
 	changed  poll.Signal
 	followed bool // it is a watch whose events pass through a stream
 
+	editEvent func(frames.Event)
+
 	sent   bool    // it has been passed on to the server
 	answer *answer // set once the server has answered a write
 
@@ -82,7 +84,8 @@ func (t *Tap) parse(ctx context.Context, req *http.Request) *Exchange {
 	x.followed = x.Verb == "watch" && !x.Upgrade && t.cfg.Actor.Role != history.Test
 	x.Stores = info.IsWrite() && x.Resource != "" && !x.Upgrade && !req.URL.Query().Has("dryRun") &&
 		x.GVR.Group != "authorization.k8s.io" && x.GVR.Group != "authentication.k8s.io" && x.Subresource != "token" && x.Subresource != "proxy"
-	if x.followed || x.Stores && req.Header.Get("Accept-Encoding") != "" {
+	// We read the answers to writes, and may edit any answer to a binary with the agent, whose requests are annotated.
+	if x.followed || (x.Stores || t.cfg.Annotate != nil) && req.Header.Get("Accept-Encoding") != "" {
 		x.HTTP.Header = req.Header.Clone()
 		frames.AskReadable(x.HTTP.Header)
 	}
@@ -130,6 +133,18 @@ func (x *Exchange) send(next http.RoundTripper) (*http.Response, error) {
 		}
 	}
 	return resp, err
+}
+
+// EditEvents has edit called with each event of a watch that has yet to be sent. It may change the event's Frame in place.
+func (x *Exchange) EditEvents(edit func(frames.Event)) { x.editEvent = edit }
+
+// OwesNothing reports whether a caller that has read so many bytes of the
+// answer has all that the tap will give it for now: the events of a watch so far, or nothing while a fault is in the way.
+func (x *Exchange) OwesNothing(read int) bool {
+	held := x.Obstacle() != nil
+	x.tap.mu.Lock()
+	defer x.tap.mu.Unlock()
+	return x.stream != nil && x.stream.delivered == read || x.recorded == 0 && held
 }
 
 // WasSent reports whether the request has been passed on to the server.

@@ -78,11 +78,12 @@ type Stream struct {
 	room   poll.Signal
 	unread []byte // of the event being sent; only Read uses it
 
-	queue    []*Event
-	size     int
-	sending  *Event
-	ended    error // why the server's side ended
-	progress progress
+	queue     []*Event
+	size      int
+	delivered int // the bytes of all events that have left the queue
+	sending   *Event
+	ended     error // why the server's side ended
+	progress  progress
 }
 
 // Stream returns the body of an open watch.
@@ -103,6 +104,9 @@ func newStream(x *Exchange, resp *http.Response) *Stream {
 
 // accept queues an event, and reports whether to read another.
 func (s *Stream) accept(event frames.Event, err error) bool {
+	if err == nil && s.x.editEvent != nil {
+		s.x.editEvent(event)
+	}
 	t := s.x.tap
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -216,6 +220,7 @@ func (s *Stream) Next() Delivery {
 	}
 	if len(d.Event.Frame) > 0 {
 		s.progress.note(d.Event)
+		s.delivered += len(d.Event.Frame)
 	}
 	return d
 }

@@ -29,6 +29,8 @@ type Config struct {
 	Failures catch.Reporter
 	// UnmarkedElections is for programs that may not be built on client-go, which marks its elections' requests.
 	UnmarkedElections bool
+	// Annotate, if set, may add to what is known of a request, before anybody else sees it.
+	Annotate func(*Exchange)
 	// Recorded, if set, is called with the record of each request.
 	Recorded func(*history.Record)
 	// Crash, if set, ends the actor at once and has it started again. It is called from one of the actor's requests.
@@ -136,6 +138,9 @@ func (t *Tap) Close() {
 
 // carry takes an exchange through the faults to the server, and records it.
 func (t *Tap) carry(x *Exchange, last Send) (*http.Response, error) {
+	if t.cfg.Annotate != nil {
+		t.cfg.Annotate(x)
+	}
 	t.mu.Lock()
 	x.Informer, x.Election = t.informers.recognise(x), t.isElection(x)
 	t.open[x] = struct{}{}

@@ -52,6 +52,13 @@ func (c *Clock) Skipped() time.Duration {
 	return c.skipped
 }
 
+// Total returns all that has ever been skipped.
+func (c *Clock) Total() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.total
+}
+
 // SetSkipped puts the clock back to an earlier lead. Timers keep the time that they have left.
 func (c *Clock) SetSkipped(d time.Duration) {
 	c.mu.Lock()

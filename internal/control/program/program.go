@@ -4,6 +4,7 @@ package program
 
 import (
 	"os"
+	"slices"
 	"sync"
 
 	"k8s.io/client-go/rest"
@@ -22,6 +23,8 @@ type Runner struct {
 	Upstream *rest.Config
 	// Kubeconfig is the file in which the program finds its door, and Context names the one context in it.
 	Kubeconfig, Context string
+	// Prepare, if set, is called with the config of each new process's door, and returns more variables for that process.
+	Prepare func(door *rest.Config) ([]string, error)
 
 	mu      sync.Mutex
 	process *child.Process
@@ -61,6 +64,13 @@ func (r *Runner) start(spec child.Spec, door *tap.Door) (*child.Process, error) 
 	}
 	if err := os.WriteFile(r.Kubeconfig, kubeconfig, 0o600); err != nil {
 		return nil, err
+	}
+	if r.Prepare != nil {
+		env, err := r.Prepare(door.RESTConfig())
+		if err != nil {
+			return nil, err
+		}
+		spec.Env = slices.Concat(spec.Env, env)
 	}
 	r.Tap.Mark(history.Started, "")
 	return child.Start(spec)

@@ -36,7 +36,8 @@ func create(template *x509.Certificate, ca *tls.Certificate) (certPEM, keyPEM []
 	if err != nil {
 		return nil, nil, err
 	}
-	template.NotBefore, template.NotAfter, template.BasicConstraintsValid = time.Now().Add(-time.Hour), time.Now().AddDate(1, 0, 0), true
+	// An operator may check it by a clock that a test has moved, which can be 200 years ahead.
+	template.NotBefore, template.NotAfter, template.BasicConstraintsValid = time.Now().Add(-time.Hour), time.Now().AddDate(201, 0, 0), true
 	ca = cmp.Or(ca, &tls.Certificate{Leaf: template, PrivateKey: key})
 	der, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf, key.Public(), ca.PrivateKey)
 	if err != nil {

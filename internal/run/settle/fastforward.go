@@ -41,6 +41,9 @@ func FastForward(ctx context.Context, clusters []*running.Cluster, d time.Durati
 		next, at := line.next(s.timers())
 		switch {
 		case next != nil && at <= d:
+			if next.coarse && next.delay < line.shortest {
+				next.left = max(next.left, at-line.now)
+			}
 			s.skip(max(next.left, 0))
 			line.now, interim = at, true
 			next.fire()
@@ -48,6 +51,9 @@ func FastForward(ctx context.Context, clusters []*running.Cluster, d time.Durati
 			interim = false
 		default:
 			s.skip(d - line.now)
+			if s.view().hasAgent() { // its libraries' timers come due with the clock
+				return s.settle(ctx)
+			}
 			return nil
 		}
 	}
@@ -59,11 +65,13 @@ func (s *session) skip(d time.Duration) {
 	}
 }
 
-// timer is one of a queue or of a clock.
+// timer is one of a queue, of a clock or in a binary.
 type timer struct {
 	id          timerID
 	left, delay time.Duration
 	fire        func()
+	// coarse is set for one that may come due late, so that a fast ticker costs no more than maxTinySteps.
+	coarse bool
 }
 
 // timerID changes when a timer is set again.
@@ -76,16 +84,16 @@ func (s *session) timers() (timers []timer) {
 	for _, m := range s.view() {
 		for _, q := range m.Queues {
 			for _, d := range slices.DeleteFunc(q.Delayed(), queues.Delayed.IsRetry) {
-				timers = append(timers, timer{timerID{keyOf(d), d.Due}, d.Left(), d.Delay, d.Fire})
+				timers = append(timers, timer{timerID{keyOf(d), d.Due}, d.Left(), d.Delay, d.Fire, false})
 			}
 		}
 	}
 	for _, c := range s.clusters {
 		for _, t := range c.Clock().Pending() {
-			timers = append(timers, timer{timerID{delayedKey{key: t.ID}, t.Due}, c.Clock().Until(t.Due), t.Period, t.Fire})
+			timers = append(timers, timer{timerID{delayedKey{key: t.ID}, t.Due}, c.Clock().Until(t.Due), t.Period, t.Fire, false})
 		}
 	}
-	return timers
+	return append(timers, s.view().agentTimers()...)
 }
 
 // timeLine places timers by the time since a FastForward began.
@@ -104,7 +112,7 @@ func (l *timeLine) next(timers []timer) (next *timer, at time.Duration) {
 		switch {
 		case earlier == nil:
 			place = max(t.left, 0)
-		case !known && t.delay <= queues.TinyDelay:
+		case !known && (t.delay <= queues.TinyDelay || t.coarse && t.delay < l.shortest):
 			place = l.now + max(t.delay, l.shortest, 1)
 		case !known:
 			place = l.now + min(t.delay, math.MaxInt64-l.now)

@@ -26,10 +26,10 @@ type informers struct {
 	allowedDenial error
 }
 
-// judgeInformers is for those in this process.
+// judgeInformers is for those whose goroutines we can see.
 func (s *session) judgeInformers(ctx context.Context, v view) (in informers) {
 	for _, m := range v {
-		if m.Outside != nil {
+		if m.Outside != nil && m.Agent == nil {
 			continue
 		}
 		for _, lapse := range m.Tap.Lapses() {

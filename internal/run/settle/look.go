@@ -26,8 +26,8 @@ func (s *session) view() (v view) {
 	for _, c := range s.clusters {
 		for _, component := range c.List(s.roles...) {
 			m := member{Observation: component.Observe(), component: component, cluster: c}
-			if managers, ok := component.(Managers); ok {
-				m.Inside = managers.Inspect()
+			if observer, ok := component.(Observer); ok {
+				m.Inside = observer.Inspect()
 			}
 			for _, q := range m.Queues {
 				if s.holds != nil && s.holds[q] == nil {
@@ -75,6 +75,8 @@ type reason struct {
 	held, cutOff string
 	// unseenQueues is set if the operators have work queues that we cannot see into.
 	unseenQueues bool
+	// pauses are the waits of binaries that are work.
+	pauses []pause
 	// activity is the count of activity throughout a look that has found all idle.
 	activity uint64
 }
@@ -90,7 +92,7 @@ func (r reason) heldError() error {
 
 // look tries the cheap checks first, since most looks end at one of those.
 func (s *session) look(ctx context.Context, v view) (reason, error) {
-	return s.lookWith(ctx, v, s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkBacklogs, s.checkGoroutines,
+	return s.lookWith(ctx, v, s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkAgents, s.checkBacklogs, s.checkGoroutines,
 		// Again, for what a goroutine has done meanwhile that nothing counts: a write
 		// through a client that we do not see, an addition to a queue that we do not wrap,
 		// or an event that a door has only now passed on to its program.
@@ -147,7 +149,7 @@ func (s *session) checkQueues(_ context.Context, v view, why *reason) error {
 		}
 		for _, q := range m.Queues {
 			// Only its goroutine tells whether a reconcile is waiting for the clock, so that is left to them.
-			if busy := q.Busy(); len(waiters) == 0 || q.Reconciling() == "" {
+			if busy := q.Busy(); m.Agent == nil && (len(waiters) == 0 || q.Reconciling() == "") {
 				why.busy = cmp.Or(why.busy, busy)
 			}
 		}

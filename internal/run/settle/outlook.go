@@ -2,7 +2,6 @@ package settle
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -22,7 +21,10 @@ type Outlook struct {
 // NextWake returns the outlook of the clusters' operators. A [FastForward] by its In fires that timer.
 func NextWake(_ context.Context, clusters []*running.Cluster) (Outlook, error) {
 	s := newOperatorsSession(clusters)
-	outlook := Outlook{Seen: !slices.ContainsFunc(s.view(), func(m member) bool { return m.Outside != nil })}
+	outlook := Outlook{Seen: true, MovesNow: true}
+	for _, m := range s.view() {
+		outlook.Seen, outlook.MovesNow = outlook.Seen && m.Memory != nil, outlook.MovesNow && m.Memory != nil && m.Outside != nil
+	}
 	if next, at := new(timeLine).next(s.timers()); next != nil {
 		outlook.Wakes, outlook.In = true, at
 	}

@@ -31,7 +31,7 @@ func (s *session) checkPrograms(ctx context.Context, v view, why *reason) error 
 			}
 		case o.Process == nil:
 			why.busy = m.String() + " is starting"
-		case !poll.Closed(o.Process.Done()):
+		case m.Agent == nil && !poll.Closed(o.Process.Done()):
 			if err := s.checkLostWatches(ctx, m, why); err != nil {
 				return err
 			}

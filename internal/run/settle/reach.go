@@ -26,6 +26,6 @@ func (v view) refuseToSkipNothing() error {
 	if slices.ContainsFunc(v, func(m member) bool { return m.Memory != nil }) {
 		return nil
 	}
-	return errors.New("no operator runs in this process, so there is no timer to fire and no clock to move; " +
-		"start yours with StartOperator first, or give a reconciler that the test calls itself a fake clock")
+	return errors.New("no operator runs in this process or has the agent, so there is no timer to fire and no clock to move; " +
+		"start yours with StartOperator or as a Command's Package first, or give a reconciler that the test calls itself a fake clock")
 }

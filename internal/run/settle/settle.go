@@ -20,6 +20,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/run/agent"
 	"github.com/steadyenv/steadyenv/internal/run/goroutines"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
@@ -27,13 +28,15 @@ import (
 // Limit is the deadline of a wait whose context has none.
 const Limit = time.Minute
 
-// Managers is a component that runs managers in this process.
-type Managers interface{ Inspect() Inside }
+// Observer is an operator, which shows as much of its inside as its kind allows.
+type Observer interface{ Inspect() Inside }
 
-// Inside is what can be seen of those at one moment.
+// Inside is what can be seen of one at one moment. It is zero for a binary without the agent.
 type Inside struct {
 	Queues     []*queues.Tracker
 	Goroutines []*goroutines.Group
+	// Agent is set for a binary that has one, while it runs.
+	Agent *agent.Session
 	// Declared is the work that the operator has announced with testhook.Busy.
 	Declared []string
 	// Expects reports whether a test has declared a reconcile's error expected.
@@ -90,7 +93,7 @@ func Wait(ctx context.Context, clusters []*running.Cluster, opts Options) error 
 // seen every write and have nothing queued. It passes over their sleeping goroutines and all delayed work.
 func OperatorsIdle(ctx context.Context, c *running.Cluster) bool {
 	s := newOperatorsSession([]*running.Cluster{c})
-	why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkPromptWork, checkEventsInTransit, s.checkQueues)
+	why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkPromptWork, s.checkAgents, checkEventsInTransit, s.checkQueues)
 	return err == nil && why.idle()
 }
 
@@ -166,6 +169,9 @@ func (s *session) settleFor(ctx context.Context, interim bool) error {
 			if err == nil {
 				err = s.detectLoop()
 			}
+			if len(why.pauses) > 0 {
+				last = reason{busy: fmt.Sprintf("in %s, %s", why.pauses[0].member, why.pauses[0].Timer)}
+			}
 			if err == nil && ctx.Err() == nil {
 				continue
 			}
@@ -194,7 +200,10 @@ func (s *session) settleFor(ctx context.Context, interim bool) error {
 
 // bringForward follows a look that has found all idle. It deals with the work that waits for a timer, and reports whether another look is needed.
 func (s *session) bringForward(ctx context.Context, v view, why reason, interim bool) (more bool, err error) {
-	fired, err := s.fireWork(ctx, v)
+	fired, err := s.skipPause(v, why)
+	if !fired && err == nil {
+		fired, err = s.fireWork(ctx, v)
+	}
 	switch {
 	case fired || err != nil:
 		s.interim = true

@@ -96,7 +96,7 @@ func hastenBatches(ctx context.Context, clusters []*running.Cluster) {
 		pause := time.Hour
 		if batches := v.batches(); len(batches) > 0 {
 			pause = time.Millisecond
-			why, err := s.lookWith(ctx, v, s.checkRequests, s.checkQueues, s.checkWatches, s.checkQueues)
+			why, err := s.lookWith(ctx, v, s.checkRequests, s.checkQueues, s.checkWatches, s.checkAgents, s.checkQueues)
 			if err == nil && why.idle() && ctx.Err() == nil {
 				batches[0].Fire()
 			}

@@ -10,10 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/control/program"
-
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/program"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/run/hookcheck"
@@ -35,6 +35,10 @@ var (
 type Config struct {
 	Runner *program.Runner
 	Spec   child.Spec
+	// Filter, if set, stands between the process and the server.
+	Filter tap.Handler
+	// Started, if set, returns an error until the process has got through its start.
+	Started func(context.Context) error
 	// ProbeURL is empty for a binary that has no readiness probe.
 	ProbeURL       string
 	WebhookAddress string

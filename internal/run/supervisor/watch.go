@@ -65,7 +65,7 @@ func (w *watch) run(ctx context.Context) (process *child.Process, err error) {
 			return nil, err
 		}
 	}
-	if process, err = w.cfg.Runner.Launch(w.cfg.Spec, nil); err != nil {
+	if process, err = w.cfg.Runner.Launch(w.cfg.Spec, w.cfg.Filter); err != nil {
 		return nil, err
 	}
 	w.update(func(st *Status) { st.Process, st.unready = process, errStarting })
@@ -93,6 +93,9 @@ func (w *watch) awaitStable(ctx context.Context) error {
 		}()
 		began := time.Now()
 		err = w.probe(ctx)
+		if err == nil && since.IsZero() && w.cfg.Started != nil {
+			err = w.cfg.Started(ctx)
+		}
 		if err == nil && since.IsZero() {
 			if err = w.backend.Check(ctx, w.hooks.Here); err == nil {
 				err = poll.Final(w.cfg.Hooks.Prove(ctx, w.hooks, w.backend.Serves))
@@ -123,7 +126,7 @@ func (w *watch) probe(ctx context.Context) error {
 		err = fmt.Errorf("GET %s: status %d", url, code)
 	}
 	if err != nil {
-		return fmt.Errorf("its readiness probe fails (is it listening on STEADYENV_PROBE_ADDRESS?): %w", err)
+		return fmt.Errorf("its readiness probe fails (is it listening on STEADYENV_PROBE_ADDRESS, or on ProbePort?): %w", err)
 	}
 	return nil
 }

@@ -1,0 +1,67 @@
+package agent
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/operator"
+)
+
+// lineOf returns the place in the toy's habits that has a comment.
+func (s *stage) lineOf(comment string) string {
+	text, err := os.ReadFile("testdata/toy/habits.go")
+	s.Expect(err).To(Succeed())
+	before, _, _ := strings.Cut(string(text), comment)
+	return fmt.Sprint("habits.go:", strings.Count(before, "\n")+1)
+}
+
+func (s *stage) results() (results []history.Result) {
+	for _, r := range s.records() {
+		if r.Result != nil {
+			results = append(results, *r.Result)
+		}
+	}
+	return results
+}
+
+func TestTheHistoryHasEachReconcile(t *testing.T) {
+	for name, cmd := range variants {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newStage(t, cmd)
+			s.create(request("a", "requeues", ""))
+			s.Expect(s.settle()).To(Succeed())
+			s.Expect(s.outcome("a")).To(Equal("1"))
+			index := history.Index{Records: s.records()}
+			write := index.Records[slices.IndexFunc(index.Records, func(r *history.Record) bool { return r.Request != nil && r.Request.IsWrite() })].Request
+			s.Expect(write.Source).To(HaveSuffix(s.lineOf("the line of each outcome")))
+			s.Expect(index.At(write.Reconcile).Reconcile.Key).To(Equal("default/a"))
+			s.Expect(s.results()).To(Equal([]history.Result{{Reconcile: write.Reconcile, RequeueAfter: day / 24}}))
+
+			s.create(request("b", "fails", ""))
+			s.Expect(s.settle()).To(SatisfyAll(MatchError(operator.ErrFailing), MatchError(ContainSubstring("the toy is broken"))))
+			s.toy.ExpectReconcileError("the toy is broken")
+			s.Expect(s.settle()).To(Succeed())
+			s.Expect(s.outcome("a")).To(Equal("1"), "retries move no clock")
+		})
+	}
+}
+
+func TestARecoveredPanicIsReportedOnce(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{})
+	s.Expect(s.ask("gives up", "")).To(BeEmpty())
+	s.Expect(s.results()).To(ConsistOf(HaveField("Terminal", true)))
+
+	s.create(request("a", "panics", ""))
+	s.Expect(s.settle()).To(MatchError(operator.ErrFailing))
+	err := s.toy.Err()
+	s.Expect(err).To(SatisfyAll(MatchError(operator.ErrPanic), MatchError(ContainSubstring(s.lineOf("the line of the panic")+"\ngoroutine"))))
+	s.Expect(strings.Count(err.Error(), "assignment to entry in nil map")).To(Equal(1))
+}

@@ -1,0 +1,77 @@
+package agent
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/steadyenv/steadyenv/fault"
+	"github.com/steadyenv/steadyenv/internal/testkit"
+	"github.com/steadyenv/steadyenv/operator"
+)
+
+func TestSettleIsNeverEarly(t *testing.T) {
+	for name, cmd := range variants {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newStage(t, cmd)
+			for range testkit.Volume(50, 10000) {
+				s.Expect(s.ask("", "")).To(Equal("done"))
+			}
+			for _, habit := range []string{
+				"starts a loop", "sleeps", "sleeps for long", "polls in a reconcile", "sleeps in a goroutine", "debounces", "computes in a goroutine", "fails at first",
+			} {
+				for range testkit.Volume(3, 300) {
+					s.Expect(s.ask(habit, "")).To(Equal("done"), habit)
+				}
+			}
+		})
+	}
+}
+
+func TestSettleWaitsForAnOutsideCall(t *testing.T) {
+	t.Parallel()
+	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		time.Sleep(300 * time.Millisecond)
+		fmt.Fprint(w, "answered")
+	}))
+	defer slow.Close()
+	s := newStage(t, operator.Command{})
+	s.Expect(s.ask("calls", slow.URL)).To(Equal("answered"))
+}
+
+func TestSettleFollowsFaults(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{})
+	s.Expect(s.settle()).To(Succeed())
+
+	hold, err := s.toy.Inject(fault.HoldEvents{})
+	s.Expect(err).To(Succeed())
+	s.create(request("held", "", ""))
+	s.Expect(s.settle()).To(MatchError(operator.ErrHeld))
+	s.Expect(s.outcome("held")).To(BeEmpty())
+	s.Expect(hold.Remove(s.ctx)).To(Succeed())
+	s.Expect(s.settle()).To(Succeed())
+	s.Expect(s.outcome("held")).To(Equal("done"))
+
+	_, err = s.toy.Inject(fault.ExpireWatch{})
+	s.Expect(err).To(Succeed())
+	s.Expect(s.ask("", "")).To(Equal("done"), "after its informer's back-off")
+}
+
+func TestSettleWaitsOutTheLeaseOfAKilledLeader(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{Args: []string{"--elect"}})
+	s.Expect(s.ask("", "")).To(Equal("done"))
+	s.toy.Kill()
+	s.Expect(s.toy.Restart(s.ctx)).To(Succeed())
+	s.Expect(s.ask("", "")).To(Equal("done"))
+
+	follower := s.start(t, operator.Command{Args: []string{"--elect"}})
+	s.Expect(s.ask("", "")).To(Equal("done"))
+	s.Expect(follower.Writes()).To(BeEmpty(), "a leader that lives keeps its lease")
+}

@@ -1,0 +1,145 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+)
+
+const day = 24 * time.Hour
+
+type toy struct{ client.Client }
+
+var attempts = map[string]int{} // there is one worker
+
+// Reconcile does what the ConfigMap's "habit" says, and puts the outcome into a Secret of the same name.
+func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Result, err error) {
+	var given corev1.ConfigMap
+	if err := t.Get(ctx, req.NamespacedName, &given); err != nil {
+		return result, client.IgnoreNotFound(err)
+	}
+	attempts[req.Name]++
+	target := given.Data["target"]
+	say := func(outcome any) error {
+		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: req.Namespace, Name: req.Name}}
+		_, err := ctrl.CreateOrUpdate(context.WithoutCancel(ctx), t, secret, func() error { // the line of each outcome
+			secret.Data = map[string][]byte{"outcome": fmt.Append(nil, outcome)}
+			return nil
+		})
+		return err
+	}
+	switch given.Data["habit"] {
+	case "sleeps":
+		time.Sleep(2 * time.Second)
+	case "sleeps for long":
+		time.Sleep(10 * time.Minute)
+	case "polls in a reconcile":
+		began := time.Now()
+		err = wait.PollUntilContextCancel(ctx, time.Second, true, func(context.Context) (bool, error) { return time.Since(began) > 20*time.Second, nil })
+	case "sleeps in a goroutine":
+		go func() { time.Sleep(2 * time.Second); _ = say("done") }()
+		return result, nil
+	case "debounces":
+		time.AfterFunc(2*time.Second, func() { _ = say("done") })
+		return result, nil
+	case "computes in a goroutine":
+		go func() {
+			for began := time.Now(); time.Since(began) < 5*time.Millisecond; {
+			}
+			_ = say("done")
+		}()
+		return result, nil
+	case "starts a loop":
+		go func() {
+			for {
+				time.Sleep(time.Second)
+			}
+		}()
+	case "fails at first":
+		if attempts[req.Name] < 10 {
+			err = errors.New("not yet")
+		}
+	case "fails":
+		err = errors.New("the toy is broken")
+	case "gives up":
+		err = reconcile.TerminalError(errors.New("no use"))
+	case "panics":
+		given.Annotations["a"] = "b" // the line of the panic
+	case "expires":
+		if result.RequeueAfter = 30*day - time.Since(given.CreationTimestamp.Time); result.RequeueAfter > 0 {
+			return result, nil
+		}
+		return ctrl.Result{}, t.Delete(ctx, &given)
+	case "lingers":
+		if given.DeletionTimestamp == nil {
+			return result, nil
+		}
+		if result.RequeueAfter = time.Until(given.DeletionTimestamp.Add(day)); result.RequeueAfter > 0 {
+			return result, nil
+		}
+		given.Finalizers = nil
+		return ctrl.Result{}, t.Update(ctx, &given)
+	case "requeues":
+		return ctrl.Result{RequeueAfter: time.Hour}, say(attempts[req.Name])
+	case "ticks":
+		go func() {
+			ticks := 0
+			for range time.Tick(time.Hour) {
+				ticks++
+				_ = say(ticks)
+			}
+		}()
+		return result, say(0)
+	case "tells the date":
+		return result, say(time.Now().Format(time.RFC3339))
+	case "reads":
+		text, err := os.ReadFile(target)
+		return result, say(outcome(string(text), err))
+	case "calls":
+		go func() { _ = say(outcome(call(target))) }()
+		return result, nil
+	case "looks up":
+		addresses, err := net.LookupHost(target)
+		if err != nil {
+			return result, say(err)
+		}
+		return result, say(outcome(call("http://" + addresses[0])))
+	case "dials":
+		address, _ := net.ResolveTCPAddr("tcp", target)
+		_, err := net.DialTCP("tcp", nil, address)
+		return result, say(outcome("connected", err))
+	}
+	if err == nil {
+		err = say("done")
+	}
+	return result, err
+}
+
+func outcome(text string, err error) any {
+	if err != nil {
+		return err
+	}
+	return text
+}
+
+func call(url string) (string, error) {
+	resp, err := http.Get(url)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	return string(body), err
+}

@@ -1,0 +1,90 @@
+// The toy is an operator that knows nothing of steadyenv. It reconciles the ConfigMaps that have the label "toy".
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"log"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/log/zap"
+)
+
+func main() {
+	elect := flag.Bool("elect", false, "elect a leader")
+	plain := flag.Bool("plain-queue", false, "use no priority queue")
+	bare := flag.Bool("client-go", false, "use no manager")
+	certs := flag.String("certs", "", "a directory with a certificate to watch")
+	flag.Parse()
+	ctrl.SetLogger(zap.New())
+	ctx := ctrl.SetupSignalHandler()
+	cfg, err := rest.InClusterConfig()
+	utilruntime.Must(err)
+	cfg.QPS = -1
+	if *bare {
+		runBare(ctx, cfg)
+		return
+	}
+	priorities := !*plain
+	mgr, err := ctrl.NewManager(cfg, ctrl.Options{
+		HealthProbeBindAddress: ":8081", LeaderElection: *elect, LeaderElectionID: "toy",
+		Controller: config.Controller{UsePriorityQueue: &priorities},
+		Cache:      cache.Options{DefaultLabelSelector: labels.SelectorFromSet(labels.Set{"toy": "true"})},
+		Client:     client.Options{Cache: &client.CacheOptions{DisableFor: []client.Object{&corev1.Secret{}}}},
+	})
+	utilruntime.Must(err)
+	if *certs != "" {
+		watcher, err := certwatcher.New(*certs+"/tls.crt", *certs+"/tls.key")
+		utilruntime.Must(errors.Join(err, mgr.Add(watcher)))
+	}
+	utilruntime.Must(mgr.AddReadyzCheck("ping", healthz.Ping))
+	utilruntime.Must(ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(toy{mgr.GetClient()}))
+	if err := mgr.Start(ctx); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// runBare is a controller in the manner of client-go's samples.
+func runBare(ctx context.Context, cfg *rest.Config) {
+	direct, err := client.New(cfg, client.Options{})
+	utilruntime.Must(err)
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[client.ObjectKey]())
+	factory := informers.NewSharedInformerFactoryWithOptions(kubernetes.NewForConfigOrDie(cfg), 0,
+		informers.WithTweakListOptions(func(o *metav1.ListOptions) { o.LabelSelector = "toy" }))
+	enqueue := func(object any) { queue.AddRateLimited(client.ObjectKeyFromObject(object.(client.Object))) }
+	_, err = factory.Core().V1().ConfigMaps().Informer().AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc: enqueue, UpdateFunc: func(_, object any) { enqueue(object) },
+	})
+	utilruntime.Must(err)
+	factory.Start(ctx.Done())
+	factory.WaitForCacheSync(ctx.Done())
+	context.AfterFunc(ctx, queue.ShutDown)
+	for {
+		key, shutdown := queue.Get()
+		if shutdown {
+			return
+		}
+		if result, err := (toy{direct}).Reconcile(ctx, ctrl.Request{NamespacedName: key}); err != nil {
+			utilruntime.HandleError(err)
+			queue.AddRateLimited(key)
+		} else if queue.Forget(key); result.RequeueAfter > 0 {
+			queue.AddAfter(key, result.RequeueAfter)
+		}
+		queue.Done(key)
+	}
+}

@@ -1,0 +1,99 @@
+package agent
+
+import (
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/run/settle"
+	"github.com/steadyenv/steadyenv/operator"
+)
+
+const day = 24 * time.Hour
+
+func (s *stage) skip(d time.Duration) {
+	s.Expect(operator.FastForward(s.ctx, d, s.cluster)).To(Succeed())
+}
+
+// lead returns how far the toy's time.Now is ahead, in whole days.
+func (s *stage) lead() time.Duration {
+	now, err := time.Parse(time.RFC3339, s.ask("tells the date", ""))
+	s.Expect(err).To(Succeed())
+	return time.Until(now).Round(day)
+}
+
+func TestObjectsAgeOnTheOperatorsClock(t *testing.T) {
+	for name, cmd := range variants {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newStage(t, cmd)
+			s.create(request("old", "expires", ""))
+			lingering := request("lingering", "lingers", "")
+			lingering.Finalizers = []string{"example.com/linger"}
+			s.create(lingering)
+			s.skip(20 * day)
+			s.create(request("new", "expires", ""))
+			s.Expect(s.cluster.Client().Delete(s.ctx, lingering)).To(Succeed())
+			exist := func() []bool { return []bool{s.exists("lingering"), s.exists("old"), s.exists("new")} }
+			s.skip(day - time.Hour)
+			s.Expect(exist()).To(Equal([]bool{true, true, true}))
+			s.Expect(s.toy.Restart(s.ctx)).To(Succeed())
+			s.skip(2 * time.Hour)
+			s.Expect(exist()).To(Equal([]bool{false, true, true}))
+			s.skip(28 * day)
+			s.Expect(exist()).To(Equal([]bool{false, false, true}))
+			s.skip(day)
+			s.Expect(exist()).To(Equal([]bool{false, false, false}))
+		})
+	}
+}
+
+func TestFastForwardFiresEachTimerOnce(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{})
+	clusters, err := running.All([]*cluster.Cluster{s.cluster})
+	s.Expect(err).To(Succeed())
+	s.Expect(s.settle()).To(Succeed())
+	s.Expect(settle.NextWake(s.ctx, clusters)).To(Equal(settle.Outlook{Seen: true, MovesNow: true}), "the libraries' timers do not count")
+
+	s.create(request("ticker", "ticks", ""))
+	s.skip(30 * time.Minute)
+	s.create(request("poll", "requeues", ""))
+	s.skip(8*time.Hour + 10*time.Minute) // less than the informer's resync
+	s.Expect([]string{s.outcome("ticker"), s.outcome("poll")}).To(Equal([]string{"8", "9"}))
+
+	outlook, err := settle.NextWake(s.ctx, clusters)
+	s.Expect(err).To(Succeed())
+	s.Expect(outlook.In.Round(10 * time.Minute)).To(Equal(20 * time.Minute))
+	rounds := 0
+	s.Expect(settle.Requeue(s.ctx, clusters, settle.Options{}, func() bool { rounds++; return rounds == 1 })).To(Succeed())
+	s.Expect([]string{s.outcome("ticker"), s.outcome("poll")}).To(Equal([]string{"9", "10"}))
+}
+
+func TestFastForwardLeavesALongSleepToItsTime(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{})
+	s.create(request("a", "sleeps for long", ""))
+	s.skip(6 * time.Minute)
+	s.Expect(s.outcome("a")).To(BeEmpty())
+	s.skip(6 * time.Minute)
+	s.Expect(s.outcome("a")).To(Equal("done"))
+}
+
+func TestALeaderLivesThroughYears(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{Args: []string{"--elect"}})
+	pid := s.toy.PID()
+	for range 24 {
+		s.skip(30 * day)
+	}
+	s.Expect(s.lead()).To(Equal(720 * day))
+	s.Expect(s.toy.PID()).To(Equal(pid))
+	s.Expect(s.toy.Restart(s.ctx)).To(Succeed(), "with new connections")
+	s.Expect(s.lead()).To(Equal(720 * day))
+	s.Expect(cluster.Rewind(s.ctx, s.cluster)).To(Succeed())
+	s.Expect(s.lead()).To(BeZero())
+}

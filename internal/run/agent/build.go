@@ -1,0 +1,323 @@
+// Package agent builds a Go operator with an agent in it, and talks to that agent while it runs.
+//
+// The agent is in _goroot, whose files an overlay adds to the user's own standard library, and patches.go has every
+// change to existing code. A change to anything but _goroot/steadyenv/agent and wire recompiles all of an operator's dependencies.
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/host/workdir"
+	"github.com/steadyenv/steadyenv/internal/run/agent/wire"
+)
+
+const buildLimit = time.Hour
+
+//go:embed all:_goroot wire/wire.go
+var sources embed.FS
+
+// Source is a main package, and how to build it.
+type Source struct {
+	Package, Dir string
+	Flags        []string
+	// Progress, if set, is called as each package is compiled.
+	Progress func(compiled, total int)
+}
+
+var (
+	// built has a *binary for each source. building lets one build run at a time, since they compile the same packages.
+	built    sync.Map
+	building = poll.NewLock()
+)
+
+// binary lasts as long as this process. When that ends, the pipe closes, and a shell removes the directory.
+type binary struct {
+	path string
+	dir  *workdir.Dir
+	pipe io.Closer
+}
+
+// Build returns the path of the source's binary. It builds each source once in a process.
+func Build(ctx context.Context, source Source) (_ string, err error) {
+	if source.Dir, err = filepath.Abs(source.Dir); err != nil {
+		return "", err
+	}
+	key := fmt.Sprintf("%q %q %q", source.Package, source.Dir, source.Flags)
+	if _, found := built.Load(key); !found {
+		if err := building.Acquire(ctx); err != nil {
+			return "", err
+		}
+		defer building.Release()
+	}
+	if b, found := built.Load(key); found {
+		return b.(*binary).path, nil
+	}
+	ctx, cancel := poll.ByDefault(ctx, buildLimit)
+	defer cancel()
+	b := &binary{}
+	if b.dir, err = workdir.New(ctx); err != nil {
+		return "", err
+	}
+	sweeper := exec.Command("/bin/sh", "-c", `trap "" INT TERM HUP; read _; rm -rf "$0"`, b.dir.Path)
+	if b.path, err = (&builder{Source: source, scratch: b.dir.Path, goCommand: "go", overlay: map[string]string{}}).build(ctx); err == nil {
+		b.pipe, err = sweeper.StdinPipe()
+	}
+	if err == nil {
+		err = sweeper.Start()
+	}
+	if err != nil {
+		return "", errors.Join(fmt.Errorf("building %s with the agent: %w", source.Package, err), b.dir.Remove())
+	}
+	built.Store(key, b)
+	return b.path, nil
+}
+
+// builder makes one binary.
+type builder struct {
+	Source
+	scratch   string
+	goCommand string
+	env       []string
+	goEnv     struct{ GOROOT, GOMODCACHE, GOCACHE, GOMOD, GOWORK, GOFLAGS, GOVERSION string }
+	// overlay has the file that stands in for each path.
+	overlay map[string]string
+}
+
+// listed is a package as go list describes it.
+type listed struct {
+	ImportPath, Name, Dir string
+	GoFiles               []string
+	DepOnly               bool
+	Module                struct{ Path, Version, Dir string }
+}
+
+const wayOut = "to run it without the agent, build it yourself and give it as Path, or on the command line in place of --package"
+
+func (b *builder) build(ctx context.Context) (string, error) {
+	if runtime.GOOS == "windows" {
+		return "", errors.New("the agent needs Linux or macOS; " + wayOut)
+	}
+	packages, err := b.list(ctx)
+	if err != nil {
+		return "", err
+	}
+	output := filepath.Join(b.scratch, "bin", path.Base(packages[len(packages)-1].ImportPath))
+	if err = b.writeOverlay(ctx, packages); err == nil {
+		err = b.compile(ctx, output, len(packages))
+	}
+	if err == nil {
+		err = b.prove(ctx, output)
+	}
+	if err != nil && ctx.Err() == nil {
+		err = fmt.Errorf("%w\nIf a plain go build works, the agent does not fit %s or a library's version; %s", err, b.goEnv.GOVERSION, wayOut)
+	}
+	return output, err
+}
+
+// list returns the main package after all that it imports.
+func (b *builder) list(ctx context.Context) (packages []listed, err error) {
+	if strings.HasPrefix(b.Package, "-") || slices.ContainsFunc(b.Flags, func(flag string) bool { return strings.Contains(flag, "-overlay") }) {
+		return nil, errors.New("a package's name cannot begin with a dash, and -overlay is the agent's own flag")
+	}
+	settings, err := b.run(ctx, nil, b.goCommand, "env", "-json")
+	if err != nil {
+		return nil, fmt.Errorf("%w; %s", err, wayOut)
+	}
+	if err := json.Unmarshal(settings, &b.goEnv); err != nil {
+		return nil, err
+	}
+	// The user's own flags come later, and so win.
+	b.env = []string{"GOFLAGS=-ldflags=-w -buildvcs=false " + b.goEnv.GOFLAGS}
+	text, err := b.run(ctx, nil, b.goCommand, slices.Concat([]string{"list", "-deps", "-json=ImportPath,Name,Dir,GoFiles,DepOnly,Module"}, b.Flags, []string{b.Package})...)
+	for decoder := json.NewDecoder(bytes.NewReader(text)); err == nil && decoder.More(); {
+		packages = append(packages, listed{})
+		err = decoder.Decode(&packages[len(packages)-1])
+	}
+	named := slices.DeleteFunc(slices.Clone(packages), func(p listed) bool { return p.DepOnly })
+	switch {
+	case err != nil:
+		return nil, err
+	case len(named) != 1 || named[0].Name != "main":
+		return nil, fmt.Errorf("that does not name exactly one main package in %s", b.Dir)
+	case !slices.ContainsFunc(packages, func(p listed) bool { return p.ImportPath == "net/http" }):
+		return nil, errors.New("it does not import net/http, as every client of Kubernetes does; " + wayOut)
+	}
+	return packages, nil
+}
+
+func (b *builder) writeOverlay(ctx context.Context, packages []listed) error {
+	root, err := b.outsideModuleCache(b.goEnv.GOROOT)
+	if err != nil {
+		return err
+	}
+	if root != b.goEnv.GOROOT {
+		b.goCommand, b.env = filepath.Join(root, "bin", "go"), append(b.env, "GOROOT="+root, "GOTOOLCHAIN=local")
+	}
+	err = fs.WalkDir(sources, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		text, err := sources.ReadFile(name)
+		dir := strings.TrimPrefix(path.Dir(name), "_goroot/")
+		if host := hosts[path.Base(dir)]; host != "" {
+			dir, text = host, bytes.Replace(text, []byte("package "+path.Base(dir)), []byte("package "+path.Base(host)), 1)
+		}
+		for name, host := range hosts {
+			text = bytes.ReplaceAll(text, fmt.Appendf(nil, "\t%q", "steadyenv/"+name), fmt.Appendf(nil, "\t%s %q", name, host))
+		}
+		return cmp.Or(err, b.put(filepath.Join(root, "src", dir, "steadyenv_"+entry.Name()), text))
+	})
+	if err != nil {
+		return err
+	}
+	var replacements []string
+	for _, p := range packages {
+		if patches[p.ImportPath] == nil {
+			continue
+		}
+		top := cmp.Or(p.Module.Dir, b.goEnv.GOROOT) // a vendored package is in neither, and stays where it is
+		copied, err := b.outsideModuleCache(top)
+		if err != nil {
+			return err
+		}
+		if copied != top && p.Module.Dir != "" {
+			replacements = append(replacements, fmt.Sprintf("-replace=%s@%s=%s", p.Module.Path, p.Module.Version, copied))
+		}
+		files, err := patchPackage(p.Dir, p.GoFiles, patches[p.ImportPath])
+		for name, text := range files {
+			err = cmp.Or(err, b.put(filepath.Join(strings.Replace(p.Dir, top, copied, 1), name), text))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return b.replace(ctx, replacements)
+}
+
+// replace puts a go.work or go.mod with more replace directives in place of the user's, which stays as it is.
+func (b *builder) replace(ctx context.Context, replacements []string) error {
+	if len(replacements) == 0 {
+		return nil
+	}
+	kind, file := "work", b.goEnv.GOWORK
+	if file == "" || file == "off" {
+		kind, file = "mod", b.goEnv.GOMOD
+	}
+	for _, flag := range slices.Concat(strings.Fields(b.goEnv.GOFLAGS), b.Flags) {
+		if named, found := strings.CutPrefix(flag, "-modfile="); found {
+			file = named
+		}
+	}
+	text, err := b.run(ctx, nil, b.goCommand, slices.Concat([]string{kind, "edit", "-print"}, replacements, []string{file})...)
+	return cmp.Or(err, b.put(file, text))
+}
+
+func (b *builder) put(path string, text []byte) error {
+	b.overlay[path] = filepath.Join(b.scratch, fmt.Sprint(len(b.overlay), "-", filepath.Base(path)))
+	return os.WriteFile(b.overlay[path], text, 0o600)
+}
+
+// outsideModuleCache returns dir, or a copy of it if it is in the module cache, to which an overlay cannot apply.
+// The copy's path is part of the keys of Go's build cache. So it lies in that cache's directory, and all operators share it.
+func (b *builder) outsideModuleCache(dir string) (string, error) {
+	name, inside := strings.CutPrefix(dir, filepath.Clean(b.goEnv.GOMODCACHE)+string(filepath.Separator))
+	if !inside {
+		return dir, nil
+	}
+	copied := filepath.Join(b.goEnv.GOCACHE, "steadyenv", name)
+	if _, err := os.Stat(copied); err == nil {
+		return copied, nil
+	}
+	partial := fmt.Sprint(copied, ".", os.Getpid())
+	defer os.RemoveAll(partial)
+	if err := os.CopyFS(partial, os.DirFS(dir)); err != nil {
+		return "", err
+	}
+	if err := os.Rename(partial, copied); err != nil && !errors.Is(err, fs.ErrExist) { // another process may have been first
+		return "", err
+	}
+	return copied, nil
+}
+
+func (b *builder) compile(ctx context.Context, output string, total int) error {
+	overlay := filepath.Join(b.scratch, "overlay.json")
+	text, err := json.Marshal(map[string]any{"Replace": b.overlay})
+	if err := cmp.Or(err, os.WriteFile(overlay, text, 0o600)); err != nil {
+		return err
+	}
+	compiled := 0
+	_, err = b.run(ctx, func() {
+		if compiled++; b.Progress != nil {
+			b.Progress(min(compiled, total), total)
+		}
+	}, b.goCommand, slices.Concat([]string{"build"}, b.Flags, []string{"-v", "-overlay", overlay, "-o", output, b.Package})...)
+	return err
+}
+
+func (b *builder) prove(ctx context.Context, binary string) error {
+	b.env = []string{wire.Variable + "=" + wire.Prove, Mounts(map[string]string{"/" + wire.Prove: b.scratch})}
+	said, err := b.run(ctx, nil, binary)
+	if err == nil && !bytes.Contains(said, []byte(wire.Proven)) {
+		err = errors.New("the program has ended before the agent could start")
+	}
+	return err
+}
+
+// run returns a program's output. With named, it calls that for each package that go build -v names.
+func (b *builder) run(ctx context.Context, named func(), program string, args ...string) ([]byte, error) {
+	var stdout bytes.Buffer
+	stderr := &complaints{named: named}
+	cmd := exec.Command(program, args...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = b.Dir, &stdout, stderr
+	cmd.Env = slices.Concat(cmd.Environ(), b.env, []string{"GOTMPDIR=" + b.scratch})
+	process, err := child.StartCmd(cmd)
+	if err != nil {
+		return nil, err
+	}
+	defer process.Kill()
+	if err := poll.Receive(ctx, process.Done()); err != nil {
+		return nil, err
+	}
+	if !process.State().Success() {
+		return nil, fmt.Errorf("%s: %s", process.State(), strings.TrimSpace(stderr.text+stderr.partial))
+	}
+	return stdout.Bytes(), nil
+}
+
+// complaints keeps what a program says, less the lines that only name a package.
+type complaints struct {
+	named         func()
+	text, partial string
+}
+
+func (c *complaints) Write(p []byte) (int, error) {
+	lines := strings.Split(c.partial+string(p), "\n")
+	c.partial = lines[len(lines)-1]
+	for _, line := range lines[:len(lines)-1] {
+		if c.named != nil && !strings.ContainsAny(line, " \t") {
+			c.named()
+		} else {
+			c.text += line + "\n"
+		}
+	}
+	return len(p), nil
+}

@@ -1,0 +1,129 @@
+package settle
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/steadyenv/steadyenv/internal/run/agent"
+	"github.com/steadyenv/steadyenv/internal/run/agent/wire"
+)
+
+// pause is a timer in a binary with the agent that has to fire before the binary is idle.
+type pause struct {
+	agent.Timer
+	member
+}
+
+// checkAgents looks into each binary that has the agent. A pause leaves the look idle, and is skipped once all else is.
+func (s *session) checkAgents(ctx context.Context, v view, why *reason) error {
+	for _, m := range v {
+		if m.Agent == nil {
+			continue
+		}
+		sight, err := m.Agent.Look(ctx)
+		if err != nil {
+			sight.Busy = "its agent does not answer: " + err.Error()
+		}
+		if sight.Busy == "" {
+			if sight.Busy, err = s.weighTimers(ctx, m, sight, why); err != nil {
+				return err
+			}
+		}
+		if sight.Busy != "" {
+			why.busy = fmt.Sprintf("%s is at work: %s", m, sight.Busy)
+			return nil
+		}
+	}
+	return nil
+}
+
+// weighTimers finds the pauses of a binary in which no goroutine can run. It returns the work that no pause will end, or "".
+func (s *session) weighTimers(ctx context.Context, m member, sight agent.Sight, why *reason) (busy string, err error) {
+	informers := s.judgeInformers(ctx, view{m})
+	if informers.failure != nil {
+		return "", informers.failure
+	}
+	if why.held != "" {
+		informers.returning = ""
+	}
+	starved := why.held != "" || informers.hopeless > 0 && informers.returning == ""
+	busy, why.cutOff = cmp.Or(sight.Reconciling, informers.returning), why.held
+	var pauses []pause
+	for _, t := range sight.Timers {
+		switch {
+		case t.Kind == wire.Syncing && starved && t.Reconcile != 0 && informers.allowedDenial != nil:
+			return "", fmt.Errorf("%w; %s", informers.allowedDenial, sight.Reconciling)
+		case t.Kind == wire.Syncing && starved, t.Kind == wire.Reconnecting && informers.returning == "":
+		case t.Kind == wire.Campaigning && s.hasRival(m):
+		case t.Short:
+			pauses = append(pauses, pause{t, m})
+		case t.Kind == wire.Syncing:
+			busy = cmp.Or(busy, t.String())
+		case t.Reconcile != 0 && s.skipping:
+			busy = informers.returning // a FastForward fires this timer in its turn
+		case t.Reconcile != 0 && why.held == "":
+			pauses = append(pauses, pause{t, m})
+		}
+	}
+	if len(pauses) > 0 {
+		busy = ""
+	}
+	why.pauses = append(why.pauses, pauses...)
+	if busy == "" {
+		why.cutOff = ""
+	}
+	return busy, nil
+}
+
+// hasRival reports whether another operator takes part in one of m's elections. Without one, the lease is that of a process that has ended.
+func (s *session) hasRival(m member) bool {
+	for _, other := range s.view() {
+		for _, key := range other.component.KeysLeftAlone() {
+			if other.Tap != m.Tap && other.cluster == m.cluster && key.Object().Resource != "namespaces" && slices.Contains(m.component.KeysLeftAlone(), key) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// skipPause ends the earliest pause, and reports whether there was one. A reconcile's long sleep moves the clusters' clocks.
+func (s *session) skipPause(v view, why reason) (bool, error) {
+	if len(why.pauses) == 0 {
+		for _, m := range v {
+			if m.Agent != nil {
+				m.Agent.Rested()
+			}
+		}
+		return false, nil
+	}
+	p := slices.MinFunc(why.pauses, func(a, b pause) int { return cmp.Compare(a.In, b.In) })
+	if p.Short {
+		p.Agent.Hasten(p.In)
+	} else if err := p.cluster.Clock().CheckSkip(p.In); err != nil {
+		return false, fmt.Errorf("in %s, %s: %w", p.member, p.Timer, err)
+	} else {
+		s.skip(p.In)
+	}
+	return true, nil
+}
+
+// agentTimers returns the timers of the binaries' own code. Each fires by itself once the clock has reached it.
+func (v view) agentTimers() (timers []timer) {
+	for _, m := range v {
+		if m.Agent == nil {
+			continue
+		}
+		for _, t := range m.Agent.OwnTimers() {
+			id := timerID{delayedKey{key: [2]any{m.Agent, t.When}}, 0}
+			timers = append(timers, timer{id: id, left: m.cluster.Clock().Until(t.Due), delay: t.Delay, fire: func() {}, coarse: true})
+		}
+	}
+	return timers
+}
+
+func (v view) hasAgent() bool {
+	return slices.ContainsFunc(v, func(m member) bool { return m.Agent != nil })
+}
