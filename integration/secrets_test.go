@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -46,4 +47,12 @@ func TestAnOperatorsLinesHaveNoSecret(t *testing.T) {
 	defer op.Stop(ctx)
 	g.Eventually(log.text).Should(containAll("tried (a secret)", `"port"=5432`))
 	g.Expect(log.text()).NotTo(MatchRegexp(madeUpPassword + "|109 97 100"))
+}
+
+func TestAGoroutinesPanicHasNoSecret(t *testing.T) {
+	g, _, c := borrow(t, plainPool)
+	test := newFakeT(t, "goroutine")
+	framework.Create(test, c, &corev1.Secret{ObjectMeta: named("default", "login"), StringData: map[string]string{"key": madeUpPassword}})
+	test.run(func() { framework.Go(test, func(context.Context) { panic("cannot use " + madeUpPassword) }).Wait() })
+	g.Expect(test.end()).To(ConsistOf(ContainSubstring("cannot use (a secret)")))
 }

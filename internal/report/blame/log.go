@@ -29,7 +29,7 @@ type Log struct {
 	parent   *Log
 	children []*Log
 	evidence Evidence
-	hider    secrets.Hider
+	secrets  *secrets.Hider
 	entries  []*entry
 	expected []*Expectation
 	closed   bool
@@ -75,7 +75,20 @@ func (l *Log) SetEvidence(e Evidence) {
 func (l *Log) SetHider(h secrets.Hider) {
 	registry.Lock()
 	defer registry.Unlock()
-	l.hider = h
+	l.secrets = &h
+}
+
+// hider returns that of the log's cluster. What belongs to none, such as a test's goroutine, may quote any cluster's Secrets.
+func (l *Log) hider() (h secrets.Hider) {
+	if own := cmp.Or(l.parent, l).secrets; own != nil {
+		return *own
+	}
+	for _, other := range registry.logs {
+		if other.secrets != nil {
+			h = h.With(*other.secrets)
+		}
+	}
+	return h
 }
 
 // Add records a failure. Repeats of one that is not yet reported are counted.
@@ -215,7 +228,7 @@ func tell(entries []*entry) error {
 func join(entries []*entry) error {
 	var errs []error
 	for _, e := range entries {
-		err := cmp.Or(e.log.parent, e.log).hider.Wrap(e.err)
+		err := e.log.hider().Wrap(e.err)
 		if e.count > 1 {
 			err = fmt.Errorf("%w\n(%d times)", err, e.count)
 		}

@@ -37,6 +37,10 @@ type Journal struct {
 
 	tap  *tap.Tap
 	file *os.File
+
+	mu sync.Mutex
+	// lines are kept here too, since a busy history forgets them sooner.
+	lines []string
 }
 
 // Open appends to the file at path, and also logs to the logger in ctx, without the values of Secrets.
@@ -54,16 +58,16 @@ func Open(ctx context.Context, path string, t *tap.Tap, hider secrets.Hider) (*J
 func (j *Journal) write(line string) {
 	j.tap.Record(history.Record{Line: &history.Line{Text: line}})
 	_, _ = fmt.Fprintln(j.file, time.Now().Format("15:04:05.000"), line) // a full disk is no failure of the operator
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.lines = append(j.lines[max(0, len(j.lines)+1-Lines):], line)
 }
 
 // Lines returns the most recent ones.
-func (j *Journal) Lines() (lines []string) {
-	for _, r := range j.tap.Records(0) {
-		if r.Line != nil {
-			lines = append(lines, r.Line.Text)
-		}
-	}
-	return lines[max(0, len(lines)-Lines):]
+func (j *Journal) Lines() []string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Clone(j.lines)
 }
 
 // LastErrors returns the last few lines that report an error.
