@@ -170,6 +170,6 @@ func TestMissingVerbFailsTheTest(t *testing.T) {
 		framework.Create(test, c, configMap("later"))
 		g.Eventually(op.Err).Should(HaveOccurred())
 		g.Expect(test.end()).To(ConsistOf(containAll(user, `cannot delete resource "configmaps"`)))
-		g.Expect(test.log.text()).To(MatchRegexp("RBAC denied controller .* the request to delete ConfigMap default/later"))
+		g.Expect(test.log.text()).To(MatchRegexp(`RBAC does not let the operator delete configmaps\n +controller .* tried to delete ConfigMap default/later`))
 	}
 }
