@@ -59,7 +59,8 @@ func Settle(ctx context.Context, clusters ...*cluster.Cluster) error {
 
 // FastForward moves the operators' time on by d. It fires the timers of their
 // queues and of testhook.Clock that come due, in order, and settles before the first and
-// after each. That ends a reconcile's wait on that clock too. time.Now and the servers' time do not move.
+// after each. That ends a reconcile's wait on that clock too. The servers' time does not move, and
+// time.Now moves only in a [Command]'s Package, whose sleeps, tickers and other timers are fired as well.
 // It fails if no operator's timers are within its reach.
 func FastForward(ctx context.Context, d time.Duration, clusters ...*cluster.Cluster) error {
 	all, err := running.All(clusters)

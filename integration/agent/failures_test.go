@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/operator"
@@ -44,9 +45,9 @@ func TestTheHistoryHasEachReconcile(t *testing.T) {
 			s.Expect(index.At(write.Reconcile).Reconcile.Key).To(Equal("default/a"))
 			s.Expect(s.results()).To(Equal([]history.Result{{Reconcile: write.Reconcile, RequeueAfter: day / 24}}))
 
-			s.create(request("b", "fails", ""))
-			s.Expect(s.settle()).To(SatisfyAll(MatchError(operator.ErrFailing), MatchError(ContainSubstring("the toy is broken"))))
-			s.toy.ExpectReconcileError("the toy is broken")
+			s.create(request("b", "sends nonsense", ""))
+			s.Expect(s.settle()).To(SatisfyAll(MatchError(operator.ErrFailing), MatchError(apierrors.IsInvalid, "IsInvalid")))
+			s.toy.ExpectReconcileError("creating: ")
 			s.Expect(s.settle()).To(Succeed())
 			s.Expect(s.outcome("a")).To(Equal("1"), "retries move no clock")
 		})
@@ -64,4 +65,13 @@ func TestARecoveredPanicIsReportedOnce(t *testing.T) {
 	err := s.toy.Err()
 	s.Expect(err).To(SatisfyAll(MatchError(operator.ErrPanic), MatchError(ContainSubstring(s.lineOf("the line of the panic")+"\ngoroutine"))))
 	s.Expect(strings.Count(err.Error(), "assignment to entry in nil map")).To(Equal(1))
+}
+
+func TestKeysThatFailInTurnAreSeenToFail(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{Args: []string{"--client-go", "--backoff=1ms"}, NoProbe: true})
+	for _, name := range []string{"a", "b", "c"} {
+		s.create(request(name, "fails slowly", ""))
+	}
+	s.Expect(s.settle()).To(MatchError(operator.ErrFailing))
 }

@@ -71,7 +71,15 @@ func TestSettleWaitsOutTheLeaseOfAKilledLeader(t *testing.T) {
 	s.Expect(s.toy.Restart(s.ctx)).To(Succeed())
 	s.Expect(s.ask("", "")).To(Equal("done"))
 
-	follower := s.start(t, operator.Command{Args: []string{"--elect"}})
+	second := s.start(t, operator.Command{Args: []string{"--elect"}})
 	s.Expect(s.ask("", "")).To(Equal("done"))
-	s.Expect(follower.Writes()).To(BeEmpty(), "a leader that lives keeps its lease")
+	s.Expect(second.Writes()).To(BeEmpty(), "a leader that lives keeps its lease")
+
+	s.toy.Kill()
+	s.Expect(s.ask("", "")).To(Equal("done"))
+	s.Expect(s.toy.Restart(s.ctx)).To(Succeed())
+	written := len(s.toy.Writes())
+	s.skip(day)
+	s.Expect(s.ask("", "")).To(Equal("done"))
+	s.Expect(s.toy.Writes()).To(HaveLen(written), "also through a jump")
 }

@@ -74,7 +74,7 @@ func Build(ctx context.Context, source Source) (_ string, err error) {
 	ctx, cancel := poll.ByDefault(ctx, buildLimit)
 	defer cancel()
 	b := &binary{}
-	if b.dir, err = workdir.New(ctx); err != nil {
+	if b.dir, err = workdir.NewShort(ctx); err != nil { // not in TMPDIR, which a test may set and then remove
 		return "", err
 	}
 	sweeper := exec.Command("/bin/sh", "-c", `trap "" INT TERM HUP; read _; rm -rf "$0"`, b.dir.Path)
@@ -189,7 +189,7 @@ func (b *builder) writeOverlay(ctx context.Context, packages []listed) error {
 	if err != nil {
 		return err
 	}
-	var replacements []string
+	replacements := map[string]string{}
 	for _, p := range packages {
 		if patches[p.ImportPath] == nil {
 			continue
@@ -200,7 +200,7 @@ func (b *builder) writeOverlay(ctx context.Context, packages []listed) error {
 			return err
 		}
 		if copied != top && p.Module.Dir != "" {
-			replacements = append(replacements, fmt.Sprintf("-replace=%s@%s=%s", p.Module.Path, p.Module.Version, copied))
+			replacements[p.Module.Path+"@"+p.Module.Version] = copied
 		}
 		files, err := patchPackage(p.Dir, p.GoFiles, patches[p.ImportPath])
 		for name, text := range files {
@@ -214,7 +214,7 @@ func (b *builder) writeOverlay(ctx context.Context, packages []listed) error {
 }
 
 // replace puts a go.work or go.mod with more replace directives in place of the user's, which stays as it is.
-func (b *builder) replace(ctx context.Context, replacements []string) error {
+func (b *builder) replace(ctx context.Context, replacements map[string]string) error {
 	if len(replacements) == 0 {
 		return nil
 	}
@@ -227,8 +227,13 @@ func (b *builder) replace(ctx context.Context, replacements []string) error {
 			file = named
 		}
 	}
-	text, err := b.run(ctx, nil, b.goCommand, slices.Concat([]string{kind, "edit", "-print"}, replacements, []string{file})...)
-	return cmp.Or(err, b.put(file, text))
+	// go work edit cannot add a path that has an @, so we add the lines.
+	edit, added := []string{kind, "edit", "-print"}, ""
+	for module, dir := range replacements {
+		edit, added = append(edit, "-dropreplace="+module), added+fmt.Sprintf("replace %s => %q\n", strings.Replace(module, "@", " ", 1), dir)
+	}
+	text, err := b.run(ctx, nil, b.goCommand, append(edit, file)...)
+	return cmp.Or(err, b.put(file, append(text, added...)))
 }
 
 func (b *builder) put(path string, text []byte) error {

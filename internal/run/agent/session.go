@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
@@ -24,6 +26,9 @@ import (
 	"github.com/steadyenv/steadyenv/internal/run/agent/wire"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
+
+// Refusal follows the address in the error of a dial or a lookup that the fence has refused.
+const Refusal = " is beyond loopback, so steadyenv refuses it unless Hosts or --host gives it a stand-in"
 
 // Config describes the surroundings of one process.
 type Config struct {
@@ -186,7 +191,7 @@ func (s *Session) answer(q wire.Question) (a wire.Answer) {
 	case q.Ended != nil:
 		var err error
 		if q.Ended.Error != "" {
-			err = errors.New(q.Ended.Error)
+			err = &apierrors.StatusError{ErrStatus: metav1.Status{Message: q.Ended.Error, Reason: metav1.StatusReason(q.Ended.Reason)}}
 		}
 		if !strings.HasPrefix(q.Ended.Error, "panic: ") {
 			delete(s.panicking, q.Item)
@@ -214,13 +219,12 @@ func (s *Session) route(r wire.Route) (a wire.Answer) {
 	}
 	if a.Address == "" {
 		s.cfg.Tap.Mark(history.DialRefused, named)
-		a.Refusal = named + " is beyond loopback, so steadyenv refuses it unless Hosts or --host gives it a stand-in"
+		a.Refusal = named + Refusal
 	}
 	return a
 }
 
 // notePanic reports a reconcile's panic once for each key, since the controller retries it without end.
-// It leaves out a panic that is about to end the process, whose exit is reported with its output.
 func (s *Session) notePanic(item wire.Item, p *wire.Panic) {
 	where := "a webhook or an event handler of " + s.name()
 	if item != (wire.Item{}) {
@@ -230,9 +234,7 @@ func (s *Session) notePanic(item wire.Item, p *wire.Panic) {
 		s.panicking[item] = p.Location
 		where = fmt.Sprintf("the reconciler of %s, for %s", s.queues[item.Queue].Name, item)
 	}
-	if !strings.Contains(p.Stack, "util/runtime.HandleCrash") {
-		s.cfg.Failures.Add(&catch.Panic{Where: where, Value: p.Value, Location: p.Location, Stack: p.Stack})
-	}
+	s.cfg.Failures.Add(&catch.Panic{Where: where, Value: p.Value, Location: p.Location, Stack: p.Stack})
 }
 
 // Annotate gives a request the reconcile and the line of code that the agent has sent with it.

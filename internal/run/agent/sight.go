@@ -131,11 +131,11 @@ func (s *Session) Rested() {
 	})
 }
 
-// OwnTimers returns the sleeps, tickers and delayed functions of the operator's own code, as of the last look.
-func (s *Session) OwnTimers() []Timer {
+// Timers returns those of some kinds, as of the last look.
+func (s *Session) Timers(kinds ...wire.Kind) []Timer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(s.timers), func(t Timer) bool { return t.Kind != wire.Sleeping && t.Kind != wire.Ticking })
+	return slices.DeleteFunc(slices.Clone(s.timers), func(t Timer) bool { return !slices.Contains(kinds, t.Kind) })
 }
 
 // Started returns nil once the process has come to a wait or has begun to reconcile. One that cannot start ends before that.

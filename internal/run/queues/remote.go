@@ -20,6 +20,10 @@ type Remote struct {
 	merging bool
 }
 
+// heldRetry is the shortest back-off during a hold. Settle makes each retry due itself and counts it,
+// and would never see keys fail that come due while each other's reconciles are still going on.
+const heldRetry = 2 * time.Second
+
 // alarm names the real timer of a key's retry, or that of its other delay.
 type alarm struct {
 	key   any
@@ -73,6 +77,8 @@ func (r *Remote) Delay(key any, delays []priorityqueue.AddOpts) {
 			r.added(key, delay, 0)
 			if !delay.RateLimited {
 				r.add(key, delay.After, nil)
+			} else if !retrying && r.holds > 0 {
+				r.setAlarm(alarm{key, true}, max(delay.After, heldRetry))
 			} else if !retrying {
 				r.setAlarm(alarm{key, true}, delay.After)
 			}

@@ -18,10 +18,10 @@ type pause struct {
 
 // checkAgents looks into each binary that has the agent. A pause leaves the look idle, and is skipped once all else is.
 func (s *session) checkAgents(ctx context.Context, v view, why *reason) error {
-	for _, m := range v {
-		if m.Agent == nil {
-			continue
-		}
+	// A look brings a binary's clock up to date. A leader has to renew its lease before its rivals see the time that has passed.
+	agents := v.agents()
+	slices.SortStableFunc(agents, func(a, b member) int { return len(a.Agent.Timers(wire.Campaigning)) - len(b.Agent.Timers(wire.Campaigning)) })
+	for _, m := range agents {
 		sight, err := m.Agent.Look(ctx)
 		if err != nil {
 			sight.Busy = "its agent does not answer: " + err.Error()
@@ -92,10 +92,8 @@ func (s *session) hasRival(m member) bool {
 // skipPause ends the earliest pause, and reports whether there was one. A reconcile's long sleep moves the clusters' clocks.
 func (s *session) skipPause(v view, why reason) (bool, error) {
 	if len(why.pauses) == 0 {
-		for _, m := range v {
-			if m.Agent != nil {
-				m.Agent.Rested()
-			}
+		for _, m := range v.agents() {
+			m.Agent.Rested()
 		}
 		return false, nil
 	}
@@ -112,11 +110,8 @@ func (s *session) skipPause(v view, why reason) (bool, error) {
 
 // agentTimers returns the timers of the binaries' own code. Each fires by itself once the clock has reached it.
 func (v view) agentTimers() (timers []timer) {
-	for _, m := range v {
-		if m.Agent == nil {
-			continue
-		}
-		for _, t := range m.Agent.OwnTimers() {
+	for _, m := range v.agents() {
+		for _, t := range m.Agent.Timers(wire.Sleeping, wire.Ticking) {
 			id := timerID{delayedKey{key: [2]any{m.Agent, t.When}}, 0}
 			timers = append(timers, timer{id: id, left: m.cluster.Clock().Until(t.Due), delay: t.Delay, fire: func() {}, coarse: true})
 		}
@@ -124,6 +119,7 @@ func (v view) agentTimers() (timers []timer) {
 	return timers
 }
 
-func (v view) hasAgent() bool {
-	return slices.ContainsFunc(v, func(m member) bool { return m.Agent != nil })
+// agents returns the binaries that run with the agent.
+func (v view) agents() view {
+	return slices.DeleteFunc(slices.Clone(v), func(m member) bool { return m.Agent == nil })
 }

@@ -51,7 +51,7 @@ func FastForward(ctx context.Context, clusters []*running.Cluster, d time.Durati
 			interim = false
 		default:
 			s.skip(d - line.now)
-			if s.view().hasAgent() { // its libraries' timers come due with the clock
+			if len(s.view().agents()) > 0 { // its libraries' timers come due with the clock
 				return s.settle(ctx)
 			}
 			return nil

@@ -5,16 +5,17 @@ import (
 	"slices"
 
 	"github.com/steadyenv/steadyenv/internal/api/upstream"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/goroutines"
 )
 
 // RefuseStrangers returns an error if a controller that no operator owns is at work on the clusters, since nothing shows when that has finished.
-// Either its informers watch through the test's config, or the clusters have nothing else that the caller could be waiting for.
+// Either its informers watch through the test's config, or the clusters have no operator that the caller could be waiting for.
 func RefuseStrangers(clusters []*running.Cluster) error {
 	watched := slices.ContainsFunc(clusters, func(c *running.Cluster) bool { return c.Test().HasInformer() })
 	const controller = upstream.ControllerPackage + "."
-	if watched && goroutines.HasStray(controller, upstream.DelaysKeys) || len(running.ListAll(clusters)) == 0 && goroutines.HasStray(controller) {
+	if watched && goroutines.HasStray(controller, upstream.DelaysKeys) || len(running.ListAll(clusters, history.Operator)) == 0 && goroutines.HasStray(controller) {
 		return errors.New("the suite has started a manager or a controller itself, and nothing shows when that has finished; " +
 			"start it with StartOperator, or wait for it with Eventually")
 	}

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/run/agent"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
@@ -132,9 +133,10 @@ func (s *session) triesAgain(m member, d queues.Delayed, f *firings) (bool, erro
 	return false, s.failure(d)
 }
 
-// mayHeal is false for a panic, and for a request that the server will never accept.
+// mayHeal is false for a panic, for a dial that the agent refuses, and for a request that the server will never accept.
 func mayHeal(err error) bool {
-	return !strings.HasPrefix(err.Error(), "panic: ") && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) && !apierrors.IsForbidden(err)
+	return !strings.HasPrefix(err.Error(), "panic: ") && !strings.Contains(err.Error(), agent.Refusal) &&
+		!apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) && !apierrors.IsForbidden(err)
 }
 
 func (s *session) failure(d queues.Delayed) error {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -71,8 +72,13 @@ func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Resul
 		if attempts[req.Name] < 10 {
 			err = errors.New("not yet")
 		}
-	case "fails":
-		err = errors.New("the toy is broken")
+	case "sends nonsense":
+		err = fmt.Errorf("creating: %w", t.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: req.Namespace, Name: "?"}}))
+	case "fails slowly":
+		for range 5 {
+			time.Sleep(100 * time.Millisecond)
+		}
+		err = apierrors.NewBadRequest("at last")
 	case "gives up":
 		err = reconcile.TerminalError(errors.New("no use"))
 	case "panics":

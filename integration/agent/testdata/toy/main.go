@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"log"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,6 +25,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 )
+
+var backoff = flag.Duration("backoff", time.Hour, "the longest back-off without a manager")
 
 func main() {
 	elect := flag.Bool("elect", false, "elect a leader")
@@ -63,7 +66,7 @@ func main() {
 func runBare(ctx context.Context, cfg *rest.Config) {
 	direct, err := client.New(cfg, client.Options{})
 	utilruntime.Must(err)
-	queue := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[client.ObjectKey]())
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[client.ObjectKey](time.Millisecond, *backoff))
 	factory := informers.NewSharedInformerFactoryWithOptions(kubernetes.NewForConfigOrDie(cfg), 0,
 		informers.WithTweakListOptions(func(o *metav1.ListOptions) { o.LabelSelector = "toy" }))
 	enqueue := func(object any) { queue.AddRateLimited(client.ObjectKeyFromObject(object.(client.Object))) }

@@ -48,7 +48,10 @@ type Began struct {
 }
 
 // Ended says that the worker is done. The question's Delays are those that the worker has asked for.
-type Ended struct{ Error string }
+type Ended struct {
+	// Reason is that of the API server's refusal which the Error wraps, or "".
+	Error, Reason string
+}
 
 // Delay asks for an item to be added later.
 type Delay struct {

@@ -36,6 +36,8 @@ type agent struct {
 	workers     map[uint64]*work // by goroutine
 	controllers map[uint64]string
 	active      map[*item]*work
+	// firstSeen has, for each goroutine of the last look, the reconcile that it was part of when a look first saw it.
+	firstSeen map[uint64]uint64
 }
 
 func init() {

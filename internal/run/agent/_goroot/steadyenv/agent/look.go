@@ -59,7 +59,10 @@ func (a *agent) look() wire.Report {
 			report.Waits = append(report.Waits, wire.Wait{Kind: s.timer, Place: s.place, When: t.When, In: time.Duration(t.In)})
 		}
 	}
+	firstSeen := make(map[uint64]uint64, len(goroutines))
+	defer func() { a.firstSeen = firstSeen }()
 	for _, g := range goroutines {
+		firstSeen[g.ID] = a.reconcileOf(g.ID, g.Parent)
 		// apimachinery's older polls start a goroutine that waits for the timer in their place.
 		if t, hasTimer := timed[g.ID]; hasTimer && stackOf(g.Stack).place == "" {
 			timed[g.Parent] = t

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -12,6 +13,8 @@ import (
 
 	"steadyenv/wire"
 )
+
+const apiErrors = "k8s.io/apimachinery/pkg/api/errors"
 
 type queue struct {
 	id    int
@@ -52,9 +55,13 @@ func (a *agent) itemOf(layer, key any) *item {
 	return q.items[key]
 }
 
-// reconcileOf needs the lock. A goroutine that a worker has started counts as part of its reconcile.
+// reconcileOf needs the lock. A goroutine that a worker has started is part of its reconcile, unless it is known to be older.
 func (a *agent) reconcileOf(goroutine, parent uint64) uint64 {
-	return cmp.Or(a.workers[goroutine], a.workers[parent], &work{}).record
+	record := cmp.Or(a.workers[goroutine], a.workers[parent], &work{}).record
+	if first, seen := a.firstSeen[goroutine]; seen && first != record && a.workers[goroutine] == nil {
+		return 0
+	}
+	return record
 }
 
 func (a *agent) WorksFor(controller string) {
@@ -92,6 +99,11 @@ func (a *agent) Done(queue, key any) {
 	ended := &wire.Ended{}
 	if w.err != nil {
 		ended.Error = cmp.Or(fmt.Sprint(w.err), "an error without a text")
+	}
+	for err := w.err; err != nil; err = errors.Unwrap(err) {
+		if v := reflect.Indirect(reflect.ValueOf(err)); v.IsValid() && v.Type().PkgPath() == apiErrors && v.Type().Name() == "StatusError" {
+			ended.Reason = v.FieldByName("ErrStatus").FieldByName("Reason").String()
+		}
 	}
 	a.ask(wire.Question{Item: w.item.Item, Ended: ended, Delays: w.delays})
 }

@@ -100,7 +100,7 @@ func stackOf(pcs counters) *stack {
 			s.waits = wire.Calling
 		}
 		unwinding = unwinding || name == "runtime.gopanic"
-		reads = reads || begins(name, "net.(*conn).Read", "net/http.(*http2pipe).Read", "golang.org/x/net/http2.(*pipe).Read")
+		reads = reads || name == "net.(*conn).Read" || strings.Contains(name, "http2") && strings.HasSuffix(name, "pipe).Read")
 		s.polls = s.polls || s.place == "" && begins(name, "k8s.io/apimachinery/pkg/util/wait.Poll", "k8s.io/apimachinery/pkg/util/wait.Expo")
 		s.listens = s.listens || name == "os/signal.loop" || strings.Contains(name, "fsnotify") && strings.HasSuffix(name, ".readEvents")
 	}
