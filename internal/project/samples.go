@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/manifest"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -41,7 +43,7 @@ func (p *Project) FindSamples(ctx context.Context, c *cluster.Cluster, choose bo
 		return found, err
 	}
 	everything := p.findExamples(ctx, c)
-	var chosen [][]*example
+	var byKind [][]*example
 	for _, crd := range p.kinds {
 		accepted, err := p.acceptedOf(ctx, rc, crd, everything)
 		if err != nil {
@@ -50,15 +52,24 @@ func (p *Project) FindSamples(ctx context.Context, c *cluster.Cluster, choose bo
 		for _, e := range accepted {
 			found.Examples = append(found.Examples, e.Object)
 		}
-		chosen = append(chosen, mostDifferent(accepted))
+		if len(accepted) == 0 && choose {
+			if accepted, err = p.madeUp(ctx, rc, crd); err != nil {
+				return found, err
+			}
+		}
+		byKind = append(byKind, accepted)
 	}
 	if !choose {
 		return found, nil
 	}
-	slices.SortStableFunc(chosen, func(a, b []*example) int { return len(b) - len(a) })
+	// The kind with the most examples is likely the main one.
+	slices.SortStableFunc(byKind, func(a, b []*example) int { return len(b) - len(a) })
+	for i := range byKind {
+		byKind[i] = mostDifferent(byKind[i])
+	}
 	names := sets.New[string]()
 	for turn := range maxCandidates {
-		for _, ofKind := range those(chosen, func(ofKind []*example) bool { return len(ofKind) > turn }) {
+		for _, ofKind := range those(byKind, func(ofKind []*example) bool { return len(ofKind) > turn }) {
 			sample, err := p.complete(ctx, ofKind[turn], everything)
 			if err != nil {
 				return found, err
@@ -102,9 +113,11 @@ func (p *Project) acceptedOf(ctx context.Context, rc *running.Cluster, crd *crd,
 		p.note("The server refuses %d of %d examples of %s, which were passed over: %s. The first is %v.",
 			len(refused), len(distinct), crd.Spec.Names.Kind, kube.Enumerate(slices.Compact(files)), refused[0].refusal)
 	}
-	if len(accepted) > 0 {
-		return accepted, nil
-	}
+	return accepted, nil
+}
+
+// madeUp returns the least object of a kind, unless the server refuses it.
+func (p *Project) madeUp(ctx context.Context, rc *running.Cluster, crd *crd) ([]*example, error) {
 	made := []*example{p.leastOf(crd)}
 	if err := tryOnServer(ctx, rc, made); err != nil || made[0].refusal == nil {
 		return made, err
@@ -113,7 +126,8 @@ func (p *Project) acceptedOf(ctx context.Context, rc *running.Cluster, crd *crd,
 	return nil, nil
 }
 
-// mostDifferent chooses the example in config/samples, then the most typical one, and then each time the one with the most new fields.
+// mostDifferent chooses the most typical example in config/samples, the most typical one in any manifest, and then
+// each time the one with the most new fields. It leaves out one that would add no field.
 func mostDifferent(examples []*example) (chosen []*example) {
 	fields, uses := map[*example]sets.Set[string]{}, map[string]int{}
 	for _, e := range examples {
@@ -123,39 +137,42 @@ func mostDifferent(examples []*example) (chosen []*example) {
 		}
 	}
 	covered := sets.New[string]()
-	take := func(score func(field string) int) {
-		total := func(e *example) (sum int) {
-			for field := range fields[e] {
-				sum += score(field)
-			}
-			return sum
+	take := func(among []*example, score func(*example) int) {
+		if len(among) == 0 {
+			return
 		}
-		if best := slices.MaxFunc(examples, func(a, b *example) int { return total(a) - total(b) }); !covered.IsSuperset(fields[best]) {
+		if best := slices.MaxFunc(among, func(a, b *example) int { return score(a) - score(b) }); !covered.IsSuperset(fields[best]) {
 			chosen, covered = append(chosen, best), covered.Union(fields[best])
 		}
 	}
-	if i := slices.IndexFunc(examples, func(e *example) bool { return strings.HasPrefix(e.File, "config/samples/") }); i >= 0 {
-		chosen, covered = append(chosen, examples[i]), fields[examples[i]]
+	// A field speaks for an example if over a third of all have it, and otherwise against it.
+	typicality := func(e *example) (sum int) {
+		for field := range fields[e] {
+			sum += 3*uses[field] - len(examples)
+		}
+		return sum
 	}
-	if len(examples) > 0 {
-		take(func(field string) int { return 3*uses[field] - len(examples) })
+	take(those(examples, func(e *example) bool { return strings.HasPrefix(e.File, "config/samples/") }), typicality)
+	take(those(examples, func(e *example) bool { return manifest.IsManifestName(path.Base(e.File)) }), typicality)
+	if len(chosen) == 0 {
+		take(examples, typicality)
 	}
-	for range min(len(examples), maxCandidates-len(chosen)) {
-		take(func(field string) int { return -firstIf(!covered.Has(field), false) })
+	for range maxCandidates - len(chosen) {
+		take(examples, func(e *example) int { return len(fields[e].Difference(covered)) })
 	}
 	return chosen
 }
 
 // fieldsOf adds the paths of a value's fields to a set.
-func fieldsOf(value any, path string, to sets.Set[string]) sets.Set[string] {
+func fieldsOf(value any, prefix string, to sets.Set[string]) sets.Set[string] {
 	switch value := value.(type) {
 	case map[string]any:
 		for key, part := range value {
-			fieldsOf(part, path+"."+key, to.Insert(path+"."+key))
+			fieldsOf(part, prefix+"."+key, to.Insert(prefix+"."+key))
 		}
 	case []any:
 		for _, item := range value {
-			fieldsOf(item, path, to)
+			fieldsOf(item, prefix, to)
 		}
 	}
 	return to
@@ -175,8 +192,11 @@ func (p *Project) complete(ctx context.Context, subject *example, everything []*
 	for _, e := range nearest {
 		id, inFile := e.GetKind()+"/"+e.GetName(), e.File == subject.File
 		isHelper := groups.Has(e.resource.Group) || e.GetKind() == "Secret" || e.GetKind() == "ConfigMap"
-		if e.refusal == nil && e.GetKind() != subject.GetKind() && !taken.Has(id) && (inFile || isHelper) {
-			taken.Insert(id)
+		// Of the objects that a name or a selector would find all over the repository, only the nearest is meant.
+		labelled := e.GetKind() + quoted(e.GetLabels())
+		isTaken := taken.Has(id) || !inFile && len(e.GetLabels()) > 0 && groups.Has(e.resource.Group) && taken.Has(labelled)
+		if e.refusal == nil && e.GetKind() != subject.GetKind() && !isTaken && (inFile || isHelper) {
+			taken.Insert(id, labelled)
 			pool = append(pool, samples.Object{Unstructured: e.Unstructured, File: e.File, Unlisted: !inFile})
 		}
 	}
