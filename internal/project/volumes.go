@@ -36,7 +36,8 @@ func (p *Project) writeVolumes(c *program, dir, token string) (mounts map[string
 		}
 	}
 	write("tmp/"+defaultCertDir, p.spareCertificate)
-	if mounts = map[string]string{"/tmp": filepath.Join(dir, "tmp")}; c.source != nil {
+	// The repository stays in sight, even if it lies below /tmp.
+	if mounts = map[string]string{"/tmp": filepath.Join(dir, "tmp"), p.repo.root: p.repo.root}; c.source != nil {
 		maps.Copy(mounts, c.source.image.files)
 	}
 	for _, volume := range c.pod.Spec.Volumes {
