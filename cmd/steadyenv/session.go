@@ -56,7 +56,7 @@ func (f *sessionFlags) register(cmd *cobra.Command) {
 	cmd.Flags().AddFlagSet(f.ofTheOperator)
 }
 
-func (f *sessionFlags) hasOperator() bool { return f.binary != "" || f.project != "" }
+func (f *sessionFlags) hasOperator() bool { return f.binary != "" || f.operator.pkg != "" || f.project != "" }
 
 // configs checks the flags, and returns the clusters' configurations.
 func (f *sessionFlags) configs() (cfgs []cluster.Config, err error) {
@@ -140,7 +140,11 @@ func (s *session) start(ctx context.Context, f *sessionFlags) error {
 }
 
 func (s *session) startOperator(ctx context.Context, f *sessionFlags) error {
-	command, err := f.operator.command(ctx, s.clusters[0], append([]string{f.binary}, f.args...))
+	argv := f.args
+	if f.operator.pkg == "" {
+		argv = append([]string{f.binary}, argv...)
+	}
+	command, err := f.operator.command(ctx, s.clusters[0], argv)
 	if err != nil {
 		return err
 	}

@@ -120,7 +120,7 @@ func installRuns(t *testing.T, c *cluster.Cluster) {
 	d, err := p.Deploy(ctx, c)
 	g.Expect(err).To(Succeed())
 	defer func() { g.Expect(d.Stop(ctx)).To(Succeed()) }()
-	g.Expect(d.Command).To(And(HaveField("Package", "./cmd/keeper/"), HaveField("Namespace", "fair"), HaveField("NoProbe", true)))
+	g.Expect(d.Command).To(And(HaveField("Package", "./cmd/keeper"), HaveField("Namespace", "fair"), HaveField("NoProbe", true)))
 
 	admin, account := kubernetes.NewForConfigOrDie(c.RESTConfig()), kubernetes.NewForConfigOrDie(d.Command.RESTConfig)
 	g.Expect(admin.CoreV1().ConfigMaps("fair").Get(ctx, "flags", metav1.GetOptions{})).To(HaveField("Data", HaveLen(2)))

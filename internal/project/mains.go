@@ -79,7 +79,7 @@ func enclosingImportPath(dir string) string {
 
 // inModule returns the package as `go build` takes it in its module's root.
 func (m *mainPackage) inModule() string {
-	return "./" + strings.TrimPrefix(m.dir+"/", m.module+"/")
+	return strings.TrimSuffix("./"+strings.TrimPrefix(m.dir+"/", m.module+"/"), "/")
 }
 
 func usesClient(importPath string, imports map[string][]string, seen sets.Set[string]) bool {
