@@ -153,7 +153,7 @@ func (s *session) startOperator(ctx context.Context, f *sessionFlags) error {
 			return err
 		}
 	}
-	logs.Info(ctx, "starting the operator", "program", filepath.Base(cmp.Or(command.Path, command.Package)))
+	logs.Info(ctx, "starting the operator", "program", cmp.Or(command.Package, filepath.Base(command.Path)))
 	if s.operator, err = operator.Exec(ctx, s.clusters[0], command); err != nil {
 		return err
 	}
@@ -174,7 +174,7 @@ func (s *session) deploy(ctx context.Context, dir string, given operator.Command
 	if err != nil {
 		return none, err
 	}
-	s.undo = append(s.undo, deployment.Stop)
+	s.undo, deployment.Command.Name = append(s.undo, deployment.Stop), "the operator"
 	return deployment.Command, s.clusters[0].Checkpoint(ctx)
 }
 
