@@ -47,13 +47,13 @@ func openProject(ctx context.Context, c *cluster.Cluster, cfg *Config) (_ *fromP
 	if p.pop, err = cluster.PushCheckpoint(ctx, c); err != nil {
 		return nil, err
 	}
-	if err := p.fill(ctx, cfg, options.InProcess); err != nil {
+	if err := p.fill(ctx, rc, cfg, options.InProcess); err != nil {
 		return nil, errors.Join(err, p.close(ctx))
 	}
 	return p, nil
 }
 
-func (p *fromProject) fill(ctx context.Context, cfg *Config, inProcess bool) error {
+func (p *fromProject) fill(ctx context.Context, rc *running.Cluster, cfg *Config, inProcess bool) error {
 	if len(cfg.Samples)+len(cfg.Objects) == 0 {
 		cfg.Samples = p.project.SamplePaths()
 	}
@@ -71,7 +71,11 @@ func (p *fromProject) fill(ctx context.Context, cfg *Config, inProcess bool) err
 	} else {
 		cfg.Command = deployment.Command
 	}
-	return nil
+	if old := cfg.Previous; old != nil && old.Command.Path != "" {
+		cfg.Previous = &Release{CRDs: old.CRDs}
+		cfg.Previous.Command, err = p.project.CommandFor(ctx, rc, old.Command)
+	}
+	return err
 }
 
 // prepare installs the project on a cluster of the pool, and returns what runs the operator there.

@@ -93,6 +93,13 @@ func (p *Project) start(ctx context.Context, c *cluster.Cluster, rc *running.Clu
 	return operator.Exec(ctx, c, cmd)
 }
 
+// CommandFor returns what runs another binary in the operator's place, on a cluster that the project is deployed on.
+func (p *Project) CommandFor(ctx context.Context, rc *running.Cluster, given operator.Command) (operator.Command, error) {
+	other := *p
+	other.options = Options{Command: given}
+	return other.command(ctx, rc, p.operator)
+}
+
 // Stop stops the programs that run beside the operator, and returns their failures.
 func (d *Deployment) Stop(ctx context.Context) (err error) {
 	for _, process := range d.beside {

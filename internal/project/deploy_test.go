@@ -20,6 +20,8 @@ import (
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
+	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/operator"
 )
 
 func TestMain(m *testing.M) {
@@ -121,6 +123,9 @@ func installRuns(t *testing.T, c *cluster.Cluster) {
 	g.Expect(err).To(Succeed())
 	defer func() { g.Expect(d.Stop(ctx)).To(Succeed()) }()
 	g.Expect(d.Command).To(And(HaveField("Package", "./cmd/keeper"), HaveField("Namespace", "fair"), HaveField("NoProbe", true)))
+
+	rc, _ := running.Of(c)
+	g.Expect(p.CommandFor(ctx, rc, operator.Command{Path: "old"})).To(And(HaveField("Package", ""), HaveField("Env", ContainElement("POD=keeper-0"))))
 
 	admin, account := kubernetes.NewForConfigOrDie(c.RESTConfig()), kubernetes.NewForConfigOrDie(d.Command.RESTConfig)
 	g.Expect(admin.CoreV1().ConfigMaps("fair").Get(ctx, "flags", metav1.GetOptions{})).To(HaveField("Data", HaveLen(2)))

@@ -1,6 +1,7 @@
 package project
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -32,6 +33,9 @@ func (p *Project) leastOf(crd *crd) *example {
 	return &example{Object: samples.Object{Unstructured: o}, resource: resource}
 }
 
+// formatExamples has a valid text for each of the commonest formats.
+var formatExamples = map[string]string{"byte": "c2FtcGxl", "date-time": "2026-01-01T00:00:00Z", "duration": "1m", "uri": "http://127.0.0.1:1"}
+
 func least(s apiextensionsv1.JSONSchemaProps) (value any) {
 	switch {
 	case s.Default != nil:
@@ -43,7 +47,8 @@ func least(s apiextensionsv1.JSONSchemaProps) (value any) {
 	case s.Type == "integer" || s.Type == "number" || s.XIntOrString:
 		return int64(ptr.Deref(s.Minimum, 1))
 	case s.Type == "string":
-		return "sample"
+		length := min(max(ptr.Deref(s.MinLength, 0), 6), ptr.Deref(s.MaxLength, 1000), 1000)
+		return cmp.Or(formatExamples[s.Format], strings.Repeat("sample", 200)[:max(length, 0)])
 	case s.Type == "array" && s.Items != nil && s.Items.Schema != nil:
 		return []any{least(*s.Items.Schema)}
 	default:

@@ -227,3 +227,11 @@ func TestAnAggregatedRoleHasItsParts(t *testing.T) {
 	p := shipping(plainPod).with(files{"deploy/all.yaml": kioskCRD + whole + deployment("keeper", plainPod)}).mustOpen(t)
 	NewWithT(t).Expect(p.operator.rights.allow(resourceOf(p.kinds[0]), "watch")).To(BeTrue())
 }
+
+func TestTheLayoutHasOnlyThePartsThatAreThere(t *testing.T) {
+	t.Chdir(files{
+		"config/crd/bases/a.yaml": kioskCRD, "config/samples/v1/a.yaml": kiosk("north", ""), "config/components/rbac/a.yaml": roles("keeper"),
+		"config/webhook/service.yaml": "apiVersion: v1\nkind: Service\nmetadata: {name: hooks}",
+	}.write(t))
+	NewWithT(t).Expect(FindLayout(t.Context())).To(Equal(Layout{CRDs: "config/crd/bases", Samples: "config/samples", RBAC: "config/components/rbac"}))
+}
