@@ -36,17 +36,21 @@ type Known struct {
 	read    history.Seq // the last record of log that has been learnt
 	objects sets.Set[history.Object]
 	values  sets.Set[string]
-	// spellings are found by their first bytes. They are worked out only when a text is hidden, and until then their values are pending.
-	spellings map[string][]spelling
-	pending   []string
+	// parts are found by the first bytes of their spellings. They are indexed only when a text is hidden, and until then their values are pending.
+	parts   map[string][]part
+	pending []string
 }
 
-// spelling is one way in which a value, or one of its lines, can appear in a text.
-type spelling struct{ text, plain, value string }
+// part is a value, or one of its lines.
+type part struct {
+	plain, value string
+	// spellings returns the ways in which it can appear in a text. That is costly for a large one, and waits until its beginning is seen.
+	spellings func() sets.Set[string]
+}
 
 // Follow returns the values that appear in a history, now or later.
 func Follow(log *history.Log) *Known {
-	return &Known{log: log, objects: sets.New[history.Object](), values: sets.New[string](), spellings: map[string][]spelling{}}
+	return &Known{log: log, objects: sets.New[history.Object](), values: sets.New[string](), parts: map[string][]part{}}
 }
 
 // In returns the values that appear in some records.
@@ -112,14 +116,15 @@ func (k *Known) add(secret *corev1.Secret) {
 	}
 }
 
-// index works out the spellings of the pending values. Each line counts by itself, since output gets indented or prefixed.
+// index adds the parts of the pending values. Each line counts by itself, since output gets indented or prefixed.
 func (k *Known) index() {
 	for _, value := range k.pending {
-		for part := range sets.New(strings.Split(value, "\n")...).Insert(value) {
-			plain := strings.TrimSpace(part)
-			for text := range spell(part, plain) {
+		for raw := range sets.New(strings.Split(value, "\n")...).Insert(value) {
+			plain := strings.TrimSpace(raw)
+			p := part{plain, value, sync.OnceValue(func() sets.Set[string] { return spell(raw, plain) })}
+			for text := range spell(raw[:min(len(raw), telling)], plain[:min(len(plain), telling)]) {
 				if len(plain) >= shortest && len(text) >= shortest {
-					k.spellings[text[:shortest]] = append(k.spellings[text[:shortest]], spelling{text, plain, value})
+					k.parts[text[:shortest]] = append(k.parts[text[:shortest]], p)
 				}
 			}
 		}
@@ -127,12 +132,12 @@ func (k *Known) index() {
 	k.pending = nil
 }
 
-// spell returns a part as it is, quoted, escaped, as Go prints bytes, and in base64. plain is the part without the space around it.
-func spell(part, plain string) sets.Set[string] {
+// spell returns a part as it is, quoted, escaped, as Go prints bytes, and in base64. plain is raw without the space around it.
+func spell(raw, plain string) sets.Set[string] {
 	inside := func(text string) string { return text[1 : len(text)-1] }
 	asJSON, _ := json.Marshal(plain) // a string always can be
-	texts := sets.New(plain, inside(strconv.Quote(plain)), inside(string(asJSON)), inside(fmt.Sprint([]byte(part))),
-		url.QueryEscape(plain), url.PathEscape(plain), base64.StdEncoding.EncodeToString([]byte(part)))
+	texts := sets.New(plain, inside(strconv.Quote(plain)), inside(string(asJSON)), inside(fmt.Sprint([]byte(raw))),
+		url.QueryEscape(plain), url.PathEscape(plain), base64.StdEncoding.EncodeToString([]byte(raw)))
 	// Inside a longer text that is encoded, such as "user:password", a value can begin at any byte of a group of three.
 	for skipped := range min(3, len(plain)) {
 		rest := plain[skipped:]
@@ -153,18 +158,26 @@ func (k *Known) find(text string, matches map[int]match) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.index()
-	for at := 0; at+shortest <= len(text) && len(k.spellings) > 0; at += max(1, matches[at].length) {
-		for _, s := range k.spellings[text[at:at+shortest]] {
-			n := shortest
-			for n < len(s.text) && at+n < len(text) && s.text[n] == text[at+n] {
-				n++
-			}
-			isCutShort := n >= telling || strings.HasPrefix(text[at+n:], "...")
-			if (n == len(s.text) || isCutShort) && n > matches[at].length && !k.isPublic(s.plain) {
-				matches[at] = match{n, s.value}
+	for at := 0; at+shortest <= len(text) && len(k.parts) > 0; at += max(1, matches[at].length) {
+		for _, p := range k.parts[text[at:at+shortest]] {
+			for spelling := range p.spellings() {
+				if n := matchLength(text[at:], spelling); n > matches[at].length && !k.isPublic(p.plain) {
+					matches[at] = match{n, p.value}
+				}
 			}
 		}
 	}
+}
+
+// matchLength returns how much of a spelling the text begins with, if that is all of it or it has been cut short. Otherwise it is 0.
+func matchLength(text, spelling string) (n int) {
+	for n < min(len(text), len(spelling)) && text[n] == spelling[n] {
+		n++
+	}
+	if n >= shortest && (n == len(spelling) || n >= telling || strings.HasPrefix(text[n:], "...")) {
+		return n
+	}
+	return 0
 }
 
 // isPublic reports whether a text is part of an object's name. Secrets also hold such words, as "postgres" for a user.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -26,7 +27,10 @@ func knowing(values ...string) Hider {
 
 func TestAValueIsHiddenHoweverItIsSpelled(t *testing.T) {
 	encode := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
-	for _, value := range []string{"swordfish-4711", `a "b" <c> & d/é`, "-----BEGIN-----\r\n  swordfish-4711\r\nsecond line\r\n", "\x00\x01\xfe\xffbinary"} {
+	for _, value := range []string{
+		"swordfish-4711", `a "b" <c> & d/é`, "-----BEGIN-----\r\n  swordfish-4711\r\nsecond line\r\n", "\x00\x01\xfe\xffbinary",
+		strings.Repeat(`long "é" `, 40) + "end",
+	} {
 		asJSON, _ := json.Marshal(value)
 		for how, text := range map[string]string{
 			"plain": value, "quoted": fmt.Sprintf("%q", value), "JSON": string(asJSON), "bytes": fmt.Sprint([]byte(value)),
@@ -68,4 +72,15 @@ func TestAValueOutlastsTheHistory(t *testing.T) {
 	log.Add(history.Record{Change: &history.Change{Object: history.Object{Resource: "pods", Name: "postgres-0"}, After: make([]byte, history.MaxBytes)}})
 	g.Expect(err).To(MatchError("(a secret), (a secret), postgres: EOF"))
 	g.Expect(errors.Is(err, io.EOF)).To(BeTrue())
+}
+
+func TestALargeValueCostsNothingUntilItIsSeen(t *testing.T) {
+	g, large := NewWithT(t), strings.Repeat("<", 1<<20)
+	h := knowing(large)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	g.Expect(h.Hide("an ordinary line")).To(Equal("an ordinary line"))
+	runtime.ReadMemStats(&after)
+	g.Expect(after.TotalAlloc - before.TotalAlloc).To(BeNumerically("<", len(large)))
+	g.Expect(h.Hide(large) == "(a secret)").To(BeTrue())
 }
