@@ -36,7 +36,7 @@ func (r Request) String() string {
 }
 
 // Requests returns all of the target's, in the order in which they began.
-// It panics if there have been more than 200,000, so that no test asserts on a part of them.
+// It panics if there have been more than 100,000, so that no test asserts on a part of them.
 func Requests(target Target) (requests []Request) {
 	entries, err := tap.Of(target).Ledger()
 	if err != nil {

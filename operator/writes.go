@@ -33,7 +33,7 @@ type Write struct {
 func (w Write) String() string { return w.text }
 
 // Writes returns the writes of all its runs, oldest first. It panics if the operator
-// has made more than 200,000 requests, so that no test asserts on a part of them.
+// has made more than 100,000 requests, so that no test asserts on a part of them.
 func (l *lifecycle) Writes() (writes []Write) {
 	entries, err := l.tap.Ledger()
 	if err != nil {

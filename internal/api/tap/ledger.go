@@ -6,8 +6,8 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
-// maxLedger is how many requests a tap's ledger holds. They take about 100 MiB.
-const maxLedger = 200_000
+// maxLedger is how many requests a tap's ledger holds. With one more it is of no use, and is dropped.
+const maxLedger = 100_000
 
 // Entry is a request of an operator or a proxy, without its body. The history forgets
 // its oldest records whoever fills it, so the lists that tests assert on are made of these.
@@ -23,8 +23,8 @@ func (t *Tap) enter(x *Exchange, record history.Record) {
 	if role := t.Actor().Role; role == history.Test || role == history.System {
 		return
 	}
-	if len(t.ledger) == maxLedger {
-		t.unlisted++
+	if len(t.ledger) == maxLedger || t.unlisted > 0 {
+		t.ledger, t.unlisted = nil, t.unlisted+1
 		return
 	}
 	request := *record.Request
@@ -36,10 +36,14 @@ func (t *Tap) enter(x *Exchange, record history.Record) {
 	t.ledger = append(t.ledger, entry)
 }
 
-// Ledger returns the actor's requests in the order of their answers, and then those without one. If some are missing, it also returns an error.
+// Ledger returns the actor's requests in the order of their answers, and then those without one. It fails if there have been too many.
 func (t *Tap) Ledger() (entries []Entry, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.unlisted > 0 {
+		return nil, fmt.Errorf("%s has made %d requests, and only %d can be listed; start a new one for each test",
+			t.Actor().Name, maxLedger+t.unlisted, maxLedger)
+	}
 	for _, entry := range t.ledger {
 		request := *entry.Request // a fault may still hit an open watch
 		entry.Request = &request
@@ -51,8 +55,5 @@ func (t *Tap) Ledger() (entries []Entry, err error) {
 			entries = append(entries, Entry{Record: history.Record{Request: &request}})
 		}
 	}
-	if t.unlisted > 0 {
-		err = fmt.Errorf("%s has made %d requests, and only %d can be listed; start a new one for each test", t.Actor().Name, maxLedger+t.unlisted, maxLedger)
-	}
-	return entries, err
+	return entries, nil
 }

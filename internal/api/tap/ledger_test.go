@@ -13,7 +13,7 @@ func TestAFullLedgerSaysSo(t *testing.T) {
 	for len(tap.ledger) < maxLedger-1 {
 		tap.ledger = append(tap.ledger, tap.ledger[0])
 	}
-	for _, want := range []OmegaMatcher{Succeed(), MatchError(ContainSubstring("200001 requests"))} {
+	for _, want := range []OmegaMatcher{Succeed(), MatchError(ContainSubstring("100001 requests"))} {
 		g.Expect(ask(t.Context(), through, "GET /api/v1/pods", "")).Error().To(Succeed())
 		_, err := tap.Ledger()
 		g.Expect(err).To(want)
