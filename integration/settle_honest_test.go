@@ -130,10 +130,10 @@ func TestWritesAndRequestsOutlastTheHistory(t *testing.T) {
 	framework.Settle(t, c)
 	writes, requests := op.Writes(), fault.Requests(op)
 	g.Expect(writes).To(ConsistOf(HaveField("Reconcile", ContainSubstring("default/a"))))
-	big := secret("big")
+	big := &corev1.ConfigMap{ObjectMeta: named("kube-public", "big")}
 	framework.Create(t, c, big)
 	for i := range 15 {
-		big.StringData = map[string]string{"text": strings.Repeat(fmt.Sprint(i%10), 900_000)}
+		big.Data = map[string]string{"text": strings.Repeat(fmt.Sprint(i%10), 900_000)}
 		g.Expect(c.Client().Update(ctx, big)).To(Succeed())
 	}
 	framework.Settle(t, c)
