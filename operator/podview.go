@@ -67,7 +67,9 @@ func (v *podView) placePorts(probe, webhook, metrics int) {
 // mounts returns the variable with the command's mounts and ours.
 func (v *podView) mounts(expand func(string) string) (string, error) {
 	certs := v.cluster.Router().CertDir
-	mounts := map[string]string{serviceAccountDir: v.accountDir(), path.Join("/tmp", defaultCertDir): certs, path.Join(os.TempDir(), defaultCertDir): certs}
+	mounts := map[string]string{
+		serviceAccountDir: v.accountDir(), path.Join("/tmp", defaultCertDir): certs, path.Join(os.TempDir(), defaultCertDir): certs,
+	}
 	given := map[string]string{}
 	for from, to := range v.cmd.Mounts {
 		to, err := filepath.Abs(expand(to))

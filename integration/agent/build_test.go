@@ -76,19 +76,24 @@ func TestALibraryIsPatchedWhereverItLies(t *testing.T) {
 	NewWithT(t).Expect(err).To(Succeed())
 	for name, layout := range map[string]struct{ prepare, flags []string }{
 		"in the module cache": {[]string{"version"}, []string{"-cover"}},
+		"in another go.mod":   {[]string{"mod", "edit", "-droprequire=golang.org/x/sys"}, []string{"-modfile=other.mod"}},
 		"vendored":            {[]string{"mod", "vendor"}, nil},
 		"in a workspace":      {[]string{"work", "init", "."}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g, goMod := NewWithT(t), "module toy\n\ngo 1.25.0\n\nrequire "+string(version)
 			prepare := exec.Command("go", layout.prepare...)
-			prepare.Dir = module(t, map[string]string{"go.mod": goMod, "go.sum": string(sums), "main.go": usesALibrary})
+			prepare.Dir = module(t, map[string]string{
+				"go.mod": goMod, "go.sum": string(sums), "other.mod": goMod, "other.sum": string(sums), "main.go": usesALibrary,
+			})
 			g.Expect(prepare.Run()).To(Succeed())
+			before, err := os.ReadFile(filepath.Join(prepare.Dir, "go.mod"))
+			g.Expect(err).To(Succeed())
 			op := framework.ExecOperator(t, c, operator.Command{
 				Dir: prepare.Dir, Package: ".", BuildFlags: layout.flags, Mounts: map[string]string{"/mounted": prepare.Dir},
 			})
 			g.Expect(op.Logs()).To(ContainElement("mounted: true"))
-			g.Expect(os.ReadFile(filepath.Join(prepare.Dir, "go.mod"))).To(BeEquivalentTo(goMod))
+			g.Expect(os.ReadFile(filepath.Join(prepare.Dir, "go.mod"))).To(Equal(before))
 		})
 	}
 }

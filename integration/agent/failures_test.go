@@ -40,7 +40,8 @@ func TestTheHistoryHasEachReconcile(t *testing.T) {
 			s.Expect(s.settle()).To(Succeed())
 			s.Expect(s.outcome("a")).To(Equal("1"))
 			index := history.Index{Records: s.records()}
-			write := index.Records[slices.IndexFunc(index.Records, func(r *history.Record) bool { return r.Request != nil && r.Request.IsWrite() })].Request
+			isWrite := func(r *history.Record) bool { return r.Request != nil && r.Request.IsWrite() }
+			write := index.Records[slices.IndexFunc(index.Records, isWrite)].Request
 			s.Expect(write.Source).To(HaveSuffix(s.lineOf("the line of each outcome")))
 			s.Expect(index.At(write.Reconcile).Reconcile.Key).To(Equal("default/a"))
 			s.Expect(s.results()).To(Equal([]history.Result{{Reconcile: write.Reconcile, RequeueAfter: day / 24}}))
@@ -65,6 +66,11 @@ func TestARecoveredPanicIsReportedOnce(t *testing.T) {
 	err := s.toy.Err()
 	s.Expect(err).To(SatisfyAll(MatchError(operator.ErrPanic), MatchError(ContainSubstring(s.lineOf("the line of the panic")+"\ngoroutine"))))
 	s.Expect(strings.Count(err.Error(), "assignment to entry in nil map")).To(Equal(1))
+	s.toy.ExpectReconcileError("nil map")
+	tried := len(s.results())
+	s.Expect(s.settle()).To(Succeed())
+	s.Expect(len(s.results())).To(BeNumerically(">", tried))
+	s.Expect(s.toy.Stop(s.ctx)).To(Succeed(), "its retries fail no later test")
 }
 
 func TestKeysThatFailInTurnAreSeenToFail(t *testing.T) {

@@ -23,7 +23,8 @@ func TestSettleIsNeverEarly(t *testing.T) {
 				s.Expect(s.ask("", "")).To(Equal("done"))
 			}
 			for _, habit := range []string{
-				"starts a loop", "sleeps", "sleeps for long", "polls in a reconcile", "sleeps in a goroutine", "debounces", "computes in a goroutine", "fails at first",
+				"starts a loop", "sleeps", "sleeps for long", "polls in a reconcile",
+				"sleeps in a goroutine", "debounces", "computes in a goroutine", "fails at first",
 			} {
 				for range testkit.Volume(3, 300) {
 					s.Expect(s.ask(habit, "")).To(Equal("done"), habit)

@@ -30,10 +30,11 @@ func TestMain(m *testing.M) {
 		return
 	}
 	code := m.Run()
-	if err := pool.Stop(context.Background()); err != nil || code != 0 {
+	if err := pool.Stop(context.Background()); err != nil {
 		fmt.Println("FAIL:", err)
-		os.Exit(1)
+		code = 1
 	}
+	os.Exit(code)
 }
 
 // stage is a cluster on which the toy runs.

@@ -10,7 +10,8 @@ import (
 
 func TestAPatchGoesByDeclarationAndMovesNoLine(t *testing.T) {
 	g, dir := NewWithT(t), t.TempDir()
-	g.Expect(os.WriteFile(filepath.Join(dir, "a.go"), []byte("package a\nfunc Get() {}\nfunc (q *Queue[T]) Get(a, b int) (_ T) {\n}\n"), 0o600)).To(Succeed())
+	const source = "package a\nfunc Get() {}\nfunc (q *Queue[T]) Get(a, b int) (_ T) {\n}\n"
+	g.Expect(os.WriteFile(filepath.Join(dir, "a.go"), []byte(source), 0o600)).To(Succeed())
 	patched, err := patchPackage(dir, []string{"a.go"}, []patch{{"Old.Get Queue.Get", "if $2 > 0 {\nsteadysyscall.Use($0, $3)\n}"}})
 	g.Expect(err).To(Succeed())
 	g.Expect(string(patched["a.go"])).To(Equal(`package a; import steadysyscall "syscall"

@@ -147,7 +147,8 @@ func (b *builder) list(ctx context.Context) (packages []listed, err error) {
 	}
 	// The user's own flags come later, and so win.
 	b.env = []string{"GOFLAGS=-ldflags=-w -buildvcs=false " + b.goEnv.GOFLAGS}
-	text, err := b.run(ctx, nil, b.goCommand, slices.Concat([]string{"list", "-deps", "-json=ImportPath,Name,Dir,GoFiles,DepOnly,Module"}, b.Flags, []string{b.Package})...)
+	list := []string{"list", "-deps", "-json=ImportPath,Name,Dir,GoFiles,DepOnly,Module"}
+	text, err := b.run(ctx, nil, b.goCommand, slices.Concat(list, b.Flags, []string{b.Package})...)
 	for decoder := json.NewDecoder(bytes.NewReader(text)); err == nil && decoder.More(); {
 		packages = append(packages, listed{})
 		err = decoder.Decode(&packages[len(packages)-1])

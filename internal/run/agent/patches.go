@@ -46,7 +46,9 @@ var patches = map[string][]patch{
 		{"Typed.Get Type.Get", hooked("defer func() { if !$2 { agent.Took($0, $1, false) } }()")},
 		{"Typed.Done Type.Done", hooked("agent.Done($0, $1)")},
 		{"delayingType.AddAfter", hooked("if $2 > 0 { agent.Delay($0, $1, $2, func() { $0.Add($1) }, nil); return }")},
-		{"rateLimitingType.AddRateLimited", hooked("agent.Delay($0, $1, $0.rateLimiter.When($1), func() { $0.Add($1) }, func() { $0.Forget($1) }); return")},
+		{"rateLimitingType.AddRateLimited", hooked(
+			"agent.Delay($0, $1, $0.rateLimiter.When($1), func() { $0.Add($1) }, func() { $0.Forget($1) }); return",
+		)},
 	},
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue": {
 		{"priorityqueue.GetWithPriority", hooked("defer func() { if !$3 { agent.Took($0, $1, true) } }()")},

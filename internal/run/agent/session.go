@@ -68,7 +68,9 @@ func Listen(cfg Config) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{cfg: cfg, listener: listener, launchedAt: cfg.Clock.Total(), queues: map[int]*queues.Remote{}, panicking: map[wire.Item]string{}}
+	s := &Session{
+		cfg: cfg, listener: listener, launchedAt: cfg.Clock.Total(), queues: map[int]*queues.Remote{}, panicking: map[wire.Item]string{},
+	}
 	s.ordering.Lock()
 	go catch.Run("the session with an agent", s.serve, func(p *catch.Panic) { cfg.Failures.Add(p) })
 	return s, nil

@@ -63,6 +63,8 @@ func stayOf(w wire.Wait) stay {
 	return stay(w)
 }
 
+func (st stay) hasTimer() bool { return st.Kind != wire.Calling && st.Kind != wire.Reading }
+
 // began is when a stay was first seen, in real time and in what had been skipped.
 type began struct {
 	at       time.Time
@@ -78,7 +80,8 @@ func (s *Session) Look(ctx context.Context) (Sight, error) {
 	sight := s.weigh(report)
 	exchanges := slices.Concat(s.cfg.Tap.Unanswered(), s.cfg.Tap.Watches())
 	for id, read := range report.Calls {
-		if !slices.ContainsFunc(exchanges, func(x *tap.Exchange) bool { return x.HTTP.Header.Get(wire.CallHeader) == id && x.OwesNothing(read) }) {
+		i := slices.IndexFunc(exchanges, func(x *tap.Exchange) bool { return x.HTTP.Header.Get(wire.CallHeader) == id })
+		if i < 0 || !exchanges[i].OwesNothing(read) {
 			return Sight{Busy: "a request, an answer or an event is on its way"}, nil
 		}
 	}
@@ -91,7 +94,7 @@ func (s *Session) weigh(report wire.Report) Sight {
 	sight, stays := Sight{Reconciling: report.Reconciling}, map[stay]began{}
 	// A loop is not at its timer at every look, so only Rested ends those stays.
 	maps.Copy(stays, s.stays)
-	maps.DeleteFunc(stays, func(st stay, _ began) bool { return st.Kind == wire.Calling || st.Kind == wire.Reading })
+	maps.DeleteFunc(stays, func(st stay, _ began) bool { return !st.hasTimer() })
 	delays := map[int64]time.Duration{}
 	for _, t := range s.timers {
 		delays[t.When] = t.Delay
@@ -127,7 +130,7 @@ func (s *Session) Rested() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.DeleteFunc(s.stays, func(st stay, _ began) bool {
-		return st.Kind != wire.Calling && st.Kind != wire.Reading && !slices.ContainsFunc(s.timers, func(t Timer) bool { return stayOf(t.Wait) == st })
+		return st.hasTimer() && !slices.ContainsFunc(s.timers, func(t Timer) bool { return stayOf(t.Wait) == st })
 	})
 }
 

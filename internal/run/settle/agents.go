@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/run/agent"
 	"github.com/steadyenv/steadyenv/internal/run/agent/wire"
 )
@@ -20,7 +21,9 @@ type pause struct {
 func (s *session) checkAgents(ctx context.Context, v view, why *reason) error {
 	// A look brings a binary's clock up to date. A leader has to renew its lease before its rivals see the time that has passed.
 	agents := v.agents()
-	slices.SortStableFunc(agents, func(a, b member) int { return len(a.Agent.Timers(wire.Campaigning)) - len(b.Agent.Timers(wire.Campaigning)) })
+	slices.SortStableFunc(agents, func(a, b member) int {
+		return len(a.Agent.Timers(wire.Campaigning)) - len(b.Agent.Timers(wire.Campaigning))
+	})
 	for _, m := range agents {
 		sight, err := m.Agent.Look(ctx)
 		if err != nil {
@@ -79,14 +82,11 @@ func (s *session) weighTimers(ctx context.Context, m member, sight agent.Sight, 
 
 // hasRival reports whether another operator takes part in one of m's elections. Without one, the lease is that of a process that has ended.
 func (s *session) hasRival(m member) bool {
-	for _, other := range s.view() {
-		for _, key := range other.component.KeysLeftAlone() {
-			if other.Tap != m.Tap && other.cluster == m.cluster && key.Object().Resource != "namespaces" && slices.Contains(m.component.KeysLeftAlone(), key) {
-				return true
-			}
-		}
-	}
-	return false
+	leases := m.component.KeysLeftAlone()
+	isShared := func(key store.Key) bool { return key.Object().Resource != "namespaces" && slices.Contains(leases, key) }
+	return slices.ContainsFunc(s.view(), func(other member) bool {
+		return other.Tap != m.Tap && other.cluster == m.cluster && slices.ContainsFunc(other.component.KeysLeftAlone(), isShared)
+	})
 }
 
 // skipPause ends the earliest pause, and reports whether there was one. A reconcile's long sleep moves the clusters' clocks.

@@ -48,7 +48,9 @@ func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Resul
 		time.Sleep(10 * time.Minute)
 	case "polls in a reconcile":
 		began := time.Now()
-		err = wait.PollUntilContextCancel(ctx, time.Second, true, func(context.Context) (bool, error) { return time.Since(began) > 20*time.Second, nil })
+		err = wait.PollUntilContextCancel(ctx, time.Second, true, func(context.Context) (bool, error) {
+			return time.Since(began) > 20*time.Second, nil
+		})
 	case "sleeps in a goroutine":
 		go func() { time.Sleep(2 * time.Second); _ = say("done") }()
 		return result, nil

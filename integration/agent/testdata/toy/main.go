@@ -66,7 +66,8 @@ func main() {
 func runBare(ctx context.Context, cfg *rest.Config) {
 	direct, err := client.New(cfg, client.Options{})
 	utilruntime.Must(err)
-	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[client.ObjectKey](time.Millisecond, *backoff))
+	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[client.ObjectKey](time.Millisecond, *backoff)
+	queue := workqueue.NewTypedRateLimitingQueue(limiter)
 	factory := informers.NewSharedInformerFactoryWithOptions(kubernetes.NewForConfigOrDie(cfg), 0,
 		informers.WithTweakListOptions(func(o *metav1.ListOptions) { o.LabelSelector = "toy" }))
 	enqueue := func(object any) { queue.AddRateLimited(client.ObjectKeyFromObject(object.(client.Object))) }

@@ -51,7 +51,8 @@ func init() {
 	}
 	a := &agent{
 		api:   net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")),
-		calls: map[*call]bool{}, queues: map[any]*queue{}, workers: map[uint64]*work{}, controllers: map[uint64]string{}, active: map[*item]*work{},
+		calls: map[*call]bool{}, queues: map[any]*queue{},
+		workers: map[uint64]*work{}, controllers: map[uint64]string{}, active: map[*item]*work{},
 	}
 	questions, err := net.Dial("unix", socket)
 	must(err)

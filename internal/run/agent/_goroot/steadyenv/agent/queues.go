@@ -39,7 +39,10 @@ type work struct {
 func (a *agent) itemOf(layer, key any) *item {
 	for {
 		v := reflect.Indirect(reflect.ValueOf(layer))
-		if v.Kind() != reflect.Struct || v.NumField() == 0 || !v.Type().Field(0).Anonymous || !v.Field(0).CanInterface() || v.Field(0).Kind() != reflect.Interface {
+		if v.Kind() != reflect.Struct || v.NumField() == 0 || v.Field(0).Kind() != reflect.Interface {
+			break
+		}
+		if first := v.Type().Field(0); !first.Anonymous || !first.IsExported() {
 			break
 		}
 		layer = v.Field(0).Interface()
