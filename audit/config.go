@@ -12,7 +12,7 @@ import (
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/explore"
 	"github.com/steadyenv/steadyenv/internal/search"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -78,9 +78,9 @@ func (cfg *Config) validate() error {
 const revisions = "controllerrevisions.apps"
 
 func (cfg *Config) search() search.Config {
-	masks := []state.Mask{{Resource: revisions}}
+	masks := []compare.Mask{{Resource: revisions}}
 	for _, mask := range cfg.Ignore {
-		masks = append(masks, state.Mask(mask))
+		masks = append(masks, compare.Mask(mask))
 	}
 	return search.Config{
 		Operator: search.Operator{Config: cfg.Operator, Command: cfg.Command}, RESTConfigFor: cfg.RESTConfigFor,

@@ -13,7 +13,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/search"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/kubelet"
 )
 
@@ -113,7 +113,7 @@ func (s *subject) judgeDeletion(lab *search.Lab, r *search.Recording, step int) 
 	for _, key := range s.children(r, step) {
 		child := stored(r, step, key)
 		d := &search.Difference{
-			Key: key.Resource + " are left after the deletion of " + s.key.Resource, Grade: search.Wrong, Mask: state.Mask{Resource: key.Resource, Name: lab.Plain(r, key.Name)},
+			Key: key.Resource + " are left after the deletion of " + s.key.Resource, Grade: search.Wrong, Mask: compare.Mask{Resource: key.Resource, Name: lab.Plain(r, key.Name)},
 			Text: fmt.Sprintf("%s, which the operator has made for it, is left: no owner takes it along, and the operator does not delete it", key),
 		}
 		switch {

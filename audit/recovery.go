@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/steadyenv/steadyenv/internal/search"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/kubelet"
 )
 
@@ -102,7 +102,7 @@ func (s *subject) latched(r *search.Recording) *search.Difference {
 		phase, usual := phaseAfter(r, r.Last()), phaseAfter(s.first, s.createStep())
 		if !r.Skipped && phase != usual && phase == phaseAfter(r, r.Last()-1) && refusalWords.MatchString(phase) {
 			return &search.Difference{
-				Key: s.key.Resource + " do not recover from a refused change", Grade: search.Stuck, Mask: state.Mask{Resource: s.key.Resource, Field: "status." + field},
+				Key: s.key.Resource + " do not recover from a refused change", Grade: search.Stuck, Mask: compare.Mask{Resource: s.key.Resource, Field: "status." + field},
 				Text: fmt.Sprintf("status.%s stays %q, and does not return to %q", field, phase, usual),
 			}
 		}

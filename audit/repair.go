@@ -16,7 +16,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/api/vary"
 	"github.com/steadyenv/steadyenv/internal/search"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 )
 
 // repairCases is the check that the operator notices when a child is deleted or edited, or an input changes.
@@ -142,7 +142,7 @@ func (s *subject) tryRepair(ctx context.Context, lab *search.Lab, step search.St
 		return found(r), nil
 	}
 	outcome := found(r, &search.Difference{
-		Key: "it does not notice changes to " + key.Resource, Grade: search.Wrong, Mask: state.Mask{Resource: key.Resource, Name: lab.Plain(r, key.Name)},
+		Key: "it does not notice changes to " + key.Resource, Grade: search.Wrong, Mask: compare.Mask{Resource: key.Resource, Name: lab.Plain(r, key.Name)},
 		Text: fmt.Sprintf("it stays wrong until the operator is restarted; does it watch %s? Only after the restart, %s", key.Resource, r.Story().Cause(late)),
 	})
 	outcome.Focus = late.Seq

@@ -18,7 +18,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/search"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -133,7 +133,7 @@ func unrest(lab *search.Lab, r *search.Recording, from int) iter.Seq2[history.Ob
 			key, fields := change.Change.Object, tale.Fields(change)
 			d := search.Difference{
 				Key: "it changes " + lab.Plain(r, key.String()) + " with no cause", Grade: search.Wrong,
-				Text: "with nothing to do, " + tale.Cause(change), Mask: state.Mask{Resource: key.Resource, Name: lab.Plain(r, key.Name)},
+				Text: "with nothing to do, " + tale.Cause(change), Mask: compare.Mask{Resource: key.Resource, Name: lab.Plain(r, key.Name)},
 			}
 			turned := slices.ContainsFunc(fields, func(f objdiff.Field) bool { return strings.HasSuffix(f.Path, "].status") })
 			matters := slices.DeleteFunc(slices.Clone(fields), func(f objdiff.Field) bool { return isHeartbeat(f, turned) })

@@ -14,7 +14,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/search"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 )
 
 // tryRoutes is the check that a spec ends alike whether it was created so or reached by a change.
@@ -178,12 +178,12 @@ func (way route) onlyRecordsTheChange(lab *search.Lab, d search.Difference) bool
 	return way.from == nil || !slices.ContainsFunc(lab.Compare(way.direct, way.from, search.Comparison{}), func(e search.Difference) bool { return e.Key == d.Key })
 }
 
-func keyOf(id state.ID) history.Object {
+func keyOf(id compare.ID) history.Object {
 	return history.Object{Resource: id.Resource, Namespace: id.Namespace, Name: id.Name}
 }
 
 // exists reports whether a run has ended with that object. For a generated name, any of its resource counts.
-func exists(r *search.Recording, id state.ID) bool {
+func exists(r *search.Recording, id compare.ID) bool {
 	for key, o := range r.State(r.Last()).Objects {
 		if o.Now != nil && key.Resource == id.Resource && (key == keyOf(id) || strings.Contains(id.Name, "*")) {
 			return true
@@ -193,7 +193,7 @@ func exists(r *search.Recording, id state.ID) bool {
 }
 
 // hasDrawnSecret reports whether an object is a Secret whose values are new in each run, so that they could not be made again.
-func (way route) hasDrawnSecret(r *search.Recording, id state.ID) bool {
+func (way route) hasDrawnSecret(r *search.Recording, id compare.ID) bool {
 	if way.from == nil || id.Resource != "secrets" {
 		return false
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/search"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 )
 
 // staleStatus is the check that observedGeneration, where the operator sets it, is current after a step.
@@ -37,7 +37,7 @@ func (s *subject) staleStatus(r *search.Recording, step int) *search.Difference 
 		return nil
 	}
 	return &search.Difference{
-		Key: fmt.Sprintf("%s of %s is behind", field, s.key.Resource), Grade: search.Wrong, Mask: state.Mask{Resource: s.key.Resource, Field: field},
+		Key: fmt.Sprintf("%s of %s is behind", field, s.key.Resource), Grade: search.Wrong, Mask: compare.Mask{Resource: s.key.Resource, Field: field},
 		Text: fmt.Sprintf("%s of %s stays at %d, and its generation is %d, so whoever waits for it waits for ever", field, s.title(), observed, object.GetGeneration()),
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/report/story"
 	"github.com/steadyenv/steadyenv/internal/search"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 )
 
 // subject is a sample, with what has been learnt of it. It does not change once its cases have been proposed.
@@ -66,7 +66,7 @@ func (s *subject) newCase(kind, name, tells string, do try) search.Case {
 
 // isIgnored applies the masks to what was not found by comparing states.
 func (s *subject) isIgnored(d search.Difference) bool {
-	return d.Mask.Resource != "" && slices.ContainsFunc(s.cfg.Ignore, func(m explore.Mask) bool { return state.Mask(m).Covers(d.Mask) })
+	return d.Mask.Resource != "" && slices.ContainsFunc(s.cfg.Ignore, func(m explore.Mask) bool { return compare.Mask(m).Covers(d.Mask) })
 }
 
 // play creates an object in the sample's place, and then does further steps.

@@ -19,7 +19,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/report/story"
 	"github.com/steadyenv/steadyenv/internal/search"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 )
 
 // upgradeCases is the check that the operator takes over from its previous release without disturbing what runs.
@@ -122,13 +122,13 @@ func (s *subject) updateOld(ctx context.Context, cl client.Client) error {
 func (s *subject) disturbedByUpgrade(lab *search.Lab, r *search.Recording, step int) (all []search.Difference) {
 	for _, key := range s.children(r, step-1) {
 		before, after, name := stored(r, step-1, key), stored(r, step, key), lab.Plain(r, key.String())
-		d := search.Difference{Grade: search.Wrong, Mask: state.Mask{Resource: key.Resource, Name: lab.Plain(r, key.Name)}}
+		d := search.Difference{Grade: search.Wrong, Mask: compare.Mask{Resource: key.Resource, Name: lab.Plain(r, key.Name)}}
 		switch {
 		case s.restless.Has(key):
 			continue
 		case after == nil || after.GetUID() != before.GetUID():
 			d.Key, d.Text = "the upgrade replaces "+name, fmt.Sprintf("the new release deletes or replaces %s", key)
-			if after == nil && !state.HoldsDataOrWork(key.Resource) {
+			if after == nil && !compare.HoldsDataOrWork(key.Resource) {
 				d = *note(&d, "the upgrade deletes children that hold no data and run no work")
 			}
 		default:

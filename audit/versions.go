@@ -15,7 +15,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/report/story"
 	"github.com/steadyenv/steadyenv/internal/search"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 )
 
 // versions returns those of the sample's CRD that are served.
@@ -71,7 +71,7 @@ func (s *subject) lostInConversion(ctx context.Context, cl client.Client, object
 			d.Text = fmt.Sprintf("it cannot be read and written back as %s: %s", version.Name, story.OneLine(err.Error(), 300))
 		} else if failed == nil && len(fields) > 0 {
 			d.Text = fmt.Sprintf("reading it as %s and writing it back changes %s", version.Name, story.Summarize(fields))
-			d.Mask = state.Mask{Resource: s.key.Resource, Field: subscript.ReplaceAllString(fields[0].Path, "[*]")}
+			d.Mask = compare.Mask{Resource: s.key.Resource, Field: subscript.ReplaceAllString(fields[0].Path, "[*]")}
 		} else {
 			continue
 		}

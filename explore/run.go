@@ -8,8 +8,8 @@ import (
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/internal/search"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/races"
-	"github.com/steadyenv/steadyenv/internal/search/state"
 )
 
 // Run plays the scenario undisturbed, and then once under each plan, from the
@@ -46,7 +46,7 @@ func run(ctx context.Context, c *cluster.Cluster, s *Scenario) (*search.Report[F
 		Always: s.Always, Accept: s.Accept, Replay: s.Replay, MaxTrials: s.MaxTrials, Timeout: s.Timeout, Shard: search.Shard(s.Shard), Pool: s.Pool,
 	}
 	for _, mask := range s.Ignore {
-		cfg.Ignore = append(cfg.Ignore, state.Mask(mask))
+		cfg.Ignore = append(cfg.Ignore, compare.Mask(mask))
 	}
 	return search.Run[Finding](ctx, c, cfg, check)
 }

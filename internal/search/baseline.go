@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 )
 
 // Baseline is a script whose runs others are compared with. Cases may share one. The engine plays it again
@@ -67,7 +67,7 @@ func (l *Lab) extend(ctx context.Context, b *Baseline) (*Recording, error) {
 	}
 	first := b.runs[0]
 	k.learnNames(first, r)
-	var disagreements []state.Difference
+	var disagreements []compare.Difference
 	for n := range r.Steps {
 		if n == r.Last() || b.EveryStep {
 			disagreements = append(disagreements, k.Absorb(first.State(n), r.State(n))...)
@@ -119,7 +119,7 @@ func (k *learnt) compare(b *Baseline, r *Recording, how Comparison) (differences
 	if slices.ContainsFunc(r.Failures, func(d Difference) bool { return d.Grade != Broken }) {
 		return k.withCounts(r.Failures, b, first, r)
 	}
-	add := func(found []state.Difference, prefix string) {
+	add := func(found []compare.Difference, prefix string) {
 		for _, f := range found {
 			d := describe(f, b.Name, hide)
 			if f.IsHistory(how.OtherRoute) {
@@ -142,14 +142,14 @@ func (k *learnt) compare(b *Baseline, r *Recording, how Comparison) (differences
 		}
 	}
 	if how.Counts {
-		var ends []*state.State
+		var ends []*compare.State
 		for _, run := range runs {
 			ends = append(ends, run.end())
 		}
-		add(slices.DeleteFunc(k.CompareCounts(ends, r.end()), func(f state.Difference) bool {
+		add(slices.DeleteFunc(k.CompareCounts(ends, r.end()), func(f compare.Difference) bool {
 			// The counts add nothing to a difference in the object itself.
 			told := slices.ContainsFunc(differences, func(d Difference) bool { return d.Object.Series() == f.ID.Series() && !d.Grade.isNote() })
-			return told || f.Kind == state.NotReplaced && how.OtherRoute
+			return told || f.Kind == compare.NotReplaced && how.OtherRoute
 		}), "")
 	}
 	return slices.Concat(r.Failures, differences)
@@ -163,7 +163,7 @@ func (k *learnt) withCounts(failures []Difference, b *Baseline, first, r *Record
 	}
 	var texts []string
 	for _, f := range k.Compare(first.State(r.Last()), r.end()) {
-		if f.Kind == state.Missing || f.Kind == state.Extra {
+		if f.Kind == compare.Missing || f.Kind == compare.Extra {
 			texts = append(texts, describe(f, b.Name, nil).Text)
 		}
 	}
@@ -180,14 +180,14 @@ func lazyHide(a, b *Recording) func(string) string {
 }
 
 // describe words a difference. other names the run that it differs from.
-func describe(f state.Difference, other string, hide func(string) string) Difference {
-	d := Difference{Key: f.Key(), Text: f.String(), Grade: Wrong, Object: f.ID, Field: f.Field, Mask: state.Mask{Resource: f.ID.Resource, Name: f.ID.Name, Field: f.Field.Path}}
+func describe(f compare.Difference, other string, hide func(string) string) Difference {
+	d := Difference{Key: f.Key(), Text: f.String(), Grade: Wrong, Object: f.ID, Field: f.Field, Mask: compare.Mask{Resource: f.ID.Resource, Name: f.ID.Name, Field: f.Field.Path}}
 	switch f.Kind {
-	case state.Missing, state.Extra:
+	case compare.Missing, compare.Extra:
 		if f.Want+f.Got > 1 {
 			d.Text = fmt.Sprintf("there are %d %s, and %s %d", f.Got, f.ID, other, f.Want)
 		}
-	case state.Changed:
+	case compare.Changed:
 		isSecret := f.ID.Resource == "secrets" && slices.ContainsFunc(objdiff.SecretParts, func(part []string) bool { return objdiff.Within(f.Field.Path, strings.Join(part, ".")) })
 		shown := func(value any, secret objdiff.Hidden) any {
 			text, isText := value.(string)
@@ -201,17 +201,17 @@ func describe(f state.Difference, other string, hide func(string) string) Differ
 		}
 		d.Field.Before, d.Field.After = shown(f.Field.Before, "(another secret)"), shown(f.Field.After, "(a secret)")
 		d.Text = fmt.Sprintf("%s has %s = %s, and %s %s", f.ID, f.Field.Path, objdiff.Show(d.Field.After), other, objdiff.Show(d.Field.Before))
-	case state.Unequal:
+	case compare.Unequal:
 		d.Text = fmt.Sprintf("%s %s does not match %s, as it does %s", f.ID, f.Field.Path, f.Original, other)
-	case state.TooOften:
+	case compare.TooOften:
 		d.Text = fmt.Sprintf("%s had %d creates and %d deletes, and %s %d and %d", f.ID, f.Got, f.GotDeletes, other, f.Want, f.WantDeletes)
 		d.Grade = Healed
-		if state.HoldsDataOrWork(f.ID.Resource) {
+		if compare.HoldsDataOrWork(f.ID.Resource) {
 			d.Grade = Wasteful
 		}
-	case state.NotReplaced:
+	case compare.NotReplaced:
 		d.Text = fmt.Sprintf("%s was replaced %d times, and %s %d", f.ID, f.Got, other, f.Want)
-		if !state.HoldsDataOrWork(f.ID.Resource) {
+		if !compare.HoldsDataOrWork(f.ID.Resource) {
 			d.Grade = Harmless
 		}
 	}

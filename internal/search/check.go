@@ -5,7 +5,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 )
 
 // Check proposes cases. It may play scripts to learn which there are.
@@ -54,12 +54,12 @@ type Difference struct {
 	Key, Text string
 	Grade     Grade
 	// Mask would leave it out of the comparison. It is zero if none would.
-	Mask state.Mask
+	Mask compare.Mask
 	// Certain is set if to see it once is proof, as for a panic. Others must come again in replays.
 	Certain bool
 
 	// Object and Field are set by [Lab.Compare]. Field has the baseline's value as Before, and no Path unless a field differs.
-	Object state.ID
+	Object compare.ID
 	Field  objdiff.Field
 
 	// baseline is what it differs from, or nil. stands then reports whether it still does, by all that has been learnt since.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/internal/control/running"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -28,7 +28,7 @@ type Config struct {
 	// BeforeRun resets what is outside the cluster. It is called before each run, while the operator is down.
 	BeforeRun func(context.Context) error
 	Always    func(context.Context, client.Reader) error
-	Ignore    []state.Mask
+	Ignore    []compare.Mask
 	Accept    []string
 	Replay    string
 	MaxTrials int
@@ -73,7 +73,7 @@ func (cfg *Config) complete(c *cluster.Cluster) error {
 		return errors.New("MaxTrials and Timeout must not be negative")
 	case cfg.Shard != Shard{} && (cfg.Shard.Index < 0 || cfg.Shard.Index >= cfg.Shard.Count):
 		return fmt.Errorf("there is no shard %d of %d; Index counts from 0", cfg.Shard.Index, cfg.Shard.Count)
-	case slices.Contains(cfg.Ignore, state.Mask{}):
+	case slices.Contains(cfg.Ignore, compare.Mask{}):
 		return errors.New("an empty Mask would ignore everything")
 	case cfg.Pool != nil && cfg.Pool.Size() < 1:
 		return errors.New("the Pool has no cluster to lend; give it a size of 1 or more")

@@ -18,7 +18,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/report/story"
 	"github.com/steadyenv/steadyenv/internal/run/settle"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 )
 
 const (
@@ -99,7 +99,7 @@ func (t *Trial) Idle(ctx context.Context) error {
 // progressWatch reads the changes that have come since it last looked.
 type progressWatch struct {
 	trial *Trial
-	*state.Progress
+	*compare.Progress
 	seen history.Seq
 }
 

@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 )
 
 // learnt is what all labs of a search have found out about the operator. It is safe for concurrent use.
 type learnt struct {
-	*state.Knowledge
+	*compare.Knowledge
 	// epoch counts the discoveries after which earlier runs would have gone or been judged otherwise.
 	epoch atomic.Int64
 	// absorbed counts the runs from which chance has been learnt.
@@ -31,12 +31,12 @@ type learnt struct {
 	writers map[attempt]map[*history.Actor]bool
 }
 
-func newLearnt(masks []state.Mask) *learnt {
-	return &learnt{Knowledge: state.NewKnowledge(masks), waits: map[realWait]bool{}, baselines: map[string]bool{}, writers: map[attempt]map[*history.Actor]bool{}}
+func newLearnt(masks []compare.Mask) *learnt {
+	return &learnt{Knowledge: compare.NewKnowledge(masks), waits: map[realWait]bool{}, baselines: map[string]bool{}, writers: map[attempt]map[*history.Actor]bool{}}
 }
 
 // Names returns the generated and drawn names of a run.
-func (l *Lab) Names(r *Recording) state.Names { return l.learnt.Names(r.end()) }
+func (l *Lab) Names(r *Recording) compare.Names { return l.learnt.Names(r.end()) }
 
 // SlowestStep returns the longest that a step has taken and gone well.
 func (l *Lab) SlowestStep() time.Duration {

@@ -16,7 +16,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/report/story"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 )
 
 // Recording is what has happened in a run. It does not change, and is safe for concurrent use.
@@ -49,7 +49,7 @@ type StepRecord struct {
 
 	// finished is set if the operator had no work left at the step's end.
 	finished bool
-	state    *state.State
+	state    *compare.State
 }
 
 // label reads like "2, resize".
@@ -98,9 +98,9 @@ func isEvent(o history.Object) bool {
 func (r *Recording) Story() *story.Story { return story.New(r.Records) }
 
 // State returns the objects that the run has changed, as they were after a step.
-func (r *Recording) State(step int) *state.State { return r.Steps[step].state }
+func (r *Recording) State(step int) *compare.State { return r.Steps[step].state }
 
-func (r *Recording) end() *state.State { return r.State(r.Last()) }
+func (r *Recording) end() *compare.State { return r.State(r.Last()) }
 
 var errForgotten = errors.New("one run makes more requests and changes than can be followed; make it smaller")
 
@@ -141,7 +141,7 @@ func (t *Trial) record(ctx context.Context) error {
 }
 
 // writes returns the run's changes, without events and the leases of elections and nodes.
-func (r *Recording) writes() (writes []state.Write) {
+func (r *Recording) writes() (writes []compare.Write) {
 	step := 0
 	for _, record := range r.Records {
 		for step < r.Last() && record.Seq > r.Steps[step+1].Began {
@@ -150,7 +150,7 @@ func (r *Recording) writes() (writes []state.Write) {
 		if record.Change == nil || isEvent(record.Change.Object) {
 			continue
 		}
-		w := state.Write{Change: record.Change, By: history.System, Step: step}
+		w := compare.Write{Change: record.Change, By: history.System, Step: step}
 		if writer := r.WriterOf(record); writer != nil && !writer.Request.Election {
 			w.Subresource, w.IsDeletion = writer.Request.Subresource, strings.HasPrefix(writer.Request.Verb, "delete")
 			if r.ByOperator(writer) || writer.Actor.Role == history.Test {

@@ -14,7 +14,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/report/diagnose"
 	"github.com/steadyenv/steadyenv/internal/report/story"
 	"github.com/steadyenv/steadyenv/internal/report/timeline"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 )
 
 // How many lines a story has at most before and after the place that it points to, and how many missing writes it names.
@@ -34,7 +34,7 @@ func (s *search) tell(seen []*sighting, alsoBy []string, accepted bool) Finding 
 			text += fmt.Sprintf(" (in %d of %d tries)", d.hits+1, d.replays+1)
 		}
 		f.Differences, f.Accept = append(f.Differences, text), append(f.Accept, lead.entry.Name+acceptSeparator+d.Key)
-		if d.Mask != (state.Mask{}) {
+		if d.Mask != (compare.Mask{}) {
 			f.Ignore = append(f.Ignore, maskLiteral(d.Mask))
 		}
 	}
@@ -62,7 +62,7 @@ func hidden(seen *sighting) string {
 	return seen.outcome.Run.Story().Hide(seen.Text)
 }
 
-func maskLiteral(m state.Mask) string {
+func maskLiteral(m compare.Mask) string {
 	var fields []string
 	for _, field := range [][2]string{{"Resource", m.Resource}, {"Name", m.Name}, {"Field", m.Field}} {
 		if field[1] != "" {

@@ -20,7 +20,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/report/always"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -56,7 +56,7 @@ type Trial struct {
 	lab        *Lab
 	began      history.Seq
 	recording  Recording
-	states     state.Builder
+	states     compare.Builder
 	injections []*fault.Injection
 	exits      int
 	// finished is set while the operator has had nothing to do since Finish.

@@ -6,7 +6,7 @@ import (
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/search"
-	"github.com/steadyenv/steadyenv/internal/search/state"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 )
 
 // survey is what an undisturbed run says about where it can be disturbed.
@@ -30,7 +30,7 @@ type stepSurvey struct {
 	stepWrites                          int
 }
 
-func newSurvey(r *search.Recording, names state.Names) *survey {
+func newSurvey(r *search.Recording, names compare.Names) *survey {
 	s := &survey{}
 	for n, record := range r.Steps {
 		step := stepSurvey{StepRecord: record, changed: sets.New[string](), shrunk: sets.New[string](), byStep: sets.New[string](), byOperator: sets.New[string]()}
@@ -56,7 +56,7 @@ func newSurvey(r *search.Recording, names state.Names) *survey {
 }
 
 // placeOf counts the earlier writes as [fault.At] will.
-func (s *survey) placeOf(w *history.Request, step int, names state.Names) place {
+func (s *survey) placeOf(w *history.Request, step int, names compare.Names) place {
 	at := place{write: fault.Match{Verb: w.Verb, Resource: w.Spelled(), Namespace: names.Plain(w.Namespace), Name: names.Plain(w.Name)}}
 	nth, first := 1, true
 	for _, earlier := range s.writes {

@@ -1,6 +1,6 @@
-// Package state tells what a run has left in a cluster, and how that differs
+// Package compare tells what a run has left in a cluster, and how that differs
 // from another run, without what is new in every run.
-package state
+package compare
 
 import (
 	"cmp"
