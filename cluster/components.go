@@ -4,24 +4,24 @@ import (
 	"context"
 	"errors"
 
+	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/backing"
 	"github.com/steadyenv/steadyenv/internal/control/controllers"
-	"github.com/steadyenv/steadyenv/internal/control/plane"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/scheduler"
 	"github.com/steadyenv/steadyenv/internal/run/settle"
 )
 
 // startComponents starts what runs against servers of ours: the controllers, the scheduler and the kubelet.
-func (s *starter) startComponents(ctx context.Context, p *plane.Plane) error {
+func (s *starter) startComponents(ctx context.Context, clients *kube.Clients) error {
 	servers := s.blueprint.Servers
 	if servers.Nodes == 0 {
 		return s.startControllers(ctx)
 	}
 	s.enter(ctx, "starting the scheduler and the nodes")
-	version, err := backing.ServerVersion(ctx, p.Clients)
+	version, err := backing.ServerVersion(ctx, clients)
 	if err != nil {
 		return err
 	}

@@ -35,6 +35,8 @@ type resolved struct {
 	scheme     *kruntime.Scheme // for clients and operators
 	conversion conversion.Rule
 	install    crdinstall.Options
+	// controllerNames are as the configuration has them.
+	controllerNames []string
 }
 
 func resolve(ctx context.Context, cfg Config, existing *rest.Config) (*resolved, error) {
@@ -100,7 +102,7 @@ func (r *resolved) chooseServers(ctx context.Context, cfg Config) (phase string,
 		b.Servers.Binaries.Kubectl = finder.FindKubectl(ctx)
 		return "", nil
 	}
-	b.Servers.Nodes = cfg.Nodes
+	b.Servers.Nodes, r.controllerNames = cfg.Nodes, cfg.Controllers
 	if cfg.Nodes > 0 {
 		cfg.Controllers = slices.Concat(cfg.Controllers, []string{CommonControllers}, workloads.Controllers)
 	}
@@ -139,9 +141,14 @@ func (r *resolved) findBinaries(ctx context.Context, finder *binaries.Finder, cf
 	if err != nil || len(cfg.Controllers) == 0 {
 		return err
 	}
+	return findCompanions(ctx, finder, servers)
+}
+
+// findCompanions finds the controller manager, and the scheduler if there are nodes.
+func findCompanions(ctx context.Context, finder *binaries.Finder, servers *blueprint.Servers) error {
 	manager, err := finder.FindCompanion(ctx, binaries.ControllerManager, servers.Binaries.APIServer)
 	servers.ControllerManager = manager.Path
-	if err != nil || cfg.Nodes == 0 {
+	if err != nil || servers.Nodes == 0 {
 		return err
 	}
 	placer, err := finder.FindCompanion(ctx, binaries.Scheduler, servers.Binaries.APIServer)

@@ -83,7 +83,7 @@ func (s *starter) run(ctx context.Context) error {
 		if err := s.connectHandles(opened.Plane); err != nil {
 			return err
 		}
-		if err := s.startComponents(ctx, opened.Plane); err != nil {
+		if err := s.startComponents(ctx, opened.Plane.Clients); err != nil {
 			return err
 		}
 	}
@@ -154,6 +154,7 @@ func (s *starter) connect(ctx context.Context, opened *backing.Opened) (err erro
 	s.running, err = running.New(ctx, s.life, running.Description{
 		Blueprint: s.blueprint, Dir: s.dir.Path, LogDir: s.LogDir(), Scheme: s.scheme,
 		Config: opened.Config, Clients: opened.Clients, Router: webhooks.NewRouter(opened.Address), Backing: s.backing, Failures: blame.Of(s),
+		AddNodes: s.addNodes,
 	})
 	if err != nil {
 		return err

@@ -43,6 +43,8 @@ type Description struct {
 	Router      *webhooks.Router
 	Backing     Backing
 	Failures    catch.Reporter
+	// AddNodes gives a cluster that has no nodes one, with the scheduler and the workload controllers, until remove is called.
+	AddNodes func(context.Context) (remove func(context.Context) error, err error)
 }
 
 // Cluster is one running cluster. It is safe for concurrent use.

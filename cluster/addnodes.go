@@ -1,0 +1,50 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/go-logr/logr"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/control/blueprint"
+	"github.com/steadyenv/steadyenv/internal/control/controllers"
+	"github.com/steadyenv/steadyenv/internal/control/workloads"
+	"github.com/steadyenv/steadyenv/internal/host/binaries"
+)
+
+// addNodes gives a running cluster what it would have had with one node from its start. remove gives it back the components that it had.
+// The caller resets the cluster after that, which takes away the objects that the nodes and their controllers have made.
+func (s *starter) addNodes(ctx context.Context) (remove func(context.Context) error, err error) {
+	b := s.blueprint
+	before := b.Servers
+	finder, err := binaries.NewFinder(b.Env, b.Settings, "")
+	if err != nil {
+		return nil, err
+	}
+	with := before
+	with.Nodes = 1
+	if err := findCompanions(ctx, finder, &with); err != nil {
+		return nil, err
+	}
+	names := slices.Concat(s.controllerNames, []string{CommonControllers}, workloads.Controllers)
+	if with.Controllers, err = controllers.Resolve(ctx, with.ControllerManager, names); err != nil {
+		return nil, err
+	}
+	replace := func(ctx context.Context, servers blueprint.Servers) error {
+		for _, component := range slices.Backward(s.running.List(history.System)) {
+			if err := component.Stop(ctx); err != nil {
+				return err
+			}
+			s.running.Leave(component)
+		}
+		b.Servers, s.kubelet = servers, nil
+		return s.startComponents(logr.NewContext(ctx, logr.Discard()), s.running.Clients())
+	}
+	remove = func(ctx context.Context) error { return replace(ctx, before) }
+	if err := replace(ctx, with); err != nil {
+		return nil, errors.Join(err, remove(context.WithoutCancel(ctx)))
+	}
+	return remove, nil
+}
