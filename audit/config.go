@@ -3,6 +3,7 @@ package audit
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -13,6 +14,7 @@ import (
 	"github.com/steadyenv/steadyenv/explore"
 	"github.com/steadyenv/steadyenv/internal/search"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
+	"github.com/steadyenv/steadyenv/internal/search/play"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -22,7 +24,7 @@ type Config struct {
 	Project string
 	// Operator is started anew for each run of a case.
 	Operator operator.Config
-	// Command is an operator binary, in place of Operator.
+	// Command is an operator binary, in place of Operator. It gets an empty home and, of this process's variables, only a few and its Env.
 	Command operator.Command
 	// Samples are files or directories of manifests, such as config/samples.
 	Samples []string
@@ -34,10 +36,11 @@ type Config struct {
 	// BeforeRun resets the stand-in for an outside service. It is called before each run, while the operator is down.
 	BeforeRun func(context.Context) error
 	// MaxPerCheck limits each sample's changes of a field, and its races to half as many.
-	// It is 80 by default, and a negative number means all. The likeliest come first.
+	// By default it is 80, and less if there are more than two samples. A negative number means all. The likeliest come first.
 	MaxPerCheck int
 
 	// The rest is as in [explore.Scenario], with a case's name in place of a plan.
+	Always                func(context.Context, client.Reader) error
 	Replay                string
 	Ignore                []explore.Mask
 	Accept                []string
@@ -58,33 +61,40 @@ type Release struct {
 	CRDs []crdinstall.Source
 }
 
-const defaultMaxPerCheck = 80
-
-func (cfg *Config) isBinary() bool { return cfg.Command.Path != "" }
-
-func (cfg *Config) validate() error {
-	switch old := cfg.Previous; {
-	case cfg.isBinary() == (cfg.Operator.Setup != nil):
-		return errors.New("an audit needs either Operator.Setup or Command.Path")
-	case len(cfg.Samples)+len(cfg.Objects) == 0:
-		return errors.New("there is no sample; name files or directories in Samples, or give Objects")
-	case old != nil && (old.Command.Path != "") == (old.Operator.Setup != nil):
-		return errors.New("the previous release needs either Operator.Setup or Command.Path")
+// options returns what an audit shares with Explore.
+func (cfg *Config) options() search.Options {
+	opts := search.Options{
+		Config: play.Config{
+			Operator: isolated(cfg.Operator, cfg.Command), RESTConfigFor: cfg.RESTConfigFor,
+			ExpectReconcileErrors: cfg.ExpectReconcileErrors, BeforeRun: cfg.BeforeRun, Always: cfg.Always,
+		},
+		Accept: cfg.Accept, Replay: cfg.Replay, MaxTrials: cfg.MaxTrials, Timeout: cfg.Timeout, Shard: search.Shard(cfg.Shard), Pool: cfg.Pool,
 	}
-	return nil
+	for _, mask := range cfg.Ignore {
+		opts.Ignore = append(opts.Ignore, compare.Mask(mask))
+	}
+	if old := cfg.Previous; old != nil {
+		opts.Previous, opts.PreviousCRDs = isolated(old.Operator, old.Command), old.CRDs
+	}
+	return opts
 }
 
-// revisions record what an object has been, so they depend on the route, and nothing runs from them.
-const revisions = "controllerrevisions.apps"
+// isolated keeps the user's credentials from a binary, which an audit gives values that nobody has checked.
+func isolated(config operator.Config, command operator.Command) play.Operator {
+	command.Isolated = true
+	return play.Operator{Config: config, Command: command}
+}
 
-func (cfg *Config) search() search.Config {
-	masks := []compare.Mask{{Resource: revisions}}
-	for _, mask := range cfg.Ignore {
-		masks = append(masks, compare.Mask(mask))
+func (cfg *Config) validate() error {
+	opts := cfg.options()
+	if err := opts.Operator.Validate(); err != nil {
+		return err
 	}
-	return search.Config{
-		Operator: search.Operator{Config: cfg.Operator, Command: cfg.Command}, RESTConfigFor: cfg.RESTConfigFor,
-		ExpectReconcileErrors: cfg.ExpectReconcileErrors, BeforeRun: cfg.BeforeRun, Ignore: masks, Accept: cfg.Accept,
-		Replay: cfg.Replay, MaxTrials: cfg.MaxTrials, Timeout: cfg.Timeout, Shard: search.Shard(cfg.Shard), Pool: cfg.Pool,
+	if err := opts.Previous.Validate(); err != nil && cfg.Previous != nil {
+		return fmt.Errorf("the previous release: %w", err)
 	}
+	if len(cfg.Samples)+len(cfg.Objects) == 0 && cfg.Project == "" {
+		return errors.New("there is no sample; name files or directories in Samples, or give Objects")
+	}
+	return nil
 }

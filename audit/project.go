@@ -36,7 +36,7 @@ func openProject(ctx context.Context, c *cluster.Cluster, cfg *Config) (_ *fromP
 		return nil, err
 	}
 	cfg.Command.Isolated = true
-	options := project.Options{Command: cfg.Command, InProcess: cfg.Operator.Setup != nil}
+	options := project.Options{Command: cfg.Command, InProcess: cfg.Operator.Setup != nil || cfg.Operator.Run != nil}
 	p := &fromProject{cluster: c, deployment: &project.Deployment{}}
 	if p.project, err = project.Open(rc.Loading(ctx), cfg.Project, options); err != nil {
 		return nil, err

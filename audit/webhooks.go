@@ -10,15 +10,10 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
-	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/internal/api/manifest"
 	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
 )
-
-// missingWebhooks says which webhooks the operator has for a sample's kind, and the cluster does not call.
-type missingWebhooks struct{ mutating, validating bool }
-
-func (m missingWebhooks) any() bool { return m.mutating || m.validating }
 
 // webhookConfiguration is what the mutating and the validating kind have in common.
 type webhookConfiguration struct {
@@ -27,47 +22,47 @@ type webhookConfiguration struct {
 	} `json:"webhooks"`
 }
 
-// findMissingWebhooks knows of those that the running operator serves at kubebuilder's
-// paths, and of those in the webhook directory beside the sample's.
-func (s *subject) findMissingWebhooks(ctx context.Context, c *cluster.Cluster) (missing missingWebhooks, err error) {
-	rc, err := running.Of(c)
-	if err != nil {
-		return missing, err
-	}
-	var shipped []manifest.Object
-	if data, err := os.ReadFile(filepath.Join(filepath.Dir(s.File), "..", "webhook", "manifests.yaml")); err == nil && s.File != "" {
-		shipped, _ = manifest.Parse(data) // nobody has asked us to read it
-	}
-	kind := s.GroupVersionKind()
-	for _, sort := range []struct {
-		verb, kind string
-		missing    *bool
-	}{{"mutate", "MutatingWebhookConfiguration", &missing.mutating}, {"validate", "ValidatingWebhookConfiguration", &missing.validating}} {
-		data, err := rc.Clients().Get("apis", admissionv1.SchemeGroupVersion.String(), strings.ToLower(sort.kind)+"s").DoRaw(ctx)
+// uncalledWebhooks returns what tells whether the operator has webhooks for an object's kind that the cluster does not call.
+// It knows of those that the running operator serves at controller-runtime's paths, and of those that a project ships beside its samples.
+func uncalledWebhooks(ctx context.Context, rc *running.Cluster) (func(plan.Object) (mutating, validating bool), error) {
+	const mutating, validating = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
+	var installed []manifest.Object
+	for _, kind := range []string{mutating, validating} {
+		data, err := rc.Clients().Get("apis", admissionv1.SchemeGroupVersion.String(), strings.ToLower(kind)+"s").DoRaw(ctx)
 		if err != nil {
-			return missing, fmt.Errorf("listing the webhooks: %w", err)
+			return nil, fmt.Errorf("listing the webhooks: %w", err)
 		}
-		installed, err := manifest.Parse(data)
+		some, err := manifest.Parse(data)
 		if err != nil {
-			return missing, err
+			return nil, err
 		}
-		applies := func(o manifest.Object) bool { return o.Kind == sort.kind && s.isHookedBy(o) }
-		path := fmt.Sprintf("/%s-%s-%s-%s", sort.verb, strings.ReplaceAll(kind.Group, ".", "-"), kind.Version, strings.ToLower(kind.Kind))
-		*sort.missing = !slices.ContainsFunc(installed, applies) && (rc.Router().ServedBy(path) != nil || slices.ContainsFunc(shipped, applies))
+		installed = append(installed, some...)
 	}
-	if missing.any() {
-		s.coverage.say("The operator has webhooks for %s that the cluster does not call, so specs that they might fill in or refuse were not judged.", s.key.Resource)
-	}
-	return missing, nil
+	return func(o plan.Object) (bool, bool) {
+		var shipped []manifest.Object
+		if data, err := os.ReadFile(filepath.Join(filepath.Dir(o.File), "..", "webhook", "manifests.yaml")); err == nil && o.File != "" {
+			shipped, _ = manifest.Parse(data) // the user has not named this file, so its mistakes are no errors
+		}
+		isUncalled := func(verb, kind string) bool {
+			own := o.Unstructured().GroupVersionKind()
+			path := fmt.Sprintf("/%s-%s-%s-%s", verb, strings.ReplaceAll(own.Group, ".", "-"), own.Version, strings.ToLower(own.Kind))
+			applies := func(configuration manifest.Object) bool {
+				return configuration.Kind == kind && hooks(configuration, o.Resource)
+			}
+			return !slices.ContainsFunc(installed, applies) && (rc.Router().ServedBy(path) != nil || slices.ContainsFunc(shipped, applies))
+		}
+		return isUncalled("mutate", mutating), isUncalled("validate", validating)
+	}, nil
 }
 
-func (s *subject) isHookedBy(o manifest.Object) bool {
+// hooks reports whether a webhook configuration has a rule for a resource.
+func hooks(o manifest.Object, resource string) bool {
 	var configuration webhookConfiguration
 	_ = o.Into(&configuration) // one that cannot be read has no rules
-	resource, _, _ := strings.Cut(s.key.Resource, ".")
+	plural, _, _ := strings.Cut(resource, ".")
 	for _, hook := range configuration.Webhooks {
 		if slices.ContainsFunc(hook.Rules, func(rule admissionv1.RuleWithOperations) bool {
-			return slices.Contains(rule.Resources, resource) || slices.Contains(rule.Resources, "*")
+			return slices.Contains(rule.Resources, plural) || slices.Contains(rule.Resources, "*")
 		}) {
 			return true
 		}

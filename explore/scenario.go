@@ -23,13 +23,16 @@ type Scenario struct {
 	Check Step
 	// Always is optional: an assertion on every state that the cluster goes through, as in framework.Always.
 	Always func(context.Context, client.Reader) error
+	// BeforeRun resets the stand-in for an outside service. It is called before each run, while the operator is down.
+	BeforeRun func(context.Context) error
+
 	// Replay is a finding's Plan. Only that is run, and its findings have the operator's log. STEADYENV_REPLAY overrides it.
 	Replay string
 
 	// Ignore leaves objects or fields out of the comparison.
 	Ignore []Mask
-	// Accept has known findings, which then go to [Report.Accepted]. A line of [Finding.Accept] accepts
-	// that one difference, also from the plans that disturb in a similar way. A plan alone accepts all that it shows.
+	// Accept has known findings, which then go to [Report.Accepted]. A finding's ID accepts
+	// that one difference, whichever race leads to it. The name of a race accepts all that the race shows.
 	Accept []string
 	// ExpectReconcileErrors has parts of the errors with which reconciles may keep failing.
 	ExpectReconcileErrors []string
@@ -39,8 +42,8 @@ type Scenario struct {
 	// client-go 0.35 or later on Kubernetes 1.34 or later that is rare: it needs a streaming list to fail first.
 	OlderState bool
 
-	// MaxTrials and Timeout end the search early, as the context's deadline does. Zero is no limit.
-	// A difference that has been seen within the Timeout is still followed up.
+	// MaxTrials ends the search after so many cases, which are the same on every machine. A search that the Timeout or
+	// the context's deadline ends cannot pass. What has been seen within the Timeout is still followed up. Zero is no limit.
 	MaxTrials int
 	Timeout   time.Duration
 	// Shard is this machine's part of the plans. By default that is what STEADYENV_SHARD says, or else all of them.

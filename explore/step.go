@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/cluster"
-	"github.com/steadyenv/steadyenv/internal/search"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -80,6 +79,6 @@ func (s Step) name() (name string) {
 	return ""
 }
 
-func (s Step) inTrial(ctx context.Context, t *search.Trial) error {
-	return s(context.WithValue(ctx, clusterKey{}, t.Cluster), t.Client)
+func (s Step) call(ctx context.Context, c *cluster.Cluster, cl client.Client) error {
+	return s(context.WithValue(ctx, clusterKey{}, c), cl)
 }

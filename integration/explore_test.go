@@ -96,7 +96,9 @@ func TestExploreEndsCleanlyAtADeadline(t *testing.T) {
 		}
 		return nil
 	}
-	g.Expect(explore.Run(ctx, c, scenario)).To(And(HaveField("Trials", 2), HaveField("NotTried", BeNumerically(">", 0)), HaveField("Findings", BeEmpty())))
+	report, err := explore.Run(ctx, c, scenario)
+	g.Expect(err).To(failWith("the time was over", "MaxTrials"))
+	g.Expect(report).To(And(HaveField("Trials", 2), HaveField("NotTried", BeNumerically(">", 0)), HaveField("Findings", BeEmpty())))
 	g.Expect(get(c.Client(), configMap("app"))()).To(beNotFound())
 }
 

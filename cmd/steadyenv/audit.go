@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
+	"path/filepath"
+	"runtime"
 	"strings"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 
@@ -18,6 +18,9 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/explore"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/search/report"
 )
 
 // The exit statuses of audit, besides 0.
@@ -25,6 +28,9 @@ const (
 	statusFindings  exitStatus = 1
 	statusNoVerdict exitStatus = 2
 )
+
+// mostDefaultClusters bounds the memory that an audit takes on a machine with many cores.
+const mostDefaultClusters = 8
 
 type auditFlags struct {
 	servers  serverFlags
@@ -36,26 +42,23 @@ type auditFlags struct {
 	clusters                   int
 	accepted                   string
 	accept                     bool
-	junit, html                string
+	outputs                    outputFlags
 }
 
 func auditCommand() *cobra.Command {
 	var f auditFlags
 	cmd := &cobra.Command{
-		Use:   "audit [flags] -- OPERATOR [ARG]...",
-		Short: "Find an operator's bugs from its samples",
-		Long: "Audit runs an operator binary against cases that it makes from the samples and the CRDs.\n" +
-			"In a kubebuilder project it finds the CRDs, samples, roles and webhooks in config/ by itself;\n" +
-			"an empty value, as in --rbac=, turns that off for one of them.\n" +
+		Use:   "audit [flags] [DIR | -- OPERATOR [ARG]...]",
+		Short: "Find an operator's bugs",
+		Long: "Audit runs an operator against cases that it makes from its samples and CRDs.\n" +
+			"In a repository's root, or with its DIR, it finds, installs and builds the operator by itself.\n" +
+			"Given a binary or --package, it takes the CRDs, samples, roles and webhooks from config/, unless flags name them;\n" +
+			"an empty value, as in --rbac=, turns one off.\n" +
 			"It exits with 0 for no finding, 1 for findings, and 2 if it could not judge.",
 		RunE: func(cmd *cobra.Command, argv []string) error {
-			if len(argv) == 0 {
-				return noVerdict(errors.New("no operator given; usage: " + cmd.UseLine()))
-			}
 			signals, release := catchSignals()
 			defer release()
-			ctx := logr.NewContext(cmd.Context(), auditProgress(cmd.ErrOrStderr()))
-			return noVerdict(untilSignal(ctx, signals, func(ctx context.Context) error { return f.run(ctx, cmd, argv) }))
+			return noVerdict(untilSignal(cmd.Context(), signals, func(ctx context.Context) error { return f.run(ctx, cmd, argv) }))
 		},
 	}
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
@@ -64,7 +67,6 @@ func auditCommand() *cobra.Command {
 	f.servers.register(cmd)
 	f.operator.register(cmd)
 	flags := cmd.Flags()
-	flags.SetInterspersed(false)
 	flags.StringArrayVar(&f.config.Samples, "samples", nil, "a file or directory of sample manifests; can be repeated")
 	flags.StringVar(&f.previous, "previous", "", "the previous release's binary, to check the upgrade from it; it gets the same arguments")
 	flags.StringArrayVar(&f.previousCRDs, "previous-crds", nil, "a file or directory with that release's CRDs; can be repeated")
@@ -74,12 +76,11 @@ func auditCommand() *cobra.Command {
 	flags.StringArrayVar(&f.masks, "ignore", nil, "RESOURCE[/NAME][:FIELD] to leave out of the comparisons; can be repeated")
 	flags.StringVar(&f.config.Replay, "replay", "", "the one case to run, with the operator's log")
 	flags.StringVar(&f.shard, "shard", "", "this machine's part of the cases, such as 2/4")
-	flags.IntVar(&f.clusters, "clusters", 1, "how many clusters run cases at once; the binary must then use no fixed port")
+	flags.IntVar(&f.clusters, "clusters", 0, "how many clusters run cases at once (default: one for each core with the agent and no stand-in, and otherwise 1)")
 	flags.IntVar(&f.config.MaxPerCheck, "max-per-check", 0, "how many changes of each sample to try, or -1 for all (default 80)")
 	flags.IntVar(&f.config.MaxTrials, "max-trials", 0, "end after so many cases")
-	flags.DurationVar(&f.config.Timeout, "timeout", 0, "end after so long")
-	flags.StringVar(&f.junit, "junit", "", "a file for the results as JUnit XML")
-	flags.StringVar(&f.html, "html", "", "a directory for index.html and the timeline of each finding")
+	flags.DurationVar(&f.config.Timeout, "timeout", 0, "end after so long, which is no pass")
+	f.outputs.register(flags)
 	return cmd
 }
 
@@ -92,40 +93,74 @@ func noVerdict(err error) error {
 	return statusNoVerdict
 }
 
-func (f *auditFlags) run(ctx context.Context, cmd *cobra.Command, argv []string) (err error) {
-	if err := f.discover(ctx); err != nil {
+// run writes a true report however the audit ends.
+func (f *auditFlags) run(ctx context.Context, cmd *cobra.Command, argv []string) error {
+	// The first report shows that the paths can be written, and replaces that of an earlier audit.
+	whole := commandLine(cmd, argv, "")
+	unended := report.Failed(errors.New("the audit has not ended; it is still running, or was killed"))
+	unended.Command = whole
+	if err := f.outputs.begin(unended); err != nil {
 		return err
 	}
-	if err := f.check(argv[0]); err != nil {
-		return err
+	r, err := f.audit(report.WithPages(ctx, f.outputs.html), cmd, argv)
+	if r == nil {
+		r = report.Failed(poll.WithCause(ctx, err))
 	}
-	if f.config.Accept, err = readAccepted(f.accepted, f.accept || !cmd.Flags().Changed("accepted")); err != nil {
-		return err
+	r.Command = whole
+	for _, findings := range [][]report.Finding{r.Findings, r.Notes, r.Accepted} {
+		for i := range findings {
+			findings[i].Command = commandLine(cmd, argv, findings[i].Plan)
+		}
 	}
-	report, err := f.audit(ctx, argv)
-	if err != nil {
-		return err
+	if r.Trials > 0 {
+		fmt.Fprint(cmd.OutOrStdout(), r.Terminal())
 	}
-	printReport(cmd.OutOrStdout(), report)
-	if err := errors.Join(writeJUnit(f.junit, report), writeHTML(f.html, report)); err != nil {
-		return err
-	}
+	err = errors.Join(err, f.outputs.write(cmd.OutOrStdout(), r))
 	switch {
-	case f.accept:
-		return addAccepted(f.accepted, report)
-	case len(report.Findings) > 0:
+	case f.accept && r.Trials > 0:
+		err = errors.Join(err, updateAccepted(f.accepted, r))
+		r.Findings = nil
+		return cmp.Or(err, r.Conclude())
+	case err == nil && len(r.Findings) > 0:
 		fmt.Fprintf(cmd.OutOrStdout(), "To keep these findings in %s as known, add --accept.\n", f.accepted)
 		return statusFindings
-	case len(report.Unmatched) > 0:
-		return errors.New(strings.Join(report.Unmatched, "; "))
 	}
-	return nil
+	return err
+}
+
+// chooseOperator takes the arguments as a project's directory, or else as the operator's, and returns the latter.
+func (f *auditFlags) chooseOperator(ctx context.Context, cmd *cobra.Command, args []string) (argv []string, err error) {
+	switch dash := cmd.ArgsLenAtDash(); {
+	case dash > 0 || dash < 0 && len(args) > 1:
+		return nil, errors.New("give a directory, or an operator after --; usage: " + cmd.UseLine())
+	case dash == 0 && len(args) > 0, f.operator.pkg != "" && len(args) == 0:
+		return args, f.discover(ctx)
+	}
+	f.config.Project = append(args, ".")[0]
+	if info, err := os.Stat(f.config.Project); err != nil || !info.IsDir() {
+		return nil, fmt.Errorf("%s is no directory; an operator's binary goes after --", f.config.Project)
+	}
+	if !cmd.Flags().Changed("accepted") {
+		f.accepted = filepath.Join(f.config.Project, f.accepted)
+	}
+	return nil, nil
 }
 
 // check finds the mistakes that need no cluster to show, and reads the flags that have a syntax.
-func (f *auditFlags) check(binary string) error {
+func (f *auditFlags) check(argv []string) error {
+	binary := ""
+	if f.operator.pkg == "" && len(argv) > 0 {
+		binary = argv[0]
+	}
+	if f.clusters == 0 {
+		f.clusters = 1
+		// A binary without the agent may use fixed ports, and a stand-in serves one run at a time.
+		if binary == "" && f.previous == "" && f.beforeRun == "" && len(f.operator.hosts) == 0 {
+			f.clusters = min(runtime.GOMAXPROCS(0), mostDefaultClusters)
+		}
+	}
 	switch {
-	case len(f.config.Samples) == 0:
+	case len(f.config.Samples) == 0 && f.config.Project == "":
 		return errors.New("there is no config/samples here; run this in the project's root, or name the samples with --samples")
 	case f.clusters < 1 || f.clusters > maxClusters:
 		return fmt.Errorf("--clusters must be at least 1 and at most %d, not %d", maxClusters, f.clusters)
@@ -158,7 +193,20 @@ func (f *auditFlags) clusterConfig() (cluster.Config, error) {
 	return cfg, err
 }
 
-func (f *auditFlags) audit(ctx context.Context, argv []string) (_ *explore.Report, err error) {
+// audit returns no report if it could not begin.
+func (f *auditFlags) audit(ctx context.Context, cmd *cobra.Command, args []string) (_ *explore.Report, err error) {
+	argv, err := f.chooseOperator(ctx, cmd, args)
+	if err := cmp.Or(err, f.check(argv)); err != nil {
+		return nil, err
+	}
+	if f.config.Accept, err = readAccepted(f.accepted, f.accept || !cmd.Flags().Changed("accepted")); err != nil {
+		return nil, err
+	}
+	if f.accept {
+		if err := checkWritable(f.accepted); err != nil {
+			return nil, err
+		}
+	}
 	servers, err := f.clusterConfig()
 	if err != nil {
 		return nil, err
@@ -172,21 +220,25 @@ func (f *auditFlags) audit(ctx context.Context, argv []string) (_ *explore.Repor
 	if cfg.Command, err = f.operator.command(ctx, c, argv); err != nil {
 		return nil, err
 	}
+	if cfg.Project != "" {
+		cfg.Command = onlyGiven(cfg.Command, cmd.Flags())
+	}
 	if f.previous != "" {
 		// Today's role may rightly lack what only the previous release has needed.
-		cfg.Previous = &audit.Release{Command: cfg.Command}
-		cfg.Previous.Command.Path, cfg.Previous.Command.Args, cfg.Previous.Command.RESTConfig = f.previous, slices.Clone(argv[1:]), c.RESTConfig()
+		old := cfg.Command
+		old.Path, old.RESTConfig, old.Package, old.BuildFlags, old.Hosts = f.previous, c.RESTConfig(), "", nil, nil
+		cfg.Previous = &audit.Release{Command: old}
 	}
 	if len(f.previousCRDs) > 0 {
 		cfg.Previous.CRDs = []crdinstall.Source{crdinstall.Paths(f.previousCRDs...)}
 	}
 	if f.beforeRun != "" {
-		cfg.BeforeRun = func(ctx context.Context) error {
-			if output, err := exec.CommandContext(ctx, f.beforeRun).CombinedOutput(); err != nil {
-				return fmt.Errorf("%s: %w: %s", f.beforeRun, err, output)
-			}
-			return nil
+		scripts, err := child.NewScripts()
+		if err != nil {
+			return nil, err
 		}
+		defer scripts.End()
+		cfg.BeforeRun = func(ctx context.Context) error { return scripts.Run(ctx, f.beforeRun) }
 	}
 	if f.clusters > 1 {
 		cfg.Pool = cluster.NewPool(f.clusters-1, func() cluster.Config {
@@ -194,9 +246,11 @@ func (f *auditFlags) audit(ctx context.Context, argv []string) (_ *explore.Repor
 			return servers
 		})
 		defer func() { err = errors.Join(err, cfg.Pool.Stop(context.WithoutCancel(ctx))) }()
+	}
+	if f.clusters > 1 && len(f.operator.rbac) > 0 {
 		cfg.RESTConfigFor = func(ctx context.Context, c *cluster.Cluster) (*rest.Config, error) {
 			command, err := f.operator.command(ctx, c, argv)
-			return cmp.Or(command.RESTConfig, c.RESTConfig()), err
+			return command.RESTConfig, err
 		}
 	}
 	return audit.Run(ctx, c, cfg)

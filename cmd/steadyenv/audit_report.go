@@ -1,160 +1,132 @@
 package main
 
 import (
-	"bytes"
-	"encoding/xml"
+	"errors"
 	"fmt"
-	"html/template"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/steadyenv/steadyenv/explore"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/search/report"
 )
 
-// told gives a finding with the flags that go on from it, in place of the fields of a Go test.
-func told(f explore.Finding) string {
-	name := f.Plan
-	f.Plan, f.Pin, f.Accept, f.Ignore = "", "", nil, nil
-	if name == "" {
-		return f.String()
-	}
-	return fmt.Sprintf("%s\nTo run only this, add --replay %s", f, kube.ShellQuote(name))
+// outputFlags say where a report goes, besides the terminal.
+type outputFlags struct {
+	junit, html, json string
+	github            bool
 }
 
-// auditProgress shows each finding as soon as it is confirmed, and leaves the advice to the report.
-func auditProgress(out io.Writer) logr.Logger {
-	return logs.Lines(0, func(line string) {
-		line, _, _ = strings.Cut(line, "\nIts timeline: ")
-		fmt.Fprintln(out, "steadyenv:", line)
-	})
+func (f *outputFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.junit, "junit", "", "a file for the report as JUnit XML")
+	flags.StringVar(&f.json, "json", "", "a file for the report as JSON")
+	flags.StringVar(&f.html, "html", "", "a directory for index.html and the timeline of each finding")
+	flags.BoolVar(&f.github, "github", false, "annotate the lines of code and write the job's summary, for GitHub Actions")
 }
 
-func printReport(out io.Writer, report *explore.Report) {
-	for _, finding := range report.Findings {
-		fmt.Fprintf(out, "FINDING: %s\n\n", told(finding))
-	}
-	for _, note := range report.Notes {
-		fmt.Fprintf(out, "NOTE: %s: %s\n\n", note.Plan, strings.Join(note.Differences, "\n    "))
-	}
-	fmt.Fprintln(out, report)
-}
-
-type junitSuite struct {
-	XMLName  xml.Name    `xml:"testsuite"`
-	Name     string      `xml:"name,attr"`
-	Tests    int         `xml:"tests,attr"`
-	Failures int         `xml:"failures,attr"`
-	Skipped  int         `xml:"skipped,attr"`
-	Cases    []junitCase `xml:"testcase"`
-	Output   string      `xml:"system-out"`
-}
-
-type junitCase struct {
-	Name    string        `xml:"name,attr"`
-	Class   string        `xml:"classname,attr"`
-	Seconds float64       `xml:"time,attr"`
-	Failure *junitProblem `xml:"failure"`
-	Skipped *junitProblem `xml:"skipped"`
-}
-
-type junitProblem struct {
-	Message string `xml:"message,attr"`
-	Text    string `xml:",chardata"`
-}
-
-// writeJUnit has one test for each case. A finding fails only the case that it is told by.
-func writeJUnit(path string, report *explore.Report) error {
-	if path == "" {
-		return nil
-	}
-	suite := junitSuite{Name: "steadyenv audit", Failures: len(report.Findings), Skipped: len(report.Untried), Output: report.String()}
-	for _, finding := range report.Findings {
-		suite.Cases = append(suite.Cases, junitCase{Name: finding.Plan, Class: "audit", Failure: &junitProblem{finding.Story, told(finding)}})
-	}
-	for _, name := range slices.Sorted(maps.Keys(report.Tried)) {
-		if !slices.ContainsFunc(report.Findings, func(f explore.Finding) bool { return f.Plan == name }) {
-			suite.Cases = append(suite.Cases, junitCase{Name: name, Class: "audit", Seconds: report.Tried[name].Seconds()})
-		}
-	}
-	for _, name := range report.Untried {
-		suite.Cases = append(suite.Cases, junitCase{Name: name, Class: "audit", Skipped: &junitProblem{Message: "a limit has left it out"}})
-	}
-	suite.Tests = len(suite.Cases)
-	data, err := xml.MarshalIndent(suite, "", "  ")
-	if err != nil {
-		return err
-	}
-	return writeFile(path, append([]byte(xml.Header), data...))
-}
-
-func writeFile(path string, data []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	return os.WriteFile(path, data, 0o644)
-}
-
-var indexPage = template.Must(template.New("").Funcs(template.FuncMap{"told": told}).Parse(`<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width">
-<title>steadyenv audit</title>
-<style>
-:root { color-scheme: light dark; }
-body { font-family: system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }
-pre { white-space: pre-wrap; overflow-wrap: anywhere; }
-</style>
-<h1>steadyenv audit</h1>
-{{range .Sections}}<h2>{{.Title}}: {{len .Entries}}</h2>
-{{range .Entries}}<h3>{{.Plan}} ({{.Grade}})</h3>
-<pre>{{told .Finding}}</pre>
-{{with .Link}}<p><a href="{{.}}">Timeline</a></p>
-{{end}}{{end}}{{end}}<h2>What was covered</h2>
-<pre>{{.Report}}</pre>
-</html>
-`))
-
-// writeHTML copies the timelines beside the page, so that the directory can be kept as one artifact.
-func writeHTML(dir string, report *explore.Report) error {
-	if dir == "" {
-		return nil
-	}
-	type entry struct {
-		explore.Finding
-		Link string
-	}
-	type section struct {
-		Title   string
-		Entries []entry
-	}
-	sections := []section{{Title: "Findings"}, {Title: "Notes"}, {Title: "Accepted"}}
-	for i, findings := range [][]explore.Finding{report.Findings, report.Notes, report.Accepted} {
-		for n, finding := range findings {
-			e := entry{Finding: finding}
-			if finding.Timeline != "" {
-				e.Link = fmt.Sprintf("%s-%d.html", strings.ToLower(sections[i].Title), n+1)
-				page, err := os.ReadFile(finding.Timeline)
-				if err == nil {
-					err = writeFile(filepath.Join(dir, e.Link), page)
-				}
-				if err != nil {
-					return err
-				}
+// begin takes away the timelines of an earlier report, and writes the first one.
+func (f *outputFlags) begin(r *report.Report) error {
+	if f.html != "" {
+		pages, _ := fs.Glob(os.DirFS(f.html), report.TimelineFiles) // the pattern is valid
+		for _, page := range pages {
+			if err := os.Remove(filepath.Join(f.html, page)); err != nil {
+				return err
 			}
-			sections[i].Entries = append(sections[i].Entries, e)
 		}
 	}
-	var page bytes.Buffer
-	if err := indexPage.Execute(&page, map[string]any{"Sections": sections, "Report": report}); err != nil {
+	return f.writeFiles(r)
+}
+
+func (f *outputFlags) write(out io.Writer, r *report.Report) error {
+	err := f.writeFiles(r)
+	if !f.github {
 		return err
 	}
-	return writeFile(filepath.Join(dir, "index.html"), page.Bytes())
+	variables, invalid := settings.Read()
+	fmt.Fprint(out, r.Annotations(variables.GitHubWorkspace))
+	if variables.GitHubSummary != "" {
+		err = errors.Join(err, os.WriteFile(variables.GitHubSummary, []byte(r.Markdown()), 0o644))
+	}
+	return errors.Join(err, invalid)
+}
+
+func (f *outputFlags) writeFiles(r *report.Report) (err error) {
+	r.Version = versionLine()
+	write := func(path string, format func() ([]byte, error)) {
+		data, failed := format()
+		if failed == nil {
+			failed = os.MkdirAll(filepath.Dir(path), 0o755)
+		}
+		if failed == nil {
+			failed = os.WriteFile(path, data, 0o644)
+		}
+		if failed != nil {
+			err = errors.Join(err, fmt.Errorf("writing the report %s: %w", path, failed))
+		}
+	}
+	if f.html != "" {
+		write(filepath.Join(f.html, report.PageFile), r.Page)
+	}
+	if f.junit != "" {
+		write(f.junit, r.JUnit)
+	}
+	if f.json != "" {
+		write(f.json, r.JSON)
+	}
+	return err
+}
+
+// commandLine spells the audit's command for a shell. With a case, it runs only that one, and writes no report.
+func commandLine(cmd *cobra.Command, args []string, replay string) string {
+	words := []string{"steadyenv", cmd.Name()}
+	notInReplay := []string{"junit", "json", "html", "github", "accept", "shard", "replay", "max-trials", "timeout", "clusters"}
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if replay != "" && slices.Contains(notInReplay, flag.Name) {
+			return
+		}
+		values := []string{flag.Value.String()}
+		if list, isList := flag.Value.(pflag.SliceValue); isList {
+			values = list.GetSlice()
+		} else if pairs, err := cmd.Flags().GetStringToString(flag.Name); err == nil {
+			values = nil
+			for _, key := range slices.Sorted(maps.Keys(pairs)) {
+				values = append(values, key+"="+pairs[key])
+			}
+		}
+		for _, value := range values {
+			words = append(words, "--"+flag.Name+"="+spell(value))
+		}
+	})
+	if replay != "" {
+		words = append(words, "--replay", kube.ShellQuote(replay))
+	}
+	if cmd.ArgsLenAtDash() == 0 {
+		words = append(words, "--")
+	}
+	for _, arg := range args {
+		words = append(words, spell(arg))
+	}
+	return strings.Join(words, " ")
+}
+
+// spell quotes a word for a shell. If it ends in =VALUE and a variable of this process has that value, which
+// may be a credential, then it names the variable instead.
+func spell(word string) string {
+	const shortestCredential = 8
+	name, value, _ := strings.Cut(word, "=")
+	for _, variable := range os.Environ() {
+		if from, same := strings.CutSuffix(variable, "="+value); same && len(value) >= shortestCredential && len(validation.IsCIdentifier(from)) == 0 {
+			return kube.ShellQuote(name+"=") + `"$` + from + `"`
+		}
+	}
+	return kube.ShellQuote(word)
 }

@@ -3,6 +3,7 @@ package auditing
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,76 +12,37 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/audit"
 	"github.com/steadyenv/steadyenv/cluster"
-	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/explore"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/search/report"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 )
 
-func says(text string) OmegaMatcher {
-	return WithTransform(func(f explore.Finding) string { return strings.Join(f.Differences, "\n") }, MatchRegexp(text))
-}
-
 func run(t *testing.T, c *cluster.Cluster, cfg audit.Config) *explore.Report {
 	t.Helper()
-	report, err := audit.Run(t.Context(), c, cfg)
-	NewWithT(t).Expect(err).To(Succeed())
-	for _, f := range append(report.Findings, report.Notes...) {
-		t.Log(f.Plan, f.Differences, f.AlsoBy)
-	}
-	t.Log(report)
-	return report
+	r, err := audit.Run(report.WithPages(t.Context(), t.TempDir()), c, cfg)
+	NewWithT(t).Expect(err).To(Succeed(), r.Terminal())
+	t.Log(r.Terminal())
+	return r
 }
 
-// Only the case that shows a bug is run. The bugs whose check another test covers wait for the soak.
-func TestEachKindOfBugIsFound(t *testing.T) {
-	t.Parallel()
-	for bug, want := range map[trait]struct{ by, text string }{
-		rewritesForEver:   {"create", "write loop"},
-		assumesExpose:     {"leave out spec.expose", "nil pointer"},
-		lengthensNames:    {"use the longest name", "must be no more than 63"},
-		usesMapOrder:      {"rest", `containers\[name=till\].env\[order\]`},
-		reissuesPassword:  {"rest", "Secret.*data.password"},
-		stampsCondition:   {"rest", "lastTransitionTime"},
-		mergesSettings:    {"add to spec.settings", "data.audita"},
-		keepsService:      {"turn off spec.expose.enabled", "services default/fish"},
-		keepsLicence:      {"turn off spec.expose.enabled", "secrets default/fish-token is extra"},
-		neverUpdates:      {"raise spec.size", "data.size"},
-		ignoresChildren:   {"delete configmaps default/fish", "does it watch configmaps"},
-		ignoresLogin:      {"change secrets default/login", "does it watch secrets"},
-		parsesOldValue:    {"edit configmaps default/fish", "never repaired.*Atoi"},
-		needsLoginToLeave: {"delete after what it needs", "the finalizer market.example.com/role stays"},
-		leaksRole:         {"delete", "clusterroles.* is left"},
-		remembersNames:    {"delete and create again", "configmaps default/fish"},
-		sharesRole:        {"add a copy in another namespace", "harms the first"},
-		staysFailed:       {"set spec.size to its maximum", `stays "Failed"`},
-		staysShut:         {"turn off spec.expose.enabled", "services default/fish is missing"},
-		observesOnce:      {"raise spec.size", "observedGeneration"},
-		takesOneForAll:    {"race: crash after create clusterroles.rbac.authorization.k8s.io default:fish", "missing"},
-	} {
-		if !testkit.Soaking() && slices.Contains([]trait{reissuesPassword, keepsService, keepsLicence, neverUpdates, leaksRole}, bug) {
-			continue
-		}
-		t.Run(string(bug), func(t *testing.T) {
-			g, c := borrow(t)
-			cfg := auditOf(bug)
-			cfg.Replay = "Stall fish: " + want.by
-			g.Expect(run(t, c, cfg).Findings).To(ConsistOf(says(want.text)))
-		})
-	}
+func replaying(name string, cfg audit.Config) audit.Config {
+	cfg.Replay = "Stall fish: " + name
+	return cfg
 }
 
-// Outside the soak, only the likeliest cases of each check are run, once.
+// The audit starts nodes for the stall's pods, and takes them away again. Outside the soak, only the likeliest cases are run, once.
 func TestACorrectOperatorHasNoFinding(t *testing.T) {
 	t.Parallel()
 	for i := range testkit.Volume(1, 20) {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
-			g, c := borrow(t)
-			cfg := auditOf(beatsAndPolls, recordsChanges, refusesToShrink, keepsToken)
+			g, c := borrow(t, pool)
+			cfg := auditOf(beatsAndPolls, recordsChanges, refusesToShrink, keepsToken, tellsReadiness)
 			var runs atomic.Int64
 			cfg.BeforeRun = func(context.Context) error {
 				runs.Add(1)
@@ -90,126 +52,154 @@ func TestACorrectOperatorHasNoFinding(t *testing.T) {
 			if !testkit.Soaking() {
 				cfg.MaxTrials = 14
 			}
-			report := run(t, c, cfg)
-			g.Expect(report.Findings).To(BeEmpty())
-			g.Expect(report.Coverage).To(ContainElements(ContainSubstring(" of 5 fields"), ContainSubstring("has no nodes")))
-			g.Expect(runs.Load()).To(BeNumerically(">", report.Trials))
-		})
-	}
-}
-
-// Each of these would be a finding but for one rule, and leaves a note or a line of coverage at most.
-func TestWhatIsNotTheOperatorsFault(t *testing.T) {
-	t.Parallel()
-	for name, want := range map[string]struct {
-		traits         []trait
-		by             string
-		note, coverage string
-	}{
-		"a stated refusal":             {traits: []trait{refusesToShrink}, by: "raise spec.size", note: "a stall only grows"},
-		"a generated Secret":           {traits: []trait{keepsToken}, by: "turn off spec.expose.enabled", note: "generated Secrets stay"},
-		"a race that is another route": {traits: []trait{leavesPod, neverUpdates}, by: "race: miss steps 2-3", note: "running pods"},
-		"no nodes":                     {traits: []trait{waitsForPods}, by: "raise spec.size", coverage: "waits for its pods"},
-		"no application":               {traits: []trait{waitsForTill}, by: "raise spec.size", note: "while the sample is not ready"},
-		"records and a rollout":        {traits: []trait{recordsChanges, steersRollouts}, by: "raise spec.size", coverage: "Rollouts that the operator steers"},
-		"no defaulting":                {traits: []trait{assumesExpose, hasDefaulter}, by: "leave out spec.expose", coverage: "webhooks for stalls"},
-		"no validation":                {traits: []trait{neverUpdates, hasValidator}, by: "raise spec.size", note: "might refuse them"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			g, c := borrow(t)
-			cfg := auditOf(want.traits...)
-			cfg.Replay = "Stall fish: " + want.by
-			report := run(t, c, cfg)
-			g.Expect(report.Findings).To(BeEmpty())
-			if want.coverage != "" {
-				g.Expect(report.Coverage).To(ContainElement(ContainSubstring(want.coverage)))
-				return
-			}
-			g.Expect(report.NotTriggered).To(BeZero())
-			if want.note != "" {
-				g.Expect(report.Notes).To(ContainElement(says(want.note)))
-			}
+			r := run(t, c, cfg)
+			g.Expect(r.Findings).To(BeEmpty())
+			g.Expect(r.Coverage).To(And(ContainElement(ContainSubstring(" of 8 fields")), Not(ContainElement(ContainSubstring("no valid case")))))
+			g.Expect(r.Tried).To(HaveKey("Stall fish: hold its first pods"))
+			g.Expect(runs.Load()).To(BeNumerically(">", r.Trials))
+			var nodes corev1.NodeList
+			g.Expect(c.Client().List(t.Context(), &nodes)).To(Succeed())
+			g.Expect(nodes.Items).To(BeEmpty())
+			g.Expect(c.Kubelet()).To(BeNil())
 		})
 	}
 }
 
 func TestOneCauseIsOneFinding(t *testing.T) {
-	g, c := borrow(t)
-	// Neither a missing validator nor a readiness that takes nodes excuses this bug.
-	cfg := auditOf(keepsService, hasValidator, tellsReadiness)
+	g, c := borrow(t, pool)
+	// A validator that is not called does not excuse this bug.
+	cfg := auditOf(keepsService, hasValidator, runsNoPods)
 	cfg.MaxPerCheck, cfg.MaxTrials = 2, 11
-	report := run(t, c, cfg)
-	g.Expect(report.Findings).To(ConsistOf(HaveField("AlsoBy", Not(BeEmpty()))))
-	g.Expect(report.Untried).To(ContainElement("Stall fish: set spec.size to its maximum"))
-
-	report = run(t, c, auditOf(panicsAlways))
-	g.Expect(report.Findings).To(ConsistOf(says("no stall will do")))
-	g.Expect(report.Trials).To(Equal(1))
+	r := run(t, c, cfg)
+	g.Expect(r.Findings).To(ConsistOf(And(HaveField("AlsoBy", Not(BeEmpty())), HaveField("ID", "child-left-over Stall services/NAME"))))
+	g.Expect(r.Untried).To(ContainElement("Stall fish: set spec.size to its maximum"))
+	g.Expect(r.Coverage).To(ContainElement(ContainSubstring("webhooks for stalls")))
+	r = run(t, c, auditOf(panicsAlways))
+	g.Expect(r.Findings).To(ConsistOf(says("no stall will do")))
+	g.Expect(r.Trials).To(Equal(1))
 }
 
-func TestALoopOnARestlessChildIsNoSecondFinding(t *testing.T) {
-	g, c := borrow(t)
-	cfg := auditOf(usesMapOrder)
+func TestAnAcceptedFindingHidesNoOtherAndNeedsNoReplay(t *testing.T) {
+	g, c := borrow(t, pool)
+	const stale = "change-ignored Stall configmaps/NAME data.size"
+	runs := 0
+	cfg := replaying("raise spec.size", auditOf(neverUpdates, runsNoPods))
+	cfg.Accept, cfg.BeforeRun = []string{stale}, func(context.Context) error {
+		runs++
+		return nil
+	}
+	g.Expect(run(t, c, cfg)).To(And(HaveField("Findings", BeEmpty()), HaveField("Accepted", ConsistOf(HaveField("ID", stale)))))
+	g.Expect(runs).To(BeNumerically("<", 15), "a confirmation takes more")
 	cfg.Replay = "Stall fish: add to spec.settings"
-	report := run(t, c, cfg)
-	g.Expect(report.Findings).To(BeEmpty())
-	g.Expect(report.NotTriggered).To(Equal(1))
+	g.Expect(run(t, c, cfg).Findings).To(ConsistOf(HaveField("ID", "change-ignored Stall configmaps/NAME data.*")))
 }
 
-func TestAMissingOutsideServiceIsAnError(t *testing.T) {
-	g, c := borrow(t)
-	_, err := audit.Run(t.Context(), c, auditOf(callsOutside))
-	g.Expect(err).To(MatchError(ContainSubstring("needs a service outside the cluster")))
-}
-
-func TestAChangeThatNeverBecomesReadyCanBeTakenBack(t *testing.T) {
-	t.Parallel()
-	g, withNodes := NewWithT(t), config()
-	withNodes.Nodes = 1
-	c := framework.Start(t, withNodes)
-	for habit, want := range map[trait]OmegaMatcher{waitsForPods: ConsistOf(says("audita")), recordsChanges: BeEmpty()} {
-		cfg := auditOf(habit)
-		cfg.Replay = "Stall fish: hold new pods, add to spec.settings, and change it back"
-		g.Expect(run(t, c, cfg).Findings).To(want)
+// These lines are as the release with format 1 has written them for these operators.
+func TestLinesOfFormat1StayAcceptedAndAreRewritten(t *testing.T) {
+	for line, want := range map[string]struct {
+		trait trait
+		id    string
+	}{
+		"Stall fish: raise spec.size => configmaps fish does not follow a change":                {neverUpdates, "change-ignored Stall configmaps/NAME data.size"},
+		"Stall fish: delete configmaps default/fish => it does not notice changes to configmaps": {ignoresChildren, "change-unnoticed Stall configmaps"},
+	} {
+		t.Run(string(want.trait), func(t *testing.T) {
+			g, c := borrow(t, pool)
+			name, _, _ := strings.Cut(line, " => ")
+			cfg := auditOf(want.trait, runsNoPods)
+			cfg.Accept, cfg.MaxTrials = []string{line}, 1
+			r := run(t, c, cfg)
+			g.Expect(r.Findings).To(BeEmpty())
+			g.Expect(r.Rewritten).To(Equal(map[string][]string{line: {want.id + " # " + name}}))
+			cfg.Accept = r.Rewritten[line]
+			g.Expect(run(t, c, cfg)).To(And(HaveField("Findings", BeEmpty()), HaveField("Accepted", HaveLen(1))))
+			cfg.Operator = keeperWith(runsNoPods)
+			g.Expect(audit.Run(t.Context(), c, cfg)).Error().To(MatchError(ContainSubstring("matches no finding")))
+		})
 	}
 }
 
-func specOf(v *apiextensionsv1.CustomResourceDefinitionVersion) map[string]apiextensionsv1.JSONSchemaProps {
-	return v.Schema.OpenAPIV3Schema.Properties["spec"].Properties
+func TestChangesThatAreMadeTogetherAreShrunk(t *testing.T) {
+	g, c := borrow(t, pool)
+	r := run(t, c, replaying("raise spec.size and leave out spec.expose", auditOf(assumesExpose, runsNoPods)))
+	g.Expect(r.Findings).To(ConsistOf(HaveField("Plan", "Stall fish: leave out spec.expose")))
 }
 
-func TestAVersionThatLosesAField(t *testing.T) {
-	g, c := borrow(t)
-	crd := stallCRD()
-	old := crd.Spec.Versions[0].DeepCopy()
-	old.Name, old.Storage = "v1beta1", false
-	delete(specOf(old), "settings")
-	crd.Spec.Versions = append(crd.Spec.Versions, *old)
-	g.Expect(c.InstallCRDs(t.Context(), crdinstall.Objects(crd))).To(Succeed())
-	cfg := auditOf()
-	cfg.Replay = "Stall fish: use each version"
-	g.Expect(run(t, c, cfg).Findings).To(ConsistOf(says("as v1beta1 .* spec.settings")))
+func TestAnAuditRacesRepairsAndSecondCreations(t *testing.T) {
+	g, c := borrow(t, pool)
+	cfg := auditOf(runsNoPods)
+	cfg.MaxPerCheck, cfg.Shard = 40, explore.Shard{Index: 0, Count: 16}
+	r := run(t, c, cfg)
+	names := slices.Concat(r.Untried, slices.Collect(maps.Keys(r.Tried)))
+	g.Expect(r.Findings).To(BeEmpty())
+	g.Expect(names).To(ContainElements(ContainSubstring("race on delete configmaps"), ContainSubstring("race on delete and create again")))
 }
 
-func TestUpgrade(t *testing.T) {
-	g, c := borrow(t)
-	cfg := auditOf()
-	cfg.Replay, cfg.Previous = "Stall fish: upgrade", &audit.Release{Operator: keeperWith(recordsChanges)}
-	g.Expect(run(t, c, cfg).Findings).To(BeEmpty())
+func TestWhatCannotBeJudgedDoesNotPass(t *testing.T) {
+	for want, cfg := range map[string]audit.Config{
+		"needs a service outside the cluster":                auditOf(callsOutside),
+		"has done nothing for it":                            auditOf(doesNothing),
+		"(?s)does not start.*POD_NAMESPACE must be set":      binaryOf(cannotStart),
+		"(?s)its reconciles seem to fail.*the renderer has ": binaryOf(failsAlways),
+	} {
+		t.Run(want, func(t *testing.T) {
+			g, c := borrow(t, pool)
+			r, err := audit.Run(t.Context(), c, cfg)
+			g.Expect(err).To(MatchError(MatchRegexp(want)))
+			g.Expect(r).To(And(HaveField("Verdict", "could not judge"), HaveField("Findings", BeEmpty())))
+		})
+	}
+}
 
-	// The new CRD requires a field that the old one lacked.
-	old, current := stallCRD(), stallCRD()
-	delete(specOf(&old.Spec.Versions[0]), "expose")
-	spec := current.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"]
-	spec.Required = append(spec.Required, "expose")
-	current.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"] = spec
-	g.Expect(c.InstallCRDs(t.Context(), crdinstall.Objects(current))).To(Succeed())
-	cfg.Previous = &audit.Release{Operator: keeperWith(labelsPodsByRelease), CRDs: []crdinstall.Source{crdinstall.Objects(old)}}
-	g.Expect(run(t, c, cfg).Findings).To(And(ContainElement(says("spec.template.metadata.labels.release")), ContainElement(says("no longer be updated.*spec.expose"))))
+func TestAnAuditThatIsEndedKeepsItsFindingsAndDoesNotPass(t *testing.T) {
+	g, c := borrow(t, pool)
+	// The audit is ended when it first creates the stall with a name of 63 characters.
+	until := func(cause error, traits ...trait) (*explore.Report, error) {
+		ctx, end := context.WithCancelCause(report.WithPages(t.Context(), t.TempDir()))
+		defer end(nil)
+		cfg := auditOf(append(traits, runsNoPods)...)
+		cfg.Always = func(ctx context.Context, r client.Reader) error {
+			var stalls StallList
+			if r.List(ctx, &stalls) == nil && len(stalls.Items) > 0 && len(stalls.Items[0].Name) == 63 {
+				end(cause)
+			}
+			return nil
+		}
+		return audit.Run(ctx, c, cfg)
+	}
+	r, err := until(context.DeadlineExceeded)
+	g.Expect(err).To(MatchError(ContainSubstring("the time was over")))
+	g.Expect(r).To(And(HaveField("Verdict", "could not judge"), HaveField("Trials", BeNumerically(">", 0))))
+	r, err = until(context.Canceled, assumesExpose)
+	g.Expect(err).To(MatchError(context.Canceled))
+	g.Expect(r.Findings).To(ConsistOf(says("nil pointer")))
+}
+
+func TestAFindingHidesASecretThatWasThereBefore(t *testing.T) {
+	g, c := borrow(t, pool)
+	cfg := replaying("change secrets default/login", auditOf(ignoresLogin, runsNoPods))
+	cfg.Objects[1].SetNamespace("default")
+	framework.Create(t, c, cfg.Objects[1])
+	cfg.Objects = cfg.Objects[:1]
+	r := run(t, c, cfg)
+	g.Expect(r.Findings).To(ConsistOf(says("data.user")))
+	timeline, err := os.ReadFile(r.Findings[0].Timeline)
+	g.Expect(err).To(Succeed())
+	for _, format := range []func() ([]byte, error){r.JSON, r.JUnit, r.Page} {
+		data, err := format()
+		g.Expect(err).To(Succeed())
+		g.Expect(string(data) + string(timeline)).NotTo(ContainSubstring(loginUser))
+	}
+}
+
+// The binary looks idle while it sleeps, so its first run seems to ignore the change.
+func TestASlowBinaryIsNotBlamed(t *testing.T) {
+	g, c := borrow(t, pool)
+	g.Expect(run(t, c, replaying("raise spec.size", binaryOf(changesSlowly)))).To(And(HaveField("Findings", BeEmpty()), HaveField("Unconfirmed", BeEmpty())))
 }
 
 func TestBadSamplesAreErrorsThatNameTheFile(t *testing.T) {
-	g, c := borrow(t)
+	g, c := borrow(t, pool)
 	const head = "apiVersion: market.example.com/v1\nmetadata: {name: fish}\n"
 	for text, want := range map[string]string{
 		"": "has no Kubernetes object",

@@ -15,16 +15,19 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/steadyenv/steadyenv/operator"
@@ -57,6 +60,19 @@ const (
 	observesOnce        trait = "sets observedGeneration once"
 	takesOneForAll      trait = "takes one child as a sign of the others"
 	labelsPodsByRelease trait = "has another pod label"
+	exitsWhenLarge      trait = "exits for a size of 3"
+	lacksPermission     trait = "is denied a request for a size of 3"
+	remembersPassword   trait = "gives a stall the password of its deleted namesake"
+	namesService        trait = "names its Service even if there is none"
+	selectsBySettings   trait = "puts the settings into its Service's selector"
+	claimsReadiness     trait = "is ready as soon as its Deployment exists"
+	countsTillsOnce     trait = "never lowers its count of ready pods"
+	dropsLabels         trait = "passes no labels on to its Service"
+	keepsChecksum       trait = "never updates a checksum in an annotation"
+	trustsAnyChild      trait = "never takes back Ready=False if it finds its ConfigMap right"
+	cannotStart         trait = "exits at its start"
+	failsAlways         trait = "fails for every stall"
+	doesNothing         trait = "writes nothing"
 
 	beatsAndPolls   trait = "polls, and records when it did"
 	recordsChanges  trait = "records when a child has changed, and from what"
@@ -70,6 +86,19 @@ const (
 	waitsForTill    trait = "changes nothing until the application answers, and says that it is not ready"
 	tellsReadiness  trait = "is ready when its Deployment is"
 	callsOutside    trait = "needs an outside service"
+	runsNoPods      trait = "makes no Deployment"
+	refusesLarge    trait = "fails for the largest size"
+	callsWhenLarge  trait = "needs an outside service for a size of 3"
+	notesTrouble    trait = "keeps its last error in the status"
+	notesProcess    trait = "records which process has looked last"
+	remakesService  trait = "replaces its Service after an error"
+	completes       trait = "says that its work is over"
+	asksTooMuch     trait = "asks for a node that does not exist for the largest size"
+	keepsRevisions  trait = "keeps a ConfigMap for each generation"
+	sharesScripts   trait = "makes one ConfigMap for all stalls"
+	bindsOnce       trait = "leaves a role binding's fixed field as it is"
+	protectsItself  trait = "refuses a deletion, with an event"
+	changesSlowly   trait = "takes a second for each change"
 )
 
 const finalizer = "market.example.com/role"
@@ -81,11 +110,31 @@ type keeper struct {
 	events events.EventRecorder
 	has    func(trait) bool
 	seen   sets.Set[string]
+	// stranger has no permissions, exit ends the manager, and drawn is new in each process.
+	stranger client.Client
+	exit     chan error
+	drawn    string
 }
 
 func keeperWith(traits ...trait) operator.Config {
 	return operator.Config{Setup: func(_ context.Context, mgr ctrl.Manager) error {
-		k := &keeper{mgr.GetClient(), mgr.GetAPIReader(), mgr.GetEventRecorder("keeper"), sets.New(traits...).Has, sets.New[string]()}
+		k := &keeper{mgr.GetClient(), mgr.GetAPIReader(), mgr.GetEventRecorder("keeper"), sets.New(traits...).Has, sets.New[string](), nil, make(chan error, 1), rand.Text()}
+		stranger := rest.CopyConfig(mgr.GetConfig())
+		stranger.Impersonate.UserName = "stranger"
+		var err error
+		if k.stranger, err = client.New(stranger, client.Options{Mapper: mgr.GetRESTMapper()}); err != nil {
+			return err
+		}
+		if k.has(exitsWhenLarge) {
+			err = mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+				select {
+				case err := <-k.exit:
+					return err
+				case <-ctx.Done():
+					return nil
+				}
+			}))
+		}
 		everyStall := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) (requests []ctrl.Request) {
 			var stalls StallList
 			_ = k.List(ctx, &stalls)
@@ -98,10 +147,12 @@ func keeperWith(traits ...trait) operator.Config {
 		if !k.has(ignoresChildren) {
 			b = b.Owns(&corev1.ConfigMap{})
 		}
+		if k.has(steersRollouts) {
+			b = b.Owns(&appsv1.StatefulSet{})
+		}
 		if !k.has(ignoresLogin) {
 			b = b.Watches(&corev1.Secret{}, everyStall)
 		}
-		var err error
 		if k.has(hasDefaulter) {
 			err = ctrl.NewWebhookManagedBy(mgr, &Stall{}).WithDefaulter(k).Complete()
 		}
@@ -123,7 +174,13 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	if k.has(panicsAlways) {
 		panic("no stall will do")
 	}
-	if k.has(callsOutside) {
+	if k.has(doesNothing) || s.Spec.Paused && s.DeletionTimestamp == nil {
+		return result, nil
+	}
+	if err := k.stumble(ctx, s); err != nil {
+		return result, err
+	}
+	if k.has(callsOutside) || k.has(callsWhenLarge) && s.Spec.Size == 3 {
 		return result, errors.New("dial tcp: lookup ledger: no such host")
 	}
 	if k.has(beatsAndPolls) {
@@ -156,13 +213,82 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	if _, err := ctrl.CreateOrUpdate(ctx, k.Client, role, func() error { return nil }); err != nil {
 		return result, err
 	}
-	if err := errors.Join(k.settings(ctx, s, login), k.password(ctx, s), k.deployment(ctx, s), k.service(ctx, s), k.token(ctx, s), k.pod(ctx, s), k.rollout(ctx, s)); err != nil {
-		return result, err
+	if k.has(trustsAnyChild) && meta.IsStatusConditionFalse(s.Status.Conditions, "Ready") && k.reader.Get(ctx, client.ObjectKeyFromObject(s), &corev1.ConfigMap{}) == nil &&
+		s.Status.Phase == "Open" && s.Status.ObservedGeneration == s.Generation {
+		return result, nil
+	}
+	err = errors.Join(k.settings(ctx, s, login), k.password(ctx, s), k.deployment(ctx, s), k.service(ctx, s), k.token(ctx, s), k.pod(ctx, s), k.rollout(ctx, s), k.extras(ctx, s))
+	switch {
+	case err != nil:
+		return result, errors.Join(err, k.meet(ctx, s, err))
+	case k.has(failsAlways):
+		return result, errors.New("the renderer has said: unknown key\n")
+	case k.has(completes):
+		return result, k.report(ctx, s, "Succeeded")
 	}
 	return result, k.report(ctx, s, "Open")
 }
 
+// stumble has what some traits do about certain sizes.
+func (k *keeper) stumble(ctx context.Context, s *Stall) error {
+	switch {
+	case k.has(exitsWhenLarge) && s.Spec.Size == 3 && len(k.exit) == 0:
+		k.exit <- errors.New("the stall is too large")
+	case k.has(lacksPermission) && s.Spec.Size == 3:
+		return k.stranger.List(ctx, &corev1.NodeList{})
+	case k.has(refusesLarge) && s.Spec.Size == 9:
+		return errors.New("there is no room for that")
+	case k.has(changesSlowly) && s.Generation > 1 && s.Status.ObservedGeneration < s.Generation:
+		time.Sleep(time.Second)
+	}
+	return nil
+}
+
+// meet has what some traits do about an error that is no lost race with their own cache.
+func (k *keeper) meet(ctx context.Context, s *Stall, err error) error {
+	switch {
+	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
+		return nil
+	case k.has(remakesService):
+		return client.IgnoreNotFound(k.Delete(ctx, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name}}))
+	case k.has(notesTrouble):
+		s.Status.Message = err.Error()
+	case k.has(trustsAnyChild):
+		meta.SetStatusCondition(&s.Status.Conditions, metav1.Condition{Type: "Ready", Status: metav1.ConditionFalse, Reason: "Trouble"})
+	default:
+		return nil
+	}
+	return k.Status().Update(ctx, s)
+}
+
+// extras makes the children that only one trait has.
+func (k *keeper) extras(ctx context.Context, s *Stall) error {
+	switch {
+	case k.has(keepsRevisions):
+		revision := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(s.Name, "-revision-", s.Generation)}}
+		return k.ensure(ctx, s, revision, func() error {
+			revision.Data = map[string]string{"size": fmt.Sprint(s.Spec.Size)}
+			return nil
+		})
+	case k.has(sharesScripts):
+		return client.IgnoreAlreadyExists(k.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "fish-market-scripts"}}))
+	case k.has(bindsOnce):
+		binding := &rbacv1.RoleBinding{}
+		return k.ensure(ctx, s, binding, func() error {
+			if binding.UID == "" {
+				binding.RoleRef = rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: fmt.Sprint("size-", s.Spec.Size)}
+			}
+			return nil
+		})
+	}
+	return nil
+}
+
 func (k *keeper) finalize(ctx context.Context, s *Stall, role client.Object) error {
+	if k.has(protectsItself) {
+		k.events.Eventf(s, nil, corev1.EventTypeWarning, "Protected", "Delete", "a stall that is open stays")
+		return nil
+	}
 	if !k.has(leaksRole) {
 		if err := client.IgnoreNotFound(k.Delete(ctx, role)); err != nil {
 			return err
@@ -202,6 +328,15 @@ func (k *keeper) settings(ctx context.Context, s *Stall, login *corev1.Secret) e
 		}
 		maps.Copy(data, s.Spec.Settings)
 		data["size"], data["user"] = fmt.Sprint(s.Spec.Size), string(login.Data["user"])
+		if k.has(leavesPod) {
+			data["labels"] = fmt.Sprint(s.Spec.Expose)
+		}
+		if k.has(namesService) {
+			data["address"] = s.Name + "." + s.Namespace + ".svc"
+		}
+		if k.has(keepsChecksum) && cm.UID == "" {
+			cm.Annotations = map[string]string{"liquid.example.com/checksum": fmt.Sprint("of-size-", s.Spec.Size)}
+		}
 		if k.has(rewritesForEver) {
 			data["nonce"] = rand.Text()
 		}
@@ -219,6 +354,9 @@ func (k *keeper) password(ctx context.Context, s *Stall) error {
 		if secret.UID == "" || k.has(reissuesPassword) && !k.seen.Has("issued") {
 			secret.Data = map[string][]byte{"password": []byte(rand.Text())}
 			k.seen.Insert("issued")
+		}
+		if k.has(remembersPassword) && secret.UID == "" {
+			secret.Data["password"] = []byte(k.drawn)
 		}
 		return nil
 	})
@@ -246,13 +384,13 @@ func (k *keeper) pod(ctx context.Context, s *Stall) error {
 	pod := &corev1.Pod{}
 	return k.ensure(ctx, s, pod, func() error {
 		if pod.UID == "" {
-			pod.Spec.Containers = []corev1.Container{{Name: "sign", Image: "example.com/sign:1", Args: slices.Sorted(maps.Keys(s.Spec.Settings))}}
+			pod.Spec.Containers = []corev1.Container{{Name: "sign", Image: "example.com/sign:1", Args: []string{fmt.Sprint(s.Spec.Expose)}}}
 		}
 		return nil
 	})
 }
 
-// rollout leaves the partition where it is until a pod has the new template, which never happens without nodes.
+// rollout raises the partition for a new template, and lowers it once Kubernetes has seen that.
 func (k *keeper) rollout(ctx context.Context, s *Stall) error {
 	if !k.has(steersRollouts) {
 		return nil
@@ -265,12 +403,17 @@ func (k *keeper) rollout(ctx context.Context, s *Stall) error {
 			set.Spec.Template.Spec.Containers = []corev1.Container{{Name: "porter", Image: image}}
 		} else if porter := &set.Spec.Template.Spec.Containers[0]; porter.Image != image {
 			porter.Image, set.Spec.UpdateStrategy.RollingUpdate.Partition = image, ptr.To[int32](1)
+		} else if set.Status.ObservedGeneration == set.Generation {
+			set.Spec.UpdateStrategy.RollingUpdate.Partition = ptr.To[int32](0)
 		}
 		return nil
 	}))
 }
 
 func (k *keeper) deployment(ctx context.Context, s *Stall) error {
+	if k.has(runsNoPods) {
+		return nil
+	}
 	d := &appsv1.Deployment{}
 	return k.ensure(ctx, s, d, func() error {
 		if k.has(waitsForTill) && d.UID != "" {
@@ -283,6 +426,10 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 			d.Spec.Selector, d.Spec.Template.Spec.Containers = &metav1.LabelSelector{MatchLabels: labels}, []corev1.Container{{Name: "till"}}
 		}
 		d.Spec.Template.Labels = map[string]string{"stall": s.Name}
+		d.Spec.Template.Spec.NodeSelector = nil
+		if k.has(asksTooMuch) && s.Spec.Size == 9 {
+			d.Spec.Template.Spec.NodeSelector = map[string]string{"room": "hall"}
+		}
 		if k.has(labelsPodsByRelease) {
 			d.Spec.Template.Labels["release"] = "old"
 		}
@@ -323,6 +470,12 @@ func (k *keeper) service(ctx context.Context, s *Stall) error {
 	}
 	return k.ensure(ctx, s, service, func() error {
 		service.Spec.Selector = map[string]string{"stall": s.Name}
+		if k.has(selectsBySettings) && s.Spec.Settings["audita"] != "" {
+			service.Spec.Selector["audita"] = s.Spec.Settings["audita"]
+		}
+		if !k.has(dropsLabels) {
+			service.Labels = s.Spec.Expose.Labels
+		}
 		if service.UID == "" {
 			service.Spec.Ports = []corev1.ServicePort{{Port: 80}}
 		}
@@ -338,6 +491,17 @@ func (k *keeper) report(ctx context.Context, s *Stall, phase string) error {
 	}
 	if k.has(stampsCondition) {
 		s.Status.Conditions = nil
+	}
+	if k.has(notesProcess) {
+		s.Status.Checked = k.drawn
+	}
+	if d := (&appsv1.Deployment{}); (k.has(tellsReadiness) || k.has(countsTillsOnce)) && k.Get(ctx, client.ObjectKeyFromObject(s), d) == nil {
+		if !k.has(countsTillsOnce) || d.Status.ReadyReplicas > s.Status.Tills {
+			s.Status.Tills = d.Status.ReadyReplicas
+		}
+	}
+	if k.has(claimsReadiness) || k.has(trustsAnyChild) {
+		meta.SetStatusCondition(&s.Status.Conditions, metav1.Condition{Type: "Ready", Status: metav1.ConditionTrue, Reason: "Made"})
 	}
 	if k.has(beatsAndPolls) {
 		s.Status.Checked = time.Now().Format(time.RFC3339)

@@ -1,5 +1,6 @@
-// Package search is the engine of Explore and Audit. It runs the cases that checks
-// propose, follows up what they show, and tells what it has confirmed.
+// Package search is the engine of Explore and Audit. Its packages are the stages of a search:
+// propose makes cases as plans, play turns a plan into a run, rules and excuses judge runs by
+// their evidence, confirm tells findings from chance, and report tells the result.
 package search
 
 import (
@@ -7,224 +8,265 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/search/confirm"
+	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/play"
+	"github.com/steadyenv/steadyenv/internal/search/propose"
+	"github.com/steadyenv/steadyenv/internal/search/report"
 )
 
 const progressEvery = 10 * time.Second
 
-// Run asks each check for its cases, and tries them, from the cluster's state at the call. It leaves
-// the cluster as it found it. Findings are not errors, but a search that would pass for having shown nothing is.
-func Run[F Told](ctx context.Context, c *cluster.Cluster, cfg Config, checks ...Check) (*Report[F], error) {
-	if err := cfg.complete(c); err != nil {
-		return nil, err
-	}
-	s := &search{cfg: &cfg, learnt: newLearnt(cfg.Ignore), shown: time.Now(), accepts: parseAccepts(cfg.Accept)}
-	s.announce = func(f Finding) { logs.Info(ctx, "confirmed: "+F(f).Summary()) }
-	// The Timeout ends first tries, and lets a difference that has been seen be followed up.
-	s.limited = ctx
-	if cfg.Timeout > 0 {
-		var cancel context.CancelFunc
-		s.limited, cancel = poll.Within(ctx, cfg.Timeout)
-		defer cancel()
-	}
-	first, err := openLab(s.limited, c, s.cfg, s.learnt)
-	if err != nil {
-		return nil, err
-	}
-	report, err := searchOn[F](ctx, s, first, checks)
-	if err := errors.Join(err, first.close(ctx)); err != nil {
-		return nil, err
-	}
-	return report, nil
-}
-
-func searchOn[F Told](ctx context.Context, s *search, first *Lab, checks []Check) (*Report[F], error) {
-	if err := s.propose(s.limited, first, checks); err != nil {
-		return nil, err
-	}
-	logs.Info(ctx, "searching", "cases", len(s.entries))
-	if err := s.spread(ctx, first); err != nil && !errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
-		return nil, err
-	}
-	report := newReport[F](s)
-	return report, report.shownNothing(s.cfg.Replay != "")
+// Run tries the proposer's cases, from the cluster's state at the call, and leaves the cluster as it found it.
+// It always returns a report. The error says what has ended the search early, or why one without findings may not pass.
+func Run(ctx context.Context, c *cluster.Cluster, opts Options, proposer propose.Proposer) (*report.Report, error) {
+	s := &search{Options: opts, proposer: proposer, began: time.Now(), tally: newTally()}
+	err := s.run(ctx, c)
+	r := s.report(ctx, err)
+	return r, cmp.Or(err, r.Conclude())
 }
 
 // search hands out the cases, and gathers what has come of them.
 type search struct {
-	cfg      *Config
-	learnt   *learnt
-	accepts  []accept
-	limited  context.Context
-	announce func(Finding)
-	// entries has the cases of this shard, in their order.
-	entries []*entry
+	Options
+	proposer propose.Proposer
+	examiner confirm.Examiner
+	// limited ends at the Timeout. That ends first tries, and lets what has been seen be followed up.
+	limited context.Context
+	began   time.Time
+	// proposing is held by the lab that asks the proposer for more.
+	proposing sync.Mutex
 
-	mu          sync.Mutex
-	taken       int
-	shown       time.Time
-	sightings   []*sighting
-	unconfirmed []string
+	mu sync.Mutex
+	tally
+	// entries has the cases of this shard in their order, of which taken have been handed out.
+	entries []*entry
+	taken   int
+	// proposedAll is set once the proposer has no more cases.
+	proposedAll bool
+	// firstCase is when the first case was handed out, and shown when the progress was last told.
+	firstCase, shown time.Time
 }
 
 // entry is a case, with what has become of it.
 type entry struct {
-	Case
+	plan.Case
 	order int
 	// These are guarded by the search's mutex.
 	tried, skipped bool
 	took           time.Duration
 }
 
-// propose chooses the cases to try, and their order.
-func (s *search) propose(ctx context.Context, lab *Lab, checks []Check) error {
-	var all []Case
-	for _, check := range checks {
-		cases, err := check.Cases(ctx, lab)
-		if err != nil {
-			return err
-		}
-		all = append(all, cases...)
+func (s *search) run(ctx context.Context, c *cluster.Cluster) (err error) {
+	if err := s.complete(c); err != nil {
+		return err
 	}
-	if len(all) == 0 && s.cfg.Replay == "" {
-		return errors.New("there is no case to try, so a search would show nothing")
+	variables, err := settings.From(ctx)
+	if err := cmp.Or(err, s.Operator.Build(ctx), s.Previous.Build(ctx)); err != nil {
+		return err
 	}
-	wanted := []string{s.cfg.Replay}
-	if s.cfg.Replay == "" {
-		// The accepted cases come first and in every shard, since they say what else is accepted.
-		wanted = nil
-		for _, a := range s.accepts {
-			wanted = append(wanted, a.name)
-		}
+	s.runs, s.examiner.Accepted, s.examiner.IsKnown = variables.Runs, confirm.ParseAccepted(s.Accept), s.isKnown
+	s.examiner.Masks, s.examiner.ExpectedErrors, s.examiner.Replayed = s.Ignore, s.ExpectReconcileErrors, s.Replay != ""
+	limited, cancel := poll.Within(ctx, cmp.Or(s.Timeout, math.MaxInt64))
+	defer cancel()
+	first, err := play.Open(limited, c, s.Config)
+	if err != nil {
+		return err
 	}
-	var chosen []Case
-	for _, name := range wanted {
-		if c, found := findCase(name, all, checks); found {
-			chosen = append(chosen, c)
-		}
+	s.limited = limited
+	err = s.proposeMore(first)
+	if err == nil {
+		err = s.spread(ctx, first)
 	}
-	if s.cfg.Replay == "" {
-		chosen = append(chosen, slices.DeleteFunc(InTurns(all), func(c Case) bool { return !s.cfg.Shard.has(c.Name) })...)
-	} else if len(chosen) == 0 {
-		return fmt.Errorf("there is no case %q to replay; copy its name from a finding", s.cfg.Replay)
-	}
-	taken := map[string]bool{}
-	for _, c := range chosen {
-		if !taken[c.Name] {
-			taken[c.Name], s.entries = true, append(s.entries, &entry{Case: c, order: len(s.entries)})
+	if err != nil && limited.Err() != nil {
+		// A deadline is an ending like any other, and the report says what it has left out.
+		if err = context.Cause(limited); errors.Is(err, context.DeadlineExceeded) {
+			err = nil
 		}
 	}
+	return errors.Join(err, first.Close(ctx))
+}
+
+// proposeMore asks the proposer for its next batch, and keeps this shard's cases.
+func (s *search) proposeMore(lab *play.Lab) error {
+	bench := propose.Bench{Lab: lab, Archive: &s.examiner.Archive, Replay: s.Replay, Named: []string{s.Replay}}
+	if s.Replay == "" {
+		bench.Named = nil
+		for _, line := range s.examiner.Accepted {
+			bench.Named = append(bench.Named, line.Case)
+		}
+	}
+	cases, more, err := s.proposer.Next(s.limited, bench)
+	if err != nil {
+		return err
+	}
+	// The cases of accepted findings come first, so that no limit leaves them out.
+	isNamed := func(c plan.Case) bool { return slices.Contains(bench.Named, c.Name) }
+	cases = slices.Concat(slices.DeleteFunc(slices.Clone(cases), func(c plan.Case) bool { return !isNamed(c) }), cases)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	known := sets.New[string]()
+	for _, e := range s.entries {
+		known.Insert(e.Name)
+	}
+	for _, c := range cases {
+		everyShard := slices.ContainsFunc(s.examiner.Accepted, func(l confirm.Line) bool { return l.NeedsCase() && l.Case == c.Name })
+		if !known.Has(c.Name) && (c.Name == s.Replay || s.Replay == "" && (s.Shard.has(c.Name) || everyShard)) {
+			known.Insert(c.Name)
+			s.entries = append(s.entries, &entry{Case: c, order: len(s.entries)})
+		}
+	}
+	s.proposedAll = !more || s.Replay != "" && len(s.entries) > 0
+	logs.Info(s.limited, "searching", "cases", len(s.entries))
 	return nil
 }
 
-func findCase(name string, proposed []Case, checks []Check) (Case, bool) {
-	if i := slices.IndexFunc(proposed, func(c Case) bool { return c.Name == name }); i >= 0 {
-		return proposed[i], true
-	}
-	for _, check := range checks {
-		if parser, ok := check.(Parser); ok {
-			if c, err := parser.Parse(name); err == nil {
-				return c, true
-			}
-		}
-	}
-	return Case{}, false
-}
-
-// InTurns gives the first case of each kind, then the second of each, and so on.
-func InTurns(cases []Case) []Case {
-	turns, kinds, counts := map[string]int{}, map[string]int{}, map[string]int{}
-	for _, c := range cases {
-		if counts[c.Kind] == 0 {
-			kinds[c.Kind] = len(kinds)
-		}
-		turns[c.Name] = counts[c.Kind]
-		counts[c.Kind]++
-	}
-	return slices.SortedStableFunc(slices.Values(cases), func(a, b Case) int {
-		return cmp.Or(turns[a.Name]-turns[b.Name], kinds[a.Kind]-kinds[b.Kind])
-	})
-}
-
 // spread works through the cases in the first lab, and in as many as the pool can lend meanwhile.
-func (s *search) spread(ctx context.Context, first *Lab) error {
-	wanted, enough := context.WithCancel(ctx)
+func (s *search) spread(ctx context.Context, first *play.Lab) error {
+	wanted, enough := context.WithCancel(s.limited)
 	defer enough()
 	workers := []func(context.Context) error{func(ctx context.Context) error {
 		defer enough()
 		return s.work(ctx, first)
 	}}
-	if pool := s.cfg.Pool; pool != nil {
-		for range min(pool.Size(), len(s.entries)-1) {
-			workers = append(workers, func(ctx context.Context) error {
-				c, err := pool.Take(wanted)
-				if err != nil && wanted.Err() != nil {
-					return nil
-				} else if err != nil {
-					return err
-				}
-				return errors.Join(s.help(ctx, first, c), pool.Release(context.WithoutCancel(ctx), c))
-			})
-		}
+	for i := 0; s.Pool != nil && i < min(s.Pool.Size(), len(s.entries)-1); i++ {
+		workers = append(workers, func(ctx context.Context) error {
+			c, err := s.Pool.Take(logr.NewContext(wanted, logr.Discard()))
+			if err != nil && wanted.Err() != nil {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			return errors.Join(s.help(ctx, first, c), s.Pool.Release(context.WithoutCancel(ctx), c))
+		})
 	}
 	return catch.Parallel(ctx, workers...)
 }
 
-// help makes sure that a pool's cluster behaves like the first, and then works on it.
-func (s *search) help(ctx context.Context, first *Lab, c *cluster.Cluster) (err error) {
-	if err := first.copyTo(ctx, c); err != nil {
-		return err
+// help sets up a pool's cluster like the first, makes sure that it behaves alike, and then works on it.
+func (s *search) help(ctx context.Context, first *play.Lab, c *cluster.Cluster) (err error) {
+	cfg := s.Config
+	if s.Prepare != nil {
+		cfg.Operator, err = s.Prepare(ctx, c)
+	} else {
+		err = first.CopyTo(ctx, c)
 	}
-	lab, err := openLab(ctx, c, s.cfg, s.learnt)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, lab.close(ctx)) }()
-	if b := s.learnt.firstBaseline(); b != nil {
-		r, err := lab.extend(ctx, b)
-		if err != nil {
-			return err
-		}
-		if len(r.Failures) > 0 {
-			return fmt.Errorf("%s, a run ends differently on the pool's cluster %q; do the steps use the client and the Cluster that they are given? %s", b.Name, c.Name(), r.Failures[0].Text)
-		}
+	lab, err := play.Open(ctx, c, cfg)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, lab.Close(ctx)) }()
+	lab.ShareSecrets(first)
+	if first.HasNodes() {
+		err = lab.AddNodes(ctx)
+	}
+	s.mu.Lock()
+	firstCase := s.entries[0].Case
+	s.mu.Unlock()
+	if err == nil {
+		err = s.examiner.BehavesAlike(ctx, lab, firstCase)
+	}
+	if err != nil {
+		return fmt.Errorf("on the pool's cluster %q: %w", c.Name(), err)
 	}
 	return s.work(ctx, lab)
 }
 
-func (s *search) work(ctx context.Context, lab *Lab) error {
-	for e := s.take(ctx); e != nil; e = s.take(ctx) {
-		if err := s.examine(ctx, lab, e); err != nil {
-			return fmt.Errorf("trying %q: %w", e.Name, err)
+func (s *search) work(ctx context.Context, lab *play.Lab) error {
+	for {
+		e, err := s.take(ctx, lab)
+		if e != nil {
+			err = s.examine(ctx, lab, e)
+		}
+		switch {
+		case err != nil && s.limited.Err() != nil && ctx.Err() == nil:
+			return nil // the Timeout must not cut off what other labs are following up
+		case err != nil || e == nil:
+			return err
 		}
 	}
-	return nil
 }
 
 // take returns nil when the search is over.
-func (s *search) take(ctx context.Context) *entry {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.taken == len(s.entries) || s.taken == s.cfg.MaxTrials && s.taken > 0 || s.limited.Err() != nil {
-		return nil
+func (s *search) take(ctx context.Context, lab *play.Lab) (*entry, error) {
+	s.proposing.Lock()
+	defer s.proposing.Unlock()
+	for ctx.Err() == nil && s.limited.Err() == nil && (s.MaxTrials == 0 || s.taken < s.MaxTrials) {
+		if s.taken < len(s.entries) {
+			s.tellProgress(ctx)
+			s.taken++
+			return s.entries[s.taken-1], nil
+		}
+		if s.proposedAll {
+			break
+		}
+		if err := s.proposeMore(lab); err != nil {
+			return nil, err
+		}
 	}
-	if time.Since(s.shown) > progressEvery {
-		s.shown = time.Now()
-		logs.Info(ctx, fmt.Sprintf("searching: %d of %d tried", s.taken, len(s.entries)))
-	}
-	s.taken++
-	return s.entries[s.taken-1]
+	return nil, context.Cause(ctx)
 }
 
-func (s *search) update(change func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	change()
+func (s *search) tellProgress(ctx context.Context) {
+	if s.taken == 0 {
+		s.firstCase, s.shown = time.Now(), time.Now()
+	}
+	if time.Since(s.shown) < progressEvery {
+		return
+	}
+	total, after := min(len(s.entries), cmp.Or(s.MaxTrials, math.MaxInt)), ""
+	if !s.proposedAll && total == len(s.entries) {
+		after = ", and then the races"
+	}
+	left := time.Since(s.firstCase) / time.Duration(s.taken) * time.Duration(total-s.taken)
+	logs.Info(ctx, fmt.Sprintf("searching: %d of %d tried, about %s left%s", s.taken, total, left.Round(time.Second), after))
+	s.shown = time.Now()
+}
+
+// examine tries a case, and takes over what it has shown.
+func (s *search) examine(ctx context.Context, lab *play.Lab, e *entry) error {
+	began := time.Now()
+	limited, cancel := poll.AlsoUntil(ctx, s.limited)
+	defer cancel()
+	outcome, err := s.examiner.Examine(ctx, limited, lab, e.Case)
+	if outcome.Tried {
+		outcome.Play = nil // the lab goes on to other cases
+		s.proposer.Note(outcome.Evidence)
+		if s.runs != "" {
+			err = cmp.Or(err, outcome.Save(filepath.Join(s.runs, kube.Slug(e.Name, 120)+evidence.Extension)))
+		}
+		s.mu.Lock()
+		e.tried, e.skipped, e.took = true, outcome.Skipped, time.Since(began)
+		news := s.add(e, outcome)
+		s.mu.Unlock()
+		for _, seen := range news {
+			if !s.examiner.Accepted.Covers(seen) {
+				logs.Info(ctx, "confirmed: "+report.Headline(seen))
+				break
+			}
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("trying %q: %w", e.Name, err)
+	}
+	return nil
 }

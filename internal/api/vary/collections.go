@@ -2,6 +2,7 @@ package vary
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -21,19 +22,22 @@ func withEntries(to, value any) map[string]any {
 func (p place) entries() {
 	own, _ := p.value.(map[string]any)
 	item := p.schema.AdditionalProperties.Structural
-	if value, ok := least("", item); ok {
+	if value, ok := least("", item); ok && !IsAddress(p.name, "") {
 		more := withEntries(own, value)
 		if item.XIntOrString { // a list of resources
 			more = merged(own, map[string]any{"memory": value}).(map[string]any)
 		}
-		p.propose(Change{Name: "add to " + p.path, Guess: true, Unordered: true, rank: likely}, more)
+		p.propose(Change{Name: "add to " + p.path, Guess: true, Unordered: true, Ordinary: true, ForKubernetes: p.name == "labels" || p.name == "annotations", rank: likely}, more)
 	}
 	if len(own) == 0 {
 		return
 	}
-	p.propose(Change{Name: "empty " + p.path, rank: unlikely}, map[string]any{})
+	p.propose(Change{Name: "empty " + p.path, Degenerate: true, rank: unlikely}, map[string]any{})
 	first := p.child(slices.Min(slices.Collect(maps.Keys(own))), item, own)
 	first.optional, first.guess = len(own) > 1, true
+	if IsAddress(p.name, "") {
+		first.name = p.name // the keys of a map of addresses do not say what its values are
+	}
 	first.vary()
 }
 
@@ -42,23 +46,25 @@ func (p place) list() {
 	own, _ := p.value.([]any)
 	first := p
 	first.path, first.schema, first.value, first.optional = p.path+"[0]", p.schema.Items, nil, false
+	first.examples = nil
 	first.put = func(item any) map[string]any { return p.put(append([]any{item}, own[min(1, len(own)):]...)) }
 	if len(own) == 0 {
-		p.propose(Change{Name: p.emptying(), rank: unlikely + 1}, []any{})
+		p.propose(Change{Name: p.emptying(), Degenerate: true, rank: unlikely + 1}, []any{})
 		if item, ok := least(p.name, p.schema.Items); ok {
-			p.propose(Change{Name: "add to " + p.path, Guess: embeddedType(p.schema.Items) == nil, rank: likely}, []any{item})
+			known := embeddedType(p.schema.Items)
+			p.propose(Change{Name: "add to " + p.path, Guess: known == nil, Ordinary: true, ForKubernetes: known != nil && known.least == toleration, rank: likely}, []any{item})
 		}
 		if len(p.schema.Items.Properties) > 0 && embeddedType(p.schema.Items) == nil {
 			first.fields()
 		}
 		return
 	}
-	p.propose(Change{Name: "empty " + p.path, Guess: !p.optional, rank: usual}, []any{})
+	p.propose(Change{Name: "empty " + p.path, Guess: !p.optional, Degenerate: true, rank: usual}, []any{})
 	if len(own) > 1 {
 		p.propose(Change{Name: "shorten " + p.path, Guess: true, rank: likely}, own[:len(own)-1])
 	}
 	if item, ok := another(p, own[len(own)-1]); ok {
-		p.propose(Change{Name: "add to " + p.path, Guess: true, rank: likely}, append(slices.Clone(own), item))
+		p.propose(Change{Name: "add to " + p.path, Guess: true, Ordinary: true, rank: likely}, append(slices.Clone(own), item))
 	}
 	first.value = own[0]
 	first.vary()
@@ -88,3 +94,8 @@ func another(list place, item any) (_ any, ok bool) {
 	}
 	return fields, ok
 }
+
+var madeUpKey = regexp.MustCompile(`\baudit[a-e]\b`)
+
+// WithoutMadeUpKeys returns a text with a * for each of the keys that a change adds to a map.
+func WithoutMadeUpKeys(text string) string { return madeUpKey.ReplaceAllLiteralString(text, "*") }

@@ -1,11 +1,14 @@
 package vary
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/json"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 )
@@ -93,20 +96,36 @@ func (p place) embedded(known *kubernetesType) {
 	}
 	if own == nil {
 		own = decode(known.least)
-		p.propose(Change{Name: "set " + p.path, rank: likely}, own)
+		p.propose(Change{Name: "set " + p.path, ForKubernetes: known.least == resources, rank: likely}, own)
 		p.newParents += perNewParent
 	}
 	if p.optional && len(validation(p.schema).Required) == 0 && known.least != "{}" {
-		p.propose(Change{Name: p.emptying(), Guess: true, rank: unlikely}, map[string]any{})
+		p.propose(Change{Name: p.emptying(), Guess: true, Degenerate: true, rank: unlikely}, map[string]any{})
 	}
 	for _, what := range slices.Sorted(maps.Keys(known.edits)) {
 		if edited := merged(own, decode(known.edits[what])); p.value != nil || known.edits[what] != known.least {
-			p.propose(Change{Name: what + " " + p.path, Guess: known.least == resources, rank: likely}, edited)
+			p.propose(Change{Name: what + " " + p.path, Guess: known.least == resources, Ordinary: true, rank: likely}, edited)
 		}
 	}
+	p.resize(own)
 	if fields, _ := own.(map[string]any); known.inner != "" {
 		p.property(known.inner, fields).vary()
 	}
+}
+
+// resize doubles and halves the storage that the sample's claim asks for.
+func (p place) resize(claim any) {
+	fields, _ := claim.(map[string]any)
+	text, _, _ := unstructured.NestedString(fields, "resources", "requests", "storage")
+	size, err := resource.ParseQuantity(text)
+	if err != nil || p.value == nil {
+		return
+	}
+	withSize := func(bytes int64) any {
+		return merged(claim, decode(fmt.Sprintf(`{"resources":{"requests":{"storage":%q}}}`, resource.NewQuantity(bytes, size.Format))))
+	}
+	p.propose(Change{Name: "grow the storage in " + p.path, Ordinary: true, rank: likely}, withSize(2*size.Value()))
+	p.propose(Change{Name: "shrink the storage in " + p.path, rank: usual}, withSize(size.Value()/2))
 }
 
 // merged returns value with a patch. A list item with a name or a key is added, and any other is merged into the first.

@@ -8,16 +8,13 @@ import (
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
 )
 
-// The words by which a field's name tells what it holds.
+// The words by which a field's name suggests what it holds. They choose the values to try, and decide no verdict.
 const (
 	addresses = "url urls uri uris host hosts hostname hostnames endpoint endpoints address addresses addr server servers " +
 		"domain domains fqdn ip ips ipv4 ipv6 cidr cidrs proxy registry repo repository broker brokers peer peers dsn email"
 	counts = "replicas replica size count instances nodes members shards workers parallelism completions num number copies partitions"
 	// choices have a few legal values, which only an enum could tell.
 	choices = "type mode policy strategy kind protocol provider scheme method format namespace namespaces version effect operator"
-	// unfollowed fields pause the operator, or count only at creation.
-	unfollowed = "pause paused suspend suspended unmanaged managed management reconcile reconciliation maintenance " +
-		"hibernate freeze frozen dry init initial bootstrap restore seed clone"
 )
 
 // byName has values for strings, by the ending of their name, or by their format.
@@ -29,7 +26,7 @@ var byName = []struct {
 	{"image", []string{"example.com/audit:2"}},
 	{"memory storage size capacity", []string{"1024Mi"}},
 	{"cpu", []string{"1000m"}},
-	{"duration timeout interval period ttl retention", []string{"90s"}},
+	{"duration timeout interval period ttl retention delay", []string{"90s"}},
 	{"schedule cron", []string{"0 3 * * *"}},
 	{"timezone", []string{"Etc/UTC"}},
 	{"level", []string{"debug", "info"}},
@@ -61,13 +58,6 @@ var looksLikeAddress = regexp.MustCompile(`://|^(\d+\.){3}\d+|^[\w.-]+:\d+$|^([\
 // IsAddress reports whether a setting's name or value suggests that the operator might call it.
 func IsAddress(name, value string) bool {
 	return hasWord(name, addresses) || looksLikeAddress.MatchString(value) && !hasWord(name, "image")
-}
-
-var saysFixed = regexp.MustCompile(`(?i)\bimmutable|(cannot|can't|can not|must not) be (changed|updated|modified)|only .{0,30}(at|on|during|upon) (\w+ )?creation`)
-
-func isUnfollowed(name, description string) bool {
-	// An object's description may speak of any one of its fields.
-	return name != "spec" && (hasWord(name, unfollowed) && !hasWord(name, "container containers") || saysFixed.MatchString(description))
 }
 
 // switchesFor returns the switches beside a field that must be set for it to have an

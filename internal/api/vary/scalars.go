@@ -54,7 +54,11 @@ func (p place) enum() {
 	const most = 8
 	values := validation(p.schema).Enum
 	for i, value := range values[:min(most, len(values))] {
-		p.propose(Change{Name: fmt.Sprintf("set %s to %v", p.path, value.Object), rank: likely + rank(i/3)}, value.Object)
+		spelled := fmt.Sprint(value.Object)
+		if spelled == "" || spelled != strings.Join(strings.Fields(spelled), " ") {
+			spelled = strconv.Quote(spelled)
+		}
+		p.propose(Change{Name: "set " + p.path + " to " + spelled, Degenerate: value.Object == "", rank: likely + rank(i/3)}, value.Object)
 	}
 }
 
@@ -103,13 +107,13 @@ func (p place) number() {
 	tried := []int64{0}
 	if has {
 		tried = append(tried, now+1)
-		p.propose(Change{Name: "raise " + p.path, Guess: true, rank: likely}, now+1, now+2)
+		p.propose(Change{Name: "raise " + p.path, Guess: true, Ordinary: true, rank: likely}, now+1, now+2)
 	} else {
 		tried = append(tried, plausibleNumber(p.name, v))
-		p.propose(Change{Name: "set " + p.path, Guess: true, rank: usual}, tried[1])
+		p.propose(Change{Name: "set " + p.path, Guess: true, Fills: true, rank: usual}, tried[1])
 	}
 	if low <= 0 {
-		p.propose(Change{Name: "set " + p.path + " to 0", Guess: low != 0 && !p.optional, rank: usual}, int64(0))
+		p.propose(Change{Name: "set " + p.path + " to 0", Guess: low != 0 && !p.optional, Degenerate: true, rank: usual}, int64(0))
 	}
 	if low != math.MinInt64 && !slices.Contains(tried, low) {
 		p.propose(Change{Name: "set " + p.path + " to its minimum", rank: usual}, low)
@@ -120,18 +124,18 @@ func (p place) number() {
 }
 
 func (p place) text() {
-	change := Change{Name: "set " + p.path, Guess: true, rank: usual}
+	change := Change{Name: "set " + p.path, Guess: true, Fills: p.value == nil, Ordinary: p.value != nil, rank: usual}
 	if p.value != nil {
 		change.Name, change.rank = "change "+p.path, likely
 	}
 	p.propose(change, texts(p.name, p.schema, p.value)...)
 	v := validation(p.schema)
 	if p.optional && (p.value != nil || p.schema.Default.Object != nil) && fits("", v) && !p.schema.XIntOrString {
-		p.propose(Change{Name: "empty " + p.path, rank: unlikely}, "")
+		p.propose(Change{Name: "empty " + p.path, Degenerate: true, rank: unlikely}, "")
 	}
 	if own, _ := p.value.(string); v.MaxLength != nil && *v.MaxLength <= 253 && !IsAddress(p.name, own) && !hasWord(p.name, choices) {
 		if longest := strings.Repeat("a", int(*v.MaxLength)); fits(longest, v) {
-			p.propose(Change{Name: "set " + p.path + " to its longest", Guess: true, rank: unlikely}, longest)
+			p.propose(Change{Name: "set " + p.path + " to its longest", Guess: true, Degenerate: true, rank: unlikely}, longest)
 		}
 	}
 }

@@ -23,18 +23,32 @@ type Change struct {
 	Name string
 	// Field is the one that is changed.
 	Field string
-	// Candidates are whole objects, the best first. They share parts with the sample, and must not be modified.
-	Candidates []map[string]any
 	// Guess is set if the schema allows the value and does not vouch for it, as with a made-up
 	// string. An operator may rightly be unable to use it.
 	Guess bool
-	// Unfollowed is set if the field's name or description says that a change of it need not
-	// be carried out: it pauses the operator, or counts only at creation.
-	Unfollowed bool
+	// Degenerate is set for a value that is valid and that hardly anybody would write, such as an empty one.
+	Degenerate bool
 	// Unordered is set if the change gives a map several keys.
 	Unordered bool
+	// Ordinary is set for a change of the second day, such as a larger number or a further item.
+	Ordinary bool
+	// Fills is set if the change gives a value to a number, a text or a switch that has none.
+	Fills bool
+	// ForKubernetes is set if the value has the shape of a part of a Kubernetes object, such as labels, and nothing in the sample turns it off.
+	ForKubernetes bool
+
+	values []any
+	put    func(any) map[string]any
 
 	rank rank
+}
+
+// Candidates returns whole objects with the change, the best first. They share parts with the sample, and must not be modified.
+func (c Change) Candidates() (objects []map[string]any) {
+	for _, value := range c.values {
+		objects = append(objects, c.put(value))
+	}
+	return objects
 }
 
 // rank orders the changes by how likely they are to show a bug.
@@ -58,7 +72,8 @@ type Variations struct {
 }
 
 // Of varies a sample. Without a schema, the sample's own values stand in for one.
-func Of(sample map[string]any, props *apiextensionsv1.JSONSchemaProps) (Variations, error) {
+// Examples are further objects of its kind, whose values are tried too. Unlike made-up values, those may be addresses.
+func Of(sample map[string]any, props *apiextensionsv1.JSONSchemaProps, examples ...map[string]any) (Variations, error) {
 	root := &schema.Structural{}
 	if props != nil {
 		var internal apiextensions.JSONSchemaProps
@@ -72,6 +87,9 @@ func Of(sample map[string]any, props *apiextensionsv1.JSONSchemaProps) (Variatio
 	}
 	var all Variations
 	top := place{all: &all, schema: root, value: sample, put: func(object any) map[string]any { return object.(map[string]any) }}
+	for _, example := range examples {
+		top.examples = append(top.examples, example)
+	}
 	top.describe().fields()
 	top.child("metadata", &schema.Structural{}, sample).metadata()
 	slices.SortStableFunc(all.Changes, func(a, b Change) int { return cmp.Compare(a.rank, b.rank) })
@@ -85,23 +103,28 @@ type place struct {
 	schema     *schema.Structural
 	// value is nil if the sample lacks the field.
 	value any
+	// examples are the values that other objects of the kind have here.
+	examples []any
+	// mayBeOff is set if the object that has this field also has a switch that is not on.
+	mayBeOff bool
 	// put returns the whole sample with another value here, or for nil without the field.
 	put      func(any) map[string]any
 	optional bool
 	// These are handed down to the fields below.
-	guess, unfollowed bool
-	newParents        rank
+	guess      bool
+	newParents rank
 }
 
 // propose adds a change, without the values that the field has already.
 func (p place) propose(c Change, values ...any) {
 	for _, value := range values {
 		if !reflect.DeepEqual(value, p.value) && (p.value != nil || !reflect.DeepEqual(value, p.schema.Default.Object)) {
-			c.Candidates = append(c.Candidates, p.put(value))
+			c.values = append(c.values, value)
 		}
 	}
-	c.Field, c.Guess, c.Unfollowed, c.rank = p.path, c.Guess || p.guess, p.unfollowed, c.rank+p.newParents
-	if len(c.Candidates) > 0 {
+	c.Field, c.Guess, c.put, c.rank = p.path, c.Guess || p.guess, p.put, c.rank+p.newParents
+	c.ForKubernetes = c.ForKubernetes && p.newParents == 0 && !p.mayBeOff
+	if len(c.values) > 0 {
 		p.all.Changes = append(p.all.Changes, c)
 	}
 }
@@ -144,13 +167,15 @@ func (p place) vary() {
 	if known != nil || len(p.schema.Properties) == 0 {
 		p.all.Fields = append(p.all.Fields, p.path)
 	}
+	p.copyExample()
 	switch s := p.schema; {
 	case known != nil:
 		p.embedded(known)
 	case len(validation(s).Enum) > 0:
 		p.enum()
 	case s.Type == "boolean":
-		p.propose(Change{Name: "turn on " + p.path, rank: likely}, true)
+		// A switch opens a whole feature, so it comes early however deep it lies.
+		p.propose(Change{Name: "turn on " + p.path, Fills: p.value == nil, rank: likely - p.newParents}, true)
 		p.propose(Change{Name: "turn off " + p.path, rank: offRank(p)}, false)
 	case s.Type == "integer" || s.Type == "number":
 		p.number()
@@ -164,6 +189,17 @@ func (p place) vary() {
 		p.empty()
 		p.fields()
 	}
+}
+
+// copyExample proposes the values that other objects have for a field. An object that the sample has too is left to its fields.
+func (p place) copyExample() {
+	const most = 3
+	if p.value != nil && len(p.schema.Properties) > 0 && embeddedType(p.schema) == nil || p.schema.Type == "boolean" || len(validation(p.schema).Enum) > 0 {
+		return
+	}
+	values := slices.DeleteFunc(slices.Clone(p.examples), func(value any) bool { return reflect.DeepEqual(value, p.value) })
+	// The value may need others of its example, so it counts as a guess. One below a missing object comes after that whole object.
+	p.propose(Change{Name: "copy " + p.path + " from an example", Guess: true, rank: likeliest}, values[:min(most, len(values))]...)
 }
 
 // offRank is low for a switch that is most likely off already.
@@ -190,7 +226,7 @@ func (p place) empty() {
 			guess = true
 		}
 	}
-	p.propose(Change{Name: p.emptying(), Guess: guess, rank: likely}, bare)
+	p.propose(Change{Name: p.emptying(), Guess: guess, Degenerate: true, rank: likely}, bare)
 }
 
 func (p place) emptying() string {
@@ -226,6 +262,10 @@ func (p place) fields() {
 		p.all.Fields = append(p.all.Fields, p.path)
 		return
 	}
+	p.mayBeOff = false
+	for name, s := range p.schema.Properties {
+		p.mayBeOff = p.mayBeOff || s.Type == "boolean" && own[name] != true
+	}
 	for _, name := range slices.Sorted(maps.Keys(p.schema.Properties)) {
 		_, isObject := p.schema.Properties["metadata"]
 		if (isObject || p.path == "") && (name == "apiVersion" || name == "kind" || name == "status") || p.path == "" && name == "metadata" {
@@ -246,9 +286,15 @@ func (p place) property(name string, own map[string]any) place {
 func (p place) child(name string, s *schema.Structural, own map[string]any) place {
 	c := p
 	c.path, c.name, c.schema, c.value, c.optional = strings.TrimPrefix(p.path+"."+name, "."), name, s, own[name], false
-	c.unfollowed = p.unfollowed || isUnfollowed(name, s.Description)
+	c.examples = nil
+	for _, example := range p.examples {
+		if fields, _ := example.(map[string]any); fields[name] != nil {
+			c.examples = append(c.examples, fields[name])
+		}
+	}
 	c.put = func(value any) map[string]any {
-		fields := maps.Clone(own)
+		fields := map[string]any{}
+		maps.Copy(fields, own)
 		fields[name] = value
 		if value == nil {
 			delete(fields, name)

@@ -33,7 +33,7 @@ func specs(t *testing.T, all Variations) map[string]string {
 	byName := map[string]string{}
 	for _, c := range all.Changes {
 		NewWithT(t).Expect(byName).NotTo(HaveKey(c.Name))
-		data, _ := json.Marshal(c.Candidates[0]["spec"])
+		data, _ := json.Marshal(c.Candidates()[0]["spec"])
 		byName[c.Name] = string(data)
 	}
 	return byName
@@ -58,6 +58,9 @@ func TestChanges(t *testing.T) {
 		{`groups: {type: array, items: {type: object, properties: {groupName: {type: string}, secretName: {type: string}}}}`, `{groups: [{groupName: g, secretName: s}]}`,
 			"add to spec.groups", `{"groups":[{"groupName":"g","secretName":"s"},{"groupName":"g2","secretName":"s"}]}`},
 		{`pod: ` + podSpec, `{pod: {containers: [{name: c, image: i}]}}`, "change the image in spec.pod", `{"pod":{"containers":[{"image":"example.com/audit:2","name":"c"}]}}`},
+		{`a: {type: string, enum: ["", q]}`, `{a: q}`, `set spec.a to ""`, `{"a":""}`},
+		{`claim: {type: object, properties: {accessModes: {type: string}, volumeMode: {type: string}, dataSource: {type: string}}}`,
+			`{claim: {resources: {requests: {storage: 2Gi}}}}`, "grow the storage in spec.claim", `{"claim":{"resources":{"requests":{"storage":"4Gi"}}}}`},
 		{`free: {type: object, x-kubernetes-preserve-unknown-fields: true}`, `{free: {a: {b: 1}}}`, "raise spec.free.a.b", `{"free":{"a":{"b":2}}}`},
 	} {
 		all := specs(t, varied(t, "{type: object, properties: {"+c.properties+"}}", c.spec))
@@ -68,10 +71,11 @@ func TestChanges(t *testing.T) {
 func TestWhatIsLeftAlone(t *testing.T) {
 	all := varied(t, `{type: object, required: [replicas], properties: {
 		replicas: {type: integer, maximum: 100000}, serverURL: {type: string}, sink: {type: string},
+		endpoints: {type: object, additionalProperties: {type: string}},
 		resources: {type: object, properties: {limits: {type: object, additionalProperties: {type: string}}, requests: {type: object}}}}}`, `{replicas: 1, sink: "db:5432"}`)
 	g := NewWithT(t)
-	g.Expect(all.Fields).To(ConsistOf("spec.replicas", "spec.serverURL", "spec.sink", "spec.resources"))
-	for _, name := range []string{"leave out spec.replicas", "set spec.replicas to its maximum", "set spec.serverURL", "change spec.sink", "add to spec.resources.limits"} {
+	g.Expect(all.Fields).To(ConsistOf("spec.replicas", "spec.serverURL", "spec.sink", "spec.endpoints", "spec.resources"))
+	for _, name := range []string{"leave out spec.replicas", "set spec.replicas to its maximum", "set spec.serverURL", "change spec.sink", "add to spec.endpoints", "add to spec.resources.limits"} {
 		g.Expect(specs(t, all)).NotTo(HaveKey(name))
 	}
 	g.Expect(all.Changes[0].Name).To(Equal("leave out spec.sink"))
@@ -99,4 +103,21 @@ func TestCasesGrowWithTheFields(t *testing.T) {
 	if !slices.Equal(many, names(40)) {
 		t.Error("the order of the cases varies")
 	}
+}
+
+func TestValuesAreCopiedFromExamples(t *testing.T) {
+	g := NewWithT(t)
+	text := apiextensionsv1.JSONSchemaProps{Type: "string"}
+	object := func(fields map[string]apiextensionsv1.JSONSchemaProps) apiextensionsv1.JSONSchemaProps {
+		return apiextensionsv1.JSONSchemaProps{Type: "object", Properties: fields}
+	}
+	props := object(map[string]apiextensionsv1.JSONSchemaProps{"spec": object(map[string]apiextensionsv1.JSONSchemaProps{
+		"name": text, "backup": object(map[string]apiextensionsv1.JSONSchemaProps{"url": text, "bucket": text}),
+	})})
+	backup := map[string]any{"url": "s3://a", "bucket": "b"}
+	all, err := Of(map[string]any{"spec": map[string]any{"name": "n"}}, &props, map[string]any{"spec": map[string]any{"name": "n", "backup": backup}})
+	g.Expect(err).To(Succeed())
+	g.Expect(specs(t, all)).To(And(
+		HaveKeyWithValue("copy spec.backup from an example", `{"backup":{"bucket":"b","url":"s3://a"},"name":"n"}`),
+		Not(HaveKey("copy spec.name from an example"))))
 }

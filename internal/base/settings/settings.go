@@ -41,6 +41,8 @@ type Settings struct {
 	SkewMax           time.Duration
 	// Replay is the one plan or case that Explore and Audit run.
 	Replay string
+	// Runs is the directory in which a search saves the runs of each case, or "".
+	Runs string
 	// ShardIndex counts from 0. Both are 0 if a search is not split.
 	ShardIndex, ShardCount int
 	// Keep is how long a stopped cluster stays for the next start, KeepMax how many do, and KeepDir where.
@@ -48,6 +50,8 @@ type Settings struct {
 	KeepMax int
 	KeepDir string
 
+	// GitHubWorkspace is the repository's root in GitHub Actions, and GitHubSummary the file for a step's summary.
+	GitHubWorkspace, GitHubSummary string
 	// TunesGC is set if the user has chosen how Go programs collect garbage.
 	TunesGC bool
 
@@ -98,6 +102,9 @@ func Read() (Settings, error) {
 		KeepMax:           r.number("STEADYENV_KEEP_MAX", 1, 8),
 		TunesGC:           get("GOGC")+get("GOMEMLIMIT") != "",
 		Replay:            get("STEADYENV_REPLAY"),
+		Runs:              get("STEADYENV_RUNS"),
+		GitHubWorkspace:   get("GITHUB_WORKSPACE"),
+		GitHubSummary:     get("GITHUB_STEP_SUMMARY"),
 		KeepDir:           get("STEADYENV_KEEP_DIR"),
 		Assets:            get("KUBEBUILDER_ASSETS"),
 		UseExisting:       strings.EqualFold(get("USE_EXISTING_CLUSTER"), "true"),

@@ -1,3 +1,4 @@
+// Package compare tells how the objects that one run has left differ from those of another, without what is new in every run.
 package compare
 
 import (
@@ -8,10 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
-	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // Kind says in which way an object differs.
@@ -55,12 +54,12 @@ const loopCreates = 4
 // group is the objects of a run that share an ID.
 type group struct {
 	objects []map[string]any
-	count
+	facts.Count
 	ours, statusWritten, byOperator, remains bool
 }
 
 // groups returns a state's objects. Of those that only other has changed, it has the initial value. Without other it only counts.
-func (k *Knowledge) groups(s, other *State) map[ID]*group {
+func (k *Knowledge) groups(s, other *facts.State) map[ID]*group {
 	n, groups := newNormaliser(s, k.drawn.of(s)), map[ID]*group{}
 	groupOf := func(id ID) *group {
 		if groups[id] == nil {
@@ -68,19 +67,19 @@ func (k *Knowledge) groups(s, other *State) map[ID]*group {
 		}
 		return groups[id]
 	}
-	for _, key := range s.keys() {
+	for _, key := range s.Keys() {
 		o := s.Objects[key]
-		g := groupOf(n.names.identify(key, o))
-		g.ours, g.statusWritten, g.byOperator = g.ours || o.isOurs(), g.statusWritten || o.statusWritten, g.byOperator || o.creates > 0
+		g := groupOf(n.names.Identify(key, o))
+		g.ours, g.statusWritten, g.byOperator = g.ours || o.IsOurs(), g.statusWritten || o.StatusWritten, g.byOperator || o.Creates > 0
 		g.remains = g.remains || o.Now != nil
-		g.count = count{g.creates + o.creates, g.deletes + o.deletes, g.retired + o.retired, g.late + o.late}
-		if other != nil && o.Now != nil && !isAsGoodAsGone(o.Now) {
+		g.Creates, g.Deletes, g.Retired, g.Late = g.Creates+o.Creates, g.Deletes+o.Deletes, g.Retired+o.Retired, g.Late+o.Late
+		if other != nil && o.Now != nil && !facts.IsAsGoodAsGone(o.Now) {
 			g.objects = append(g.objects, n.object(key.Resource, o.Now))
 		}
 	}
 	for _, g := range groups {
-		if g.late >= loopCreates {
-			g.creates += g.late
+		if g.Late >= loopCreates {
+			g.Creates += g.Late
 		}
 	}
 	if other == nil {
@@ -88,7 +87,7 @@ func (k *Knowledge) groups(s, other *State) map[ID]*group {
 	}
 	for key, o := range other.Objects {
 		if s.Objects[key] == nil && o.Initial != nil {
-			g := groupOf(n.names.identify(key, o))
+			g := groupOf(n.names.Identify(key, o))
 			g.objects = append(g.objects, n.object(key.Resource, o.Initial))
 		}
 	}
@@ -104,7 +103,7 @@ type comparison struct {
 	byOperator map[ID]bool
 }
 
-func (k *Knowledge) compare(want, got *State) comparison {
+func (k *Knowledge) compare(want, got *facts.State) comparison {
 	c := comparison{values: map[fieldOf]objdiff.Field{}, byOperator: map[ID]bool{}}
 	wanted, gotten := k.groups(want, got), k.groups(got, want)
 	for _, id := range k.unmasked(wanted, gotten) {
@@ -115,7 +114,7 @@ func (k *Knowledge) compare(want, got *State) comparison {
 		case !w.ours && !g.ours:
 		case len(w.objects) == len(g.objects):
 			// What Kubernetes' own controllers report follows from the rest.
-			if store.IsBuiltIn(schema.ParseGroupResource(id.Resource).Group) && !w.statusWritten && !g.statusWritten {
+			if facts.IsBuiltIn(id.Resource) && !w.statusWritten && !g.statusWritten {
 				for _, object := range slices.Concat(w.objects, g.objects) {
 					delete(object, "status")
 				}
@@ -179,7 +178,7 @@ func (k *Knowledge) fieldsThatDiffer(id ID, want, got []map[string]any, values m
 
 // Compare returns how got differs from want, without what is masked or comes by chance.
 // Only objects that the operator or a step has changed in one of them are compared.
-func (k *Knowledge) Compare(want, got *State) []Difference {
+func (k *Knowledge) Compare(want, got *facts.State) []Difference {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	c := k.compare(want, got)
@@ -209,7 +208,7 @@ func condense(differences []Difference) []Difference {
 
 // CompareCounts returns the objects that the operator has created or deleted more often in
 // got than in any of the wanted runs, and those that it has failed to replace.
-func (k *Knowledge) CompareCounts(wanted []*State, got *State) (differences []Difference) {
+func (k *Knowledge) CompareCounts(wanted []*facts.State, got *facts.State) (differences []Difference) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	var runs []map[ID]*group
@@ -218,19 +217,19 @@ func (k *Knowledge) CompareCounts(wanted []*State, got *State) (differences []Di
 	}
 	gotten := k.groups(got, nil)
 	for _, id := range k.unmasked(runs[0], gotten) {
-		most, fewestRetired := count{}, math.MaxInt
+		most, fewestRetired := facts.Count{}, math.MaxInt
 		for _, run := range runs {
 			c := cmp.Or(run[id], &group{})
-			most.creates, most.deletes, fewestRetired = max(most.creates, c.creates), max(most.deletes, c.deletes), min(fewestRetired, c.retired)
+			most.Creates, most.Deletes, fewestRetired = max(most.Creates, c.Creates), max(most.Deletes, c.Deletes), min(fewestRetired, c.Retired)
 		}
 		c := cmp.Or(gotten[id], &group{})
 		_, comesByChance := k.chance[fieldOf{id, ""}]
 		switch {
 		case comesByChance:
-		case c.creates > most.creates || c.deletes > most.deletes:
-			differences = append(differences, Difference{ID: id, Kind: TooOften, Want: most.creates, Got: c.creates, WantDeletes: most.deletes, GotDeletes: c.deletes})
-		case c.retired < fewestRetired && c.deletes < most.deletes && c.remains:
-			differences = append(differences, Difference{ID: id, Kind: NotReplaced, Want: fewestRetired, Got: c.retired})
+		case c.Creates > most.Creates || c.Deletes > most.Deletes:
+			differences = append(differences, Difference{ID: id, Kind: TooOften, Want: most.Creates, Got: c.Creates, WantDeletes: most.Deletes, GotDeletes: c.Deletes})
+		case c.Retired < fewestRetired && c.Deletes < most.Deletes && c.remains:
+			differences = append(differences, Difference{ID: id, Kind: NotReplaced, Want: fewestRetired, Got: c.Retired})
 		}
 	}
 	return differences

@@ -1,19 +1,21 @@
 package compare
 
 import (
+	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
-	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 var (
 	conditionField = regexp.MustCompile(`^(status\..*onditions\[[^\]]*\])\.(\w+)$`)
-	remarkField    = regexp.MustCompile(`(?i)(message|reason|error)$`)
+	remarkField    = regexp.MustCompile(`(?i)(message|reason)$`)
 )
 
 // splitCondition returns nothing for a path that is no field of a condition.
@@ -43,11 +45,24 @@ func (d Difference) IsHistory(otherRoute bool) bool {
 	return condition != "" || inStatus && remarkField.MatchString(f.Path)
 }
 
-// HoldsDataOrWork reports whether something is lost, or done twice, if an object of a resource is made again.
-// Nothing tells that of a custom resource, so it is assumed.
-func HoldsDataOrWork(resource string) bool {
-	return !store.IsBuiltIn(schema.ParseGroupResource(resource).Group) || slices.Contains([]string{
-		"namespaces", "secrets", "persistentvolumeclaims", "persistentvolumes", "customresourcedefinitions.apiextensions.k8s.io",
-		"pods", "replicationcontrollers", "replicasets.apps", "deployments.apps", "statefulsets.apps", "daemonsets.apps", "jobs.batch", "cronjobs.batch",
-	}, resource)
+// IsOnlyForm reports whether a difference is what any Go type makes of an object: empty values come and go, and quantities are spelled anew.
+func IsOnlyForm(f objdiff.Field) bool {
+	before, after := fmt.Sprint(f.Before), fmt.Sprint(f.After)
+	if empty := []string{"<nil>", "", "0", "0s", "false", "[]", "map[]"}; slices.Contains(empty, before) && slices.Contains(empty, after) {
+		return true
+	}
+	x, notQuantity := resource.ParseQuantity(before)
+	y, norThis := resource.ParseQuantity(after)
+	d, notDuration := time.ParseDuration(before)
+	e, norThat := time.ParseDuration(after)
+	return errors.Join(notQuantity, norThis) == nil && x.Equal(y) || errors.Join(notDuration, norThat) == nil && d == e
 }
+
+// IsNewTime reports whether a field has only got another time, or its first one.
+func IsNewTime(f objdiff.Field) bool {
+	before, after := fmt.Sprint(f.Before), withoutTimes(fmt.Sprint(f.After), aTime)
+	return strings.Contains(after, aTime) && (f.Before == nil || withoutTimes(before, aTime) == after)
+}
+
+// AnyItem returns a path with [*] for each item of a list.
+func AnyItem(path string) string { return listItem.ReplaceAllString(path, "[*]") }

@@ -8,13 +8,14 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 )
 
 // shortestCopy is the length below which two random texts could be equal by chance.
 const shortestCopy = 8
 
-// Knowledge is what a search has learnt about chance. It is safe for concurrent use.
+// Knowledge is what some runs have shown about chance. It is safe for concurrent use.
 type Knowledge struct {
 	mu    sync.Mutex
 	masks []Mask
@@ -56,15 +57,39 @@ func NewKnowledge(masks []Mask) *Knowledge {
 	}
 }
 
+// LearnRestless leaves out of all comparisons what the operator changes at every requeue.
+func (k *Knowledge) LearnRestless(masks []Mask) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, m := range masks {
+		if !slices.Contains(k.masks, m) {
+			k.masks = append(k.masks, m)
+			k.restless = append(k.restless, strings.TrimSpace(m.Resource+" "+m.Field)+", which the operator changes at every requeue")
+		}
+	}
+}
+
+// IsDrawn reports whether an object has a field, at or below that path, whose value is new in every run.
+func (k *Knowledge) IsDrawn(id ID, path string) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for field := range k.chance {
+		if field.ID == id && objdiff.Within(field.path, path) {
+			return true
+		}
+	}
+	return false
+}
+
 // Names returns those of the run that has led to a state.
-func (k *Knowledge) Names(s *State) Names {
+func (k *Knowledge) Names(s *facts.State) Names {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.drawn.of(s)
 }
 
 // LearnNames takes the last states of two runs of one script, and reports whether it has found a new kind of drawn name.
-func (k *Knowledge) LearnNames(a, b *State) bool {
+func (k *Knowledge) LearnNames(a, b *facts.State) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.drawn.learn(a, b)
@@ -72,7 +97,7 @@ func (k *Knowledge) LearnNames(a, b *State) bool {
 
 // Absorb takes states of two runs of one script, and learns that what differs between them is chance.
 // It returns the objects that only one has, unless the operator has made another of their kind instead.
-func (k *Knowledge) Absorb(a, b *State) (disagreements []Difference) {
+func (k *Knowledge) Absorb(a, b *facts.State) (disagreements []Difference) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	c := k.compare(a, b)
@@ -86,7 +111,6 @@ func (k *Knowledge) Absorb(a, b *State) (disagreements []Difference) {
 		at := anyIndex(d.ID, d.Field.Path)
 		if d.Kind != Changed && (surplus[d.ID.Resource] != 0 || !c.byOperator[d.ID]) {
 			disagreements = append(disagreements, d)
-			continue
 		}
 		k.chance[at] = k.chance[at] || d.Field.Before == nil || d.Field.After == nil
 		random = append(random, fieldOf{d.ID, d.Field.Path})
@@ -134,4 +158,11 @@ func (k *Knowledge) ByChance() []string {
 	}
 	slices.Sort(list)
 	return list
+}
+
+// Mask leaves more out of all comparisons.
+func (k *Knowledge) Mask(m Mask) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.masks = append(k.masks, m)
 }

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
@@ -71,17 +72,18 @@ func (n Names) replace(text string) string {
 	})
 }
 
-func (n Names) identify(key history.Object, o *Object) ID {
+// Identify returns what stands for an object in every run.
+func (n Names) Identify(key history.Object, o *facts.Object) ID {
 	id := ID{Resource: key.Resource, Namespace: n.Plain(key.Namespace), Name: n.Plain(key.Name)}
 	if id.Name != key.Name {
-		id.Owner = n.Plain(o.owner)
+		id.Owner = n.Plain(o.Owner)
 	}
 	return id
 }
 
 // learnGenerated passes over such as a StatefulSet's pod, which has a prefix and yet a fixed name.
-func (n Names) learnGenerated(c creation) {
-	prefix := c.generateName[:min(len(c.generateName), longestPrefix)]
+func (n Names) learnGenerated(c facts.Creation) {
+	prefix := c.GenerateName[:min(len(c.GenerateName), longestPrefix)]
 	if prefix != "" && strings.HasPrefix(c.Name, prefix) && len(c.Name) == len(prefix)+suffixLength {
 		word := c.Name[strings.LastIndexAny(prefix, "-.:_")+1:]
 		if len(word) >= suffixLength {
@@ -98,9 +100,9 @@ type drawnNames struct {
 	fixed sets.Set[string]
 }
 
-func (d *drawnNames) of(s *State) Names {
+func (d *drawnNames) of(s *facts.State) Names {
 	n := Names{}
-	for _, c := range s.created {
+	for _, c := range s.Created {
 		n.learnGenerated(c)
 		if len(d.patterns[c.Resource]) == 0 {
 			continue
@@ -145,7 +147,7 @@ func (d *drawnNames) mayBeDrawn(word string) bool {
 }
 
 // learn finds the patterns that explain why two runs of one script have created objects of different names.
-func (d *drawnNames) learn(a, b *State) (learnt bool) {
+func (d *drawnNames) learn(a, b *facts.State) (learnt bool) {
 	for {
 		inA, inB := d.createdNames(a), d.createdNames(b)
 		common := sets.New(inA...).Intersection(sets.New(inB...))
@@ -160,10 +162,10 @@ func (d *drawnNames) learn(a, b *State) (learnt bool) {
 	}
 }
 
-func (d *drawnNames) createdNames(s *State) (keys []history.Object) {
+func (d *drawnNames) createdNames(s *facts.State) (keys []history.Object) {
 	n := d.of(s)
-	for _, c := range s.created {
-		if s.Objects[c.Object].isOurs() {
+	for _, c := range s.Created {
+		if s.Objects[c.Object].IsOurs() {
 			keys = append(keys, history.Object{Resource: c.Resource, Name: n.Plain(c.Name)})
 		}
 	}

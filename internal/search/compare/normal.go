@@ -10,6 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 )
 
 // What stands for an observed generation.
@@ -27,9 +29,9 @@ type normaliser struct {
 	uids map[types.UID]string
 }
 
-func newNormaliser(s *State, names Names) normaliser {
+func newNormaliser(s *facts.State, names Names) normaliser {
 	n := normaliser{names, map[types.UID]string{}}
-	for uid := range s.deleted {
+	for uid := range s.Deleted {
 		n.uids[uid] = "(the UID of a deleted object)"
 	}
 	for _, o := range s.Objects {
@@ -53,8 +55,10 @@ func (n normaliser) object(resource string, object *unstructured.Unstructured) m
 	object.SetFinalizers(slices.Sorted(slices.Values(object.GetFinalizers())))
 	if data, ok := object.Object["data"].(map[string]any); ok && resource == "secrets" {
 		for key, value := range data {
-			decoded, _ := base64.StdEncoding.DecodeString(fmt.Sprint(value)) // the server has encoded it
-			data[key] = string(decoded)
+			// A saved run has a stand-in for the value, which is not encoded.
+			if decoded, err := base64.StdEncoding.DecodeString(fmt.Sprint(value)); err == nil {
+				data[key] = string(decoded)
+			}
 		}
 	}
 	return n.value(object.Object).(map[string]any)

@@ -1,7 +1,7 @@
 package compare
 
 import (
-	"strings"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -15,22 +15,22 @@ const fieldRounds, objectRounds = 50, 200
 
 // Progress tells an operator that is getting somewhere from one that only notes each time that it polls.
 type Progress struct {
-	knowledge *Knowledge
-	rounds    map[Mask]int
+	// Masks say what is no progress. Made appends what changes in every round without end.
+	Masks  []Mask
+	rounds map[Mask]int
 }
 
 // NewProgress begins one wait.
-func (k *Knowledge) NewProgress() *Progress { return &Progress{k, map[Mask]int{}} }
+func NewProgress(masks []Mask) *Progress {
+	return &Progress{slices.Clone(masks), map[Mask]int{}}
+}
 
 // Made reports whether a round of changes has brought more than new times and what is masked.
-// What changes in every round without end is masked from then on.
 func (p *Progress) Made(changes []*history.Change) bool {
-	k, changed := p.knowledge, sets.New[Mask]()
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	changed := sets.New[Mask]()
 	for _, c := range changes {
 		for _, path := range pathsOf(c) {
-			if !masked(k.masks, ID{Resource: c.Resource, Name: c.Name}, path) {
+			if !masked(p.Masks, ID{Resource: c.Resource, Name: c.Name}, path) {
 				changed.Insert(Mask{Resource: c.Resource, Field: listIndex.ReplaceAllString(path, "[*]")})
 			}
 		}
@@ -38,8 +38,7 @@ func (p *Progress) Made(changes []*history.Change) bool {
 	for m := range changed {
 		p.rounds[m]++
 		if m.Field != "" && p.rounds[m] == fieldRounds || p.rounds[m] == objectRounds {
-			k.masks = append(k.masks, m)
-			k.restless = append(k.restless, strings.TrimSpace(m.Resource+" "+m.Field)+", which the operator changes at every requeue")
+			p.Masks = append(p.Masks, m)
 		}
 	}
 	return len(changed) > 0

@@ -4,7 +4,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // aTime stands for any time.
@@ -43,8 +42,8 @@ func withoutTimes(text, by string) string {
 	}
 	return unixPattern.ReplaceAllStringFunc(timePattern.ReplaceAllLiteralString(text, by), func(number string) string {
 		seconds, _ := strconv.ParseInt(number[:10], 10, 64) // the pattern has ten digits
-		// A number counts as a Unix time from yesterday to the end of a certificate for a year.
-		if ahead := time.Until(time.Unix(seconds, 0)); -24*time.Hour < ahead && ahead < 400*24*time.Hour {
+		// A number counts as a Unix time from 2025 to 2039, unless it is as round as an amount of memory.
+		if 1.75e9 < seconds && seconds < 2.2e9 && seconds%1e6 != 0 && seconds%(1<<20) != 0 {
 			return by
 		}
 		return number

@@ -1,0 +1,365 @@
+package auditing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/steadyenv/steadyenv/audit"
+	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/crdinstall"
+	"github.com/steadyenv/steadyenv/explore"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/search"
+	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/excuses"
+	"github.com/steadyenv/steadyenv/internal/search/report"
+	"github.com/steadyenv/steadyenv/internal/search/rules"
+	"github.com/steadyenv/steadyenv/internal/testkit"
+)
+
+// toy is one case of the operator with some traits, and what that must show.
+type toy struct {
+	traits []trait
+	by     string
+	// onNodes is set if the stall has pods.
+	onNodes bool
+	// finding and note match the differences of the only finding, and of one note. Without them there must be no finding, and no note.
+	finding, note string
+	// prepare edits the cluster or the audit.
+	prepare func(*testing.T, *cluster.Cluster, *audit.Config)
+	// scenario has the case be a race of Explore's instead.
+	scenario func(*explore.Scenario)
+	// inASearch has the saved runs judged as if they were not those of a replay.
+	inASearch bool
+}
+
+const (
+	crashAfterRole  = "race: crash after create clusterroles.rbac.authorization.k8s.io default:fish"
+	failedConfigMap = "race: fail create configmaps default/fish"
+	lostRepair      = "race on delete configmaps default/fish: lose the reply to create configmaps default/fish #1 in step 3"
+	heldSettings    = "hold new pods, add to spec.settings, and change it back"
+)
+
+func one(t trait) []trait { return []trait{t} }
+
+// faulty has operators with a bug. Each has a twin without it, which must pass the same case.
+var faulty = map[string]toy{
+	"loop":           {traits: one(rewritesForEver), by: "create", finding: "write loop"},
+	"failure":        {traits: one(failsAlways), by: "create", finding: "unknown key"},
+	"nil":            {traits: one(assumesExpose), by: "leave out spec.expose", finding: "nil pointer"},
+	"exit":           {traits: one(exitsWhenLarge), by: "raise spec.size", finding: "the stall is too large"},
+	"denial":         {traits: one(lacksPermission), by: "raise spec.size", finding: `cannot list resource "nodes"`},
+	"long-name":      {traits: one(lengthensNames), by: "use the longest name", finding: "must be no more than 63"},
+	"map-order":      {traits: one(usesMapOrder), by: "rest", onNodes: true, finding: `containers\[name=till\].env\[order\]`},
+	"new-password":   {traits: one(reissuesPassword), by: "rest", finding: "Secret.*data.password"},
+	"stamp":          {traits: one(stampsCondition), by: "rest", finding: "lastTransitionTime"},
+	"merged-keys":    {traits: one(mergesSettings), by: "add to spec.settings", finding: "data.audita"},
+	"kept-service":   {traits: one(keepsService), by: "turn off spec.expose.enabled", finding: "services default/fish"},
+	"kept-licence":   {traits: one(keepsLicence), by: "turn off spec.expose.enabled", finding: "secrets default/fish-token is extra"},
+	"stale-child":    {traits: one(neverUpdates), by: "raise spec.size", finding: "data.size"},
+	"stale-checksum": {traits: one(keepsChecksum), by: "raise spec.size", finding: "liquid.example.com/checksum"},
+	"unwatched":      {traits: one(ignoresChildren), by: "delete configmaps default/fish", finding: "does it watch configmaps"},
+	"unread-input":   {traits: one(ignoresLogin), by: "change secrets default/login", finding: "does it watch secrets"},
+	"old-value":      {traits: one(parsesOldValue), by: "edit configmaps default/fish", finding: "never repaired.*Atoi"},
+	"finalizer":      {traits: one(needsLoginToLeave), by: "delete after what it needs", finding: "the finalizer market.example.com/role stays"},
+	"leak":           {traits: one(leaksRole), by: "delete", finding: "clusterroles.* is left"},
+	"namesake":       {traits: one(remembersNames), by: "delete and create again", finding: "configmaps default/fish"},
+	"old-password":   {traits: one(remembersPassword), by: "delete and create again", finding: "data.password .* has the value of the first"},
+	"collision":      {traits: one(sharesRole), by: "add a copy in another namespace", finding: "harms the first"},
+	"latch":          {traits: one(staysFailed), by: "set spec.size to its maximum", finding: `stays "Failed"`, note: "pause"},
+	"shut":           {traits: one(staysShut), by: "turn off spec.expose.enabled", finding: "services default/fish is missing"},
+	"generation":     {traits: one(observesOnce), by: "raise spec.size", finding: "observedGeneration"},
+	"crash":          {traits: one(takesOneForAll), by: crashAfterRole, finding: "missing"},
+	"lost-repair":    {traits: one(trustsAnyChild), by: lostRepair, finding: `type=Ready\].status = "False"`},
+	"dangling":       {traits: one(namesService), by: "turn off spec.expose.enabled", finding: "names the Service fish"},
+	"selector":       {traits: one(selectsBySettings), by: "add to spec.settings", onNodes: true, finding: "none for this spec"},
+	"dropped-labels": {traits: one(dropsLabels), by: "add to spec.expose.labels", finding: "spec.expose.labels does nothing"},
+	"early-ready":    {traits: one(claimsReadiness), by: "hold its first pods", onNodes: true, finding: "Ready is True"},
+	"old-count":      {traits: one(countsTillsOnce), by: "have its pods fail", onNodes: true, finding: "status.tills stays 2"},
+	"stuck-rollout":  {traits: one(waitsForPods), by: heldSettings, onNodes: true, finding: "audita"},
+	"lossy-version":  {by: "use each version", prepare: addVersion(false), finding: "as v1beta1 .* spec.settings"},
+	"restart":        {by: "upgrade", onNodes: true, prepare: upgradeFrom(labelsPodsByRelease), finding: "spec.template.metadata.labels.release"},
+	"frozen":         {by: "upgrade", prepare: requireExpose, finding: "no longer be updated.*spec.expose"},
+	"check":          {traits: one(takesOneForAll), by: crashAfterRole, scenario: checkConfigMap, finding: "Check failed"},
+	"step":           {traits: one(takesOneForAll), by: crashAfterRole, scenario: readConfigMap, finding: `step 2 \(needsConfigMap\) failed`},
+	"invariant":      {traits: one(remakesService), by: failedConfigMap, scenario: keepService, finding: "Always failed", note: "had 2 creates"},
+	"chance":         {traits: one(takesOneForAll), by: crashAfterRole, scenario: varyLater, finding: "serviceaccounts default/late is extra"},
+}
+
+// excused has operators that would have a finding but for one excuse.
+var excused = map[string]toy{
+	"refusal":     {traits: one(refusesToShrink), by: "raise spec.size", onNodes: true, note: "a stall only grows"},
+	"protection":  {traits: one(protectsItself), by: "delete", note: "a stall that is open stays"},
+	"token":       {traits: one(keepsToken), by: "turn off spec.expose.enabled", note: "generated Secrets stay"},
+	"direct-race": {traits: []trait{leavesPod, neverUpdates}, by: "race: miss steps 2-3", onNodes: true, note: "running pods"},
+	"application": {traits: one(waitsForTill), by: "raise spec.size", onNodes: true, note: "while the sample is not ready"},
+	"records":     {traits: []trait{recordsChanges, steersRollouts}, by: "raise spec.size", onNodes: true, note: "record"},
+	"defaulter":   {traits: []trait{assumesExpose, hasDefaulter}, by: "leave out spec.expose", note: "nil pointer"},
+	"validator":   {traits: []trait{neverUpdates, hasValidator}, by: "raise spec.size", note: "might refuse them"},
+	"restless":    {traits: one(usesMapOrder), by: "add to spec.settings", onNodes: true, note: "even with nothing to do"},
+	"outside":     {traits: one(callsWhenLarge), by: "raise spec.size", note: "a service outside the cluster"},
+	"degenerate":  {traits: one(lengthensNames), by: "use the longest name", inASearch: true, note: "must be no more than 63"},
+	"no-room":     {traits: one(refusesLarge), by: "set spec.size to its maximum", note: "there is no room"},
+	"duration":    {by: "set spec.linger", note: "invalid duration"},
+	"deprecated":  {by: "use each version", prepare: addVersion(true), note: "deprecated"},
+	"last-error":  {traits: one(notesTrouble), by: failedConfigMap, note: "status.message"},
+	"process":     {traits: one(notesProcess), by: "rest", note: "status.checked"},
+	"finished":    {traits: []trait{completes, neverUpdates}, by: "raise spec.size", note: "whose work is over"},
+	"unplaced":    {traits: []trait{asksTooMuch, neverUpdates}, by: "set spec.size to its maximum", onNodes: true, note: "while pods cannot start", finding: "data.size"},
+	"revisions":   {traits: one(keepsRevisions), by: "raise spec.size", note: "numbered revisions"},
+	"scripts":     {traits: one(sharesScripts), by: "delete", note: "may be shared"},
+	"pause":       {by: "turn on spec.paused", note: "pause"},
+	"binding":     {traits: one(bindsOnce), by: "raise spec.size", note: "cannot change roleRef"},
+	"pod-wait":    {traits: one(waitsForPods), by: "raise spec.size", onNodes: true},
+}
+
+// twinOf names the saved runs of a correct operator in the same case.
+func twinOf(t toy) string { return "correct-" + kube.Slug(t.by, 40) }
+
+// allToys has the faulty, the excused and the correct operators.
+func allToys() map[string]toy {
+	all := maps.Clone(excused)
+	for name, t := range faulty {
+		all[name] = t
+		twin := toy{by: t.by, onNodes: t.onNodes || all[twinOf(t)].onNodes}
+		switch {
+		case twin.onNodes:
+			twin.traits = one(tellsReadiness)
+		case t.by == "use each version":
+			twin.prepare = addFullVersion
+		}
+		if t.by == "upgrade" {
+			twin.prepare = upgradeFrom(tellsReadiness)
+		}
+		all[twinOf(t)] = twin
+	}
+	return all
+}
+
+func specOf(v *apiextensionsv1.CustomResourceDefinitionVersion) map[string]apiextensionsv1.JSONSchemaProps {
+	return v.Schema.OpenAPIV3Schema.Properties["spec"].Properties
+}
+
+func install(t *testing.T, c *cluster.Cluster, crd *apiextensionsv1.CustomResourceDefinition) {
+	NewWithT(t).Expect(c.InstallCRDs(t.Context(), crdinstall.Objects(crd))).To(Succeed())
+}
+
+// withOldVersion returns the CRD with a second version, and that.
+func withOldVersion() (*apiextensionsv1.CustomResourceDefinition, *apiextensionsv1.CustomResourceDefinitionVersion) {
+	crd := stallCRD()
+	crd.Spec.Versions = append(crd.Spec.Versions, *crd.Spec.Versions[0].DeepCopy())
+	old := &crd.Spec.Versions[1]
+	old.Name, old.Storage = "v1beta1", false
+	return crd, old
+}
+
+func addFullVersion(t *testing.T, c *cluster.Cluster, _ *audit.Config) {
+	crd, _ := withOldVersion()
+	install(t, c, crd)
+}
+
+// addVersion adds a version that lacks a field.
+func addVersion(deprecated bool) func(*testing.T, *cluster.Cluster, *audit.Config) {
+	return func(t *testing.T, c *cluster.Cluster, _ *audit.Config) {
+		crd, old := withOldVersion()
+		old.Deprecated = deprecated
+		delete(specOf(old), "settings")
+		install(t, c, crd)
+	}
+}
+
+func upgradeFrom(traits ...trait) func(*testing.T, *cluster.Cluster, *audit.Config) {
+	return func(_ *testing.T, _ *cluster.Cluster, cfg *audit.Config) {
+		cfg.Previous = &audit.Release{Operator: keeperWith(traits...)}
+	}
+}
+
+// requireExpose has the new CRD require a field that the old one lacked.
+func requireExpose(t *testing.T, c *cluster.Cluster, cfg *audit.Config) {
+	old, current := stallCRD(), stallCRD()
+	delete(specOf(&old.Spec.Versions[0]), "expose")
+	spec := current.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"]
+	spec.Required = append(spec.Required, "expose")
+	current.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"] = spec
+	install(t, c, current)
+	cfg.Previous = &audit.Release{Operator: keeperWith(runsNoPods), CRDs: []crdinstall.Source{crdinstall.Objects(old)}}
+}
+
+var fish = client.ObjectKey{Namespace: "default", Name: "fish"}
+
+func createSamples(ctx context.Context, cl client.Client) (err error) {
+	for _, o := range slices.Backward(auditOf().Objects) {
+		o.SetNamespace(fish.Namespace)
+		err = errors.Join(err, cl.Create(ctx, o))
+	}
+	return err
+}
+
+func needsConfigMap(ctx context.Context, cl client.Client) error {
+	return cl.Get(ctx, fish, &corev1.ConfigMap{})
+}
+
+func checkConfigMap(s *explore.Scenario) { s.Check = needsConfigMap }
+
+func readConfigMap(s *explore.Scenario) { s.Steps = append(s.Steps, needsConfigMap) }
+
+// keepService wants a Service that has been there to stay.
+func keepService(s *explore.Scenario) {
+	var seen atomic.Bool
+	s.BeforeRun = func(context.Context) error {
+		seen.Store(false)
+		return nil
+	}
+	s.Always = func(ctx context.Context, r client.Reader) error {
+		if exists := r.Get(ctx, fish, &corev1.Service{}) == nil; seen.Swap(exists) && !exists {
+			return errors.New("the Service has gone")
+		}
+		return nil
+	}
+}
+
+// varyLater makes one more object in the sixth run, which is an undisturbed one that confirms the race.
+func varyLater(s *explore.Scenario) {
+	runs := 0
+	s.Steps = append(s.Steps, func(ctx context.Context, cl client.Client) error {
+		if runs++; runs != 6 {
+			return nil
+		}
+		return cl.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: fish.Namespace, Name: "late"}})
+	})
+}
+
+func says(text string) OmegaMatcher {
+	return WithTransform(func(f explore.Finding) string { return strings.Join(f.Differences, "\n") }, MatchRegexp(text))
+}
+
+// check asserts what the toy must show.
+func (want toy) check(g *WithT, r *explore.Report) {
+	told := r.Terminal() + fmt.Sprint(r.Notes)
+	g.Expect(r.Unconfirmed).To(BeEmpty(), told)
+	switch {
+	case want.finding == "":
+		g.Expect(r.Findings).To(BeEmpty(), told)
+	case want.scenario != nil:
+		g.Expect(r.Findings).To(ContainElement(says(want.finding)), told)
+	default:
+		g.Expect(r.Findings).To(ConsistOf(says(want.finding)), told)
+	}
+	if want.note != "" {
+		g.Expect(r.Notes).To(ContainElement(says(want.note)), told)
+	} else if want.finding == "" {
+		g.Expect(r).To(And(HaveField("Notes", BeEmpty()), HaveField("NotTriggered", 0)), told)
+	}
+}
+
+func savedFile(name string) string { return filepath.Join("testdata", name+evidence.Extension) }
+
+// judgeSaved returns the report of a toy's saved runs.
+func (want toy) judgeSaved(t *testing.T, file string) *explore.Report {
+	e, err := evidence.Load(file)
+	NewWithT(t).Expect(err).To(Succeed())
+	e.Replayed = !want.inASearch
+	r := search.Judge(report.WithPages(t.Context(), t.TempDir()), e)
+	NewWithT(t).Expect(e.Missing).To(BeEmpty(), "save the runs anew, as CONTRIBUTING.md says")
+	return r
+}
+
+// The soak plays the toys, and judges what that saves. With SAVE_TOYS set, those runs replace the ones in testdata.
+// If it is "missing", only the toys that have none are played.
+func TestToysOnACluster(t *testing.T) {
+	if !testkit.Soaking() && os.Getenv("SAVE_TOYS") == "" {
+		t.Skip("their saved runs are judged instead")
+	}
+	t.Parallel()
+	for name, want := range allToys() {
+		t.Run(name, func(t *testing.T) {
+			if _, err := os.Stat(savedFile(name)); err == nil && os.Getenv("SAVE_TOYS") == "missing" {
+				t.Skip("its runs are saved")
+			}
+			from, traits := nodePool, want.traits
+			if !want.onNodes {
+				from, traits = pool, append(slices.Clone(traits), runsNoPods)
+			}
+			g, c := borrow(t, from)
+			variables, err := settings.Read()
+			g.Expect(err).To(Succeed())
+			variables.Runs = t.TempDir()
+			ctx, cfg := report.WithPages(settings.With(t.Context(), variables), t.TempDir()), auditOf(traits...)
+			cfg.Replay = "Stall fish: " + want.by
+			if want.prepare != nil {
+				want.prepare(t, c, &cfg)
+			}
+			var live *explore.Report
+			if want.scenario != nil {
+				s := explore.Scenario{Operator: cfg.Operator, Steps: []explore.Step{createSamples}, Replay: strings.TrimPrefix(want.by, "race: ")}
+				want.scenario(&s)
+				live, err = explore.Run(ctx, c, s)
+			} else {
+				live, err = audit.Run(ctx, c, cfg)
+			}
+			g.Expect(err).To(Succeed(), live.Terminal())
+			if !want.inASearch {
+				want.check(g, live)
+			}
+			files, _ := filepath.Glob(filepath.Join(variables.Runs, "*"))
+			g.Expect(files).To(HaveLen(1))
+			want.check(g, want.judgeSaved(t, files[0]))
+			if os.Getenv("SAVE_TOYS") != "" {
+				data, err := os.ReadFile(files[0])
+				g.Expect(errors.Join(err, os.WriteFile(savedFile(name), data, 0o644))).To(Succeed())
+			}
+		})
+	}
+}
+
+// Each rule has a saved run that it flags and a twin that it spares. Each excuse has a finding that it excuses, and one of the same rules that it does not.
+func TestSavedRuns(t *testing.T) {
+	t.Parallel()
+	var mu sync.Mutex
+	flagged, unexcused, applied := sets.New[string](), sets.New[string](), sets.New[string]()
+	t.Run("toys", func(t *testing.T) {
+		for name, want := range allToys() {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				r := want.judgeSaved(t, savedFile(name))
+				want.check(NewWithT(t), r)
+				mu.Lock()
+				defer mu.Unlock()
+				for _, f := range slices.Concat(r.Findings, r.Notes) {
+					applied.Insert(f.Excuse)
+					for _, id := range f.Accept {
+						rule, _, _ := strings.Cut(id, " ")
+						if flagged.Insert(rule); f.Excuse == "" {
+							unexcused.Insert(rule)
+						}
+					}
+				}
+			})
+		}
+	})
+	g := NewWithT(t)
+	for _, rule := range rules.All {
+		g.Expect(sets.List(flagged)).To(ContainElement(rule.Name))
+	}
+	for _, excuse := range excuses.All {
+		g.Expect(sets.List(applied)).To(ContainElement(excuse.Name))
+		g.Expect(slices.ContainsFunc(excuse.Rules, func(rule *rules.Rule) bool { return unexcused.Has(rule.Name) })).To(BeTrue(), excuse.Name)
+	}
+}

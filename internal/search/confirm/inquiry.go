@@ -1,0 +1,131 @@
+package confirm
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
+	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/played"
+)
+
+// Player plays plans.
+type Player interface {
+	Play(context.Context, plan.Plan, played.Care) (*played.Run, error)
+	Hider() secrets.Hider
+}
+
+// Archive keeps what the cases of a search share: the runs that they are compared with, and the
+// habits that the operator has shown in those. Nothing that a case finds out gets here, so no verdict
+// depends on which cases ran earlier. It is safe for concurrent use.
+type Archive struct {
+	// Masks, ExpectedErrors and Replayed go into all evidence.
+	Masks          []compare.Mask
+	ExpectedErrors []string
+	Replayed       bool
+
+	mu      sync.Mutex
+	entries map[entryKey]*entry
+}
+
+type entryKey struct {
+	sample *plan.Sample
+	plan   string
+}
+
+// entry is what is known of one shared plan.
+type entry struct {
+	runs   []*played.Run
+	habits played.Habits
+}
+
+// with calls a function with the entry of a plan, under the lock.
+func (a *Archive) with(s *plan.Sample, p plan.Plan, use func(*entry)) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	key := entryKey{s, p.String()}
+	if a.entries == nil {
+		a.entries = map[entryKey]*entry{}
+	}
+	a.entries[key] = cmp.Or(a.entries[key], &entry{})
+	use(a.entries[key])
+}
+
+// Inquiry is evidence that plays the runs which it is asked for.
+type Inquiry struct {
+	*evidence.Evidence
+	// Err is why a run could not be played. After that no other is, and answers mean nothing.
+	Err error
+
+	ctx     context.Context
+	archive *Archive
+	player  Player
+	// care is for the case's own runs.
+	care played.Care
+}
+
+// Inquire returns the evidence of a case, which has no runs yet.
+func (a *Archive) Inquire(ctx context.Context, player Player, c plan.Case) *Inquiry {
+	q := &Inquiry{ctx: ctx, archive: a, player: player}
+	q.reset(c, nil)
+	return q
+}
+
+func (q *Inquiry) reset(c plan.Case, runs map[string][]*played.Run) {
+	a := q.archive
+	q.Evidence = &evidence.Evidence{Case: c, Masks: a.Masks, ExpectedErrors: a.ExpectedErrors, Replayed: a.Replayed, Runs: runs, Play: q.play, Hider: q.player.Hider()}
+}
+
+// habitsFor returns those that the surveys of the sample, and of the plan without its race, have shown.
+func (q *Inquiry) habitsFor(p plan.Plan) (habits played.Habits) {
+	add := func(e *entry) { habits = habits.With(e.habits) }
+	if s := q.Case.Sample; s != nil {
+		q.archive.with(s, s.Creating(), add)
+	}
+	if !p.Tolerant {
+		q.archive.with(q.Case.Sample, p.Under(plan.Race{}), add)
+	}
+	return habits
+}
+
+func (q *Inquiry) play(p plan.Plan, n int) (r *played.Run) {
+	care := played.Care{Habits: q.habitsFor(p), Surveys: q.care.Surveys, Names: func(s *facts.State) compare.Names { return q.Known().Names(s) }}
+	if !p.Shared {
+		care.Habits, care.Suspects = care.With(q.care.Habits), q.care.Suspects
+	}
+	lookUp := func(e *entry) {
+		if n < len(e.runs) {
+			r = e.runs[n]
+		}
+	}
+	if p.Shared {
+		q.archive.with(q.Case.Sample, p, lookUp)
+	}
+	if r != nil || q.Err != nil {
+		return r
+	}
+	if r, q.Err = q.player.Play(q.ctx, p, care); q.Err == nil && p.Shared {
+		q.archive.with(q.Case.Sample, p, func(e *entry) {
+			if e.runs = append(e.runs, r); care.Surveys {
+				e.habits = e.habits.With(r.Habits)
+			}
+			lookUp(e) // another lab may have been quicker
+		})
+	}
+	return r
+}
+
+// Survey plays a shared plan so often, or until it is not sound, and learns the operator's habits from that. It returns the last run.
+func (q *Inquiry) Survey(p plan.Plan, runs int) (x evidence.Exhibit) {
+	defer func() { q.care.Surveys = false }()
+	for n := 0; n < runs && (n == 0 || x.Run.IsSound()); n++ {
+		// One run shows all habits of an operator that can be seen into. Another may be slow only sometimes.
+		q.care.Surveys = n == 0 || x.Run.Blind
+		x = q.Nth(p, n)
+	}
+	return x
+}

@@ -1,0 +1,184 @@
+// Package evidence holds the runs by which one case is judged, and answers the questions that rules and excuses ask of them.
+//
+// A question may need a run that has not been played, such as an experiment. A search plays that on demand.
+// Saved evidence has all the runs that were asked for, and so can be judged again without a cluster.
+package evidence
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/played"
+)
+
+// UsualRuns is how often a plan that many cases compare with is played at least, to learn what differs by chance.
+const UsualRuns = 3
+
+// Evidence is a case with its runs. It is not safe for concurrent use.
+type Evidence struct {
+	Case plan.Case
+	// Masks and ExpectedErrors are the user's.
+	Masks          []compare.Mask `json:",omitempty"`
+	ExpectedErrors []string       `json:",omitempty"`
+	// Replayed is set if the user has asked for this one case.
+	Replayed bool `json:",omitempty"`
+	// Runs has those of each plan, by the plan's text.
+	Runs map[string][]*played.Run
+
+	// Play returns the run with that index of a plan, or nil if it cannot be had. Loaded evidence has no such function.
+	Play  func(plan.Plan, int) *played.Run `json:"-"`
+	Hider secrets.Hider                    `json:"-"`
+	// Missing has the plans that were asked for in vain.
+	Missing []string `json:"-"`
+
+	known *compare.Knowledge
+	// named and absorbed count the runs of each plan from which names and chance have been learnt.
+	named, absorbed map[string]int
+	odd             map[*played.Run][]compare.Difference
+}
+
+// Exhibit is one run under judgement.
+type Exhibit struct {
+	*Evidence
+	Plan plan.Plan
+	Run  *played.Run
+}
+
+// Nth returns the run with an index of a plan. One that cannot be had counts as skipped.
+func (e *Evidence) Nth(p plan.Plan, n int) Exhibit {
+	key := p.String()
+	for len(e.Runs[key]) <= n {
+		var r *played.Run
+		if e.Play != nil {
+			r = e.Play(p, len(e.Runs[key]))
+		}
+		if r == nil {
+			r, e.Missing = played.New(nil), append(e.Missing, key)
+			r.Skipped = "it has not been played"
+			return Exhibit{e, p, r}
+		}
+		if e.Runs == nil {
+			e.Runs = map[string][]*played.Run{}
+		}
+		e.Runs[key] = append(e.Runs[key], r)
+	}
+	return Exhibit{e, p, e.Runs[key][n]}
+}
+
+// First returns the first run of a plan.
+func (e *Evidence) First(p plan.Plan) Exhibit { return e.Nth(p, 0) }
+
+// Plain returns the first run that creates the sample as it is.
+func (e *Evidence) Plain() Exhibit { return e.First(e.Case.Sample.Creating()) }
+
+// Plans returns those whose runs are judged. A varied sample is first created so, and reached by a change only if that could show more.
+func (e *Evidence) Plans() []plan.Plan {
+	if len(e.Case.Edits) == 0 {
+		return []plan.Plan{e.Case.Plan}
+	}
+	direct := e.First(e.Case.Sample.Direct(e.Case.Edits...))
+	if created := e.Case.Sample.CreateStep(); !direct.Run.Passed(created) || !e.HasEffect() && !direct.HasNewTrouble(created) {
+		return []plan.Plan{direct.Plan}
+	}
+	return []plan.Plan{direct.Plan, e.Case.Plan}
+}
+
+// HasEffect reports whether the sample, created with the case's edits, gets other children or another status.
+func (e *Evidence) HasEffect() bool {
+	s := e.Case.Sample
+	differences := e.First(s.Direct(e.Case.Edits...)).Compare(s.CreateStep(), s.Creating(), s.CreateStep())
+	return slices.ContainsFunc(differences, func(d compare.Difference) bool {
+		return KeyOf(d.ID) != s.Object.Key() || objdiff.Within(d.Field.Path, "status")
+	})
+}
+
+// KeyOf returns the key of an object that has the same name in every run.
+func KeyOf(id compare.ID) history.Object {
+	return history.Object{Resource: id.Resource, Namespace: id.Namespace, Name: id.Name}
+}
+
+// Known returns what the runs so far have shown of random names and values.
+func (e *Evidence) Known() *compare.Knowledge {
+	if e.known == nil {
+		e.known, e.named, e.absorbed = compare.NewKnowledge(e.Masks), map[string]int{}, map[string]int{}
+		e.odd = map[*played.Run][]compare.Difference{}
+		if s := e.Case.Sample; s != nil {
+			e.known.Mask(compare.Mask{Resource: facts.Revisions})
+			e.Baseline(s.Creating(), s.CreateStep())
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(e.Runs)) {
+		for runs := e.Runs[key]; e.named[key] < len(runs); e.named[key]++ {
+			r := runs[e.named[key]]
+			e.known.LearnRestless(r.Restless)
+			if r != runs[0] {
+				e.known.LearnNames(runs[0].End(), r.End())
+			}
+		}
+	}
+	return e.known
+}
+
+// Baseline returns the runs of a plan that have got through a step, and learns from them what differs by chance at that step.
+func (e *Evidence) Baseline(p plan.Plan, step int) []*played.Run {
+	for n := range UsualRuns {
+		if !e.Nth(p, n).Run.IsSound() || !p.Shared {
+			break
+		}
+	}
+	known := e.Known()
+	runs := slices.DeleteFunc(slices.Clone(e.Runs[p.String()]), func(r *played.Run) bool { return !r.Passed(step) })
+	for key := fmt.Sprint(p, step); e.absorbed[key]+1 < len(runs); e.absorbed[key]++ {
+		r := runs[e.absorbed[key]+1]
+		e.odd[r] = append(e.odd[r], known.Absorb(runs[0].State(step), r.State(step))...)
+	}
+	return runs
+}
+
+// Oddities returns the objects that the run, as a baseline, has had and its plan's first run has not, or the other way round.
+func (x Exhibit) Oddities() []compare.Difference {
+	x.Baseline(x.Plan, len(x.Plan.Steps))
+	return x.odd[x.Run]
+}
+
+// Compare returns how the state after a step differs from that of a baseline after one of its own, without what is masked or chance.
+func (x Exhibit) Compare(step int, baseline plan.Plan, itsStep int) []compare.Difference {
+	runs := x.Baseline(baseline, itsStep)
+	if len(runs) == 0 {
+		return nil
+	}
+	return x.Known().Compare(runs[0].State(itsStep), x.Run.State(step))
+}
+
+// Names returns the generated and drawn names of the run.
+func (x Exhibit) Names() compare.Names { return x.Known().Names(x.Run.End()) }
+
+// IDOf returns what stands for an object of the run in every run.
+func (x Exhibit) IDOf(key history.Object) compare.ID {
+	return x.Names().Identify(key, cmp.Or(x.Run.End().Objects[key], &facts.Object{}))
+}
+
+// PlainText returns a text as it is in every run: without generated and drawn names, UIDs, times and the values of Secrets.
+func (x Exhibit) PlainText(text string) string { return x.Names().PlainText(x.Hider.Hide(text)) }
+
+// KindOf returns the kind of a resource, if one of the runs has shown it, and otherwise the resource.
+func (e *Evidence) KindOf(resource string) string {
+	for _, runs := range e.Runs {
+		for step := range runs[0].Steps {
+			for key, o := range runs[0].State(step).Objects {
+				if object := cmp.Or(o.Now, o.Initial); key.Resource == resource && object != nil && object.GetKind() != "" {
+					return object.GetKind()
+				}
+			}
+		}
+	}
+	return resource
+}

@@ -1,0 +1,132 @@
+package evidence
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+)
+
+// Failing returns the reconciles that have last failed by the end of a step, with an error that the user has not declared.
+func (x Exhibit) Failing(step int) []facts.Outcome {
+	return slices.DeleteFunc(x.Run.Outcomes(step), func(o facts.Outcome) bool {
+		return o.Error == "" || slices.ContainsFunc(x.ExpectedErrors, func(text string) bool { return strings.Contains(o.Error, text) })
+	})
+}
+
+// InvalidWrites returns the operator's writes in a step that the server has refused as invalid, and that it has found no other way for.
+func (x Exhibit) InvalidWrites(step int) []*history.Record {
+	return facts.InvalidWrites(x.Run.Own(x.Run.During(step)))
+}
+
+// particulars are the parts of an error that differ between runs and cases with one cause: what is quoted, has a digit, or looks drawn.
+var particulars = regexp.MustCompile(`"[^"]*"|'[^']*'|[\w.:-]*\d[\w.]*|\b[A-Z]{16,}\b`)
+
+// Gist returns what tells an error from those with other causes.
+func (x Exhibit) Gist(text string) string {
+	const width = 120
+	text = x.WithoutName(particulars.ReplaceAllString(x.PlainText(text), "_"))
+	return strings.TrimSpace(fmt.Sprintf("%.*s", width, strings.Join(strings.Fields(text), " ")))
+}
+
+// WithoutName returns a text with NAME in place of the sample's name, so that it is the same for all samples of a kind.
+func (e *Evidence) WithoutName(text string) string {
+	if e.Case.Sample == nil {
+		return text
+	}
+	return regexp.MustCompile(`\b`+regexp.QuoteMeta(e.Case.Sample.Object.Key().Name)+`\b`).ReplaceAllLiteralString(text, "NAME")
+}
+
+// troubles returns what keeps the operator from finishing a step, in a form that can be compared.
+func (x Exhibit) troubles(step int) sets.Set[string] {
+	all := sets.New[string]()
+	for _, o := range x.Failing(step) {
+		all.Insert(x.Gist(o.Error))
+	}
+	for _, w := range x.InvalidWrites(step) {
+		all.Insert(x.Gist(w.Request.Message))
+	}
+	return all
+}
+
+// HasTrouble reports whether a reconcile keeps failing after a step, or the server has refused a write in it.
+func (x Exhibit) HasTrouble(step int) bool { return len(x.troubles(step)) > 0 }
+
+// HasNewTrouble is [Exhibit.HasTrouble] without the trouble that the plain sample has too.
+func (x Exhibit) HasNewTrouble(step int) bool {
+	return !x.Plain().troubles(x.Case.Sample.CreateStep()).IsSuperset(x.troubles(step))
+}
+
+// Warnings returns the messages of the operator's Warning events in a step, by their reasons.
+func (x Exhibit) Warnings(step int) map[string]string {
+	warnings := map[string]string{}
+	for _, record := range x.Run.During(step) {
+		if record.Change == nil || !facts.IsEvent(record.Change.Object) || !x.Run.ByOperator(x.Run.WriterOf(record)) {
+			continue
+		}
+		if event, _ := codec.Object(record.Change.After); event != nil && event.Object["type"] == corev1.EventTypeWarning {
+			warnings[fmt.Sprint(event.Object["reason"])] = fmt.Sprint(event.Object["message"])
+		}
+	}
+	return warnings
+}
+
+// Warning returns a Warning event of a step that the plain sample does not get, or "".
+func (x Exhibit) Warning(step int) string {
+	warnings, usual := x.Warnings(step), x.Plain().Warnings(x.Case.Sample.CreateStep())
+	for _, reason := range slices.Sorted(maps.Keys(warnings)) {
+		if _, isUsual := usual[reason]; !isUsual {
+			return fmt.Sprintf("the event %s: %s", reason, warnings[reason])
+		}
+	}
+	return ""
+}
+
+// Objection returns what the operator says against a step, or "". That is a new Warning event, or a condition that
+// is true for the plain sample and now is not. Where the sample has a condition for being ready, only that one counts.
+func (x Exhibit) Objection(step int) string {
+	if warning := x.Warning(step); warning != "" {
+		return warning
+	}
+	usual := x.Plain().Sample(x.Case.Sample.CreateStep())
+	readiness, _ := facts.Readiness(usual)
+	now := facts.Conditions(x.Sample(step))
+	for _, name := range slices.Sorted(maps.Keys(now)) {
+		if (readiness == "" || name == readiness) && facts.Conditions(usual)[name]["status"] == "True" && now[name]["status"] != "True" {
+			return fmt.Sprintf("the condition %s=%v: %v", name, now[name]["status"], cmp.Or(now[name]["message"], now[name]["reason"]))
+		}
+	}
+	return ""
+}
+
+// Unready returns why the operator may be waiting even with the plain sample, or "".
+func (e *Evidence) Unready() string {
+	plain, step := e.Plain(), e.Case.Sample.CreateStep()
+	condition, ready := facts.Readiness(plain.Sample(step))
+	switch {
+	case ready:
+		return ""
+	case e.Case.Sample.Pods == plan.PodsHeld && plain.HasWorkloads():
+		return "its pods cannot run"
+	case condition != "":
+		return "its condition " + condition + " is not true"
+	case plain.HasTrouble(step):
+		return "its reconciles keep failing"
+	}
+	for _, record := range plain.Run.Own(plain.Run.During(step)) {
+		if record.Mark != nil && record.Mark.Kind == history.DialRefused {
+			return "the operator cannot reach " + record.Mark.Text
+		}
+	}
+	return ""
+}

@@ -1,0 +1,121 @@
+package excuses
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/rules"
+)
+
+// The excuses that blame the cluster, or what a case has given the operator.
+var (
+	MissingService = &Excuse{
+		Name: "missing-service", Unjudged: true, Rules: []*rules.Rule{rules.ReconcileFails, rules.DeletionStuck},
+		Doc:     "The error is one of a connection that could not be made, or of a kind that the server does not know.",
+		Reason:  "some cases were not judged, since the operator needs something that the cluster lacks",
+		Applies: saying(func(f rules.Finding) string { return facts.Lack(f.PlainText(f.Message)) }),
+	}
+	UncalledWebhook = &Excuse{
+		Name: "uncalled-webhook", Unjudged: true, Applies: when(mightBeRefused),
+		Rules: routesAnd(rules.Panic, rules.OperatorExits, rules.WriteLoop, rules.NeverSettles, rules.WriteRefused, rules.ReconcileFails,
+			rules.StatusNotRecovered, rules.GenerationBehind, rules.ReferenceDangles, rules.ServiceSelectsNothing),
+		Doc:    "The operator has webhooks for the kind that the cluster does not call. What a change leaves behind is still judged.",
+		Reason: "some specs and changes were not judged, since the operator's webhooks, which the cluster does not call, might refuse them",
+	}
+	DegenerateInput = &Excuse{
+		Name: "degenerate-input", Grade: rules.Minor, Rules: []*rules.Rule{rules.WriteRefused}, Applies: when(isDegenerate),
+		Doc: "The input is one that hardly anybody writes, such as an empty reference or a name of 63 characters, and its only harm is a refused child. " +
+			"A replay of that one case shows it as a finding.",
+		Reason: "a degenerate input leads to a child that the server refuses",
+	}
+	RefusedOpenly = &Excuse{
+		Name: "refused-openly", Applies: saying(objection),
+		Rules: routesAnd(rules.ReconcileFails, rules.DeletionStuck, rules.GenerationBehind, rules.NeighboursCollide, rules.ReferenceDangles, rules.FieldReachesNothing),
+		Doc: "The operator answers the step with a new Warning event, or with a condition such as Ready that is true for the sample and now is not. " +
+			"For a deletion only an event counts.",
+		Reason: "the operator refuses some steps, and says so",
+	}
+	MadeUpValue = &Excuse{
+		Name: "made-up-value", Rules: []*rules.Rule{rules.WriteRefused, rules.ReconcileFails, rules.NeverSettles}, Applies: when(cannotUse),
+		Doc: "The operator cannot use the spec even if the object is created so. " +
+			"For a refused child or a dead informer, the value must be one that the schema does not vouch for.",
+		Reason: "the operator cannot use some values that the server accepts",
+	}
+	DeprecatedVersion = &Excuse{
+		Name: "deprecated-version", Rules: []*rules.Rule{rules.VersionLosesField},
+		Doc:    "The CRD marks the version as deprecated.",
+		Reason: "a deprecated version cannot hold all that the others can",
+		Applies: when(func(f rules.Finding) bool {
+			version, _, _ := strings.Cut(f.Field, " ")
+			return slices.Contains(f.Case.Sample.Deprecated, version)
+		}),
+	}
+)
+
+func mightBeRefused(f rules.Finding) bool {
+	s, isChange := f.Case.Sample, f.Plan.Step(f.Step).Action == plan.Change
+	_, isCopy := f.CopyAt(f.Step)
+	if slices.Contains(routes, f.Rule) {
+		// A webhook keeps a field as it is, or a number from going down. It does not forbid taking away what was added on request.
+		leftBehind := f.Rule == rules.ChildLeftOver || f.Rule == rules.ChangeIgnored && f.Difference.Field.Before == nil
+		return s.UncalledValidating && isChange && !leftBehind
+	}
+	return (s.UncalledValidating || s.UncalledMutating) && (isChange || isCopy || len(f.EditsAt(f.Step)) > 0)
+}
+
+func isDegenerate(f rules.Finding) bool {
+	_, isCopy := f.CopyAt(f.Step)
+	edits := f.EditsAt(f.Step)
+	return !f.Replayed && (isCopy && f.Step == f.Case.Sample.CreateStep() || len(edits) == 1 && edits[0].Degenerate && failsWhenCreatedSo(f))
+}
+
+// failsWhenCreatedSo reports whether the operator has trouble with the spec itself, and not only with the change to it.
+func failsWhenCreatedSo(f rules.Finding) bool {
+	s, edits := f.Case.Sample, f.EditsAt(f.Step)
+	direct := f.First(s.Direct(edits...))
+	return len(edits) > 0 && (direct.HasNewTrouble(s.CreateStep()) || !direct.Run.Passed(s.CreateStep()))
+}
+
+func objection(f rules.Finding) string {
+	_, isCopy := f.CopyAt(f.Step)
+	var said string
+	switch {
+	case f.Rule == rules.DeletionStuck:
+		// An operator may warn of every error. If it fails for want of its inputs, that is no refusal.
+		if f.Message == "" || f.IsFair(f.Step) {
+			said = f.Warning(f.Step)
+		}
+	case isCopy:
+		said = f.Warning(f.Step)
+	case len(f.EditsAt(f.Step)) > 0, f.Run.Steps[f.Step].Target.Resource == secrets.Resource: // what a Secret held may be lost for good
+		said = f.Objection(f.Step)
+	case f.Plan.Step(f.Step).Action == plan.Change && f.Objection(f.Step-1) == "" && !f.HasNewTrouble(f.Step-1):
+		// The operator may refuse to go back to the sample, but it may not merely stay with an earlier refusal.
+		said = f.Objection(f.Step)
+	}
+	if said == "" {
+		return ""
+	}
+	return "it says so in " + said
+}
+
+var refusedValue = regexp.MustCompile(`Invalid value: "?([^":]+)"?:`)
+
+func cannotUse(f rules.Finding) bool {
+	edits := f.EditsAt(f.Step)
+	_, isCopy := f.CopyAt(f.Step)
+	switch {
+	case f.Rule == rules.ReconcileFails:
+		return isCopy || failsWhenCreatedSo(f)
+	case isCopy:
+		// A copy has the sample's values, of which some must be unique, such as a node port.
+		value := refusedValue.FindStringSubmatch(f.Message)
+		return value != nil && strings.Contains(fmt.Sprint(facts.Content(f.Case.Sample.Object.Unstructured())), value[1])
+	}
+	return len(edits) == 1 && edits[0].Guess && failsWhenCreatedSo(f)
+}

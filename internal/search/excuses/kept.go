@@ -1,0 +1,107 @@
+package excuses
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/samples"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
+	"github.com/steadyenv/steadyenv/internal/api/vary"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
+	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/rules"
+)
+
+// The excuses for what an operator rightly leaves as it is.
+var (
+	KeptData = &Excuse{
+		Name: "kept-data", Rules: []*rules.Rule{rules.ChildLeftOver, rules.ChildLeaked}, Applies: when(holdsData),
+		Doc:    "The child is a volume, a claim or a namespace, or a Secret whose values are new in each run, so that it could not be made again.",
+		Reason: "volumes, namespaces and generated Secrets stay when they are no longer needed",
+	}
+	RunningWork = &Excuse{
+		Name: "running-work", Rules: routesAnd(rules.RaceEndsWrong),
+		Doc:    "The child is a Job, or a field of a pod differs. Kubernetes' own controllers leave those as they are too.",
+		Reason: "running pods and Jobs are left as they are when the spec changes",
+		Applies: when(func(f rules.Finding) bool {
+			isField, isChanged := f.Difference.Kind == compare.Changed, f.Plan.Tolerant || f.Plan.Step(f.Step).Action == plan.Change
+			return isChanged && (f.Object.Resource == "pods" && isField || f.Object.Resource == "jobs.batch" && (isField || f.Rule != rules.RaceEndsWrong))
+		}),
+	}
+	FinishedWork = &Excuse{
+		Name: "finished-work", Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.RaceEndsWrong),
+		Doc:    "Before the change, the object has said that its work is over, as a Job or a pod does.",
+		Reason: "an object whose work is over follows no more changes",
+		Applies: when(func(f rules.Finding) bool {
+			return f.Plan.Step(f.Step).Action == plan.Change && facts.HasFinished(f.Sample(f.Step-1))
+		}),
+	}
+	SharedChild = &Excuse{
+		Name: "shared-child", Rules: []*rules.Rule{rules.ChildLeaked}, Applies: when(isShared),
+		Doc:    "The child has a living owner, or an object of another name gets the very same child without naming it.",
+		Reason: "objects that may be shared stay after a deletion",
+	}
+	FixedField = &Excuse{
+		Name: "fixed-field", Rules: []*rules.Rule{rules.ChangeIgnored}, Applies: saying(refusalOfUpdate),
+		Doc:    "The server refuses a dry run of the update that would put the child right.",
+		Reason: "some fields of a child cannot change at all",
+	}
+)
+
+func holdsData(f rules.Finding) bool {
+	if child := objectOf(f); child == nil || child.GetDeletionTimestamp() != nil {
+		return false
+	}
+	if s := f.Case.Sample; f.Object.Resource == secrets.Resource && len(f.Case.Edits) > 0 {
+		// A Secret that only the varied sample gets shows its chance in a second run of that.
+		f.Baseline(f.Nth(s.Direct(f.Case.Edits...), 1).Plan, s.CreateStep())
+	}
+	return facts.HoldsData(f.Object.Resource) || f.Object.Resource == secrets.Resource && f.Known().IsDrawn(f.Object, "data")
+}
+
+func isShared(f rules.Finding) bool {
+	s, child := f.Case.Sample, objectOf(f)
+	if child == nil || child.GetDeletionTimestamp() != nil {
+		return false
+	}
+	if slices.ContainsFunc(child.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return f.Run.State(f.Step).Deleted[owner.UID].By == "" }) {
+		return true
+	}
+	if samples.Mentions(facts.Content(s.Object.Unstructured()), child.GetName()) {
+		return false
+	}
+	// A kind that allows only one name cannot show that the child is its own.
+	renamed := f.First(s.Renamed("neighbour")).Run
+	return !renamed.IsSound() || renamed.End().Get(evidence.KeyOf(f.Object)) != nil
+}
+
+func refusalOfUpdate(f rules.Finding) string {
+	key, parts := evidence.KeyOf(f.Object), strings.FieldsFunc(f.Difference.Field.Path, func(r rune) bool { return r == '.' || r == '[' })
+	now, wanted := f.Run.State(f.Step).Get(key), f.First(*f.Against).Run.State(f.AgainstStep).Get(key)
+	if now == nil || wanted == nil || parts[0] == "metadata" {
+		return ""
+	}
+	// The update sets one whole field of the spec, or one beside the spec.
+	from, to, field := map[string]any{parts[0]: now.Object[parts[0]]}, map[string]any{parts[0]: wanted.Object[parts[0]]}, parts[0]
+	if parts[0] == "spec" && len(parts) > 1 {
+		only := func(object *unstructured.Unstructured) map[string]any {
+			value, _, _ := unstructured.NestedFieldNoCopy(object.Object, "spec", parts[1])
+			return map[string]any{"spec": map[string]any{parts[1]: value}}
+		}
+		from, to, field = only(now), only(wanted), "spec."+parts[1]
+	}
+	probe := f.First(f.Plan.UpTo(f.Step).Then(plan.Step{
+		Action: plan.TryChange, Name: fmt.Sprintf("try to change %s of %s", field, key),
+		Objects: []plan.Object{{Content: now.Object, Resource: key.Resource}}, Edits: []plan.Edit{plan.NewEdit(vary.Change{}, from, to)},
+	})).Run
+	if !probe.Passed(f.Step+1) || probe.Steps[f.Step+1].Refusals[0] == "" {
+		return ""
+	}
+	return fmt.Sprintf("the server says: %.200s", probe.Steps[f.Step+1].Refusals[0])
+}

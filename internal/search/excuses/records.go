@@ -1,0 +1,146 @@
+package excuses
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/played"
+	"github.com/steadyenv/steadyenv/internal/search/rules"
+)
+
+// The excuses for what only records the way by which the cluster has got to its state.
+var (
+	OnlyHistory = &Excuse{
+		Name: "only-history", Rules: []*rules.Rule{rules.RaceEndsWrong, rules.ChangeIgnored}, Applies: when(isHistory), forScenarios: true,
+		Doc:    "Only a reason, a message, a time, a condition that is true in neither run, or the text of an injected error differs.",
+		Reason: "only a record of what has happened on the way differs",
+	}
+	StatusAtRest = &Excuse{
+		Name: "status-at-rest", Rules: []*rules.Rule{rules.ChangesAtRest}, Applies: when(isMeasurement),
+		Doc:    "A field of a status catches up once, counts, or measures. One that goes back and forth, and a transition time, are not excused.",
+		Reason: "a status changes at a resync or a restart",
+	}
+	MadeAgain = &Excuse{
+		Name: "made-again", Grade: rules.Healed, Rules: []*rules.Rule{rules.RaceRepeatsWork, rules.RaceEndsWrong, rules.UpgradeDisturbs}, forScenarios: true,
+		Doc:    "The object is of a built-in kind that holds no data and runs no work, and it was only made, deleted or replaced more or less often.",
+		Reason: "something that holds no data and runs no work is made or deleted more or less often",
+		Applies: when(func(f rules.Finding) bool {
+			isCount := f.Difference.Kind == compare.TooOften || f.Difference.Kind == compare.NotReplaced
+			return !facts.HoldsDataOrWork(f.Object.Resource) && (isCount || f.Rule == rules.UpgradeDisturbs && objectOf(f) == nil)
+		}),
+	}
+	RecordOfRoute = &Excuse{
+		Name: "record-of-route", Rules: []*rules.Rule{rules.ChangeIgnored, rules.RaceEndsWrong}, Applies: when(recordsRoute),
+		Doc:    "A label or an annotation differs, and is not stale: its value is none that an earlier spec gets when it is created so.",
+		Reason: "some labels or annotations record the changes that an object has been through",
+	}
+	KeptHistory = &Excuse{
+		Name: "kept-history", Rules: routes, Applies: when(isRevision),
+		Doc:    "The child is numbered, and a change makes the operator add one to that series which no spec gets when it is created so.",
+		Reason: "the operator keeps numbered revisions",
+	}
+	OtherRoute = &Excuse{
+		Name: "other-route", Rules: []*rules.Rule{rules.RaceEndsWrong}, Applies: when(isAsIfCreatedSo),
+		Doc:    "The race has hidden the first spec from the operator, and the field is as it is when the object is created with the second.",
+		Reason: "some races only take the operator by the direct route, which other rules judge",
+	}
+	RestlessChild = &Excuse{
+		Name: "restless-child", Unjudged: true, Applies: when(isRestless),
+		Rules:  routesAnd(rules.WriteLoop, rules.ChangeUnnoticed, rules.NeighboursCollide, rules.UpgradeDisturbs, rules.RaceEndsWrong, rules.RaceRepeatsWork),
+		Doc:    "The operator changes that object even at rest, which is a finding of its own.",
+		Reason: "some cases were not judged, since the operator changes the object even with nothing to do",
+	}
+)
+
+func isHistory(f rules.Finding) bool {
+	text, _ := f.Difference.Field.After.(string)
+	quotesError := objdiff.Within(f.Difference.Field.Path, "status") && slices.ContainsFunc(f.Run.Records, func(r *history.Record) bool {
+		return r.Request != nil && r.Request.Message != "" && r.Request.Fault != "" && strings.Contains(text, r.Request.Message)
+	})
+	return quotesError || f.Difference.IsHistory(f.Rule == rules.ChangeIgnored || rules.HidesStates(f.Exhibit))
+}
+
+func isMeasurement(f rules.Finding) bool {
+	path, seen := f.Difference.Field.Path, sets.New[string]()
+	if !objdiff.Within(path, "status") || strings.HasSuffix(path, "].lastTransitionTime") && f.Difference.Field.Before != nil {
+		return false
+	}
+	for _, change := range f.Run.Changes(f.Step) {
+		for _, field := range played.Fields(change.Change) {
+			value := fmt.Sprint(field.After)
+			_, notNumber := strconv.ParseFloat(value, 64)
+			_, notDuration := time.ParseDuration(value)
+			if field.Path == path && seen.Insert(fmt.Sprint(field.Before)).Has(value) && notNumber != nil && notDuration != nil {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// differsFrom reports whether the field of a finding also differs from what some edits give when the sample is created so.
+func differsFrom(f rules.Finding, edits []plan.Edit) bool {
+	s := f.Case.Sample
+	return slices.ContainsFunc(f.Compare(f.Step, s.Direct(edits...), s.CreateStep()), func(d compare.Difference) bool {
+		return d.ID == f.Difference.ID && (d.Field.Path == f.Difference.Field.Path || d.Field.Path == "")
+	})
+}
+
+func recordsRoute(f rules.Finding) bool {
+	field := f.Difference.Field
+	if !rules.IsLabelOrAnnotation(field.Path) || field.After == nil || f.Rule == rules.RaceEndsWrong && field.Before == nil {
+		return false
+	}
+	for step := range f.Step {
+		if f.SetsSpec(step) && !differsFrom(f, f.EditsAt(step)) {
+			return false
+		}
+	}
+	return true
+}
+
+func isRevision(f rules.Finding) bool {
+	s, series := f.Case.Sample, f.Object.Series()
+	if series == f.Object {
+		return false
+	}
+	plain, varied := f.Plain().Run.End(), f.First(s.Direct(f.Case.Edits...)).Run.State(s.CreateStep())
+	return slices.ContainsFunc(f.Run.State(f.Step).MadeSince(f.Run.State(f.Step-1)), func(key history.Object) bool {
+		return f.IDOf(key).Series() == series && plain.Get(key) == nil && varied.Get(key) == nil
+	})
+}
+
+func isAsIfCreatedSo(f rules.Finding) bool {
+	s, edits := f.Case.Sample, f.EditsAt(f.Step)
+	if len(edits) == 0 || len(f.Children(s.CreateStep())) > 0 || f.Difference.Kind == compare.NotReplaced {
+		return false
+	}
+	return f.First(s.Direct(edits...)).Run.Passed(s.CreateStep()) && !differsFrom(f, edits)
+}
+
+func isRestless(f rules.Finding) bool {
+	s, id := f.Case.Sample, cmp.Or(f.Difference.ID, f.Object)
+	if f.Plan.Shared {
+		return false // the sample's own creation, or its rest
+	}
+	resting := f.First(s.Resting())
+	for step := s.CreateStep() + 1; resting.Run.Passed(step); step++ {
+		for _, unrest := range rules.Unrest(resting, step) {
+			if unrest.Object == id && !objdiff.Within(unrest.Field, "status") {
+				return true
+			}
+		}
+	}
+	return false
+}

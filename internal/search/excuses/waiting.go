@@ -1,0 +1,92 @@
+package excuses
+
+import (
+	"slices"
+
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
+	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/rules"
+)
+
+// The excuses for an operator that rightly waits.
+var (
+	PodsPending = &Excuse{
+		Name: "pods-pending", Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.ReconcileFails), Applies: when(awaitsPods),
+		Doc:    "Some pods cannot start, so a rollout rightly waits. A change back to a spec whose pods do start must still reach the pod template and the data.",
+		Reason: "some changes are not carried out while pods cannot start",
+	}
+	NotReady = &Excuse{
+		Name: "not-ready", Applies: saying(awaitsReadiness), Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.FieldReachesNothing),
+		Doc:    "Even the plain sample is not ready, fails, or dials what cannot be reached, and no change that was tried has made the operator write that resource.",
+		Reason: "some changes are not carried out while the sample is not ready",
+	}
+	Paused = &Excuse{
+		Name: "paused", Applies: when(isPaused), Rules: routesAnd(rules.GenerationBehind, rules.ReferenceDangles),
+		Doc:    "With that spec the operator makes no child at all, or no longer follows a change that it follows otherwise.",
+		Reason: "some specs pause the operator",
+	}
+)
+
+func awaitsPods(f rules.Finding) bool {
+	s := f.Case.Sample
+	hasPending := func(x evidence.Exhibit, step int) bool { return len(x.Run.State(step).Pods(facts.IsPending)) > 0 }
+	if s.Pods == plan.PodsHeld || hasPending(f.Plain(), s.CreateStep()) {
+		return f.Rule == rules.ReconcileFails && f.Plain().HasWorkloads()
+	}
+	path := f.Difference.Field.Path
+	followsSpec := objdiff.Within(path, "spec.template") || objdiff.Within(path, "data")
+	return hasPending(f.Exhibit, f.Step) && !followsSpec || hasPending(f.First(s.Direct(f.EditsAt(f.Step)...)), s.CreateStep())
+}
+
+func awaitsReadiness(f rules.Finding) string {
+	why := f.Unready()
+	if why == "" || !slices.Contains(routes, f.Rule) {
+		return why
+	}
+	writesResource := func(x evidence.Exhibit) bool {
+		for step := range x.Run.Steps {
+			isOfResource := func(r *history.Record) bool { return r.Change.Resource == f.Object.Resource }
+			if x.Plan.Step(step).Action == plan.Change && slices.ContainsFunc(x.ChildChanges(step), isOfResource) {
+				return true
+			}
+		}
+		return false
+	}
+	if slices.ContainsFunc(f.Plans(), func(p plan.Plan) bool { return writesResource(f.First(p)) }) {
+		return ""
+	}
+	if _, working, found := f.WorkingEdit(); found && writesResource(working) {
+		return ""
+	}
+	return why
+}
+
+func isPaused(f rules.Finding) bool {
+	s, edits := f.Case.Sample, f.EditsAt(f.Step)
+	if len(edits) == 0 || len(f.ChildChanges(f.Step)) > 0 && f.Step > s.CreateStep() {
+		return false
+	}
+	if len(f.First(s.Direct(edits...)).Children(s.CreateStep())) == 0 {
+		return true
+	}
+	working, _, found := f.WorkingEdit()
+	overlaps := func(e plan.Edit) bool {
+		return objdiff.Within(e.Field, working.Field) || objdiff.Within(working.Field, e.Field)
+	}
+	if !found || slices.ContainsFunc(edits, overlaps) {
+		return false
+	}
+	both := append(slices.Clone(edits), working)
+	probe := f.First(s.Creating().Then(s.Changing(edits...), s.Changing(both...)))
+	if last := len(probe.Plan.Steps); !probe.Run.Passed(last) || len(probe.ChildChanges(last)) > 0 {
+		return false
+	}
+	// The spec may merely have switched off the one child that the further change is about.
+	return slices.ContainsFunc(f.First(s.Direct(both...)).Compare(s.CreateStep(), s.Direct(edits...), s.CreateStep()), func(d compare.Difference) bool {
+		return evidence.KeyOf(d.ID) != s.Object.Key()
+	})
+}

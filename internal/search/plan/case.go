@@ -1,0 +1,147 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Undisturbed names the run of a scenario without a race.
+const Undisturbed = "undisturbed"
+
+// Case is one thing that a search tries.
+type Case struct {
+	// Name is stable and unique. It is the value for Replay, and decides the shard.
+	Name string
+	// Kind groups cases. The kinds take turns, in the order in which they were first proposed.
+	Kind string
+	Plan Plan
+	// Sample is nil in a scenario of the user's.
+	Sample *Sample `json:",omitempty"`
+	// Edits are set in a case that varies the sample. It is then also created with them.
+	Edits []Edit `json:",omitempty"`
+	// EveryStep compares the state after each step with that of an undisturbed run, and not only the last.
+	EveryStep bool `json:",omitempty"`
+}
+
+// Smaller returns the cases that leave out one of the edits, if there are several.
+func (c Case) Smaller() (cases []Case) {
+	for i := 0; len(c.Edits) > 1 && i < len(c.Edits); i++ {
+		cases = append(cases, c.Sample.Varied(slices.Delete(slices.Clone(c.Edits), i, i+1)...))
+	}
+	return cases
+}
+
+// Sample is an object that the operator works on, with what has been found out about it.
+type Sample struct {
+	// Name begins the names of its cases.
+	Name   string
+	Object Object
+	// Needs are created before it.
+	Needs []Object `json:",omitempty"`
+	// Versions are the other versions in which its kind is served, and Deprecated those of them that are deprecated.
+	Versions, Deprecated []string `json:",omitempty"`
+	// Ordinary has a few valid edits that an operator usually follows.
+	Ordinary []Edit `json:",omitempty"`
+	// Pods is [PodsRun], or [PodsHeld] if its pods cannot run.
+	Pods Pods
+	// UncalledMutating and UncalledValidating are set if the operator has such a webhook for its kind, which the cluster does not call.
+	UncalledMutating, UncalledValidating bool `json:",omitempty"`
+}
+
+// CreateStep is the number of the step that creates the sample.
+func (s *Sample) CreateStep() int { return 1 + min(1, len(s.Needs)) }
+
+// Case returns a case of the sample.
+func (s *Sample) Case(kind, name string, p Plan) Case {
+	return Case{Name: s.Name + ": " + name, Kind: kind + " of " + s.Name, Plan: p, Sample: s}
+}
+
+// Creating returns the plan that creates what the sample needs, and then the sample with some edits.
+func (s *Sample) Creating(edits ...Edit) Plan {
+	p := Plan{Tolerant: true, Pods: s.Pods, Shared: len(edits) == 0}
+	if len(s.Needs) > 0 {
+		p.Steps = []Step{{Action: Create, Name: "create what it needs", Objects: s.Needs}}
+	}
+	name := "create " + s.Object.Title()
+	if len(edits) > 0 {
+		name += ", but " + NameOf(edits)
+	}
+	p.Steps = append(p.Steps, Step{Action: Create, Name: name, Objects: []Object{s.Object}, Edits: edits})
+	return p
+}
+
+// Changing returns the step that makes the edits, and takes back all earlier ones.
+func (s *Sample) Changing(edits ...Edit) Step {
+	return Step{Action: Change, Name: cmp.Or(NameOf(edits), "change it back"), Objects: []Object{s.Object}, Edits: edits, Converges: true}
+}
+
+// Deleting returns the step that deletes the sample.
+func (s *Sample) Deleting() Step {
+	return Step{Action: Delete, Name: "delete " + s.Object.Title(), Objects: []Object{s.Object}}
+}
+
+// Converting returns the step that reads and writes the sample in each other version.
+func (s *Sample) Converting() Step {
+	return Step{Action: Convert, Name: "read and write it in each version", Objects: []Object{s.Object}, Versions: s.Versions}
+}
+
+// Go visits a map of two keys in the other order once in eight times, so one reconcile shows little.
+const manyResyncs, fewResyncs = 40, 8
+
+// Resyncing returns the step that has the operator look at the sample again.
+func (s *Sample) Resyncing(times int) Step {
+	return Step{Action: Resync, Name: "resync", Objects: []Object{s.Object}, Number: times}
+}
+
+// Resting returns the plan in which the operator has nothing to do for the sample, and looks at it again and again.
+func (s *Sample) Resting() Plan {
+	p := s.Creating().Then(s.Resyncing(manyResyncs), Step{Action: Restart, Name: "a second later, restart the operator", Duration: time.Second})
+	p.Shared = true
+	return p
+}
+
+// Edited returns the plan that creates the sample, and then makes one of the ordinary edits.
+func (s *Sample) Edited(edit Edit) Plan {
+	p := s.Creating().Then(s.Changing(edit))
+	p.Shared = true
+	return p
+}
+
+// Direct returns the plan that gets to the sample with some edits by creating it so. After that, it takes the edits back.
+func (s *Sample) Direct(edits ...Edit) Plan {
+	if len(edits) == 0 {
+		return s.Creating()
+	}
+	resyncs := 1
+	if slices.ContainsFunc(edits, func(e Edit) bool { return e.Unordered }) {
+		resyncs = fewResyncs
+	}
+	p := s.Creating(edits...).Then(s.Resyncing(resyncs))
+	if len(s.Versions) > 0 {
+		p = p.Then(s.Converting())
+	}
+	return p.Then(s.Changing())
+}
+
+// Varied returns the case that makes some edits together, and takes them back.
+func (s *Sample) Varied(edits ...Edit) Case {
+	c := s.Case("specs", NameOf(edits), s.Creating().Then(s.Changing(edits...), s.Changing()))
+	c.Edits = edits
+	return c
+}
+
+// CreatingWith returns the plan that creates the sample while its pods do not do well.
+func (s *Sample) CreatingWith(pods Pods) Plan {
+	p := s.Creating().Then()
+	create := &p.Steps[len(p.Steps)-1]
+	create.Name, create.Pods = create.Name+", whose pods "+string(pods), pods
+	return p
+}
+
+// Renamed returns the plan that creates the sample under another name.
+func (s *Sample) Renamed(name string) Plan {
+	renamed := *s
+	renamed.Object = s.Object.Moved(s.Object.Key().Namespace, name)
+	return renamed.Creating().Then()
+}

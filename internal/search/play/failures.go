@@ -1,0 +1,159 @@
+package play
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/report/blame"
+	"github.com/steadyenv/steadyenv/internal/run/replica"
+	"github.com/steadyenv/steadyenv/internal/run/settle"
+	"github.com/steadyenv/steadyenv/internal/search/played"
+	"github.com/steadyenv/steadyenv/operator"
+)
+
+const (
+	// maxExits bounds how often an operator that exits is started again in one run.
+	maxExits = 3
+	// panicLines is how much of a stack is shown.
+	panicLines = 16
+)
+
+func isPanic(err error) bool {
+	return errors.Is(err, operator.ErrPanic) || err != nil && child.ShowsCrash(err.Error())
+}
+
+func isExit(err error) bool {
+	return (errors.Is(err, replica.ErrExited) || errors.As(err, new(*exec.ExitError))) && !isPanic(err)
+}
+
+// mayExit counts an exit, and reports whether a fault excuses it.
+func (t *trial) mayExit() bool {
+	t.exits++
+	return t.exits <= maxExits && t.wasHit()
+}
+
+// restartAfterExit reports whether the operator has met a fault by exiting, which is a right way, and has been started again.
+func (t *trial) restartAfterExit(ctx context.Context) bool {
+	t.claimFailures()
+	if len(t.errs) != 1 || !isExit(t.errs[0]) || !t.mayExit() {
+		return false
+	}
+	t.errs = nil
+	_ = t.restart(ctx) // a restart that fails is among the operator's failures
+	return true
+}
+
+// claimFailures takes over what has gone wrong in the operator so far.
+func (t *trial) claimFailures() {
+	if t.handle == nil {
+		return
+	}
+	if joined, ok := blame.Of(t.handle).Claim().(interface{ Unwrap() []error }); ok {
+		t.errs = append(t.errs, joined.Unwrap()...)
+	}
+}
+
+func (t *trial) fail(f played.Failure) { t.run.Failures = append(t.run.Failures, f) }
+
+// judgeStep records the failures of the step that has ended. The operator's own come first, since the others follow from them.
+func (t *trial) judgeStep(failed, stuck error) {
+	r := t.run
+	t.claimFailures()
+	for _, err := range t.errs {
+		t.fail(t.failureOf(err))
+	}
+	switch {
+	case len(t.errs) > 0:
+	case errors.Is(failed, errSkip):
+		r.Skipped = strings.TrimPrefix(failed.Error(), errSkip.Error()+": ")
+	case failed != nil && (r.Last() == 0 || isPanic(failed) && t.plan.Pods != ""):
+		t.fail(t.failureOf(failed))
+	case failed != nil:
+		text := r.StepName(r.Last()) + " failed: " + failed.Error()
+		t.fail(played.Failure{Kind: played.StepFailed, Detail: text, Text: text})
+	case stuck != nil:
+		t.fail(t.failureToSettle(stuck))
+	}
+	t.errs = nil
+}
+
+var (
+	goPanic = regexp.MustCompile(`(?m)(?:panic|fatal error): (.*)$`)
+	// frame matches a line of a goroutine's stack.
+	frame = regexp.MustCompile(`(?m)^\s+(\S+\.go:\d+)`)
+	// denial has the verb, the resource and the group of RBAC's refusal.
+	denial = regexp.MustCompile(`cannot (\w+) resource "([^"]*)" in API group "([^"]*)"`)
+)
+
+// failureOf sorts one of the operator's own failures.
+func (t *trial) failureOf(err error) played.Failure {
+	// The name of a pool's cluster is not the same in every run.
+	text := strings.ReplaceAll(err.Error(), fmt.Sprintf(" on cluster %q", t.cluster.Name()), "")
+	f := played.Failure{Kind: played.Exited, Text: "the operator failed: " + text, Detail: firstLines(text, 1)}
+	var panicked *catch.Panic
+	switch denied := denial.FindStringSubmatch(text); {
+	case errors.As(err, &panicked):
+		f.Kind, f.Source, f.Detail = played.Panicked, panicked.Location, fmt.Sprint(panicked.Value)
+		f.Text = fmt.Sprintf("the operator panicked in %s: %v\nat %s", panicked.Where, panicked.Value, panicked.Location)
+		f.Focus = t.lastRecord(func(r *history.Record) bool { return r.Result != nil && facts.IsPanic(r.Result.Error) })
+	case isPanic(err):
+		f.Kind, f.Text = played.Panicked, "the operator panicked: "+firstLines(text, panicLines)
+		if found := goPanic.FindStringSubmatch(text); found != nil {
+			f.Detail = found[1]
+		}
+		frames := frame.FindAllStringSubmatch(text, -1)
+		if i := slices.IndexFunc(frames, func(line []string) bool { return !strings.Contains(line[1], "/src/runtime/") }); i >= 0 {
+			f.Source = frames[i][1]
+		}
+	case denied != nil && !isExit(err):
+		f.Kind, f.Detail, f.Object.Resource = played.Denied, denied[1], strings.TrimSuffix(denied[2]+"."+denied[3], ".")
+		f.Focus = t.lastRecord(func(r *history.Record) bool {
+			return r.Request != nil && r.Request.Denied() && strings.Contains(text, r.Request.Message)
+		})
+		if request := t.run.At(f.Focus); request != nil {
+			f.Source = request.Request.Source
+		}
+	}
+	return f
+}
+
+func (t *trial) lastRecord(wanted func(*history.Record) bool) history.Seq {
+	for _, r := range slices.Backward(t.run.Records) {
+		if wanted(r) {
+			return r.Seq
+		}
+	}
+	return 0
+}
+
+// failureToSettle says why the operator has not finished a step.
+func (t *trial) failureToSettle(err error) played.Failure {
+	if loop, found := t.findLoop(); found && !errors.Is(err, settle.ErrFailing) {
+		return loop
+	}
+	// What follows the cause has counts, times and the latest writes.
+	cause, _, _ := strings.Cut(firstLines(err.Error(), 1), ";")
+	f := played.Failure{Kind: played.Unsettled, Detail: cause, Text: "the operator did not settle: " + err.Error()}
+	if errors.Is(err, context.DeadlineExceeded) {
+		f.Detail = "" // which request was in flight at the deadline is chance
+	}
+	isFailing := func(o facts.Outcome) bool { return o.Error != "" && !o.Terminal }
+	if errors.Is(err, settle.ErrFailing) && slices.ContainsFunc(t.run.Outcomes(t.run.Last()), isFailing) {
+		f.Kind = played.Failing
+	}
+	return f
+}
+
+func firstLines(text string, n int) string {
+	lines := strings.SplitN(text, "\n", n+1)
+	return strings.Join(lines[:min(n, len(lines))], "\n")
+}

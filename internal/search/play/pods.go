@@ -1,0 +1,56 @@
+package play
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	batchv1 "k8s.io/api/batch/v1"
+
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/kubelet"
+)
+
+// podRules has what removes the kubelet's rules that keep pods from doing well. A Reset removes them too.
+type podRules []func(context.Context) error
+
+// setPods changes what becomes of pods, unless pods is empty or the cluster has no nodes.
+func (t *trial) setPods(ctx context.Context, pods plan.Pods) error {
+	nodes := t.cluster.Kubelet()
+	if pods == "" || nodes == nil {
+		return nil
+	}
+	var lasting, rules []kubelet.Rule
+	if len(t.run.Steps) == 0 {
+		// A case may make up the name of a Secret, which says nothing about the operator. And much comes only after an operator's first Job.
+		lasting = []kubelet.Rule{kubelet.IgnoreMissing{}, kubelet.Finish{Match: kubelet.Match{Selector: batchv1.JobNameLabel}}}
+	}
+	switch pods {
+	case plan.PodsHeld:
+		rules = []kubelet.Rule{kubelet.HoldStart{}}
+	case plan.PodsUnready:
+		rules = []kubelet.Rule{kubelet.Unready{}}
+	case plan.PendingPodsHeld:
+		for _, pod := range t.run.End().Pods(facts.IsPending) {
+			rules = append(rules, kubelet.HoldStart{Match: kubelet.Match{Namespace: pod.Namespace, Name: pod.Name}})
+		}
+	}
+	earlier := t.pods
+	t.pods = nil
+	for i, rule := range slices.Concat(lasting, rules) {
+		remove, err := nodes.AddRule(ctx, rule)
+		if err != nil {
+			return err
+		}
+		if i >= len(lasting) {
+			t.pods = append(t.pods, remove)
+		}
+	}
+	for _, remove := range earlier {
+		if err := remove(ctx); err != nil && !errors.Is(err, kubelet.ErrNoMatch) {
+			return err
+		}
+	}
+	return nil
+}

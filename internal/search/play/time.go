@@ -1,0 +1,111 @@
+package play
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/run/settle"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+)
+
+const (
+	// maxWaits bounds how often time is let pass in one step, since an operator may have work at every turn of a timer.
+	maxWaits = 5
+	// A timer of up to soon is skipped to in any step of an operator that waits, and one of up to late in a suspect step.
+	soon, late = time.Minute, time.Hour
+	// grace is how much time a suspect step skips at least, since an operator may poll while a grace period runs.
+	grace = 10 * time.Minute
+	// maxTurns bounds how many polls one skip takes the operator through.
+	maxTurns = 120
+	// A RequeueAfter of up to shortWait may be a wait on the real clock. It gets at least leastWait, since the operator may look often.
+	shortWait, leastWait = 5 * time.Second, 2 * time.Second
+	// An operator whose timers are hidden is watched for firstSilence after each step of a survey, to measure how slow it is.
+	// Before anything is said never to happen, it is watched for longSilence, which outlasts the polls and first retries of the common frameworks.
+	firstSilence, longSilence = 3 * time.Second, 65 * time.Second
+)
+
+// letTimePass reports whether a settled operator has gone on once some time had passed.
+func (t *trial) letTimePass(ctx context.Context, progress *progressWatch) (wentOn bool, err error) {
+	outlook, err := settle.NextWake(ctx, t.clusters())
+	t.run.Blind = !outlook.Seen
+	if err != nil || t.run.Last() == 0 {
+		return false, err
+	}
+	progress.made(ctx)
+	if !outlook.Seen {
+		silence, wentOn := t.watch(ctx, t.silenceToWatch(), progress)
+		if wentOn {
+			t.run.Habits.Silence = max(t.run.Habits.Silence, silence)
+		}
+		return wentOn, nil
+	}
+	if !outlook.Wakes || !t.care.Waits && !t.care.Surveys && !t.isSuspect() {
+		return false, nil
+	}
+	// A scenario of the user's has steps of its own that move the clock. Its operator gets only the time that it would get anyway.
+	skip := soon
+	if t.isSuspect() && t.plan.Pods != "" {
+		skip = max(grace, min(outlook.In, late))
+	}
+	if outlook.In <= skip && (t.plan.Pods != "" || outlook.MovesNow) {
+		if err := t.skip(ctx, min(skip, maxTurns*max(outlook.In, time.Second))); err != nil {
+			return false, err
+		}
+		wentOn = progress.made(ctx)
+	}
+	if wait := t.realWait(); !wentOn && !outlook.MovesNow && wait > 0 {
+		if _, wentOn = t.watch(ctx, wait+wait/10, progress); !wentOn {
+			// On a busy machine, a reconcile that has come due may not have written yet.
+			first := true
+			_ = settle.Requeue(ctx, t.clusters(), settle.Options{Hasty: true}, func() (again bool) { // the next pass meets the same error
+				again, first = first, false
+				return again
+			})
+			wentOn = progress.made(ctx)
+		}
+	}
+	t.run.Habits.Waits = t.run.Habits.Waits || wentOn
+	return wentOn, nil
+}
+
+// skip moves the clock on, and fires the timers that come due.
+func (t *trial) skip(ctx context.Context, d time.Duration) error {
+	defer t.handle.ExpectReconcileError("")()
+	limited, cancel := t.limitWait(ctx)
+	defer cancel()
+	return settle.FastForward(limited, t.clusters(), d, settle.Options{})
+}
+
+// silenceToWatch returns how long an operator whose timers are hidden must stay silent after the present step.
+func (t *trial) silenceToWatch() time.Duration {
+	step := t.run.Last()
+	isUntouched := t.plan.Step(step).Action == plan.Create && step == len(t.plan.Steps) && len(t.run.Writes(step)) == 0
+	switch {
+	case t.isSuspect(), t.care.Surveys && isUntouched && slices.Contains(t.watched(), t.plan.Step(step).Objects[0].Resource):
+		return max(longSilence, t.care.Margin())
+	case t.care.Surveys:
+		return max(firstSilence, t.care.Margin())
+	}
+	return t.care.Margin()
+}
+
+// watch waits for progress, and returns how long that has taken.
+func (t *trial) watch(ctx context.Context, limit time.Duration, progress *progressWatch) (_ time.Duration, wentOn bool) {
+	began := time.Now()
+	for !wentOn && time.Since(began) < limit && poll.Pause(ctx, 20*time.Millisecond) == nil {
+		wentOn = progress.made(ctx)
+	}
+	return time.Since(began), wentOn
+}
+
+// realWait returns the longest RequeueAfter that may be a wait on the real clock, or 0.
+func (t *trial) realWait() (longest time.Duration) {
+	for _, o := range t.run.Outcomes(t.run.Last()) {
+		if after := o.RequeueAfter; after > 0 && after <= shortWait && o.Error == "" {
+			longest = max(longest, leastWait, (after + time.Second - 1).Truncate(time.Second))
+		}
+	}
+	return longest
+}

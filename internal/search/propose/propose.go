@@ -1,0 +1,97 @@
+// Package propose makes the cases of a search: the races of a scenario, and all that an audit does to a sample.
+package propose
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/search/confirm"
+	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/played"
+	"github.com/steadyenv/steadyenv/internal/search/report"
+)
+
+// Proposer makes cases in batches, so that the first can be tried before all runs have been played that the later ones are made from.
+type Proposer interface {
+	// Next returns the next batch in its order, and whether another follows.
+	Next(context.Context, Bench) (cases []plan.Case, more bool, err error)
+	// Note is told of each case that has been tried. It may be called concurrently.
+	Note(*evidence.Evidence)
+	// Cover completes a report with what has not been reached, and why.
+	Cover(*report.Report)
+}
+
+// Bench is where a proposer plays the runs that it learns from.
+type Bench struct {
+	Lab     Lab
+	Archive *confirm.Archive
+	// Replay is the one case that is wanted, or "". Named has that case, or else those of the accepted findings, which no limit may leave out.
+	Replay string
+	Named  []string
+}
+
+// Lab plays plans on a cluster that can be given nodes.
+type Lab interface {
+	confirm.Player
+	HasNodes() bool
+	AddNodes(context.Context) error
+}
+
+// Scenario proposes the races of the user's steps.
+type Scenario struct {
+	Plan                  plan.Plan
+	EveryStep, OlderState bool
+}
+
+// Next implements [Proposer].
+func (s *Scenario) Next(ctx context.Context, b Bench) (cases []plan.Case, more bool, err error) {
+	q := b.Archive.Inquire(ctx, b.Lab, plan.Case{})
+	surveys, err := surveyRaces(q, s.Plan)
+	if err != nil {
+		return nil, false, err
+	}
+	if b.Replay == "" && !slices.ContainsFunc(surveys, func(s *survey) bool { return len(s.writes) > 0 }) {
+		return nil, false, whyNoWrites(q.First(s.Plan.Under(plan.Race{})).Run)
+	}
+	without := []plan.Disturbance{plan.FailedRead}
+	if !s.OlderState {
+		without = append(without, plan.OlderState)
+	}
+	races := racesOf(surveys, 0, without...)
+	for _, name := range b.Named {
+		if race, err := plan.ParseRace(name, len(s.Plan.Steps)); err == nil && !slices.Contains(races, race) {
+			races = append(races, race)
+		}
+	}
+	for _, race := range races {
+		cases = append(cases, plan.Case{Name: race.String(), Kind: string(race.Disturbance), Plan: s.Plan.Under(race), EveryStep: s.EveryStep})
+	}
+	return InTurns(cases), false, nil
+}
+
+// Note implements [Proposer].
+func (*Scenario) Note(*evidence.Evidence) {}
+
+// Cover implements [Proposer].
+func (*Scenario) Cover(*report.Report) {}
+
+func whyNoWrites(r *played.Run) error {
+	const nothing = "there is nothing to disturb, so a search would show nothing: the operator has changed nothing"
+	others := sets.New[string]()
+	for _, record := range r.Records {
+		if record.Request != nil && record.Request.IsWrite() && record.Actor.Role == history.Operator && !r.ByOperator(record) {
+			others.Insert(record.Actor.Name)
+		}
+	}
+	if len(others) > 0 {
+		return fmt.Errorf("%s, while %s has written; if that is a second copy of it, stop that first", nothing, kube.Enumerate(sets.List(others)))
+	}
+	return fmt.Errorf("%s in the undisturbed runs; do the steps give it work, and do its clients come from the manager's config or from testhook.Adopt?%s",
+		nothing, r.RefusedRequests())
+}

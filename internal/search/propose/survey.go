@@ -1,0 +1,195 @@
+package propose
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/search/confirm"
+	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/played"
+)
+
+// obstacle is why a sample cannot be judged. It is not the operator's fault.
+type obstacle string
+
+func (o obstacle) Error() string { return string(o) }
+
+// errNodesAdded says that the cluster has changed, so that all surveys so far are outdated.
+var errNodesAdded = errors.New("the cluster has got nodes")
+
+// surveyAll tries each sample as it is, and keeps those that can be judged.
+func (a *Audit) surveyAll(ctx context.Context, b Bench) error {
+	a.subjects = nil
+	var unjudged, passedOver []string
+	chosen := map[string]int{}
+	for _, source := range a.Sources {
+		kind := source.Object.Kind()
+		isNamed := slices.ContainsFunc(b.Named, func(name string) bool { return strings.HasPrefix(name, source.Name+": ") })
+		if !isNamed && (b.Replay != "" || source.Optional && chosen[kind] >= samplesPerKind) {
+			continue
+		}
+		logs.Info(ctx, "trying a sample", "sample", source.Name)
+		s, err := a.survey(ctx, b, source)
+		switch {
+		case errors.Is(err, errNodesAdded):
+			return a.surveyAll(ctx, b)
+		case errors.As(err, new(obstacle)) && (source.Optional || a.isNeeded(source)):
+			passedOver = append(passedOver, fmt.Sprintf("%s was passed over: %v", source.Object, err))
+		case errors.As(err, new(obstacle)):
+			unjudged = append(unjudged, fmt.Sprintf("%s could not be judged: %v", source.Object, err))
+		case err != nil:
+			return err
+		default:
+			a.subjects, chosen[kind] = append(a.subjects, s), chosen[kind]+1
+		}
+	}
+	if len(a.subjects) == 0 {
+		unjudged, passedOver = append(unjudged, passedOver...), nil
+	}
+	a.unjudged = unjudged
+	for _, text := range passedOver {
+		a.Say("%s.", text)
+	}
+	for _, s := range a.subjects {
+		a.remarkOn(s)
+	}
+	return nil
+}
+
+// isNeeded reports whether a sample is there for the sake of another.
+func (a *Audit) isNeeded(source Source) bool {
+	return slices.ContainsFunc(a.Sources, func(other Source) bool {
+		return slices.ContainsFunc(other.Needs, func(need plan.Object) bool { return need.Key() == source.Object.Key() })
+	})
+}
+
+// notFound matches the API's error for an object that does not exist.
+var notFound = regexp.MustCompile(`\S+ "[^"]+" not found`)
+
+func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, error) {
+	sample := source.Sample
+	sample.Pods = cmp.Or(sample.Pods, plan.PodsRun)
+	q := b.Archive.Inquire(ctx, b.Lab, sample.Case("the sample", "create", sample.Creating()))
+	x, step := q.Survey(sample.Creating(), 1), sample.CreateStep()
+	if q.Err != nil {
+		return nil, q.Err
+	}
+	sample.UncalledMutating, sample.UncalledValidating = a.Uncalled(sample.Object)
+	hangs := slices.ContainsFunc(x.Run.Failures, func(f played.Failure) bool { return f.Kind == played.Unsettled })
+	if x.HasWorkloads() && sample.Pods == plan.PodsRun && (hangs || !b.Lab.HasNodes()) {
+		// An operator may hang as it dials its pods. Those that have not started have no address.
+		why := "the operator hangs once they do"
+		if !b.Lab.HasNodes() {
+			logs.Info(ctx, "starting a simulated node, since the sample has pods")
+			err := b.Lab.AddNodes(ctx)
+			if err == nil {
+				return nil, errNodesAdded
+			}
+			why = "no nodes could be started: " + err.Error()
+		}
+		a.Say("What the operator does once the pods of %s run was not audited, since %s.", sample.Name, why)
+		source.Pods = plan.PodsHeld
+		return a.survey(ctx, b, source)
+	}
+	isIdle := len(x.Run.Failures) == 0 && len(x.Children(step)) == 0
+	condition, ready := facts.Readiness(x.Sample(step))
+	objects := x.Run.Skipped != "" || x.HasTrouble(step) || len(x.Warnings(step)) > 0 || condition != "" && !ready
+	if len(source.Others) > 0 && isIdle && objects {
+		source.Needs, source.Others = slices.Concat(source.Needs, source.Others), nil
+		return a.survey(ctx, b, source)
+	}
+	if err := obstacleIn(x, isIdle); err != nil {
+		return nil, err
+	}
+	if x.Run.IsSound() {
+		x = q.Survey(sample.Creating(), evidence.UsualRuns)
+	}
+	for n := 0; x.Run.IsSound() && n < evidence.UsualRuns; n++ {
+		if odd := describeOddities(q.Nth(x.Plan, n)); odd != "" {
+			return nil, obstacle("two runs of it end with different objects, so add a Mask to Ignore: " + odd)
+		}
+	}
+	if x.Run.IsSound() && x.Run.Blind {
+		if err := hiddenFailure(q); err != nil {
+			return nil, err
+		}
+	}
+	a.noteRequests(q.Evidence)
+	return &subject{Sample: &sample, plain: x}, q.Err
+}
+
+// obstacleIn returns what keeps the first run of a sample from showing anything about the operator, or nil.
+func obstacleIn(x evidence.Exhibit, isIdle bool) error {
+	s := x.Case.Sample
+	step := s.CreateStep()
+	switch {
+	case x.Run.Skipped != "":
+		return obstacle("the server refuses " + x.Hider.Hide(x.Run.Skipped))
+	case s.UncalledMutating && (!x.Run.IsSound() || x.HasTrouble(step)):
+		return obstacle("it fails without the operator's webhooks, which the cluster does not call; install their configurations")
+	case !isIdle || len(x.InvalidWrites(step)) > 0:
+		return nil
+	}
+	for _, o := range x.Failing(step) {
+		text := fmt.Sprintf("%.300s", x.Hider.Hide(o.Error))
+		if lack := facts.Lack(text); lack != "" {
+			return obstacle(fmt.Sprintf("the operator needs %s: %s", lack, text))
+		} else if notFound.MatchString(text) {
+			return obstacle("it refers to something that is not among the samples: " + text)
+		}
+	}
+	switch refused := x.Hider.Hide(x.Run.RefusedRequests()); {
+	case x.HasTrouble(step) || len(x.Run.Writes(step)) > 0:
+		return nil
+	case !slices.Contains(x.Run.Steps[step].Watched, s.Object.Resource):
+		return obstacle("the operator does not watch " + s.Object.Resource + ", and has done nothing for it" + refused)
+	default:
+		return obstacle("the operator has done nothing for it" + refused)
+	}
+}
+
+// loggedError matches the keys with which controller-runtime logs the error of a reconcile, as JSON or as text.
+var loggedError = regexp.MustCompile(`\breconcileID\b.*\berr(or)?"?[:=]|\berr(or)?"?[:=].*\breconcileID\b`)
+
+// hiddenFailure keeps a binary without the agent from passing, if it logs an error each time that it reconciles the sample again.
+// No finding rests on a log, since a log does not say how a reconcile has ended.
+func hiddenFailure(q *confirm.Inquiry) error {
+	s := q.Case.Sample
+	p := s.Creating().Then(s.Resyncing(1), s.Resyncing(1))
+	p.KeepsLog = true
+	r, line := q.First(p).Run, ""
+	for step := s.CreateStep() + 1; step <= len(p.Steps); step++ {
+		if !r.Passed(step) || !slices.ContainsFunc(r.Steps[step].Log, loggedError.MatchString) {
+			return nil
+		}
+		line = r.Steps[step].Log[slices.IndexFunc(r.Steps[step].Log, loggedError.MatchString)]
+	}
+	return obstacle(fmt.Sprintf("its reconciles seem to fail, which only the agent could confirm; give the operator as a package. It logs: %.400s", q.Hider.Hide(line)))
+}
+
+// remarkOn says what limits the audit of a sample.
+func (a *Audit) remarkOn(s *subject) {
+	if !s.plain.Run.IsSound() {
+		a.unjudged = append(a.unjudged, fmt.Sprintf("%s fails as it is, so nothing else was tried with it", s.Name))
+		return
+	}
+	if s.plain.Run.Blind {
+		a.Say("The operator is a binary without the agent, so its failing reconciles and recovered panics cannot be seen.")
+	}
+	if s.UncalledMutating || s.UncalledValidating {
+		a.Say("The operator has webhooks for %s that the cluster does not call, so specs that they might fill in or refuse were not judged.", s.Object.Resource)
+	}
+	if len(s.plain.Children(s.CreateStep())) == 0 {
+		a.Say("The operator makes no object for %s, so few rules apply to it.", s.Name)
+	} else if why := s.plain.Unready(); why != "" {
+		a.Say("%s never becomes ready, since %s. A child that follows no change at all is then only a note.", s.Name, why)
+	}
+}

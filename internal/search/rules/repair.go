@@ -1,0 +1,48 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
+	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+)
+
+// ChangeUnnoticed is the rule that an operator notices when a child is damaged, or an input changes.
+// It needs no knowledge of what is right: whatever a restart then changes, the operator had missed.
+var ChangeUnnoticed = &Rule{
+	Name: "change-unnoticed", Grade: Wrong, Judge: judgeRepair,
+	Doc:      "A child is deleted or edited, or an object that the sample names changes, and the operator acts only when it is restarted.",
+	Expected: "The operator acts on it at once, or at its next poll.",
+	Remedy:   "Watch that kind: with Owns for a child, and for an input with Watches and a function that finds the objects that name it.",
+}
+
+func judgeRepair(x evidence.Exhibit, step int) []Finding {
+	harm := x.Plan.Step(step)
+	if x.Plan.Step(step+1).Action != plan.Restart || harm.Action == plan.Resync || !x.Run.Passed(step+1) {
+		return nil
+	}
+	key := x.Run.Steps[step].Target
+	for _, late := range x.ChildChanges(step + 1) {
+		fields, matters := evidence.Substantial(late.Change)
+		onlyStatus := len(fields) > 0 && !slices.ContainsFunc(fields, func(f objdiff.Field) bool { return !objdiff.Within(f.Path, "status") })
+		// A deleted child may come back under another generated name.
+		if !matters || onlyStatus || harm.Target != "" && x.Names().PlainText(late.Change.String()) != harm.Target {
+			continue
+		}
+		kind := x.KindOf(key.Resource)
+		f := about(x, key, "", "a change of the "+kind+" that the object needs goes unnoticed", fmt.Sprintf(
+			"it stays wrong until the operator is restarted; does it watch %s? Only after the restart, %s", key.Resource, describeChange(x, late, fields)))
+		f.Object, f.Difference.ID = compare.ID{Resource: key.Resource}, x.IDOf(late.Change.Object)
+		switch harm.Action {
+		case plan.Delete:
+			f.Headline = "a deleted " + kind + " is not made again"
+		case plan.Garble:
+			f.Headline = "an edited " + kind + " is not put right"
+		}
+		return []Finding{f.at(x, late)}
+	}
+	return nil
+}

@@ -1,0 +1,40 @@
+package rules
+
+import (
+	"fmt"
+
+	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+)
+
+// ChangesAtRest is the rule that an operator with nothing to do changes nothing.
+var ChangesAtRest = &Rule{
+	Name: "changes-at-rest", Grade: Wrong, Judge: Unrest,
+	Doc:      "The operator changes a stored object at a resync or a restart, with no cause. A time in a status or an annotation may change.",
+	Expected: "An operator with nothing to do changes nothing.",
+	Remedy:   "Sort what comes from a map, keep a condition's transition time and a Secret's values, and write only what differs.",
+}
+
+// Unrest returns what the operator has changed in a step that gives it nothing to do.
+func Unrest(x evidence.Exhibit, step int) (all []Finding) {
+	action, earlier := x.Plan.Step(step).Action, x.Plan.Step(step-1).Action
+	if action != plan.Resync && (action != plan.Restart || earlier != plan.Resync) || x.HasNewTrouble(step) {
+		return nil
+	}
+	for _, change := range x.Run.Changes(step) {
+		fields, matters := evidence.Substantial(change.Change)
+		if !matters {
+			continue
+		}
+		key, text := change.Change.Object, "with nothing to do, "+describeChange(x, change, fields)
+		if len(fields) == 0 {
+			all = append(all, about(x, key, "", aKind(x, key.Resource)+" is made or deleted with no cause", text).at(x, change))
+		}
+		for _, field := range fields {
+			f := about(x, key, field.Path, fmt.Sprintf("%s changes with no cause, in %s", aKind(x, key.Resource), short(unitOf(field.Path))), text)
+			f.Difference.Field = field
+			all = append(all, f.at(x, change))
+		}
+	}
+	return all
+}

@@ -1,0 +1,124 @@
+package rules
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
+	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/played"
+)
+
+// The rules about work that the operator cannot finish.
+var (
+	WriteRefused = &Rule{
+		Name: "write-refused", Grade: Stuck, scope: everyStep, Judge: judgeRefusedWrites,
+		Doc:      "The server refuses one of the operator's writes as invalid, and the operator finds no other way. To report the error does not excuse that.",
+		Expected: "Each spec that the server accepts leads to children that it accepts.",
+		Remedy:   "Leave the field as it is or replace the child, or refuse the spec in the CRD's schema or a webhook.",
+	}
+	ReconcileFails = &Rule{
+		Name: "reconcile-fails", Grade: Stuck, scope: everyStep, Judge: judgeFailingReconciles,
+		Doc:      "A reconcile still fails after its retries, although the operator has all that it needs.",
+		Expected: "Each reconcile succeeds in the end.",
+		Remedy:   "Work out the children from the spec alone, so that no earlier state can block the operator.",
+	}
+)
+
+// mustSucceed reports whether a step is one after which the operator has no right to be in trouble.
+func mustSucceed(x evidence.Exhibit, step int) bool {
+	if !x.Plan.Tolerant {
+		return step == x.Run.Last() && slices.ContainsFunc(x.Run.Failures, func(f played.Failure) bool { return f.Kind == played.Failing })
+	}
+	created := x.Case.Sample.CreateStep()
+	if !x.Run.Passed(step) || step < created || x.Plan.Previous && step == created || !x.IsFair(step) {
+		return false
+	}
+	// Trouble is judged in the step that brings it, and in one that should end it. That of a deletion has a rule of its own.
+	isNews := step == created || !x.HasTrouble(step-1) || x.Plan.Step(step).Converges
+	return isNews && (!deletesSample(x, step) || x.Sample(step) == nil)
+}
+
+// afterDamage begins the text of a finding, if the step has damaged a child.
+func afterDamage(x evidence.Exhibit, step int) string {
+	if x.Plan.Step(step).Target != "" {
+		return "it is never repaired, and "
+	}
+	return ""
+}
+
+func judgeRefusedWrites(x evidence.Exhibit, step int) (all []Finding) {
+	if !mustSucceed(x, step) {
+		return nil
+	}
+	for _, record := range x.InvalidWrites(step) {
+		w := record.Request
+		field := refusedField(x, step, w)
+		headline := fmt.Sprintf("the server refuses the operator's %s, for %s", cmp.Or(w.Kind, x.KindOf(w.Resource)), short(field))
+		if w.Verb != "create" {
+			headline = fmt.Sprintf("the server refuses an update of %s, for %s", aKind(x, w.Resource), short(field))
+		}
+		all = append(all, Finding{
+			Object: compare.ID{Resource: w.Spelled()}, Field: field, Headline: headline, Message: w.Message, Source: w.Source, Focus: record.Seq,
+			Text: afterDamage(x, step) + fmt.Sprintf("the server refuses what the operator writes: %.400s", x.Hider.Hide(w.Message)),
+		})
+	}
+	return all
+}
+
+var (
+	invalidField = regexp.MustCompile(`is invalid: \[?([^\s:]+)`)
+	quotedField  = regexp.MustCompile(`'(\w+)'`)
+)
+
+// refusedField returns the field that a refusal names, or else its words.
+func refusedField(x evidence.Exhibit, step int, w *history.Request) string {
+	match := invalidField.FindStringSubmatch(w.Message)
+	if match == nil {
+		return x.Gist(w.Message)
+	}
+	stored := x.Run.State(step).Get(w.Object)
+	if match[1] != "spec" || stored == nil {
+		return compare.AnyItem(match[1])
+	}
+	// The server refuses every change of a fixed field in the same words, which list the fields that may change.
+	mayChange, fixed := sets.New[string](), sets.New[string]()
+	for _, quoted := range quotedField.FindAllStringSubmatch(w.Message, -1) {
+		mayChange.Insert(quoted[1])
+	}
+	before, _ := stored.Object["spec"].(map[string]any)
+	after, _ := played.Decode(w.Body)["spec"].(map[string]any)
+	for name := range sets.KeySet(before).Union(sets.KeySet(after)).Difference(mayChange) {
+		value, isSent := after[name]
+		_, wasList := before[name].([]any)
+		// What the write lacks is most likely a default, unless it is a whole list, or a patch removes it.
+		fields := objdiff.Changes(map[string]any{name: before[name]}, map[string]any{name: value})
+		if slices.ContainsFunc(fields, func(f objdiff.Field) bool { return f.After != nil }) || value == nil && (isSent || wasList && w.Verb == "update") {
+			fixed.Insert("spec." + name)
+		}
+	}
+	return cmp.Or(strings.Join(sets.List(fixed), ","), "spec")
+}
+
+func judgeFailingReconciles(x evidence.Exhibit, step int) (all []Finding) {
+	if !mustSucceed(x, step) || len(x.InvalidWrites(step)) > 0 {
+		return nil
+	}
+	for _, o := range x.Failing(step) {
+		if x.Plan.Tolerant || !o.Terminal {
+			text := fmt.Sprintf("%s keeps failing for %s: %.400s", o.Controller, o.Key, x.Hider.Hide(strings.TrimSpace(o.Error)))
+			all = append(all, Finding{
+				Field: x.Gist(o.Error), Message: o.Error, Focus: o.Began,
+				Headline: "a reconcile keeps failing: " + o.Error, Text: afterDamage(x, step) + text + lostByThen(x, step),
+			})
+		}
+	}
+	return all
+}
