@@ -23,9 +23,10 @@ explore:
 audit:
 	$(call WITH_SERVERS) go test -C examples/test/audited -count=1
 
+# A binary with the race detector otherwise sleeps for a second when it exits.
 test:
 	go mod download
-	$(call WITH_SERVERS) go test -race -vet=off -count=1 -timeout=60m ./...
+	$(call WITH_SERVERS) GORACE=atexit_sleep_ms=0 go test -race -vet=off -count=1 -timeout=60m ./...
 
 lint:
 	scripts/lint.sh
