@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
@@ -14,7 +15,7 @@ import (
 func (sc *scene) failingRuns() (causes []cause) {
 	for _, last := range sc.lastRuns {
 		runs := filter(sc.runsOf[last.task()], func(r *run) bool { return r.result != nil && r.result.Seq > sc.since })
-		r := findLast(runs, func(r *run) bool { return isPanic(r.result.Result) })
+		r := findLast(runs, func(r *run) bool { return facts.IsPanic(r.result.Result.Error) })
 		rank := rankPanic
 		if r == nil {
 			r, rank = lastOf(runs), rankRetry

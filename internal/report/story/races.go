@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
@@ -39,7 +40,7 @@ func (sc *scene) lateWrite() (causes []cause) {
 // isUncaused takes the records between a Settle and a write.
 func (sc *scene) isUncaused(write *history.Record, between []*history.Record) bool {
 	if slices.ContainsFunc(between, func(r *history.Record) bool {
-		return r.Change != nil && !IsRoutine(r.Change.Object) && sc.WriterOf(r) != write && sc.WriterOf(r) != nil
+		return r.Change != nil && !facts.IsRoutine(r.Change.Object) && sc.WriterOf(r) != write && sc.WriterOf(r) != nil
 	}) {
 		return false
 	}

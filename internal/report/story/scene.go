@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
@@ -64,7 +65,7 @@ func (s *Story) scene(opts Options) *scene {
 			continue
 		}
 		sc.records = append(sc.records, r)
-		if r.Change != nil && s.lastChange(placeOf(r)) == r && !IsRoutine(r.Change.Object) {
+		if r.Change != nil && s.lastChange(placeOf(r)) == r && !facts.IsRoutine(r.Change.Object) {
 			sc.changed = append(sc.changed, placeOf(r))
 			for _, owner := range s.lastSeen(r).owners() {
 				sc.children[owner.text("uid")] = append(sc.children[owner.text("uid")], placeOf(r))

@@ -5,6 +5,7 @@ package story
 import (
 	"strings"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
@@ -169,7 +170,7 @@ func isMark(r *history.Record, kind history.MarkKind) bool {
 
 // isWrite leaves out the writes that only keep records.
 func isWrite(r *history.Record) bool {
-	return r.Request != nil && r.Request.IsWrite() && !IsRoutine(r.Request.Object)
+	return r.Request != nil && r.Request.IsWrite() && !facts.IsRoutine(r.Request.Object)
 }
 
 func isRead(r *history.Record) bool {
@@ -179,13 +180,4 @@ func isRead(r *history.Record) bool {
 // IsDerived reports whether Kubernetes keeps an object beside every Service or StatefulSet, so that it would only take up room.
 func IsDerived(o history.Object) bool {
 	return o.Resource == "endpoints" || o.Resource == "endpointslices.discovery.k8s.io" || o.Resource == "controllerrevisions.apps"
-}
-
-// IsRoutine reports whether an object is one of those that are written all the time, and explain nothing.
-func IsRoutine(o history.Object) bool {
-	switch o.Resource {
-	case "events", "events.events.k8s.io", "leases.coordination.k8s.io", "ipaddresses.networking.k8s.io":
-		return true
-	}
-	return false
 }

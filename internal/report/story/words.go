@@ -10,6 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 )
@@ -263,7 +264,7 @@ func distinct(texts []string) (firsts []string) {
 // Outcome says how a reconcile has ended, without its error.
 func Outcome(result *history.Result) string {
 	switch {
-	case isPanic(result):
+	case facts.IsPanic(result.Error):
 		return "panicked"
 	case result.Terminal:
 		return "failed for good"
@@ -283,8 +284,6 @@ func timerPrecision(result *history.Result) time.Duration {
 	}
 	return time.Millisecond
 }
-
-func isPanic(result *history.Result) bool { return strings.HasPrefix(result.Error, "panic") }
 
 // Mark describes a mark.
 func (s *Story) Mark(r *history.Record) string {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/report/story"
 )
@@ -201,7 +202,7 @@ func (l *layout) fillRequest(out *row, r *history.Record) {
 	// These refusals say that the object already is as the write would have it.
 	isDone := w.Verb == "delete" && w.Code == http.StatusNotFound || w.Reason == "AlreadyExists"
 	out.Kind, out.Text, out.Bad = "write", l.Write(r), !w.Accepted() && !isDone
-	out.Minor = story.IsRoutine(w.Object) || r.Actor.Role == history.System && story.IsDerived(w.Object)
+	out.Minor = facts.IsRoutine(w.Object) || r.Actor.Role == history.System && story.IsDerived(w.Object)
 	out.note("cluster", r.Cluster)
 	out.setSource(w.Source)
 	out.note("warnings", strings.Join(w.Warnings, "\n"))
