@@ -57,7 +57,7 @@ func merge(out io.Writer, files []string, outputs *outputFlags) error {
 		page := timelines[r.Findings[i].Timeline]
 		if r.Findings[i].Timeline = ""; page != nil && outputs.html != "" {
 			r.Findings[i].Timeline = filepath.Join(outputs.html, report.TimelineFile(i+1))
-			err = errors.Join(err, os.WriteFile(r.Findings[i].Timeline, page, 0o644))
+			err = errors.Join(err, os.WriteFile(r.Findings[i].Timeline, report.Renumbered(page, i+1), 0o644))
 		}
 	}
 	fmt.Fprint(out, r.Terminal())

@@ -1,10 +1,11 @@
-// Package browser opens the timeline in Chromium. It is a module of its own, so that the library needs no browser driver.
+// Package browser opens the timeline and the report in Chromium. It is a module of its own, so that the library needs no browser driver.
 package browser
 
 import (
 	"context"
 	"fmt"
 	"log"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -36,9 +37,10 @@ func withBrowser(m *testing.M) (err error) {
 		return err
 	}
 	defer os.RemoveAll(pages)
-	write := exec.Command("go", "run", "-C", "../..", "./internal/report/timeline/testdata/pages", pages)
-	if out, err := write.CombinedOutput(); err != nil {
-		return fmt.Errorf("writing the pages: %w\n%s", err, out)
+	for _, writer := range []string{"./internal/report/timeline/testdata/pages", "./internal/search/report/testdata/pages"} {
+		if out, err := exec.Command("go", "run", "-C", "../..", writer, pages).CombinedOutput(); err != nil {
+			return fmt.Errorf("writing the pages: %w\n%s", err, out)
+		}
 	}
 	// chromedp finds the browser on PATH, and turns its sandbox off only for root.
 	allocator, release := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
@@ -54,23 +56,27 @@ func withBrowser(m *testing.M) (err error) {
 	return nil
 }
 
-// tab is an open page. Its test fails if a script throws, or if the page asks for anything beside itself.
+// tab is an open page. Its test fails if a script throws, or if the page asks for anything outside its folder.
 type tab struct {
 	*testing.T
 	ctx context.Context
 }
 
 func open(t *testing.T, name string) tab {
+	return openFile(t, filepath.Join(pages, name, "timeline.html"))
+}
+
+func openFile(t *testing.T, file string) tab {
 	ctx, closeTab := chromedp.NewContext(browser)
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
-	url := "file://" + filepath.Join(pages, name, "timeline.html")
+	folder := (&url.URL{Scheme: "file", Path: filepath.Dir(file) + "/"}).String()
 	var trouble sync.Map
 	chromedp.ListenTarget(ctx, func(event any) {
 		switch event := event.(type) {
 		case *runtime.EventExceptionThrown:
 			trouble.Store(event.ExceptionDetails.Error(), nil)
 		case *network.EventRequestWillBeSent:
-			if event.Request.URL != url {
+			if !strings.HasPrefix(event.Request.URL, folder) || !strings.HasSuffix(event.Request.URL, ".html") {
 				trouble.Store("a request for "+event.Request.URL, nil)
 			}
 		}
@@ -83,7 +89,7 @@ func open(t *testing.T, name string) tab {
 		}
 	})
 	p := tab{t, ctx}
-	p.do(chromedp.Navigate(url))
+	p.do(chromedp.Navigate(folder + filepath.Base(file)))
 	return p
 }
 

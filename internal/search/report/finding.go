@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -103,6 +104,16 @@ const PageFile, TimelineFiles = "index.html", "findings-*.html"
 // TimelineFile returns the name of the nth finding's.
 func TimelineFile(n int) string { return strings.Replace(TimelineFiles, "*", strconv.Itoa(n), 1) }
 
+// LinkTo returns the address by which a timeline leads back to the nth finding.
+func LinkTo(n int) string { return fmt.Sprint(PageFile, "#finding-", n) }
+
+var linkBack = regexp.MustCompile(`"back":"[^"]*"`)
+
+// Renumbered returns a saved timeline whose link leads back to the nth finding.
+func Renumbered(timeline []byte, n int) []byte {
+	return linkBack.ReplaceAllLiteral(timeline, fmt.Appendf(nil, `"back":%q`, LinkTo(n)))
+}
+
 // SaveTimeline saves the run of the nth finding as a page, and returns its path, or why there is none.
 func SaveTimeline(ctx context.Context, n int, f Finding, lead *confirm.Sighting) string {
 	focus := focusOf(lead)
@@ -113,7 +124,7 @@ func SaveTimeline(ctx context.Context, n int, f Finding, lead *confirm.Sighting)
 	if pages == "" {
 		dir, err = diagnose.NewArtifactDir(lead.Case.Name)
 	} else {
-		page.Back = fmt.Sprint(PageFile, "#finding-", n)
+		page.Back = LinkTo(n)
 		dir, err = os.MkdirTemp(pages, "timeline")
 		defer os.RemoveAll(dir)
 	}

@@ -3,12 +3,15 @@ package report
 import (
 	"encoding/xml"
 	"errors"
+	"os"
 	"strings"
 	"testing"
 	"time"
 
 	. "github.com/onsi/gomega"
 
+	"github.com/steadyenv/steadyenv/internal/report/story"
+	"github.com/steadyenv/steadyenv/internal/report/timeline"
 	"github.com/steadyenv/steadyenv/internal/search/rules"
 )
 
@@ -45,4 +48,12 @@ func TestShardsAreMerged(t *testing.T) {
 		HaveField("Verdict", HasFindings), HaveField("Trials", 3), HaveField("Unjudged", BeEmpty()),
 		HaveField("Fields", ConsistOf(HaveField("Reach", "changed nothing"))),
 		HaveField("Findings", HaveExactElements(HaveField("Plan", "c"), And(HaveField("Plan", "a"), HaveField("AlsoBy", ConsistOf("b")))))))
+}
+
+func TestAMergedTimelineLeadsBackToItsNewNumber(t *testing.T) {
+	g := NewWithT(t)
+	path, err := timeline.Save(t.TempDir(), story.New(nil), timeline.Page{Back: LinkTo(1)})
+	g.Expect(err).To(Succeed())
+	saved, err := os.ReadFile(path)
+	g.Expect(string(Renumbered(saved, 7)), err).To(And(ContainSubstring("index.html#finding-7"), Not(ContainSubstring("#finding-1"))))
 }
