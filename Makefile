@@ -26,6 +26,7 @@ audit:
 # A binary with the race detector otherwise sleeps for a second when it exits.
 test:
 	go mod download
+	scripts/helm.sh
 	$(call WITH_SERVERS) GORACE=atexit_sleep_ms=0 go test -race -vet=off -count=1 -timeout=60m ./...
 
 lint:
@@ -51,6 +52,7 @@ kept:
 matrix: $(KUBERNETES:%=matrix-%)
 
 matrix-%:
+	scripts/helm.sh
 	$(call WITH_SERVERS,$*) go test -count=1 -timeout=60m ./...
 
 install-check:

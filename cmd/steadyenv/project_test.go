@@ -6,11 +6,15 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
 	"github.com/onsi/gomega/gexec"
 )
+
+// coldBuild bounds a command that may have to compile all of the example's libraries with the agent.
+const coldBuild = 30 * time.Minute
 
 func TestRunWithAProject(t *testing.T) {
 	p := newWorkspace(t)
@@ -23,7 +27,18 @@ func TestRunWithAProject(t *testing.T) {
 		steadyenv settle
 		kubectl get configmap door -o jsonpath='{.data.color} '
 		kubectl get widgets.v1.examples.steadyenv.io door -o jsonpath='{.paint}'`)
-	p.Expect(p.succeed("steadyenv run --project '" + examples + "' -- sh -e test.sh")).To(HaveSuffix("grey grey"))
+	s := p.run(asAShell, `cd "$0"; steadyenv run --project "$1" -- sh -e test.sh`, p.dir, examples).Wait(coldBuild)
+	p.Expect(s).To(gexec.Exit(0), "%s", s.Err.Contents())
+	p.Expect(s.Out.Contents()).To(HaveSuffix("grey grey"))
+}
+
+// Each cluster of the pool needs the install with its own webhook address.
+func TestAuditWithOnlyADirectory(t *testing.T) {
+	g, run := cli(t)
+	s := run("audit", "--clusters", "2", "--max-trials", "6", "../../examples").Wait(coldBuild)
+	g.Expect(s).To(gexec.Exit(0), "%s%s", s.Out.Contents(), s.Err.Contents())
+	g.Expect(s.Err).To(gbytes.Say("the install is config/default"))
+	g.Expect(s.Out).To(gbytes.Say("6 cases, 0 findings"))
 }
 
 func TestInit(t *testing.T) {

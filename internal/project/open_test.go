@@ -38,10 +38,13 @@ func TestTheFittestInstallIsChosen(t *testing.T) {
 }
 
 func TestAChartIsRenderedWithoutFetching(t *testing.T) {
-	if _, err := exec.LookPath("helm"); err != nil {
+	if testing.Short() {
 		t.Skip("it needs helm")
 	}
 	g := NewWithT(t)
+	helmDir, err := exec.Command("bash", "../../scripts/helm.sh").Output()
+	g.Expect(err).To(Succeed())
+	t.Setenv("PATH", strings.TrimSpace(string(helmDir))+string(os.PathListSeparator)+os.Getenv("PATH"))
 	p := shipping(plainPod).with(files{
 		"deploy/all.yaml": "", SettingsFile: "values: {level: '$(touch x); debug'}",
 		"charts/fair/Chart.yaml": "apiVersion: v2\nname: fair\nversion: 1.0.0\ndependencies:\n" +
