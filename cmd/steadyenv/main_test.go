@@ -44,7 +44,8 @@ func cli(t *testing.T, env ...string) (*WithT, func(args ...string) *gexec.Sessi
 	t.Cleanup(func() {
 		defer os.RemoveAll(shared)
 		g.Expect(testkit.Leftovers(dir)).To(Succeed())
-		g.Expect(filepath.Glob(shared + "/*/steadyenv-run-*")).To(BeEmpty())
+		// A binary that the command has built is removed just after its end.
+		g.Eventually(filepath.Glob).WithArguments(shared + "/*/steadyenv-run-*").Should(BeEmpty())
 	})
 	return g, func(args ...string) *gexec.Session {
 		self, _ := os.Executable()

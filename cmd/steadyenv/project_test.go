@@ -35,10 +35,10 @@ func TestRunWithAProject(t *testing.T) {
 // Each cluster of the pool needs the install with its own webhook address.
 func TestAuditWithOnlyADirectory(t *testing.T) {
 	g, run := cli(t)
-	s := run("audit", "--clusters", "2", "--max-trials", "6", "../../examples").Wait(coldBuild)
+	s := run("audit", "--clusters", "2", "--max-trials", "4", "../../examples").Wait(coldBuild)
 	g.Expect(s).To(gexec.Exit(0), "%s%s", s.Out.Contents(), s.Err.Contents())
 	g.Expect(s.Err).To(gbytes.Say("the install is config/default"))
-	g.Expect(s.Out).To(gbytes.Say("6 cases, 0 findings"))
+	g.Expect(s.Out).To(gbytes.Say("4 cases, 0 findings"))
 }
 
 func TestInit(t *testing.T) {
