@@ -31,7 +31,7 @@ func (t *Tap) noteFailure(x *Exchange, outcome *history.Request, resp *http.Resp
 	if t.Actor().Role != history.Operator || x.Election {
 		return
 	}
-	key := x.Request.String()
+	key := x.String()
 	earlier := t.failures[key]
 	delete(t.failures, key)
 	if outcome.Accepted() || x.Upgrade || outcome.Code == http.StatusNotFound || outcome.Reason == "AlreadyExists" {
