@@ -56,7 +56,9 @@ func (f *sessionFlags) register(cmd *cobra.Command) {
 	cmd.Flags().AddFlagSet(f.ofTheOperator)
 }
 
-func (f *sessionFlags) hasOperator() bool { return f.binary != "" || f.operator.pkg != "" || f.project != "" }
+func (f *sessionFlags) hasOperator() bool {
+	return f.binary != "" || f.operator.pkg != "" || f.project != ""
+}
 
 // configs checks the flags, and returns the clusters' configurations.
 func (f *sessionFlags) configs() (cfgs []cluster.Config, err error) {

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -68,7 +67,8 @@ func (p *Project) applyObjects(ctx context.Context, c *cluster.Cluster, rc *runn
 			object.SetNamespace("")
 		} else if !namespaces.Has(o.GetNamespace()) {
 			namespaces.Insert(o.GetNamespace())
-			_, err = rc.Clients().CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: o.GetNamespace()}}, metav1.CreateOptions{})
+			namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: o.GetNamespace()}}
+			_, err = rc.Clients().CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
 		}
 		if client.IgnoreAlreadyExists(err) == nil {
 			resources.Insert(mapping.Resource.GroupResource())
@@ -114,7 +114,7 @@ func (p *Project) createPods(ctx context.Context, rc *running.Cluster) error {
 		}
 		pod := c.pod.DeepCopy()
 		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "steadyenv.io/runs-as-a-process"}}
-		if _, err := rc.Clients().CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		if _, err := rc.Clients().CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{}); client.IgnoreAlreadyExists(err) != nil {
 			return fmt.Errorf("the Pod of %s: %w", c.name, err)
 		}
 	}

@@ -85,7 +85,8 @@ func withLocalSubcharts(in *install, dir, mirror string) (string, error) {
 	chart["dependencies"] = kept
 	delete(links, chartFile)
 	delete(links, "charts")
-	err = errors.Join(os.MkdirAll(filepath.Join(mirror, "charts"), 0o700), os.WriteFile(filepath.Join(mirror, chartFile), []byte(quoted(chart)), 0o600))
+	err = os.MkdirAll(filepath.Join(mirror, "charts"), 0o700)
+	err = errors.Join(err, os.WriteFile(filepath.Join(mirror, chartFile), []byte(quoted(chart)), 0o600))
 	for name, target := range links {
 		err = errors.Join(err, os.Symlink(target, filepath.Join(mirror, name)))
 	}
@@ -95,7 +96,8 @@ func withLocalSubcharts(in *install, dir, mirror string) (string, error) {
 // hasSubchart reports whether the files have a subchart, as a directory or as an archive.
 func hasSubchart(files map[string]string, name string) bool {
 	for file := range files {
-		if rest, ok := strings.CutPrefix(file, filepath.Join("charts", name)); ok && (rest == "" || rest[0] == '-' && strings.HasSuffix(rest, ".tgz")) {
+		rest, ok := strings.CutPrefix(file, filepath.Join("charts", name))
+		if ok && (rest == "" || rest[0] == '-' && strings.HasSuffix(rest, ".tgz")) {
 			return true
 		}
 	}

@@ -48,7 +48,8 @@ func (p *Project) findExamples(ctx context.Context, c *cluster.Cluster) (found [
 	}
 	// The mapper would ask the server anew for each object of a kind that is not served.
 	mappings := map[schema.GroupVersionKind]*meta.RESTMapping{}
-	for name, text := range p.repo.texts(ctx, maxExampleSize, func(base string) bool { return manifest.IsManifestName(base) || path.Ext(base) == ".md" }) {
+	mayHaveObjects := func(base string) bool { return manifest.IsManifestName(base) || path.Ext(base) == ".md" }
+	for name, text := range p.repo.texts(ctx, maxExampleSize, mayHaveObjects) {
 		if !slices.ContainsFunc(needles, func(needle string) bool { return bytes.Contains(text, []byte(needle)) }) {
 			continue
 		}

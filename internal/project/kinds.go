@@ -21,7 +21,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
-	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // useVerbs show that a program needs a kind to be served.
@@ -77,7 +76,7 @@ func resourceOf(crd *crd) schema.GroupResource {
 // lacks reports whether a program may use a custom resource that has no CRD yet.
 // OpenShift's are never supplied, since operators take them as the sign that they run there.
 func (p *Project) lacks(r schema.GroupResource) bool {
-	return strings.ContainsAny(r.Group, ".*") && !store.IsBuiltIn(r.Group) && !strings.HasSuffix(r.Group, ".openshift.io") &&
+	return isCustom(r.Group) && !strings.HasSuffix(r.Group, ".openshift.io") &&
 		!slices.ContainsFunc(slices.Concat(p.install.crds, p.supplied), named(r.String())) &&
 		!slices.Contains(p.settings.Skip, crdKind+"/"+r.String()) &&
 		slices.ContainsFunc(p.programs(), func(c *program) bool { return c.rights.allow(r, useVerbs...) })

@@ -169,7 +169,8 @@ func (p *Project) chooseOperator() (*program, error) {
 	}
 	best, given := ranked[0], p.options.Command
 	if len(ranked) > 1 && fitness(best, ranked[1]) == 0 {
-		return nil, p.cannotTell(fmt.Sprintf("cannot tell whether the operator in %s is %s or %s", p.install, best.name, ranked[1].name), "operator: "+best.name)
+		what := fmt.Sprintf("cannot tell whether the operator in %s is %s or %s", p.install, best.name, ranked[1].name)
+		return nil, p.cannotTell(what, "operator: "+best.name)
 	}
 	if best.isKnown() || p.options.InProcess || given.Path != "" || given.Package != "" {
 		return best, nil

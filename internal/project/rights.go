@@ -82,7 +82,7 @@ func (r rights) custom(verbs ...string) sets.Set[schema.GroupResource] {
 		for _, group := range rule.APIGroups {
 			for _, resource := range rule.Resources {
 				whole, _, _ := strings.Cut(resource, "/")
-				if strings.ContainsAny(group, ".*") && !store.IsBuiltIn(group) && r.allow(schema.GroupResource{Group: group, Resource: resource}, verbs...) {
+				if isCustom(group) && r.allow(schema.GroupResource{Group: group, Resource: resource}, verbs...) {
 					found.Insert(schema.GroupResource{Group: group, Resource: whole})
 				}
 			}
@@ -90,6 +90,9 @@ func (r rights) custom(verbs ...string) sets.Set[schema.GroupResource] {
 	}
 	return found
 }
+
+// isCustom reports whether a CRD can have a group, which may be a wildcard.
+func isCustom(group string) bool { return strings.ContainsAny(group, ".*") && !store.IsBuiltIn(group) }
 
 // customWrites counts the custom resources that may be changed, which tells a controller from its helpers.
 func (r rights) customWrites() int { return len(r.custom("update", "patch")) }

@@ -30,13 +30,14 @@ func converts(crd *crd) bool { return crdstate.Converts(crd) && len(crd.Spec.Ver
 
 // targetOf returns the Service that an admission webhook calls, or nil. A conversion webhook's reference has the same fields.
 func targetOf(hook any) *apiextensionsv1.ServiceReference {
-	var decoded struct {
-		ClientConfig apiextensionsv1.WebhookClientConfig `json:"clientConfig"`
-	}
 	fields, _ := hook.(map[string]any)
 	config, _ := fields["clientConfig"].(map[string]any)
-	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(map[string]any{"clientConfig": map[string]any{"service": config["service"]}}, &decoded)
-	return decoded.ClientConfig.Service
+	service, isService := config["service"].(map[string]any)
+	target := &apiextensionsv1.ServiceReference{}
+	if !isService || runtime.DefaultUnstructuredConverter.FromUnstructured(service, target) != nil {
+		return nil
+	}
+	return target
 }
 
 func pathOf(target *apiextensionsv1.ServiceReference) string {

@@ -64,7 +64,8 @@ func newGraph(ctx context.Context, all []Object) (*graph, error) {
 			}
 			if wanted, _ := part.(map[string]any); key == "matchLabels" && len(wanted) > 0 {
 				label := slices.Min(slices.Collect(maps.Keys(wanted)))
-				g.link(n, byLabel[[2]string{label, fmt.Sprint(wanted[label])}], func(other *node) bool { return other.id.Kind != n.id.Kind && other.has(wanted) })
+				labelled := byLabel[[2]string{label, fmt.Sprint(wanted[label])}]
+				g.link(n, labelled, func(other *node) bool { return other.id.Kind != n.id.Kind && other.has(wanted) })
 			}
 		})
 		n.refs = nearestFirst(n, slices.Collect(maps.Keys(n.refersTo)))
