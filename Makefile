@@ -45,6 +45,7 @@ browser:
 newest:
 	$(call WITH_SERVERS) scripts/newest.sh -count=1 -timeout=30m ./internal/api/upstream ./framework/gomegaenv
 	$(call WITH_SERVERS) scripts/newest.sh -count=1 -timeout=30m -run '$(CORE)' ./integration
+	$(call WITH_SERVERS) scripts/newest.sh -count=1 -timeout=60m ./integration/agent
 
 kept:
 	$(call WITH_SERVERS) STEADYENV_KEEP=10m go test -count=1 -timeout=30m -run '$(CORE)' -skip '$(NOT_KEPT)' ./integration
@@ -60,6 +61,7 @@ install-check:
 
 bench:
 	$(call WITH_SERVERS) go test -run '^$$' -bench '$(BENCH)' -benchtime=1x -timeout=2h ./integration/bench
+	$(call WITH_SERVERS) go test -run '^$$' -bench '$(BENCH)' -timeout=2h ./integration/agent
 
 stress:
 	$(call WITH_SERVERS) scripts/stress.sh
