@@ -11,10 +11,17 @@ import "time"
 const Variable = "STEADYENV_AGENT"
 
 // Prove has the agent try out its patches, print [Proven] and exit.
-const Prove, Proven = "prove", "the agent works"
+const Prove = "prove"
+
+// Proven says that they all work.
+const Proven = "the agent works"
 
 // These headers tell the tap about a request: its number, its reconcile's record, and its line of code.
-const CallHeader, ReconcileHeader, SourceHeader = "Steadyenv-Call", "Steadyenv-Reconcile", "Steadyenv-Source"
+const (
+	CallHeader      = "Steadyenv-Call"
+	ReconcileHeader = "Steadyenv-Reconcile"
+	SourceHeader    = "Steadyenv-Source"
+)
 
 // Question has one of its fields set, besides the Item that Began, Ended and Delays are about.
 type Question struct {
