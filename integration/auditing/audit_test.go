@@ -114,7 +114,8 @@ func TestLinesOfFormat1StayAcceptedAndAreRewritten(t *testing.T) {
 			cfg.Accept = r.Rewritten[line]
 			g.Expect(run(t, c, cfg)).To(And(HaveField("Findings", BeEmpty()), HaveField("Accepted", HaveLen(1))))
 			cfg.Operator = keeperWith(runsNoPods)
-			g.Expect(audit.Run(t.Context(), c, cfg)).Error().To(MatchError(ContainSubstring("matches no finding")))
+			_, err := audit.Run(t.Context(), c, cfg)
+			g.Expect(err).To(MatchError(ContainSubstring("matches no finding")))
 		})
 	}
 }
@@ -212,4 +213,20 @@ func TestBadSamplesAreErrorsThatNameTheFile(t *testing.T) {
 		_, err := audit.Run(t.Context(), c, audit.Config{Operator: keeperWith(), Samples: []string{file}})
 		g.Expect(err).To(MatchError(And(ContainSubstring(file), ContainSubstring(want))))
 	}
+}
+
+func TestASampleThatNobodyVouchesForIsPassedOverIfItOnlyFails(t *testing.T) {
+	g, c := borrow(t, pool)
+	const stall = "apiVersion: market.example.com/v1\nkind: Stall\nmetadata: {name: %s}\nspec: {size: %d, login: login}\n"
+	dir := t.TempDir()
+	for name, text := range map[string]string{
+		"kustomization.yaml": "resources: [fish.yaml, login.yaml]",
+		"login.yaml":         "{apiVersion: v1, kind: Secret, metadata: {name: login}}",
+		"fish.yaml":          fmt.Sprintf(stall, "fish", 2),
+		"whale.yaml":         fmt.Sprintf(stall, "whale", 9),
+	} {
+		g.Expect(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)).To(Succeed())
+	}
+	r := run(t, c, audit.Config{Operator: keeperWith(refusesLarge, runsNoPods), Samples: []string{dir}, MaxTrials: 2})
+	g.Expect(r).To(And(HaveField("Findings", BeEmpty()), HaveField("Coverage", ContainElement(MatchRegexp("whale.* was passed over.*no room")))))
 }

@@ -109,6 +109,10 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	if err := obstacleIn(x, isIdle); err != nil {
 		return nil, err
 	}
+	if failing := x.Failing(step); source.Optional && isIdle && len(failing) > 0 && len(x.InvalidWrites(step)) == 0 {
+		// Nobody has vouched for a sample that was found, and one from a manual may be full of placeholders.
+		return nil, obstacle(fmt.Sprintf("the operator makes nothing of it, and fails with: %.300s", x.Hider.Hide(failing[0].Error)))
+	}
 	if x.Run.IsSound() {
 		x = q.Survey(sample.Creating(), evidence.UsualRuns)
 	}
