@@ -72,7 +72,7 @@ func (c cause) whole() line {
 func (sc *scene) causes() (causes []cause) {
 	found := slices.Concat(
 		sc.failingRuns(), sc.refusals(), sc.stoppedOperators(), sc.droppedFields(),
-		sc.unheardByRuns(), sc.unheardActions(), sc.unwatchedByProcesses(), sc.missingTimer(),
+		sc.unheardByRuns(), sc.unheardActions(), sc.unwatchedByProcesses(), sc.missingTimer(), sc.realClock(),
 		sc.lateWrite(), sc.earlyRead(), sc.overlap(), sc.staleReads(), sc.stuckObjects(), sc.leftBehind(),
 	)
 	bears := sc.bearsOnLastRead()

@@ -157,6 +157,11 @@ func TestLikeliestCause(t *testing.T) {
 			s.Write(operator, "create", "Service ns/a", owned)
 		},
 		"^no reconcile had asked for a RequeueAfter": func(s *script.Script) { s.Mark(test, history.Call, "fast-forwarding") },
+		`still waits for 59m59s after the FastForward\n.*testhook.Clock`: func(s *script.Script) {
+			resized(s, history.Result{RequeueAfter: time.Hour}, nil)
+			s.Mark(test, history.Call, "fast-forwarding")
+			s.Reconcile(widget, s.Event(history.Enqueued), history.Result{RequeueAfter: time.Hour - time.Second}, nil)
+		},
 		"this cluster runs no garbage collector": func(s *script.Script) {
 			s.Write(test, "delete", widget, "")
 			s.Reconcile(widget, s.Event(history.Enqueued), success, nil)
