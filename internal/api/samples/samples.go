@@ -2,12 +2,14 @@
 package samples
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
@@ -61,7 +63,9 @@ func Read(ctx context.Context, paths []string, given []client.Object, scheme *ru
 			return nil, err
 		}
 		o := Object{Unstructured: &unstructured.Unstructured{}}
-		if o.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(object.DeepCopyObject()); err != nil {
+		// By way of JSON, a whole number is an integer as in a file, whatever its type in Go.
+		data, err := json.Marshal(object)
+		if err := cmp.Or(err, json.Unmarshal(data, &o.Object)); err != nil {
 			return nil, err
 		}
 		o.SetGroupVersionKind(kind)

@@ -6,6 +6,9 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 func write(t *testing.T, files map[string]string) string {
@@ -62,4 +65,12 @@ func TestBadSamplesAreNamed(t *testing.T) {
 		_, err := Read(t.Context(), []string{file}, nil, nil)
 		NewWithT(t).Expect(err).To(MatchError(And(ContainSubstring(file), ContainSubstring(want))))
 	}
+}
+
+func TestAWholeNumberOfAGoObjectIsAnInteger(t *testing.T) {
+	kiosk := &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "fair.example.com/v1", "kind": "Kiosk", "metadata": map[string]any{"name": "a"}, "size": 1.0,
+	}}
+	NewWithT(t).Expect(Read(t.Context(), nil, []client.Object{kiosk}, runtime.NewScheme())).
+		To(ConsistOf(HaveField("Object", HaveKeyWithValue("size", int64(1)))))
 }
