@@ -125,7 +125,7 @@ func (f *auditFlags) run(ctx context.Context, cmd *cobra.Command, argv []string)
 		fmt.Fprintf(cmd.OutOrStdout(), "To keep these findings in %s as known, add --accept.\n", f.accepted)
 		return statusFindings
 	}
-	return err
+	return cmp.Or(err, r.Conclude())
 }
 
 // chooseOperator takes the arguments as a project's directory, or else as the operator's, and returns the latter.

@@ -39,6 +39,9 @@ func Run(ctx context.Context, c *cluster.Cluster, opts Options, proposer propose
 	s := &search{Options: opts, proposer: proposer, began: time.Now(), tally: newTally()}
 	err := s.run(ctx, c)
 	r := s.report(ctx, err)
+	if s.Replay != "" && len(r.Unjudged) == 0 {
+		return r, nil // that a replayed race has not come about is an answer, which the report has in Unmatched
+	}
 	return r, cmp.Or(err, r.Conclude())
 }
 
