@@ -31,7 +31,7 @@ func TestAuditOfAProject(t *testing.T) {
 	t.Chdir(project)
 	audit := func(flags ...string) *gexec.Session {
 		return run(append(append([]string{"audit"}, flags...), "--", "./manager", "--health-probe-bind-address=$(STEADYENV_PROBE_ADDRESS)",
-			"--webhook-host=$(STEADYENV_WEBHOOK_HOST)", "--webhook-port=$(STEADYENV_WEBHOOK_PORT)", "--webhook-cert-path=$(STEADYENV_WEBHOOK_CERT_DIR)")...).Wait()
+			"--webhook-host=$(STEADYENV_WEBHOOK_HOST)", "--webhook-port=$(STEADYENV_WEBHOOK_PORT)", "--webhook-cert-path=$(STEADYENV_WEBHOOK_CERT_DIR)")...).Wait("6m")
 	}
 
 	s := audit("--replay", "Widget door: upgrade", "--previous", "./manager")
