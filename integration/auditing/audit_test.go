@@ -230,3 +230,9 @@ func TestASampleThatNobodyVouchesForIsPassedOverIfItOnlyFails(t *testing.T) {
 	r := run(t, c, audit.Config{Operator: keeperWith(refusesLarge, runsNoPods), Samples: []string{dir}, MaxTrials: 2})
 	g.Expect(r).To(And(HaveField("Findings", BeEmpty()), HaveField("Coverage", ContainElement(MatchRegexp("whale.* was passed over.*no room")))))
 }
+
+func TestPodsAreHeldForAnOperatorThatDialsThem(t *testing.T) {
+	g, c := borrow(t, nodePool)
+	r := run(t, c, replaying("add to spec.settings", auditOf(dialsTills, mergesSettings)))
+	g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("data.audita"))), HaveField("Coverage", ContainElement(ContainSubstring("dials them")))))
+}

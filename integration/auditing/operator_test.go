@@ -98,6 +98,7 @@ const (
 	sharesScripts   trait = "makes one ConfigMap for all stalls"
 	bindsOnce       trait = "leaves a role binding's fixed field as it is"
 	protectsItself  trait = "refuses a deletion, with an event"
+	dialsTills      trait = "fails to reach each pod that has an address"
 	changesSlowly   trait = "takes a second for each change"
 )
 
@@ -221,12 +222,26 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	switch {
 	case err != nil:
 		return result, errors.Join(err, k.meet(ctx, s, err))
+	case k.has(dialsTills):
+		return result, errors.Join(k.dialTills(ctx), k.report(ctx, s, "Open"))
 	case k.has(failsAlways):
 		return result, errors.New("the renderer has said: unknown key\n")
 	case k.has(completes):
 		return result, k.report(ctx, s, "Succeeded")
 	}
 	return result, k.report(ctx, s, "Open")
+}
+
+// dialTills fails as a dial would, and sends nothing.
+func (k *keeper) dialTills(ctx context.Context) error {
+	var pods corev1.PodList
+	err := k.reader.List(ctx, &pods)
+	for _, pod := range pods.Items {
+		if pod.Status.PodIP != "" {
+			return fmt.Errorf("dial tcp %s:80: no till answers", pod.Status.PodIP)
+		}
+	}
+	return err
 }
 
 // stumble has what some traits do about certain sizes.

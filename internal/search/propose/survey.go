@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/search/confirm"
@@ -83,10 +85,7 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 		return nil, q.Err
 	}
 	sample.UncalledMutating, sample.UncalledValidating = a.Uncalled(sample.Object)
-	hangs := slices.ContainsFunc(x.Run.Failures, func(f played.Failure) bool { return f.Kind == played.Unsettled })
-	if x.HasWorkloads() && sample.Pods == plan.PodsRun && (hangs || !b.Lab.HasNodes()) {
-		// An operator may hang as it dials its pods. Those that have not started have no address.
-		why := "the operator hangs once they do"
+	if why := troubleWithPods(x); x.HasWorkloads() && sample.Pods == plan.PodsRun && (why != "" || !b.Lab.HasNodes()) {
 		if !b.Lab.HasNodes() {
 			logs.Info(ctx, "starting a simulated node, since the sample has pods")
 			err := b.Lab.AddNodes(ctx)
@@ -128,6 +127,21 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	}
 	a.noteRequests(q.Evidence)
 	return &subject{Sample: &sample, plain: x}, q.Err
+}
+
+// troubleWithPods returns why an operator is better audited with pods that never start, and so have no address, or "".
+func troubleWithPods(x evidence.Exhibit) string {
+	if slices.ContainsFunc(x.Run.Failures, func(f played.Failure) bool { return f.Kind == played.Unsettled }) {
+		return "the operator hangs once they do"
+	}
+	isDialled := func(pod *unstructured.Unstructured) bool {
+		ip, _, _ := unstructured.NestedString(pod.Object, "status", "podIP")
+		return ip != "" && slices.ContainsFunc(x.Failing(x.Run.Last()), func(o facts.Outcome) bool { return strings.Contains(o.Error, ip+":") })
+	}
+	if len(x.Run.End().Pods(isDialled)) > 0 {
+		return "the operator then dials them, and nothing answers; a stand-in in hosts would let it go on"
+	}
+	return ""
 }
 
 // obstacleIn returns what keeps the first run of a sample from showing anything about the operator, or nil.
