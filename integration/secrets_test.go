@@ -31,7 +31,7 @@ func TestAnExitedBinarysOutputHasNoSecret(t *testing.T) {
 	p := must(operator.Exec(ctx, c, operator.Command{
 		Path: script(t, fmt.Sprintf("until [ -e %s ]; do sleep 0.05; done; %s", now, quotes)), NoProbe: true, StableFor: 1,
 	}))
-	defer p.Stop(ctx)
+	defer func() { _ = p.Stop(ctx) }()
 	g.Expect(os.WriteFile(now, nil, 0o600)).To(Succeed())
 	g.Eventually(p.Err).Should(isClean)
 }
@@ -44,7 +44,7 @@ func TestAnOperatorsLinesHaveNoSecret(t *testing.T) {
 	op := must(operator.Start(ctx, c, operator.Config{Setup: reconciling(&corev1.Secret{}, func(ctx context.Context, _ client.Client, _ string) {
 		logr.FromContextOrDiscard(ctx).WithValues("data", login.Data).Error(fmt.Errorf("bad %q", madeUpPassword), "tried "+madeUpPassword, "secret", login, "port", 5432)
 	})}))
-	defer op.Stop(ctx)
+	defer func() { _ = op.Stop(ctx) }()
 	g.Eventually(log.text).Should(containAll("tried (a secret)", `"port"=5432`))
 	g.Expect(log.text()).NotTo(MatchRegexp(madeUpPassword + "|109 97 100"))
 }

@@ -225,7 +225,7 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	case k.has(dialsTills):
 		return result, errors.Join(k.dialTills(ctx), k.report(ctx, s, "Open"))
 	case k.has(failsAlways):
-		return result, errors.New("the renderer has said: unknown key\n")
+		return result, fmt.Errorf("the renderer has said: %s", "unknown key\n")
 	case k.has(completes):
 		return result, k.report(ctx, s, "Succeeded")
 	}

@@ -136,7 +136,7 @@ func (k *Known) index() {
 func spell(raw, plain string) sets.Set[string] {
 	inside := func(text string) string { return text[1 : len(text)-1] }
 	asJSON, _ := json.Marshal(plain) // a string always can be
-	texts := sets.New(plain, inside(strconv.Quote(plain)), inside(string(asJSON)), inside(fmt.Sprint([]byte(raw))),
+	texts := sets.New(plain, inside(strconv.Quote(plain)), inside(string(asJSON)), inside(fmt.Sprintf("%d", []byte(raw))),
 		url.QueryEscape(plain), url.PathEscape(plain), base64.StdEncoding.EncodeToString([]byte(raw)))
 	// Inside a longer text that is encoded, such as "user:password", a value can begin at any byte of a group of three.
 	for skipped := range min(3, len(plain)) {

@@ -33,7 +33,7 @@ func TestAValueIsHiddenHoweverItIsSpelled(t *testing.T) {
 	} {
 		asJSON, _ := json.Marshal(value)
 		for how, text := range map[string]string{
-			"plain": value, "quoted": fmt.Sprintf("%q", value), "JSON": string(asJSON), "bytes": fmt.Sprint([]byte(value)),
+			"plain": value, "quoted": fmt.Sprintf("%q", value), "JSON": string(asJSON), "bytes": fmt.Sprintf("%v", []byte(value)),
 			"indented": strings.ReplaceAll(value, "\n", "\n    "), "in a URL": url.QueryEscape(value), "base64": encode(value),
 			"in base64, 1": encode("u" + value), "in base64, 2": encode("u:" + value), "in base64, 3": encode("us:" + value),
 		} {

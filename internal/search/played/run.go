@@ -208,7 +208,11 @@ func (r *Run) Changes(step int) []*history.Record {
 // Writes returns the operator's requests in a step that have changed something, apart from events.
 func (r *Run) Writes(step int) []*history.Record {
 	return slices.DeleteFunc(r.Own(r.During(step)), func(w *history.Record) bool {
-		return w.Request == nil || !w.Request.IsWrite() || facts.IsEvent(w.Request.Object) || len(r.ChangesOf(w)) == 0 && !(w.Request.IsCall() && w.Request.Stored)
+		if w.Request == nil || !w.Request.IsWrite() || facts.IsEvent(w.Request.Object) {
+			return true
+		}
+		isStoredCall := w.Request.IsCall() && w.Request.Stored
+		return len(r.ChangesOf(w)) == 0 && !isStoredCall
 	})
 }
 

@@ -99,7 +99,10 @@ func WithPages(ctx context.Context, dir string) context.Context {
 }
 
 // PageFile is the name of a report's page, and TimelineFiles matches those of its timelines.
-const PageFile, TimelineFiles = "index.html", "findings-*.html"
+const (
+	PageFile      = "index.html"
+	TimelineFiles = "findings-*.html"
+)
 
 // TimelineFile returns the name of the nth finding's.
 func TimelineFile(n int) string { return strings.Replace(TimelineFiles, "*", strconv.Itoa(n), 1) }
