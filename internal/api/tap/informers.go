@@ -60,8 +60,8 @@ func (in informers) recognise(x *Exchange) bool {
 // keepsWatching reports whether a request's caller is taken to need a watch for good. Of the
 // operators in other processes that is assumed for each watch, since each language's informers look different.
 func (x *Exchange) keepsWatching() bool {
-	if x.link.isDoor {
-		return x.tap.Actor().Role == history.Operator && (x.Informer || x.Verb == "watch")
+	if role := x.tap.Actor().Role; x.link.isDoor && role != history.Proxy {
+		return role == history.Operator && (x.Informer || x.Verb == "watch")
 	}
 	return x.Informer
 }
