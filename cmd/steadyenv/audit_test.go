@@ -36,7 +36,7 @@ func TestAuditOfAProject(t *testing.T) {
 
 	s := audit("--replay", "Widget door: upgrade", "--previous", "./manager")
 	g.Expect(s).To(gexec.Exit(0), string(s.Err.Contents()))
-	g.Expect(s.Out).To(gbytes.Say(`(?s)0 findings.*Permissions never used: .*create, get, update deployments.apps`))
+	g.Expect(s.Out).To(gbytes.Say(`(?s)0 findings.*Permissions never used: .*; get, update deployments.apps`))
 
 	// Its role forgets a verb that only a change needs.
 	role := read(g, "config/rbac/role.yaml")
