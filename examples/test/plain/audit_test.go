@@ -10,5 +10,9 @@ import (
 
 func TestAudit(t *testing.T) {
 	c := framework.Start(t, config())
-	framework.Audit(t, c, audit.Config{Operator: operator.Config{Setup: setup}, Samples: []string{"../../config/samples"}})
+	framework.Audit(t, c, audit.Config{
+		Operator:  operator.Config{Setup: setup},
+		Samples:   []string{"../../config/samples"},
+		MaxTrials: 6, // the likeliest cases; leave this out to try all
+	})
 }
