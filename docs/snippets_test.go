@@ -66,14 +66,6 @@ func _(ctx context.Context, t *testing.T, c *cluster.Cluster, backup, job client
 	framework.FastForward(t, 24*time.Hour, c)
 }
 
-func _(op *operator.Operator) (featureEnabled bool) {
-	It("is restarted with another configuration", func(ctx SpecContext) {
-		featureEnabled = true // Setup reads this
-		Expect(op.Restart(ctx)).To(Succeed())
-	})
-	return featureEnabled
-}
-
 func _(t *testing.T, c *cluster.Cluster, queue, job client.Object) {
 	enter := framework.Fixture(t, framework.Rewind, func() { framework.Create(t, c, queue) }, c)
 	t.Run("admits a job", func(t *testing.T) {
