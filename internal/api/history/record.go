@@ -146,6 +146,8 @@ type Result struct {
 	Terminal     bool
 	Requeue      bool
 	RequeueAfter time.Duration
+	// Lead is how far testhook.Clock was ahead of time.Now, for an operator in this process that reads the former.
+	Lead time.Duration `json:",omitempty"`
 }
 
 // Line is a line of an operator's log.

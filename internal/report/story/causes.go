@@ -29,6 +29,7 @@ const (
 	rankEarlyRead
 	rankNoTimer
 	rankFinalizer
+	rankMixedClocks
 	rankEarlierRefusal
 	rankOverlap
 	// From here on, a cause is too weak to open a story.
@@ -72,7 +73,7 @@ func (c cause) whole() line {
 func (sc *scene) causes() (causes []cause) {
 	found := slices.Concat(
 		sc.failingRuns(), sc.refusals(), sc.stoppedOperators(), sc.droppedFields(),
-		sc.unheardByRuns(), sc.unheardActions(), sc.unwatchedByProcesses(), sc.missingTimer(), sc.realClock(),
+		sc.unheardByRuns(), sc.unheardActions(), sc.unwatchedByProcesses(), sc.missingTimer(), sc.realClock(), sc.mixedClocks(),
 		sc.lateWrite(), sc.earlyRead(), sc.overlap(), sc.staleReads(), sc.stuckObjects(), sc.leftBehind(),
 	)
 	bears := sc.bearsOnLastRead()

@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
@@ -125,40 +124,6 @@ func (sc *scene) stoppedOperators() (causes []cause) {
 	starts := filter(marks, func(r *history.Record) bool { return isMark(r, history.Started) })
 	if last := lastOf(marks); last != nil && 2*len(starts) <= len(marks) && isMark(last, history.Stopped) && last.Seq > sc.since && sc.action != nil && last.Seq < sc.action.Seq {
 		causes = append(causes, cause{gist: sc.Mark(last) + " before the test's last action, and has not started again", rank: rankStopped, seq: last.Seq})
-	}
-	return causes
-}
-
-// missingTimer finds a FastForward that had nothing to fire.
-func (sc *scene) missingTimer() []cause {
-	if sc.action == nil || !isFastForward(sc.action) || len(sc.lastRuns) == 0 {
-		return nil
-	}
-	for _, r := range sc.lastRuns {
-		if r.Seq > sc.action.Seq || r.result == nil || r.result.Result.RequeueAfter > 0 {
-			return nil
-		}
-	}
-	text := sc.Mark(sc.action) + ", and no reconcile ran"
-	return []cause{{gist: "no reconcile had asked for a RequeueAfter", line: line{text: text}, rank: rankNoTimer, seq: lastOf(sc.lastRuns).Seq}}
-}
-
-// realClock finds a timer that a FastForward has fired, and that was then set for nearly as long again. A poll would ask for the very same time.
-func (sc *scene) realClock() (causes []cause) {
-	if sc.action == nil || !isFastForward(sc.action) {
-		return nil
-	}
-	for _, last := range sc.lastRuns {
-		before := lastOf(filter(sc.runsOf[last.task()], func(r *run) bool { return r.Seq < sc.action.Seq }))
-		if before == nil || before.result == nil || last.result == nil {
-			continue
-		}
-		first, again := before.result.Result.RequeueAfter, last.result.Result.RequeueAfter
-		if again < first && first-again < first/20 {
-			text := "if it counts down by time.Now, use testhook.Clock, or run the operator as a Command with Package"
-			gist := fmt.Sprintf("%s still waits for %s after the FastForward", last, again.Round(time.Second))
-			causes = append(causes, cause{gist: gist, line: line{text: text}, rank: rankNoTimer, seq: last.Seq})
-		}
 	}
 	return causes
 }

@@ -40,6 +40,12 @@ func resized(s *script.Script, result history.Result, body func()) history.Seq {
 	return s.Reconcile(widget, s.Event(history.Enqueued), result, body)
 }
 
+// expired gives the widget a time, and has the reconcile that follows delete its pod.
+func expired(s *script.Script, done time.Time, lead time.Duration) {
+	s.Write(test, "update", widget, fmt.Sprintf("spec: {size: 1}, status: {done: %q}", done.Format(time.RFC3339)), toStatus)
+	s.Reconcile(widget, s.Event(history.Enqueued), history.Result{Lead: lead}, func() { s.Write(operator, "delete", pod, "") })
+}
+
 func tell(s *script.Script) []string { return New(s.Records()).Tell(Options{}).Lines }
 
 func TestStoryOfACorrectOperator(t *testing.T) {
@@ -162,6 +168,9 @@ func TestLikeliestCause(t *testing.T) {
 			s.Mark(test, history.Call, "fast-forwarding")
 			s.Reconcile(widget, s.Event(history.Enqueued), history.Result{RequeueAfter: time.Hour - time.Second}, nil)
 		},
+		`^status.done of Widget ns/a is from the real clock, and testhook.Clock is 1h0m0s ahead\n.* deleted Pod`: func(s *script.Script) {
+			expired(s, time.Now(), time.Hour)
+		},
 		"this cluster runs no garbage collector": func(s *script.Script) {
 			s.Write(test, "delete", widget, "")
 			s.Reconcile(widget, s.Event(history.Enqueued), success, nil)
@@ -233,6 +242,8 @@ func TestOrdinaryHabitsAreNoCause(t *testing.T) {
 			s.Reconcile(widget, s.Event(history.Enqueued), success, nil)
 			s.Request(test, "get", widget, script.Refused(404, "NotFound", ""))
 		},
+		"the real time, for an operator that reads no other clock": func(s *script.Script) { expired(s, time.Now(), 0) },
+		"a time from the operator's own clock":                     func(s *script.Script) { expired(s, time.Now().Add(time.Hour), time.Hour) },
 		"trouble before a Reset": func(s *script.Script) {
 			resized(s, history.Result{Error: "old"}, nil)
 			s.Add(history.Record{Mark: &history.Mark{Kind: history.ResetEnded, Revision: 3}})

@@ -1,6 +1,5 @@
-// Package ages moves the times that the API server stamps on objects onto an operator's clock.
-// Otherwise an object that is created or deleted after a FastForward would look that much older.
-// The server ignores both fields in writes, so nothing has to be moved back.
+// Package ages moves times that were taken from the real clock onto an operator's clock.
+// Otherwise an object or a condition that is made after a FastForward would look that much older.
 package ages
 
 import (
@@ -19,7 +18,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/running"
 )
 
-// Date moves an object's times.
+// Date moves an object's times of creation and deletion. The server ignores both in writes, so nothing has to be moved back.
 func Date(c *running.Cluster, object metav1.Object) {
 	if c.Clock().Skipped() == 0 {
 		return

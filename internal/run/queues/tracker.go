@@ -33,7 +33,9 @@ const TinyDelay = 10 * time.Millisecond
 // Tracker follows one controller. It is safe for concurrent use.
 type Tracker struct {
 	// Name names the controller and its operator, for messages.
-	Name       string
+	Name string
+	// Lead, if it is set before the first reconcile, gives the Lead of each recorded result.
+	Lead       func() time.Duration
 	controller string
 	clock      *testclock.Clock
 	tap        *tap.Tap
@@ -134,6 +136,9 @@ func (t *Tracker) Returned(key any, result reconcile.Result, err error) {
 	record := &history.Result{Reconcile: o.reconcile, Requeue: result.Requeue, RequeueAfter: result.RequeueAfter} //nolint:staticcheck // operators still use it
 	if err != nil {
 		record.Error, record.Terminal = err.Error(), errors.Is(err, reconcile.TerminalError(nil))
+	}
+	if t.Lead != nil {
+		record.Lead = t.Lead()
 	}
 	o.requeueAfter, o.err, o.result = result.RequeueAfter, err, t.tap.Record(history.Record{Result: record}).Seq
 	if err == nil {

@@ -38,6 +38,7 @@ func (g *guarded) adoptController() error {
 	// Suites turn recovery off so as to notice panics. We notice them either way.
 	*upstream.ControllerRecovers.Of(g.inner) = ptr.To(true)
 	g.queue = queues.NewTracker(g.what, r.cfg.Name, r.cfg.Cluster.Clock(), r.cfg.Tap)
+	g.queue.Lead = r.lead
 	r.update(func() { r.queues = append(r.queues, g.queue) })
 	do, newQueue := upstream.ControllerDo.Of(g.inner), upstream.ControllerNewQueue.Of(g.inner)
 	if do == nil { // it has a request type of its own, and its panics are left to onPanic

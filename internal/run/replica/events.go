@@ -15,7 +15,7 @@ func (r *Replica) filter(x *tap.Exchange, next tap.Send) (*http.Response, error)
 	if x.Resource == "events.events.k8s.io" {
 		return r.orderEvents(x, next)
 	}
-	return r.dateAnswer(x, next)
+	return r.dateExchange(x, next)
 }
 
 // orderEvents lets the create of an event go before the patch that counts its repeat. The recorder sends
