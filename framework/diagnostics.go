@@ -2,12 +2,9 @@ package framework
 
 import (
 	"flag"
-	"regexp"
 	"slices"
-	"strings"
 	"testing"
 
-	"github.com/steadyenv/steadyenv/internal/api/upstream"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 	"github.com/steadyenv/steadyenv/internal/report/diagnose"
 )
@@ -33,9 +30,8 @@ func (s *scope) Diagnose() {
 	s.mu.Lock()
 	said := slices.Clone(s.said)
 	s.mu.Unlock()
-	// The test's last message is most likely its failed assertion. Under -v it has been printed, and is not known.
-	if messages := testMessage.FindAllString(withheldOutput(s.t), -1); len(messages) > 0 {
-		said = append(said, strings.TrimSpace(messages[len(messages)-1]))
+	if message := s.lastMessage(); message != "" {
+		said = append(said, message)
 	}
 	if report := diagnose.Report(s.owner, s.ownDir, said...); report != "" {
 		s.t.Logf("%s", report)
@@ -52,20 +48,6 @@ func (s *scope) keepTimeline() {
 	if line := diagnose.KeepTimeline(s.owner, s.ownDir); line != "" {
 		s.t.Logf("%s", line)
 	}
-}
-
-// testMessage matches what one call of Errorf or Logf has written. The operators' lines begin with no file's name.
-var testMessage = regexp.MustCompile(`(?m)^    \S+\.go:\d+: .*(\n        .*)*`)
-
-// withheldOutput returns what a test has logged, and go test will not print before the test ends.
-func withheldOutput(t TB) string {
-	mu, output := upstream.TestLock.Of(t), upstream.TestOutput.Of(t)
-	if mu == nil || output == nil {
-		return ""
-	}
-	mu.RLock()
-	defer mu.RUnlock()
-	return string(*output)
 }
 
 // ownDir returns the test's artifact directory, unless go test would delete it.

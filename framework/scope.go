@@ -39,6 +39,8 @@ type scope struct {
 	// covered is set once a cleanup that diagnoses has been registered.
 	covered atomic.Bool
 
+	printed relay
+
 	logging sync.RWMutex
 	ended   bool
 
@@ -67,6 +69,7 @@ func scopeOf(t TB) *scope {
 		return s
 	}
 	s.owner = owner
+	detach := s.printed.attach(t)
 	close(s.opened)
 	cancel := func() {}
 	if blame.Find(blame.GuardKey{}) == nil || !owner.Serial {
@@ -76,6 +79,7 @@ func scopeOf(t TB) *scope {
 		cancel()
 		owner.Close()
 		s.end()
+		detach()
 	})
 	return s
 }
