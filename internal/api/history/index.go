@@ -110,6 +110,9 @@ func (x *Index) After(seq Seq) []*Record {
 	return x.Records[first:]
 }
 
+// Until returns the records up to a place, with the one at that place.
+func (x *Index) Until(seq Seq) []*Record { return x.Records[:len(x.Records)-len(x.After(seq))] }
+
 // ChangeAt returns the change that has a revision in a cluster, or nil.
 func (x *Index) ChangeAt(cluster string, revision Revision) *Record {
 	return x.byRevision[revisionIn{cluster, revision}]

@@ -39,7 +39,7 @@ func (sc *scene) isLive(r *history.Record) bool {
 func (s *Story) scene(opts Options) *scene {
 	others := s.others(opts.ByOthers)
 	if end := cleanUp(filter(s.After(opts.Since), func(r *history.Record) bool { return !others.have(r) })); end != 0 {
-		s = arrange(s.Records[:len(s.Records)-len(s.After(end))], s.Hider, s.decoded)
+		s = arrange(s.Until(end), s.Hider, s.decoded)
 	}
 	sc := &scene{
 		Story: s, since: opts.Since, failures: opts.Failures, runsOf: map[task][]*run{},
