@@ -11,27 +11,34 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
-// failingRuns finds the tasks whose last finished reconcile has failed, and any that has panicked.
+// failingRuns finds the reconciles that have panicked, and the tasks whose last finished reconcile has failed.
 func (sc *scene) failingRuns() (causes []cause) {
 	for _, last := range sc.lastRuns {
-		runs := filter(sc.runsOf[last.task()], func(r *run) bool { return r.result != nil && r.result.Seq > sc.since })
-		r := findLast(runs, func(r *run) bool { return facts.IsPanic(r.result.Result.Error) })
-		rank := rankPanic
-		if r == nil {
-			r, rank = lastOf(runs), rankRetry
+		if r := findLast(sc.finishedRuns(last.task()), func(r *run) bool { return facts.IsPanic(r.result.Result.Error) }); r != nil {
+			causes = append(causes, sc.failure(r, rankPanic))
 		}
-		if r == nil || r.result.Result.Error == "" || rank == rankRetry && !sc.isLive(r.Record) {
-			continue
+	}
+	for _, outcome := range facts.LastOutcomes(sc.Index, sc.records) {
+		if r := sc.runs[outcome.Began]; outcome.Error != "" && sc.isLive(r.Record) {
+			causes = append(causes, sc.failure(r, rankRetry))
 		}
-		err := r.result.Result.Error
-		n := len(filter(runs, func(other *run) bool { return other.result.Result.Error == err }))
-		gist, text := fmt.Sprintf("%s %s %s%s", r, Outcome(r.result.Result), times(n), sc.placeOfPanic(err)), ""
-		if w := findLast(r.requests, isWrite); w != nil && w.Request.Message != "" && strings.Contains(err, w.Request.Message) {
-			text = "it " + sc.Write(w)
-		}
-		causes = append(causes, cause{gist, line{text: text, quote: err}, rank, r.Seq, fmt.Sprint("failing", r.worker())})
 	}
 	return causes
+}
+
+// finishedRuns returns the reconciles of a task that have ended during the test.
+func (sc *scene) finishedRuns(t task) []*run {
+	return filter(sc.runsOf[t], func(r *run) bool { return r.result != nil && r.result.Seq > sc.since })
+}
+
+func (sc *scene) failure(r *run, rank rank) cause {
+	err := r.result.Result.Error
+	n := len(filter(sc.finishedRuns(r.task()), func(other *run) bool { return other.result.Result.Error == err }))
+	gist, text := fmt.Sprintf("%s %s %s%s", r, Outcome(r.result.Result), times(n), sc.placeOfPanic(err)), ""
+	if w := findLast(r.requests, isWrite); w != nil && w.Request.Message != "" && strings.Contains(err, w.Request.Message) {
+		text = "it " + sc.Write(w)
+	}
+	return cause{gist, line{text: text, quote: err}, rank, r.Seq, fmt.Sprint("failing", r.worker())}
 }
 
 var sourceAtEnd = regexp.MustCompile(` at \S+:\d+$`)
