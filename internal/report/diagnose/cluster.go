@@ -65,13 +65,6 @@ func Clusters() (clusters []*running.Cluster) {
 	return clusters
 }
 
-// clusterSince returns the evidence of a cluster after a place in its history.
-func clusterSince(c *running.Cluster, since history.Seq) *clusterEvidence {
-	e := &clusterEvidence{cluster: c, since: since}
-	e.ready = e.versionAt(since)
-	return e
-}
-
 // versionAt returns the cluster's resource version at a place, as far as its history tells.
 func (e *clusterEvidence) versionAt(place history.Seq) string {
 	if next := e.firstRecord(func(r *history.Record) bool { return r.Seq > place && r.Change != nil }); next != nil {
@@ -119,7 +112,7 @@ func (e *clusterEvidence) recordsAs(name string) []*history.Record {
 }
 
 func (e *clusterEvidence) hasOperators() bool {
-	return e.cluster.Ended() == nil && len(running.ListAll([]*running.Cluster{e.cluster}, history.Operator)) > 0
+	return e.cluster.Ended() == nil && len(e.cluster.List(history.Operator)) > 0
 }
 
 // examine brings the history up to date. It returns an error for a server that is frozen, which nobody else reports.

@@ -17,7 +17,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
-	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 	"github.com/steadyenv/steadyenv/internal/report/story"
 	"github.com/steadyenv/steadyenv/internal/report/timeline"
@@ -30,19 +29,9 @@ const (
 	afterglow = time.Second
 )
 
-// Case is a failure to be explained.
-type Case struct {
-	// Name is the test's or the command's.
-	Name string
-	// Since is the last record before it began.
-	Since history.Seq
-	// Dir gets the artifacts. By default it is a new one from [NewArtifactDir].
-	Dir string
-}
-
-// inquiry is a case with its evidence.
+// inquiry is a test with the evidence about it.
 type inquiry struct {
-	Case
+	test     string
 	ownDir   func() string
 	told     story.Options
 	clusters []*clusterEvidence
@@ -50,17 +39,8 @@ type inquiry struct {
 	rest []Notes
 }
 
-// Explain saves the artifacts of running clusters, and returns their story, which names the files.
-func Explain(ctx context.Context, c Case, clusters ...*running.Cluster) string {
-	q := &inquiry{Case: c, ownDir: NoOwnDir}
-	for _, one := range clusters {
-		q.clusters = append(q.clusters, clusterSince(one, c.Since))
-	}
-	return q.explain(ctx)
-}
-
-// Report is [Explain] for a test, and returns "" if that has to do with nothing of ours. ownDir
-// returns the test's own directory for artifacts, or "". said has the errors that it has printed, and the timeline shows the last.
+// Report saves a failed test's artifacts and returns its story, or "" if the test has used nothing of ours.
+// ownDir returns the test's own directory for artifacts, or "". said has the errors that the test has printed.
 func Report(o *blame.Owner, ownDir func() string, said ...string) string {
 	q := inquire(o, ownDir)
 	if q == nil {
@@ -71,12 +51,12 @@ func Report(o *blame.Owner, ownDir func() string, said ...string) string {
 	if slices.ContainsFunc(q.clusters, (*clusterEvidence).hasOperators) {
 		time.Sleep(afterglow)
 	}
-	return q.explain(context.Background())
+	return q.explain()
 }
 
 // inquire returns nil for a test that has to do with nothing of ours.
 func inquire(o *blame.Owner, ownDir func() string) *inquiry {
-	q := &inquiry{Case: Case{Name: o.Name, Since: history.Now()}, ownDir: ownDir, told: story.Options{ByOthers: o.IsOthers}}
+	q := &inquiry{test: o.Name, ownDir: ownDir, told: story.Options{Since: history.Now(), ByOthers: o.IsOthers}}
 	subjects := o.Subjects()
 	for _, s := range blame.Everything() {
 		i := slices.IndexFunc(subjects, func(known blame.Subject) bool { return known.Log == s.Log })
@@ -93,7 +73,7 @@ func inquire(o *blame.Owner, ownDir func() string) *inquiry {
 		case i < 0 && first == nil:
 			continue
 		case isCluster:
-			q.clusters, q.Since = append(q.clusters, cluster), min(q.Since, max(cluster.since, min(s.Since, before(first))))
+			q.clusters, q.told.Since = append(q.clusters, cluster), min(q.told.Since, max(cluster.since, min(s.Since, before(first))))
 		default:
 			q.rest = append(q.rest, s.Evidence.(Notes))
 		}
@@ -132,19 +112,18 @@ func (q *inquiry) read(ctx context.Context) (s *story.Story, complete bool) {
 		if named[name] > 1 {
 			name = fmt.Sprintf("%s-%d", name, named[name])
 		}
-		_, whole := e.cluster.History().Since(q.Since)
+		_, whole := e.cluster.History().Since(q.told.Since)
 		if !e.down.Load() {
 			e.cluster.ReadSecrets(ctx)
 		}
 		records, hiders, complete = append(records, e.recordsAs(name)...), append(hiders, e.cluster.Hider()), complete && whole
 	}
-	q.told.Since = q.Since
 	slices.SortFunc(records, func(a, b *history.Record) int { return cmp.Compare(a.Seq, b.Seq) })
 	return story.New(records, hiders...), complete
 }
 
-func (q *inquiry) explain(ctx context.Context) string {
-	ctx, cancel := poll.Within(ctx, timeLimit)
+func (q *inquiry) explain() string {
+	ctx, cancel := poll.Within(context.Background(), timeLimit)
 	defer cancel()
 	s, complete := q.read(ctx)
 	if !complete {
@@ -155,7 +134,7 @@ func (q *inquiry) explain(ctx context.Context) string {
 	}
 	began, isOurs := s.Concerns(q.told)
 	for _, e := range q.clusters {
-		q.told.Notes = append(q.told.Notes, prefixed(e.Name(), e.notes(ctx, q.Since, began, isOurs))...)
+		q.told.Notes = append(q.told.Notes, prefixed(e.Name(), e.notes(ctx, q.told.Since, began, isOurs))...)
 	}
 	// A heading, the directory, and what could not be saved.
 	q.told.Lines = story.MaxLines - 3
@@ -180,7 +159,9 @@ func (q *inquiry) save(ctx context.Context, s *story.Story, told story.Told) (pa
 	if page == "" {
 		return "", err
 	}
-	place := func(e blame.Evidence) string { return unused(filepath.Join(q.Dir, kube.Slug(e.Name(), 80))) }
+	place := func(e blame.Evidence) string {
+		return unused(filepath.Join(filepath.Dir(page), kube.Slug(e.Name(), 80)))
+	}
 	for _, e := range q.clusters {
 		err = errors.Join(err, e.save(ctx, place(e), s.Hider))
 	}
@@ -191,15 +172,14 @@ func (q *inquiry) save(ctx context.Context, s *story.Story, told story.Told) (pa
 }
 
 func (q *inquiry) saveTimeline(verdict string, s *story.Story, told story.Told) (page string, err error) {
-	name := cmp.Or(q.Name, "suite")
-	if q.Dir == "" {
-		if q.Dir, err = newArtifactDir(verdict+"-"+name, q.ownDir); err != nil {
-			return "", err
-		}
+	name := cmp.Or(q.test, "suite")
+	dir, err := newArtifactDir(verdict+"-"+name, q.ownDir)
+	if err != nil {
+		return "", err
 	}
 	failure := strings.Join(q.told.Said[max(0, len(q.told.Said)-1):], "")
-	return timeline.Save(q.Dir, s, timeline.Page{
-		Title: name + " " + verdict, Failure: failure, Text: told.Lines, Links: told.Links, Focus: told.Focus, Since: q.Since,
+	return timeline.Save(dir, s, timeline.Page{
+		Title: name + " " + verdict, Failure: failure, Text: told.Lines, Links: told.Links, Focus: told.Focus, Since: q.told.Since,
 	})
 }
 

@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"cmp"
-	"context"
 	"flag"
 	"fmt"
 	"os"
@@ -39,7 +38,7 @@ func BeforeTimeout(o *blame.Owner, t any) (cancel func()) {
 	}
 	timer := time.AfterFunc(time.Until(at), func() {
 		if q := inquire(o, NoOwnDir); q != nil {
-			fmt.Fprintf(os.Stderr, "%s is still running, and go test's -timeout is about to strike\n%s\n", cmp.Or(o.Name, "the suite"), q.explain(context.Background()))
+			fmt.Fprintf(os.Stderr, "%s is still running, and go test's -timeout is about to strike\n%s\n", cmp.Or(o.Name, "the suite"), q.explain())
 		}
 	})
 	return func() { timer.Stop() }
