@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"time"
+
 	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
@@ -19,6 +21,9 @@ type Test struct {
 // Owner is a test, as the one to whom failures are reported.
 type Owner struct {
 	Test
+	// Opened is the time of the test's first call.
+	Opened time.Time
+
 	key    any
 	parent *Owner
 	began  moment
@@ -32,7 +37,9 @@ type Owner struct {
 
 // tie is a test's connection with a log that it need not own.
 type tie struct {
-	Subject
+	log *Log
+	// since is the last record of the histories before the test had to do with the log.
+	since history.Seq
 	// subscribed is when the test asked for the log's failures. It is zero if
 	// the log only matters to its diagnostics.
 	subscribed moment
@@ -43,8 +50,6 @@ type tie struct {
 type Evidence interface {
 	// Name begins the thing's lines, and names its files.
 	Name() string
-	// FromNow returns the evidence without what has happened so far, where that can be left out.
-	FromNow() Evidence
 }
 
 // Subject is a thing that a test's diagnostics cover.
@@ -93,13 +98,13 @@ func (o *Owner) Subscribe(l *Log) (first bool) {
 	t := o.tieTo(l)
 	first = t.subscribed == 0
 	if first {
-		t.subscribed, t.Since = tick(), history.Now()
+		t.subscribed, t.since = tick(), history.Now()
 	}
 	return first
 }
 
 func (o *Owner) findTie(l *Log) *tie {
-	if i := slices.IndexFunc(o.ties, func(t *tie) bool { return t.Log == l }); i >= 0 {
+	if i := slices.IndexFunc(o.ties, func(t *tie) bool { return t.log == l }); i >= 0 {
 		return o.ties[i]
 	}
 	return nil
@@ -108,11 +113,8 @@ func (o *Owner) findTie(l *Log) *tie {
 func (o *Owner) tieTo(l *Log) *tie {
 	t := o.findTie(l)
 	if t == nil {
-		t = &tie{Subject: Subject{Log: l, Since: o.since}}
+		t = &tie{log: l, since: o.since}
 		o.ties = append(o.ties, t)
-	}
-	if t.Evidence == nil && l.evidence != nil {
-		t.Evidence = l.evidence.FromNow()
 	}
 	return t
 }
@@ -229,8 +231,8 @@ func (o *Owner) Subjects() (subjects []Subject) {
 		t := o.findTie(l)
 		switch {
 		case l.closed || l.evidence == nil:
-		case t != nil && t.Evidence != nil:
-			subjects = append(subjects, t.Subject)
+		case t != nil:
+			subjects = append(subjects, Subject{l, l.evidence, t.since})
 		case o.key == GuardKey{}, l.owner != nil && o.runsInside(l.owner):
 			subjects = append(subjects, Subject{l, l.evidence, o.since})
 		}

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"sync"
 
+	"time"
+
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/caller"
 )
@@ -60,7 +62,7 @@ func Open(key any, test Test) (o *Owner, made bool) {
 	if known := registry.owners[key]; known != nil {
 		return known, false
 	}
-	o = &Owner{Test: test, key: key, began: tick(), since: history.Now(), goroutine: caller.Goroutine()}
+	o = &Owner{Test: test, Opened: time.Now(), key: key, began: tick(), since: history.Now(), goroutine: caller.Goroutine()}
 	// Package testing shows a subtest's parent in its name alone.
 	for _, other := range registry.owners {
 		if strings.HasPrefix(test.Name, other.Name+"/") && (o.parent == nil || len(other.Name) > len(o.parent.Name)) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -17,6 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"cmp"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/hooklist"
@@ -34,13 +35,12 @@ import (
 // answerLimit is how long a server gets to show that it is not frozen.
 const answerLimit = 3 * time.Second
 
-// clusterEvidence is a cluster's, from some moment on.
+// clusterEvidence is what a cluster contributes to a failed test's diagnostics.
 type clusterEvidence struct {
 	cluster *running.Cluster
 	// ready is the resource version when the cluster had started, and since the last record by then.
-	ready     string
-	since     history.Seq
-	logOffset int64 // in the API server's log
+	ready string
+	since history.Seq
 	// down is what examine has found out, so that save does not wait again.
 	down atomic.Bool
 }
@@ -77,18 +77,6 @@ func (e *clusterEvidence) versionAt(place history.Seq) string {
 }
 
 func (e *clusterEvidence) Name() string { return e.cluster.Name() }
-
-func (e *clusterEvidence) serverLog() string {
-	return filepath.Join(e.cluster.Describe().LogDir, "kube-apiserver.log")
-}
-
-func (e *clusterEvidence) FromNow() blame.Evidence {
-	later := &clusterEvidence{cluster: e.cluster, ready: e.ready, since: e.since}
-	if info, err := os.Stat(e.serverLog()); err == nil {
-		later.logOffset = info.Size()
-	}
-	return later
-}
 
 // firstRecord returns the oldest that matches, or nil.
 func (e *clusterEvidence) firstRecord(matches func(*history.Record) bool) *history.Record {
@@ -129,14 +117,14 @@ func (e *clusterEvidence) examine(ctx context.Context) (frozen error) {
 	return frozen
 }
 
-// notes returns what the history does not have, from the time of the test's first write on.
-func (e *clusterEvidence) notes(ctx context.Context, since history.Seq, began time.Time, isOurs func(history.Object) bool) (lines []string) {
+// notes returns what the history does not have. opened is when the test has begun, and began when it first wrote.
+func (e *clusterEvidence) notes(ctx context.Context, since history.Seq, opened, began time.Time, isOurs func(history.Object) bool) (lines []string) {
 	for _, component := range e.cluster.List() {
 		if noter, ok := component.(running.Noter); ok {
 			lines = append(lines, prefixed(component.Observe().Tap.Actor().Name, noter.Notes())...)
 		}
 	}
-	admissions, conversions := e.failedCalls(began)
+	admissions, conversions := e.failedCalls(opened, cmp.Or(began, opened))
 	if e.down.Load() {
 		return slices.Concat(lines, admissions, conversions)
 	}
@@ -163,14 +151,14 @@ var failedCall = regexp.MustCompile(`(?m)^.(\d{4} \S+) .*?((failed calling webho
 
 // failedCalls returns the last failure of each webhook. Those before the test's first write are left out, since
 // a Reset stops the operators while others still call them. The exception is a conversion that is still not served.
-func (e *clusterEvidence) failedCalls(began time.Time) (admissions, conversions []string) {
-	log, _ := child.ReadTail(e.serverLog(), e.logOffset, 1<<20) // an attached cluster has none
+func (e *clusterEvidence) failedCalls(opened, began time.Time) (admissions, conversions []string) {
+	log, _ := child.ReadTail(filepath.Join(e.cluster.Describe().LogDir, "kube-apiserver.log"), 0, 1<<20) // an attached cluster has none
 	last, unserved := map[string]string{}, e.cluster.Router().ServedBy(webhooks.ConversionPath) == nil
 	for _, match := range failedCall.FindAllStringSubmatch(strings.ReplaceAll(string(log), `\"`, `"`), -1) {
 		at, line, webhook := match[1], match[2], match[3]
 		// The server's caches keep trying a conversion that is off, which is no news.
 		isNews := !strings.Contains(line, inforce.Prefix) && !strings.Contains(line, conversion.OffHost)
-		if isNews && (at >= began.Format(logTime) || unserved && strings.HasPrefix(line, "conversion")) {
+		if isNews && (at >= began.Format(logTime) || unserved && at >= opened.Format(logTime) && strings.HasPrefix(line, "conversion")) {
 			last[webhook] = line
 		}
 	}

@@ -31,7 +31,7 @@ const (
 
 // inquiry is a test with the evidence about it.
 type inquiry struct {
-	test     string
+	test     *blame.Owner
 	ownDir   func() string
 	told     story.Options
 	clusters []*clusterEvidence
@@ -56,7 +56,7 @@ func Report(o *blame.Owner, ownDir func() string, said ...string) string {
 
 // inquire returns nil for a test that has to do with nothing of ours.
 func inquire(o *blame.Owner, ownDir func() string) *inquiry {
-	q := &inquiry{test: o.Name, ownDir: ownDir, told: story.Options{Since: history.Now(), ByOthers: o.IsOthers}}
+	q := &inquiry{test: o, ownDir: ownDir, told: story.Options{Since: history.Now(), ByOthers: o.IsOthers}}
 	subjects := o.Subjects()
 	for _, s := range blame.Everything() {
 		i := slices.IndexFunc(subjects, func(known blame.Subject) bool { return known.Log == s.Log })
@@ -134,7 +134,7 @@ func (q *inquiry) explain() string {
 	}
 	began, isOurs := s.Concerns(q.told)
 	for _, e := range q.clusters {
-		q.told.Notes = append(q.told.Notes, prefixed(e.Name(), e.notes(ctx, q.told.Since, began, isOurs))...)
+		q.told.Notes = append(q.told.Notes, prefixed(e.Name(), e.notes(ctx, q.told.Since, q.test.Opened, began, isOurs))...)
 	}
 	// A heading, the directory, and what could not be saved.
 	q.told.Lines = story.MaxLines - 3
@@ -172,7 +172,7 @@ func (q *inquiry) save(ctx context.Context, s *story.Story, told story.Told) (pa
 }
 
 func (q *inquiry) saveTimeline(verdict string, s *story.Story, told story.Told) (page string, err error) {
-	name := cmp.Or(q.test, "suite")
+	name := cmp.Or(q.test.Name, "suite")
 	dir, err := newArtifactDir(verdict+"-"+name, q.ownDir)
 	if err != nil {
 		return "", err
@@ -219,9 +219,6 @@ type Notes struct {
 
 // Name implements [blame.Evidence].
 func (n Notes) Name() string { return n.Subject }
-
-// FromNow implements [blame.Evidence].
-func (n Notes) FromNow() blame.Evidence { return n }
 
 func (n Notes) save(path string, hider secrets.Hider) error {
 	if n.File == nil {
