@@ -20,6 +20,6 @@ var withoutCleanups = regexp.MustCompile(`ginkgo/v2/internal\.(NewCleanupNode|\(
 // ginkgoTakesCleanups asks package ginkgoenv if that is linked in. The stack
 // tells without it, but not in a goroutine that the node has started.
 func ginkgoTakesCleanups() bool {
-	runner := blame.CurrentRunner()
+	runner := blame.CurrentRunner
 	return !withoutCleanups.Match(debug.Stack()) && (runner == nil || runner.TakesCleanups())
 }

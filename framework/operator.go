@@ -49,12 +49,12 @@ func ExpectPanic(t TB, op operator.Handle, text string) {
 	t.Helper()
 	check(t, "ExpectPanic", givenTarget("operator", op))
 	ExpectReconcileError(t, op, text) // a reconciler that panics is retried
-	expectation := blame.Of(op).Expect(text)
+	met, end := blame.Of(op).Expect(text)
 	scopeOf(t).cleanup(func(ctx context.Context) error {
-		defer expectation.Remove()
+		defer end()
 		ctx, cancel := poll.Within(ctx, panicPatience)
 		defer cancel()
-		if poll.Receive(ctx, expectation.Met()) != nil {
+		if poll.Receive(ctx, met) != nil {
 			return fmt.Errorf("expected a panic with %q in %s, and none came", text, op.Name())
 		}
 		return nil

@@ -86,7 +86,7 @@ func scopeOf(t TB) *scope {
 
 // keyOf returns what is equal for all values of t that stand for one test.
 func keyOf(t TB) any {
-	switch runner := blame.CurrentRunner(); {
+	switch runner := blame.CurrentRunner; {
 	case isGinkgo(t) && runner != nil:
 		return runner.CurrentTest()
 	case !isGinkgo(t) && reflect.TypeOf(t).Kind() == reflect.Pointer:
@@ -196,7 +196,7 @@ func (s *scope) cleanup(teardown func(context.Context) error) {
 		s.t.Helper()
 		s.endInvariants()
 		switch {
-		case s.owner.HasFailures(), s.t.Failed() && !s.owner.IsExplained():
+		case s.owner.Failures() != nil, s.t.Failed() && !s.owner.IsExplained():
 			s.Diagnose()
 		case !s.t.Failed():
 			s.keepTimeline()

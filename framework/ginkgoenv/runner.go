@@ -10,7 +10,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 )
 
-func init() { blame.SetRunner(runner{}) }
+func init() { blame.CurrentRunner = runner{} }
 
 // runner tells package framework, which must not import Ginkgo, which node is running.
 type runner struct{}

@@ -31,7 +31,7 @@ type Log struct {
 	evidence Evidence
 	secrets  *secrets.Hider
 	entries  []*entry
-	expected []*Expectation
+	expected []*expectation
 	closed   bool
 }
 

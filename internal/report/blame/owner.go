@@ -195,13 +195,6 @@ func (o *Owner) Failures() error {
 	return join(o.due(registry.logs))
 }
 
-// HasFailures reports whether [Owner.CollectAll] would return any.
-func (o *Owner) HasFailures() bool {
-	registry.Lock()
-	defer registry.Unlock()
-	return len(o.due(registry.logs)) > 0
-}
-
 // Explain notes that the test has printed its diagnostics, which the tests around it need not repeat.
 func (o *Owner) Explain() {
 	registry.Lock()

@@ -23,7 +23,6 @@ var registry struct {
 	now    moment
 	logs   []*Log // those without a parent, until they are closed and reported
 	owners map[any]*Owner
-	runner Runner
 	// tests has the name of the test that each goroutine has first acted for. Those that have ended stay.
 	tests map[uint64]string
 }
@@ -41,19 +40,8 @@ type Runner interface {
 	TakesCleanups() bool
 }
 
-// SetRunner is called by the package that adapts such a framework.
-func SetRunner(r Runner) {
-	registry.Lock()
-	defer registry.Unlock()
-	registry.runner = r
-}
-
-// CurrentRunner returns the runner, or nil if no adapter is linked in.
-func CurrentRunner() Runner {
-	registry.Lock()
-	defer registry.Unlock()
-	return registry.runner
-}
+// CurrentRunner is set during initialisation by the package that adapts such a framework. It is nil if none is linked in.
+var CurrentRunner Runner
 
 // Open returns the owner that has the key, and makes it from test if there is none.
 func Open(key any, test Test) (o *Owner, made bool) {
