@@ -8,11 +8,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"sync/atomic"
+
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
@@ -37,27 +40,19 @@ type Watcher struct {
 	feed    *store.Feed
 	check   Check
 	state   *state
-	// wasReset is set if the last change in state was a Reset's.
-	wasReset bool
-	cancel   context.CancelFunc
-	more     poll.Signal
-	done     chan struct{} // closed when no more is checked
+	cancel  context.CancelFunc
+	done    chan struct{} // closed when no more is checked
 	// failure is set before done is closed. It is a *Violation, or why not all could be checked.
 	failure error
+	// queue has the changes and the marks of Resets, in their order. A nil record stands for those that the history has lost.
+	queue workqueue.TypedInterface[*history.Record]
+	// judged counts the state at the start and the records from the queue that have been dealt with.
+	judged atomic.Int64
 
 	mu        sync.Mutex
 	collected history.Seq
-	lost      bool
-	queue     []*history.Record // changes
-	resets    []reset
-	checked   history.Revision
+	queued    int64
 }
-
-// reset has the revisions that are a Reset's own: those above from, up to to.
-type reset struct{ from, to history.Revision }
-
-// unfinished is the end of a Reset that is under way.
-const unfinished = math.MaxInt64
 
 // Start checks the present state, and each later one, in the background. If
 // failed is not nil, it gets the failure as soon as that is known.
@@ -69,7 +64,7 @@ func Start(ctx context.Context, c *running.Cluster, check Check, failed func(err
 	if err != nil {
 		return nil, fmt.Errorf("checking every state needs the cluster's storage: %w", err)
 	}
-	w := &Watcher{cluster: c, feed: storage.Feed, check: check, more: poll.NewSignal(), done: make(chan struct{})}
+	w := &Watcher{cluster: c, feed: storage.Feed, check: check, queue: workqueue.NewTyped[*history.Record](), done: make(chan struct{})}
 	reading, cancel := poll.Within(ctx, startLimit)
 	defer cancel()
 	var base history.Revision
@@ -97,106 +92,54 @@ func Start(ctx context.Context, c *running.Cluster, check Check, failed func(err
 	return w, nil
 }
 
-// keepCollecting is apart from the checks, so that a slow one loses no state.
+// keepCollecting runs beside the checks, so that a slow check loses no state.
 func (w *Watcher) keepCollecting(ctx context.Context) {
+	defer w.queue.ShutDown()
 	for poll.Pause(ctx, collectEvery) == nil {
 		w.collect()
 	}
 }
 
-// collect returns the revision of the last change that waits to be checked, or 0.
-func (w *Watcher) collect() history.Revision {
+// collect fills the queue, and returns how many records have entered it so far.
+func (w *Watcher) collect() int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	defer w.more.Send()
 	records, complete := w.cluster.History().Since(w.collected)
-	w.lost = w.lost || !complete
+	if !complete {
+		w.queue.Add(nil)
+		w.queued++
+	}
 	for _, r := range records {
 		w.collected = r.Seq
-		switch {
-		case r.Change != nil:
-			w.queue = append(w.queue, r)
-		case r.Mark == nil:
-		case r.Mark.Kind == history.ResetBegan:
-			w.resets = append(w.resets, reset{r.Mark.Revision, unfinished})
-		case r.Mark.Kind == history.ResetEnded && len(w.resets) > 0:
-			w.resets[len(w.resets)-1].to = r.Mark.Revision
+		if r.Change != nil || r.Mark != nil && (r.Mark.Kind == history.ResetBegan || r.Mark.Kind == history.ResetEnded) {
+			w.queue.Add(r)
+			w.queued++
 		}
 	}
-	if len(w.queue) == 0 {
-		return 0
-	}
-	return w.queue[len(w.queue)-1].Change.Revision
+	return w.queued
 }
 
-var errLost = errors.New("the cluster has changed too fast for its history, so not every state could be checked")
-
-// next returns the oldest change that can be judged, or nil, and whether it is a Reset's.
-func (w *Watcher) next() (change *history.Record, byReset bool, err error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.lost {
-		return nil, false, errLost
-	}
-	if len(w.queue) == 0 {
-		return nil, false, nil
-	}
-	revision := w.queue[0].Change.Revision
-	for len(w.resets) > 0 && w.resets[0].to < revision {
-		w.resets = w.resets[1:]
-	}
-	byReset = len(w.resets) > 0 && w.resets[0].from < revision
-	if byReset && w.resets[0].to == unfinished {
-		return nil, false, nil
-	}
-	return w.queue[0], byReset, nil
-}
-
-// passed takes the change that has been judged, if any, off the queue.
-func (w *Watcher) passed(revision history.Revision, dequeue bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.checked = max(w.checked, revision)
-	if dequeue {
-		w.queue[0], w.queue = nil, w.queue[1:]
-	}
-}
-
+// run judges the state at the revision base, and each later one.
 func (w *Watcher) run(ctx context.Context, base history.Revision) error {
-	if err := w.judge(ctx, nil); err != nil {
-		return err
-	}
-	w.passed(base, false)
-	for ctx.Err() == nil {
-		r, byReset, err := w.next()
-		if err != nil {
-			return err
-		}
-		if r == nil {
-			_ = poll.Receive(ctx, w.more) // the loop sees the end of ctx
-			continue
-		}
-		if r.Change.Revision > base {
-			if err := w.step(ctx, r, byReset); err != nil {
-				return err
+	err, resetting := w.judge(ctx, nil), false
+	for err == nil {
+		w.judged.Add(1)
+		r, ended := w.queue.Get()
+		switch {
+		case ended || ctx.Err() != nil:
+			return nil
+		case r == nil:
+			return errors.New("the cluster has changed too fast for its history, so not every state could be checked")
+		case r.Mark != nil:
+			if resetting = r.Mark.Kind == history.ResetBegan; !resetting {
+				_ = w.call(ctx) // what a Reset has left is not judged, but the check may read other kinds in that state
 			}
+		case r.Change.Revision > base && w.state.apply(r.Change) && !resetting:
+			err = w.judge(ctx, r)
 		}
-		w.passed(r.Change.Revision, true)
+		w.queue.Done(r)
 	}
-	return nil
-}
-
-func (w *Watcher) step(ctx context.Context, change *history.Record, byReset bool) error {
-	if w.wasReset && !byReset {
-		// No verdict is passed on what a Reset has left, but the check may read other kinds in that state.
-		_ = w.call(ctx)
-	}
-	w.wasReset = byReset
-	matters := w.state.apply(change.Change)
-	if matters && !byReset {
-		return w.judge(ctx, change)
-	}
-	return nil
+	return err
 }
 
 func (w *Watcher) call(ctx context.Context) error {
@@ -222,15 +165,10 @@ func (w *Watcher) CatchUp(ctx context.Context) error {
 			return err
 		}
 	}
-	last := max(w.collect(), 1)
+	states := 1 + w.collect()
 	return poll.Until(ctx, func(context.Context) error {
-		if poll.Closed(w.done) {
-			return nil
-		}
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if w.checked < last || w.lost {
-			return fmt.Errorf("the check of an invariant has not returned, with %d more states to go", len(w.queue))
+		if left := states - w.judged.Load(); left > 0 && !poll.Closed(w.done) {
+			return fmt.Errorf("the check of an invariant has not returned, with %d more states to go", left)
 		}
 		return nil
 	})
