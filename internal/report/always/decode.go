@@ -14,16 +14,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/conversion"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // entry is one version of an object, which is decoded once for each form that it is read in.
 type entry struct {
+	key      client.ObjectKey
 	stored   []byte
 	revision history.Revision
 	forms    map[form]client.Object
-	defines  *definition // for a CRD
 }
 
 type form struct {
@@ -39,21 +40,25 @@ type kind struct {
 	oneShape bool
 }
 
-// definition is the part of a CRD that all its versions spell alike.
-type definition struct{ kind, plural, conversion string }
+var crdKind = &kind{crdstate.GVR.GroupVersion().WithKind("CustomResourceDefinition"), crdstate.GVR.GroupResource(), true}
 
 // find looks for a custom kind among the CRDs of this very state, which the server may no longer have.
 func (s *state) find(gvk schema.GroupVersionKind) (*kind, error) {
 	crds := store.CRDs.Object().Resource
-	for key, e := range s.objects[crds] {
-		if _, group, _ := strings.Cut(key.Name, "."); group != gvk.Group {
+	for _, e := range s.objects[crds] {
+		plural, group, _ := strings.Cut(e.key.Name, ".")
+		if group != gvk.Group {
 			continue
 		}
-		if err := e.readDefinition(); err != nil {
+		// All versions of a CRD spell these two fields alike.
+		crd, err := s.decode(e, crdKind, reflect.TypeFor[*unstructured.Unstructured]())
+		if err != nil {
 			return nil, err
 		}
-		if d := e.defines; d.kind == gvk.Kind {
-			return &kind{gvk, schema.GroupResource{Group: gvk.Group, Resource: d.plural}, d.conversion != "Webhook"}, nil
+		fields := crd.(*unstructured.Unstructured).Object
+		if name, _, _ := unstructured.NestedString(fields, "spec", "names", "kind"); name == gvk.Kind {
+			strategy, _, _ := unstructured.NestedString(fields, "spec", "conversion", "strategy")
+			return &kind{gvk, schema.GroupResource{Group: gvk.Group, Resource: plural}, strategy != "Webhook"}, nil
 		}
 	}
 	if !store.IsBuiltIn(gvk.Group) {
@@ -62,21 +67,6 @@ func (s *state) find(gvk schema.GroupVersionKind) (*kind, error) {
 	}
 	resource, _ := meta.UnsafeGuessKindToResource(gvk) // every built-in kind follows the rule
 	return &kind{gvk: gvk, resource: resource.GroupResource()}, nil
-}
-
-func (e *entry) readDefinition() error {
-	if e.defines != nil {
-		return nil
-	}
-	crd, err := codec.Object(e.stored)
-	if err != nil {
-		return fmt.Errorf("reading a stored CRD: %w", err)
-	}
-	e.defines = &definition{}
-	e.defines.kind, _, _ = unstructured.NestedString(crd.Object, "spec", "names", "kind")
-	e.defines.plural, _, _ = unstructured.NestedString(crd.Object, "spec", "names", "plural")
-	e.defines.conversion, _, _ = unstructured.NestedString(crd.Object, "spec", "conversion", "strategy")
-	return nil
 }
 
 // decode returns an entry as a value of a pointer type. The caller must copy it.
@@ -102,9 +92,6 @@ func (s *state) decode(e *entry, k *kind, goType reflect.Type) (client.Object, e
 	if err := fill(out, stored); err != nil {
 		return nil, err
 	}
-	if e.forms == nil {
-		e.forms = map[form]client.Object{}
-	}
 	e.forms[form{goType, k.gvk}] = out
 	return out, nil
 }
@@ -115,35 +102,22 @@ func fill(out runtime.Object, from *unstructured.Unstructured) error {
 
 // convert does what a conversion webhook would, with the methods of the Go types.
 func (s *state) convert(stored *unstructured.Unstructured, to schema.GroupVersionKind) (*unstructured.Unstructured, error) {
-	refusal := fmt.Errorf("%s is stored as %s, and the scheme's types cannot convert that to %s; read it in the stored version",
-		to.Kind, stored.GetAPIVersion(), to.GroupVersion())
-	from, err := s.scheme.New(stored.GroupVersionKind())
-	if err != nil {
-		return nil, refusal
-	}
-	out, err := s.scheme.New(to)
-	if err != nil {
-		return nil, refusal
-	}
-	if err := fill(from, stored); err != nil {
-		return nil, err
-	}
+	// A version that the scheme lacks is nil, and so is neither a hub nor a spoke.
+	from, _ := s.scheme.New(stored.GroupVersionKind())
+	out, _ := s.scheme.New(to)
 	hub := s.hubOf(to.GroupKind(), from, out)
-	if hub == nil {
-		return nil, refusal
+	source, fromSpoke := from.(conversion.Convertible)
+	target, toSpoke := out.(conversion.Convertible)
+	if hub == nil || !fromSpoke && from != runtime.Object(hub) || !toSpoke && out != runtime.Object(hub) {
+		return nil, fmt.Errorf("%s is stored as %s, and the scheme's types cannot convert that to %s; read it in the stored version",
+			to.Kind, stored.GetAPIVersion(), to.GroupVersion())
 	}
-	if spoke, ok := from.(conversion.Convertible); ok {
-		err = spoke.ConvertTo(hub)
-	} else if from != runtime.Object(hub) {
-		err = refusal
+	err := fill(from, stored)
+	if err == nil && fromSpoke {
+		err = source.ConvertTo(hub)
 	}
-	if err != nil {
-		return nil, err
-	}
-	if spoke, ok := out.(conversion.Convertible); ok {
-		err = spoke.ConvertFrom(hub)
-	} else if out != runtime.Object(hub) {
-		err = refusal
+	if err == nil && toSpoke {
+		err = target.ConvertFrom(hub)
 	}
 	if err != nil {
 		return nil, err

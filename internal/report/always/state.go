@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -15,10 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/store"
@@ -30,13 +30,13 @@ type state struct {
 
 	mu       sync.Mutex // a check may read from several goroutines
 	revision history.Revision
-	objects  map[string]map[client.ObjectKey]*entry // by resource
+	objects  map[string][]*entry // by resource, in the order of their keys
 	// read has the resources that the check has ever looked at. A change of any other cannot alter its verdict.
 	read sets.Set[string]
 }
 
 func newState(scheme *runtime.Scheme, records []store.Record) *state {
-	s := &state{scheme: scheme, objects: map[string]map[client.ObjectKey]*entry{}, read: sets.New[string]()}
+	s := &state{scheme: scheme, objects: map[string][]*entry{}, read: sets.New[string]()}
 	for _, r := range records {
 		s.apply(&history.Change{Object: r.Key.Object(), Revision: r.Revision, After: r.Value})
 	}
@@ -47,21 +47,28 @@ func newState(scheme *runtime.Scheme, records []store.Record) *state {
 func (s *state) apply(c *history.Change) (matters bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.objects[c.Resource] == nil {
-		s.objects[c.Resource] = map[client.ObjectKey]*entry{}
-	}
-	key := client.ObjectKey{Namespace: c.Namespace, Name: c.Name}
+	key, objects := client.ObjectKey{Namespace: c.Namespace, Name: c.Name}, s.objects[c.Resource]
 	s.revision = max(s.revision, c.Revision)
-	if len(c.After) == 0 {
-		delete(s.objects[c.Resource], key)
-	} else {
-		s.objects[c.Resource][key] = &entry{stored: c.After, revision: c.Revision}
+	at, found := slices.BinarySearchFunc(objects, key, byKey)
+	if found {
+		objects = slices.Delete(objects, at, at+1)
 	}
+	if len(c.After) > 0 {
+		objects = slices.Insert(objects, at, &entry{key, c.After, c.Revision, map[form]client.Object{}})
+	}
+	s.objects[c.Resource] = objects
 	return s.read.Has(c.Resource) || len(s.read) == 0
 }
 
-// objectsOf returns the objects of a kind.
-func (s *state) objectsOf(gvk schema.GroupVersionKind) (*kind, map[client.ObjectKey]*entry, error) {
+// objectsOf returns the kind of an object or of a list's items, and all objects of that kind.
+func (s *state) objectsOf(wanted runtime.Object) (*kind, []*entry, error) {
+	gvk, err := apiutil.GVKForObject(wanted, s.scheme)
+	if err != nil {
+		return nil, nil, err
+	}
+	if _, isObject := wanted.(client.Object); !isObject {
+		gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
+	}
 	k, err := s.find(gvk)
 	if err != nil {
 		return nil, nil, err
@@ -75,18 +82,14 @@ func (s *state) objectsOf(gvk schema.GroupVersionKind) (*kind, map[client.Object
 func (s *state) Get(_ context.Context, key client.ObjectKey, obj client.Object, _ ...client.GetOption) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	gvk, err := apiutil.GVKForObject(obj, s.scheme)
-	if err != nil {
-		return err
-	}
-	k, objects, err := s.objectsOf(gvk)
+	k, objects, err := s.objectsOf(obj)
 	if err != nil {
 		return err
 	}
 	// A client ignores the namespace of a cluster-scoped kind.
 	for _, key := range []client.ObjectKey{key, {Name: key.Name}} {
-		if e := objects[key]; e != nil {
-			decoded, err := s.decode(e, k, reflect.TypeOf(obj))
+		if at, found := slices.BinarySearchFunc(objects, key, byKey); found {
+			decoded, err := s.decode(objects[at], k, reflect.TypeOf(obj))
 			if err == nil {
 				reflect.ValueOf(obj).Elem().Set(reflect.ValueOf(decoded.DeepCopyObject()).Elem())
 			}
@@ -100,12 +103,7 @@ func (s *state) Get(_ context.Context, key client.ObjectKey, obj client.Object, 
 func (s *state) List(_ context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	gvk, err := apiutil.GVKForObject(list, s.scheme)
-	if err != nil {
-		return err
-	}
-	gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
-	k, objects, err := s.objectsOf(gvk)
+	k, objects, err := s.objectsOf(list)
 	if err != nil {
 		return err
 	}
@@ -123,15 +121,19 @@ func (s *state) List(_ context.Context, list client.ObjectList, opts ...client.L
 		itemType = reflect.PointerTo(itemType)
 	}
 	var items []runtime.Object
-	for _, key := range slices.SortedFunc(maps.Keys(objects), byName) {
-		if options.Namespace != "" && key.Namespace != "" && key.Namespace != options.Namespace {
+	for _, e := range objects {
+		if options.Namespace != "" && e.key.Namespace != "" && e.key.Namespace != options.Namespace {
 			continue
 		}
-		item, err := s.decode(objects[key], k, itemType)
+		item, err := s.decode(e, k, itemType)
 		if err != nil {
 			return err
 		}
-		if selects(item) {
+		switch {
+		case !selects(item):
+		case ptr.Deref(options.UnsafeDisableDeepCopy, false):
+			items = append(items, item)
+		default:
 			items = append(items, item.DeepCopyObject())
 		}
 	}
@@ -139,8 +141,8 @@ func (s *state) List(_ context.Context, list client.ObjectList, opts ...client.L
 	return meta.SetList(list, items)
 }
 
-func byName(a, b client.ObjectKey) int {
-	return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
+func byKey(e *entry, key client.ObjectKey) int {
+	return cmp.Or(strings.Compare(e.key.Namespace, key.Namespace), strings.Compare(e.key.Name, key.Name))
 }
 
 // selector refuses a field that only the server or a cache's index could evaluate, which would otherwise match nothing.
@@ -160,6 +162,7 @@ func selector(options *client.ListOptions) (func(client.Object) bool, error) {
 		}
 	}
 	return func(o client.Object) bool {
-		return byLabel.Matches(labels.Set(o.GetLabels())) && byField.Matches(fields.Set{"metadata.name": o.GetName(), "metadata.namespace": o.GetNamespace()})
+		return byLabel.Matches(labels.Set(o.GetLabels())) &&
+			(byField.Empty() || byField.Matches(fields.Set{"metadata.name": o.GetName(), "metadata.namespace": o.GetNamespace()}))
 	}, nil
 }
