@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/base/testclock"
@@ -81,12 +80,8 @@ type timerID struct {
 }
 
 func (s *session) timers() (timers []timer) {
-	for _, m := range s.view() {
-		for _, q := range m.Queues {
-			for _, d := range slices.DeleteFunc(q.Delayed(), queues.Delayed.IsRetry) {
-				timers = append(timers, timer{timerID{keyOf(d), d.Due}, d.Left(), d.Delay, d.Fire, false})
-			}
-		}
+	for _, d := range s.view().delayed(timerKinds...) {
+		timers = append(timers, timer{timerID{keyOf(d), d.Due}, d.Left(), d.Delay, d.Fire, false})
 	}
 	for _, c := range s.clusters {
 		for _, t := range c.Clock().Pending() {

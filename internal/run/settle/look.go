@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"slices"
+
 	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
 // member is a component and what can be seen of it.
@@ -39,6 +42,25 @@ func (s *session) view() (v view) {
 	}
 	return v
 }
+
+// delayed returns the operator's keys that wait for a retry or a timer.
+func (m member) delayed() (keys []queues.Delayed) {
+	for _, q := range m.Queues {
+		keys = append(keys, q.Delayed()...)
+	}
+	return keys
+}
+
+// delayed returns the waiting keys of all operators that are of one of the kinds.
+func (v view) delayed(kinds ...queues.Kind) (keys []queues.Delayed) {
+	for _, m := range v {
+		keys = append(keys, m.delayed()...)
+	}
+	return slices.DeleteFunc(keys, func(d queues.Delayed) bool { return !slices.Contains(kinds, d.Kind) })
+}
+
+// timerKinds are those of the keys that wait for a time, and not for a retry.
+var timerKinds = []queues.Kind{queues.Timer, queues.GoingOn, queues.Batched}
 
 func (v view) changes() (channels []<-chan struct{}) {
 	for _, m := range v {

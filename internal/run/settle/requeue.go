@@ -2,10 +2,8 @@ package settle
 
 import (
 	"context"
-	"slices"
 
 	"github.com/steadyenv/steadyenv/internal/control/running"
-	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
 // Requeue settles, makes every RequeueAfter due at once without moving the clock, and
@@ -18,12 +16,7 @@ func Requeue(ctx context.Context, clusters []*running.Cluster, opts Options, aga
 		if err := s.settle(ctx); err != nil {
 			return err
 		}
-		var due []queues.Delayed
-		for _, m := range s.view() {
-			for _, q := range m.Queues {
-				due = append(due, slices.DeleteFunc(q.Delayed(), queues.Delayed.IsRetry)...)
-			}
-		}
+		due := s.view().delayed(timerKinds...)
 		own, left := new(timeLine).next(s.view().agentTimers())
 		if len(due) == 0 && own == nil || !again() {
 			return nil

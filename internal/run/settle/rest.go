@@ -43,9 +43,8 @@ func Rests(ctx context.Context, clusters []*running.Cluster, d time.Duration) (a
 		return 0, false
 	}
 	for _, m := range s.view() {
-		retries := func(q *queues.Tracker) bool { return slices.ContainsFunc(q.Delayed(), queues.Delayed.IsRetry) }
 		if _, attached := m.cluster.Storage(); attached != nil || len(m.Tap.Lapses()) > 0 ||
-			slices.ContainsFunc(m.Queues, retries) || goroutines.MayWakeItself(m.Goroutines) {
+			slices.ContainsFunc(m.delayed(), queues.Delayed.IsRetry) || goroutines.MayWakeItself(m.Goroutines) {
 			return 0, false
 		}
 	}

@@ -25,11 +25,9 @@ const promptRetry = 50 * time.Millisecond
 func (s *session) checkPromptWork(_ context.Context, v view, why *reason) error {
 	for _, m := range v {
 		_, active := m.Tap.Activity().Read()
-		for _, q := range m.Queues {
-			for _, d := range q.Delayed() {
-				if d.Kind == queues.Batched || apierrors.IsConflict(d.Err) || d.IsRetry() && time.Since(active) < promptRetry {
-					why.busy = fmt.Sprintf("%s is about to reconcile %v", q.Name, d.Key)
-				}
+		for _, d := range m.delayed() {
+			if d.Kind == queues.Batched || apierrors.IsConflict(d.Err) || d.IsRetry() && time.Since(active) < promptRetry {
+				why.busy = fmt.Sprintf("%s is about to reconcile %v", d.Tracker.Name, d.Key)
 			}
 		}
 	}

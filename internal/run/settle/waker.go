@@ -1,7 +1,6 @@
 package settle
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -94,26 +93,15 @@ func hastenBatches(ctx context.Context, clusters []*running.Cluster) {
 		v := s.view()
 		changes := v.changes()
 		pause := time.Hour
-		if batches := v.batches(); len(batches) > 0 {
+		if batches := v.delayed(queues.Batched); len(batches) > 0 {
 			pause = time.Millisecond
 			why, err := s.lookWith(ctx, v, s.checkRequests, s.checkQueues, s.checkWatches, s.checkAgents, s.checkQueues)
 			if err == nil && why.idle() && ctx.Err() == nil {
-				batches[0].Fire()
+				slices.MinFunc(batches, byTimeLeft).Fire()
 			}
 		}
 		if _, err := poll.PauseOrAny(ctx, pause, changes); err != nil {
 			return
 		}
 	}
-}
-
-// batches returns the keys that event handlers have delayed briefly, the earliest first.
-func (v view) batches() (batches []queues.Delayed) {
-	for _, m := range v {
-		for _, q := range m.Queues {
-			batches = append(batches, slices.DeleteFunc(q.Delayed(), func(d queues.Delayed) bool { return d.Kind != queues.Batched })...)
-		}
-	}
-	slices.SortFunc(batches, func(a, b queues.Delayed) int { return cmp.Compare(a.Left(), b.Left()) })
-	return batches
 }

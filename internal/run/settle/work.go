@@ -41,6 +41,8 @@ type delayedKey struct {
 
 func keyOf(d queues.Delayed) delayedKey { return delayedKey{d.Tracker, d.Key, d.Kind} }
 
+func byTimeLeft(a, b queues.Delayed) int { return cmp.Compare(a.Left(), b.Left()) }
+
 // firings counts how often a key has been made due in a row. The row of a failing
 // key ends with a success, and that of one that asks to go on with any progress.
 type firings struct {
@@ -68,34 +70,32 @@ func (s *session) fireWork(ctx context.Context, v view) (fired bool, err error) 
 	var batches, others []queues.Delayed
 	countWrites, pause := sync.OnceFunc(s.countWrites), longestPause
 	for _, m := range v {
-		for _, q := range m.Queues {
-			for _, d := range q.Delayed() {
-				if d.Kind == queues.Timer {
-					continue
+		for _, d := range m.delayed() {
+			if d.Kind == queues.Timer {
+				continue
+			}
+			countWrites()
+			switch f := s.firingsOf(d); {
+			case d.Kind == queues.Batched && f.count >= maxBatches:
+				return false, fmt.Errorf("%s delays %v again each time that it comes due", d.Tracker.Name, d.Key)
+			case d.Kind == queues.Batched:
+				batches, pause = append(batches, d), 0
+			case d.Kind != queues.Failing && f.count < idleRequeues:
+				others, pause = append(others, d), 0
+			case d.Kind == queues.Failing:
+				again, err := s.triesAgain(m, d, f)
+				if err != nil {
+					return false, err
 				}
-				countWrites()
-				switch f := s.firingsOf(d); {
-				case d.Kind == queues.Batched && f.count >= maxBatches:
-					return false, fmt.Errorf("%s delays %v again each time that it comes due", q.Name, d.Key)
-				case d.Kind == queues.Batched:
-					batches, pause = append(batches, d), 0
-				case d.Kind != queues.Failing && f.count < idleRequeues:
-					others, pause = append(others, d), 0
-				case d.Kind == queues.Failing:
-					again, err := s.triesAgain(m, d, f)
-					if err != nil {
-						return false, err
-					}
-					if again {
-						others, pause = append(others, d), min(pause, time.Duration(f.count-promptRetries)*retryPause)
-					}
+				if again {
+					others, pause = append(others, d), min(pause, time.Duration(f.count-promptRetries)*retryPause)
 				}
 			}
 		}
 	}
 	due := others
 	if len(batches) > 0 {
-		due = slices.SortedFunc(slices.Values(batches), func(a, b queues.Delayed) int { return cmp.Compare(a.Left(), b.Left()) })
+		due = slices.SortedFunc(slices.Values(batches), byTimeLeft)
 	}
 	if len(due) > 0 && pause > 0 {
 		if err := poll.Pause(ctx, pause); err != nil {
