@@ -37,7 +37,7 @@ func (s *session) checkBacklogs(ctx context.Context, v view, why *reason) error 
 		if len(backlog.Tasks) == 0 && !backlog.WasRefused {
 			continue
 		}
-		w := s.backlogs.watcherOf(m, s.began)
+		w := s.watcherOf(m)
 		var asleep []running.Task
 		for _, task := range backlog.Tasks {
 			switch w.judge(task, backlog.Since, time.Now()) {
@@ -100,22 +100,13 @@ func touch(ctx context.Context, c *running.Cluster, subject *running.Subject) er
 	return err
 }
 
-// backlogWatchers has those of the current wait. Its zero value is ready.
-type backlogWatchers struct {
-	began   time.Time
-	byActor map[*history.Actor]*backlogWatcher
-}
-
-// watcherOf returns a component's, which has read the history up to now.
-func (ws *backlogWatchers) watcherOf(m member, began time.Time) *backlogWatcher {
-	if ws.byActor == nil || !ws.began.Equal(began) {
-		ws.began, ws.byActor = began, map[*history.Actor]*backlogWatcher{}
-	}
+// watcherOf returns a component's watcher for the current wait, which has read the history up to now.
+func (s *session) watcherOf(m member) *backlogWatcher {
 	actor := m.Tap.Actor()
-	if ws.byActor[actor] == nil {
-		ws.byActor[actor] = newBacklogWatcher(actor)
+	if s.backlogs[actor] == nil {
+		s.backlogs[actor] = newBacklogWatcher(actor)
 	}
-	w := ws.byActor[actor]
+	w := s.backlogs[actor]
 	records, _ := m.cluster.History().Since(w.read) // a forgotten refusal only makes the wake come later
 	w.follow(records)
 	return w

@@ -37,7 +37,9 @@ func (s *session) view() (v view) {
 					s.holds[q] = q.ParkTimers()
 				}
 			}
-			v = append(v, m)
+			if s.only == nil || s.only == m.Tap {
+				v = append(v, m)
+			}
 		}
 	}
 	return v

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 )
 
@@ -20,7 +21,7 @@ type Outlook struct {
 
 // NextWake returns the outlook of the clusters' operators. A [FastForward] by its In fires that timer.
 func NextWake(_ context.Context, clusters []*running.Cluster) (Outlook, error) {
-	s := newOperatorsSession(clusters)
+	s := newOnlooker(clusters, history.Operator)
 	outlook := Outlook{Seen: true, MovesNow: true}
 	for _, m := range s.view() {
 		outlook.Seen, outlook.MovesNow = outlook.Seen && m.Memory != nil, outlook.MovesNow && m.Memory != nil && m.Outside != nil

@@ -32,8 +32,8 @@ func (s *session) detectStall(v view, why reason) error {
 // Rests takes one look, and reports whether the clusters have operators that are idle and that no timer can wake within d.
 // That is known only of those in this process. activity is equal for two looks if they have done nothing in between.
 func Rests(ctx context.Context, clusters []*running.Cluster, d time.Duration) (activity uint64, rests bool) {
-	s := newSession(clusters, Options{})
-	s.holds, s.began = nil, time.Now()
+	s := newOnlooker(clusters)
+	s.began = time.Now()
 	v := s.view()
 	if len(v) == 0 || slices.ContainsFunc(v, func(m member) bool { return m.ResyncsWithin == nil || m.ResyncsWithin(d) }) {
 		return 0, false

@@ -17,6 +17,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/host/child"
@@ -92,7 +93,7 @@ func Wait(ctx context.Context, clusters []*running.Cluster, opts Options) error 
 // OperatorsIdle takes one cheap look at a cluster's operators, and reports whether they have
 // seen every write and have nothing queued. It passes over their sleeping goroutines and all delayed work.
 func OperatorsIdle(ctx context.Context, c *running.Cluster) bool {
-	s := newOperatorsSession([]*running.Cluster{c})
+	s := newOnlooker([]*running.Cluster{c}, history.Operator)
 	why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkPromptWork, s.checkAgents, checkEventsInTransit, s.checkQueues)
 	return err == nil && why.idle()
 }
@@ -101,8 +102,9 @@ func OperatorsIdle(ctx context.Context, c *running.Cluster) bool {
 type session struct {
 	Options
 	clusters []*running.Cluster
-	// roles, if there are any, are those of the components that are looked at.
+	// roles and only, where they are set, choose the components that are looked at.
 	roles []history.Role
+	only  *tap.Tap
 	holds map[*queues.Tracker]func()
 	// computed has when each process was last seen computing.
 	computed map[*child.Process]time.Time
@@ -120,20 +122,21 @@ type session struct {
 	starvationSought time.Time
 	fired            map[delayedKey]*firings
 	writes           writeCounts
-	backlogs         backlogWatchers
+	backlogs         map[*history.Actor]*backlogWatcher
 }
 
 func newSession(clusters []*running.Cluster, opts Options) *session {
 	return &session{
 		Options: opts, clusters: clusters,
 		holds: map[*queues.Tracker]func(){}, computed: map[*child.Process]time.Time{}, retried: map[delayedKey]queues.Delayed{},
+		backlogs: map[*history.Actor]*backlogWatcher{},
 	}
 }
 
-// newOperatorsSession returns a session that looks only at the operators, and lets their timers run.
-func newOperatorsSession(clusters []*running.Cluster) *session {
+// newOnlooker returns a session that lets the operators' timers run. With roles, it looks only at the components that have one of them.
+func newOnlooker(clusters []*running.Cluster, roles ...history.Role) *session {
 	s := newSession(clusters, Options{})
-	s.roles, s.holds = []history.Role{history.Operator}, nil
+	s.roles, s.holds = roles, nil
 	return s
 }
 
@@ -154,6 +157,7 @@ func (s *session) settleFor(ctx context.Context, interim bool) error {
 	ctx, cancel := poll.ByDefault(ctx, Limit)
 	defer cancel()
 	s.began, s.fired, s.writes, s.interim = time.Now(), map[delayedKey]*firings{}, writeCounts{counted: history.Now()}, interim
+	clear(s.backlogs)
 	var last reason
 	var sawWork time.Time
 	for {

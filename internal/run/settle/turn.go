@@ -1,11 +1,9 @@
 package settle
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -36,20 +34,13 @@ func (s *session) checkPromptWork(_ context.Context, v view, why *reason) error 
 
 // AwaitQuiet returns when the one program behind a tap has seen every write and is silent, whatever its backlog.
 func AwaitQuiet(ctx context.Context, c *running.Cluster, program *tap.Tap) error {
-	s := newSession([]*running.Cluster{c}, Options{})
-	s.roles, s.holds = []history.Role{history.System}, nil
+	s := newOnlooker([]*running.Cluster{c}, history.System)
+	s.only = program
 	return poll.Until(ctx, func(ctx context.Context) error {
-		v := slices.DeleteFunc(s.view(), func(m member) bool { return m.Tap != program })
-		before := v.activity()
-		var why reason
-		for _, check := range []check{s.checkRequests, s.checkWatches, s.checkPrograms} {
-			if err := check(ctx, v, &why); err != nil || !why.idle() {
-				return cmp.Or(poll.Final(err), errors.New(why.busy))
-			}
+		why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkWatches, s.checkPrograms)
+		if err == nil && !why.idle() {
+			return errors.New(why.busy)
 		}
-		if v.activity() != before {
-			return errors.New("it keeps working")
-		}
-		return nil
+		return poll.Final(err)
 	})
 }

@@ -88,7 +88,7 @@ func (w *Waker) callerHasWritten() bool {
 
 // hastenBatches makes the earliest batch due whenever the operators have nothing else to do, until ctx ends.
 func hastenBatches(ctx context.Context, clusters []*running.Cluster) {
-	s := newOperatorsSession(clusters)
+	s := newOnlooker(clusters, history.Operator)
 	for {
 		v := s.view()
 		changes := v.changes()
