@@ -306,8 +306,8 @@ func (m *managers) inspect() settle.Inside {
 		if isUp(r) {
 			in.Queues, in.Goroutines = append(in.Queues, r.Queues()...), append(in.Goroutines, r.Goroutines())
 			in.Declared = append(in.Declared, r.Declared()...)
-			if at, err := r.Unreadable(); err != nil {
-				in.Unreadable = append(in.Unreadable, settle.Unreadable{Err: err, At: at})
+			if at, err := r.Unreadable(); at.After(in.UnreadableAt) {
+				in.Unreadable, in.UnreadableAt = err, at
 			}
 		}
 	}

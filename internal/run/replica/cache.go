@@ -127,7 +127,7 @@ func (c promptCache) GetInformer(ctx context.Context, obj client.Object, opts ..
 }
 
 func (c promptCache) kindOf(obj client.Object) string {
-	gvk, err := apiutil.GVKForObject(obj, c.replica.scheme())
+	gvk, err := apiutil.GVKForObject(obj, c.replica.kinds.scheme)
 	if err != nil {
 		return fmt.Sprintf("%T", obj)
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 
-	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -81,19 +80,10 @@ func (r *Replica) noteCall(address string) { r.called.Store(&address) }
 // LastCalled returns the address of the outside service that a reconcile has called last, or "". Stand-ins do not count.
 func (r *Replica) LastCalled() string { return ptr.Deref(r.called.Load(), "") }
 
-func (r *Replica) scheme() *kruntime.Scheme {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.manager.GetScheme()
-}
-
-// converts reports whether the manager's conversion webhook knows a kind.
+// converts reports whether the manager's conversion webhook knows a kind. The router asks that only once the manager has started.
 func (r *Replica) converts(kind schema.GroupKind) bool {
-	r.mu.Lock()
-	mgr := r.manager
-	r.mu.Unlock()
-	_, registered := mgr.GetConverterRegistry().GetConverter(kind)
-	convertible, _ := conversion.Convertible(mgr.GetScheme(), kind)
+	_, registered := r.manager.GetConverterRegistry().GetConverter(kind)
+	convertible, _ := conversion.Convertible(r.manager.GetScheme(), kind)
 	return registered || convertible
 }
 

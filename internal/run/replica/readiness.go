@@ -70,12 +70,10 @@ func (r *Replica) Confirmed() bool {
 
 // expect makes the replica unready until the returned function is called.
 func (r *Replica) expect(what string, leaderOnly bool) (done func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	s := &start{what: what, leaderOnly: leaderOnly}
-	r.starts = append(slices.DeleteFunc(r.starts, func(s *start) bool { return s.done }), s)
+	s := &start{what, leaderOnly}
+	r.update(func() { r.starts = append(r.starts, s) })
 	return func() {
-		r.update(func() { s.done = true })
+		r.update(func() { r.starts = slices.DeleteFunc(r.starts, func(other *start) bool { return other == s }) })
 		r.cfg.Progress.Send()
 	}
 }
@@ -87,7 +85,7 @@ func (r *Replica) Pending() error {
 	defer r.mu.Unlock()
 	var waiting []string
 	for _, s := range r.starts {
-		if !s.done && (leads || !s.leaderOnly) {
+		if leads || !s.leaderOnly {
 			waiting = append(waiting, s.what)
 		}
 	}

@@ -102,7 +102,6 @@ type Replica struct {
 type start struct {
 	what       string
 	leaderOnly bool
-	done       bool
 }
 
 // Launch calls Setup and then starts the manager, both in the background.

@@ -10,13 +10,14 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/run/settle"
 )
 
 // Checkpoint lets the operators finish, and hands keep each cluster's present state.
 func Checkpoint(ctx context.Context, clusters []*running.Cluster, keep func(*running.Cluster, rewind.Checkpoint)) error {
 	return alone(ctx, "taking a checkpoint", clusters, func(ctx context.Context) error {
 		// Work that is half done in a checkpoint would be done again after each Reset.
-		if err := look(ctx, clusters); err != nil {
+		if err := letFinish(ctx, clusters, settle.Options{}); err != nil {
 			return fmt.Errorf("the operators have not finished: %w", err)
 		}
 		checkpoints := make([]rewind.Checkpoint, len(clusters))

@@ -43,7 +43,7 @@ func All(ctx context.Context, clusters []*running.Cluster, mode running.PauseMod
 		if err := errors.Join(err, resume(ctx)); err != nil || mode != running.Restart || len(running.ListAll(clusters, history.Operator)) == 0 {
 			return err
 		}
-		if err := look(ctx, clusters); err != nil {
+		if err := letFinish(ctx, clusters, settle.Options{}); err != nil {
 			return fmt.Errorf("the restarted operators have not finished: %w", err)
 		}
 		return nil
@@ -106,7 +106,7 @@ func toCheckpoints(ctx context.Context, clusters []*running.Cluster, mode runnin
 			// that writes far more than that is cut short, and named if it goes on like this.
 			// The reconcile of such an orphan may fail for as long as it exists, so the first rounds do not wait for it to heal.
 			hasty := round < hastyRounds && len(changed) > 0
-			err := lookWith(ctx, clusters, settle.Options{MaxWrites: spareWrites + 2*len(changed), Hasty: hasty})
+			err := letFinish(ctx, clusters, settle.Options{MaxWrites: spareWrites + 2*len(changed), Hasty: hasty})
 			settled = err == nil
 			if settled || hasty && errors.Is(err, settle.ErrFailing) || errors.Is(err, settle.ErrLoop) && round < rounds {
 				continue
@@ -120,12 +120,8 @@ func toCheckpoints(ctx context.Context, clusters []*running.Cluster, mode runnin
 	}
 }
 
-// look lets the operators finish. It tolerates only a reconcile that keeps failing.
-func look(ctx context.Context, clusters []*running.Cluster) error {
-	return lookWith(ctx, clusters, settle.Options{})
-}
-
-func lookWith(ctx context.Context, clusters []*running.Cluster, opts settle.Options) error {
+// letFinish lets the operators finish. It tolerates only a reconcile that keeps failing.
+func letFinish(ctx context.Context, clusters []*running.Cluster, opts settle.Options) error {
 	ctx, cancel := poll.Within(ctx, settle.Limit)
 	defer cancel()
 	opts.Tolerant = true

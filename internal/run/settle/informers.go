@@ -69,8 +69,8 @@ func (s *session) detectUnreadable(m member, lapse tap.Lapse) error {
 		return nil
 	}
 	list, cause := lapse.Lists[len(lapse.Lists)-1], errors.New("it lists them again and again without watching, and its log should say why")
-	if i := slices.IndexFunc(m.Unreadable, func(u Unreadable) bool { return u.At.After(list.Sent) }); i >= 0 {
-		cause = m.Unreadable[i].Err
+	if m.UnreadableAt.After(list.Sent) {
+		cause = m.Unreadable
 	} else if first := lapse.Lists[0]; len(lapse.Lists) == tap.UnreadLists && list.Sent.Sub(first.Sent) > 2*time.Second { // with back-offs between
 		list = first
 	} else {

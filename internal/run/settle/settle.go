@@ -43,17 +43,12 @@ type Inside struct {
 	// Expects reports whether a test has declared a reconcile's error expected.
 	Expects     func(error) bool
 	AllowDenied bool
-	// Unreadable has the errors with which its informers have failed to take in what the server sent.
-	Unreadable []Unreadable
+	// Unreadable is the error with which one of the operator's informers has last failed to decode a list, at UnreadableAt.
+	Unreadable   error
+	UnreadableAt time.Time
 	// ResyncsWithin reports whether one of its caches may hand out every object again within a time.
 	ResyncsWithin func(time.Duration) bool
 	Memory        *Memory
-}
-
-// Unreadable is the error of an informer that could not take in a list.
-type Unreadable struct {
-	Err error
-	At  time.Time
 }
 
 // Memory is what one wait leaves for the next about one operator. Its zero value is ready.
