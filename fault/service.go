@@ -94,8 +94,8 @@ func (s *Service) answer(req *http.Request) *http.Response {
 }
 
 func (s *Service) crashCaller() {
-	if caller := tap.Of(s.caller()); caller.CanCrash() {
-		caller.Crash()
+	if crash := tap.Of(s.caller()).Crash(); crash != nil {
+		crash()
 	} else {
 		blame.Of(s).Add(errors.New("a stand-in can crash its caller only on a cluster with one operator; inject the Crash into the operator"))
 	}

@@ -50,9 +50,6 @@ func CallerOf(req *http.Request) (caller Caller, known bool) {
 	return caller, known
 }
 
-// CanCrash reports whether [Tap.Crash] may be called.
-func (t *Tap) CanCrash() bool { return t.cfg.Crash != nil }
-
 // callLink stands for the way of all calls, which belongs to no life of an actor and is never cut.
 var callLink = &Link{}
 

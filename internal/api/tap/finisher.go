@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,15 +14,19 @@ import (
 // given up. The server may store a cancelled write at any later time, so this
 // is the only way to know that none is on its way.
 type finisher struct {
-	running sync.Map // the set of writes
+	running sync.Map // the set of channels that are closed when a write has ended
 }
 
 // finish calls send. When ctx ends, it returns at once, and the write goes on for as long as grace then says.
 func (f *finisher) finish(ctx context.Context, send func(context.Context) (*http.Response, error), grace func() time.Duration) (*http.Response, error) {
-	write := new(int)
-	f.running.Store(write, nil)
+	ended := make(chan struct{})
+	f.running.Store(ended, nil)
+	end := func() {
+		f.running.Delete(ended)
+		close(ended)
+	}
 	if err := ctx.Err(); err != nil {
-		f.running.Delete(write)
+		end()
 		return nil, err
 	}
 	type outcome struct {
@@ -34,7 +37,7 @@ func (f *finisher) finish(ctx context.Context, send func(context.Context) (*http
 	answered := make(chan outcome)
 	go func() {
 		resp, err := send(detached)
-		f.running.Delete(write)
+		end()
 		if err != nil {
 			cancel()
 		} else {
@@ -60,18 +63,10 @@ func (f *finisher) finish(ctx context.Context, send func(context.Context) (*http
 
 // wait returns when the writes that are on their way now have ended.
 func (f *finisher) wait(ctx context.Context) error {
-	var waiting []any
-	for write := range f.running.Range {
-		waiting = append(waiting, write)
-	}
-	return poll.Until(ctx, func(context.Context) error {
-		waiting = slices.DeleteFunc(waiting, func(write any) bool {
-			_, running := f.running.Load(write)
-			return !running
-		})
-		if len(waiting) > 0 {
-			return fmt.Errorf("the server has not answered %d writes", len(waiting))
+	for ended := range f.running.Range {
+		if err := poll.Receive(ctx, ended.(chan struct{})); err != nil {
+			return fmt.Errorf("%w: the server has not answered a write", err)
 		}
-		return nil
-	})
+	}
+	return nil
 }

@@ -123,8 +123,8 @@ func (i *Injection) IsTotal() (total bool) {
 // Crash returns what crashes the fault's actor, or nil if that cannot crash.
 func (i *Injection) Crash() func() { return i.tap.cfg.Crash }
 
-// Crash ends the tap's actor at once, and has it started again. The actor must be one that can crash.
-func (t *Tap) Crash() { t.cfg.Crash() }
+// Crash returns what ends the tap's actor at once and has it started again, or nil if that actor cannot crash.
+func (t *Tap) Crash() func() { return t.cfg.Crash }
 
 // Link returns the way by which the exchange has come, which is another in each life of its actor.
 func (x *Exchange) Link() *Link { return x.link }
@@ -230,11 +230,4 @@ func (i *Injection) Park(x *Exchange, until <-chan time.Time) error {
 	case <-x.HTTP.Context().Done():
 	}
 	return errors.Join(x.caller.Err(), x.HTTP.Context().Err())
-}
-
-// Fault describes the last fault that has affected the exchange, or returns "".
-func (x *Exchange) Fault() string {
-	x.tap.mu.Lock()
-	defer x.tap.mu.Unlock()
-	return x.fault
 }
