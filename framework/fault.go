@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 
 	"k8s.io/client-go/rest"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
@@ -61,7 +62,7 @@ func requestLines(requests []fault.Request) (lines []string) {
 // injection is removed. If it was never hit, t fails: a mistyped resource must not pass.
 func Inject(t TB, p fault.Target, f fault.Fault) *fault.Injection {
 	t.Helper()
-	check(t, "Inject", givenTarget("proxy or operator", p))
+	check(t, "Inject", given("proxy or operator", p))
 	s := scopeOf(t)
 	var note *blame.Log
 	return acquire(s, func(ctx context.Context) (*fault.Injection, error) {
@@ -86,25 +87,15 @@ func Inject(t TB, p fault.Target, f fault.Fault) *fault.Injection {
 	})
 }
 
-// givenTarget returns an error if a proxy or an operator is nil.
-func givenTarget(what string, target fault.Target) error {
-	if target == nil || reflect.ValueOf(target).IsZero() {
-		return fmt.Errorf("the %s is nil", what)
-	}
-	return nil
-}
-
 func skipped(t TB) bool {
 	skipper, ok := t.(interface{ Skipped() bool })
 	return ok && skipper.Skipped()
 }
 
-func resources(requests []fault.Request) (names []string) {
+func resources(requests []fault.Request) []string {
+	names := sets.New[string]()
 	for _, r := range requests {
-		if r.Resource != "" {
-			names = append(names, r.Resource)
-		}
+		names.Insert(r.Resource)
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return sets.List(names.Delete(""))
 }

@@ -47,7 +47,7 @@ const panicPatience = 5 * time.Second
 // before t ends. Such panics then fail nothing, and t fails if none comes.
 func ExpectPanic(t TB, op operator.Handle, text string) {
 	t.Helper()
-	check(t, "ExpectPanic", givenTarget("operator", op))
+	check(t, "ExpectPanic", given("operator", op))
 	ExpectReconcileError(t, op, text) // a reconciler that panics is retried
 	met, end := blame.Of(op).Expect(text)
 	scopeOf(t).cleanup(func(ctx context.Context) error {

@@ -120,9 +120,9 @@ func check(t TB, call string, err error) {
 	}
 }
 
-// given returns an error if a pointer is nil.
-func given[T any](what string, pointer *T) error {
-	if pointer == nil {
+// given returns an error if an argument is nil, or is a nil pointer in an interface.
+func given(what string, argument any) error {
+	if argument == nil || reflect.ValueOf(argument).IsZero() {
 		return fmt.Errorf("the %s is nil", what)
 	}
 	return nil

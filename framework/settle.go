@@ -26,7 +26,7 @@ func FastForward(t TB, d time.Duration, clusters ...*cluster.Cluster) {
 // failing with an error that contains text. [Settle] then does not wait for them to succeed.
 func ExpectReconcileError(t TB, op operator.Handle, text string) {
 	t.Helper()
-	check(t, "ExpectReconcileError", givenTarget("operator", op))
+	check(t, "ExpectReconcileError", given("operator", op))
 	s, done := scopeOf(t), op.ExpectReconcileError(text)
 	s.cleanup(func(context.Context) error {
 		done()

@@ -26,9 +26,7 @@ type Task struct {
 // context is cancelled and fn is awaited.
 func Go(t TB, fn func(context.Context)) *Task {
 	t.Helper()
-	if fn == nil {
-		t.Fatalf("framework.Go: the function is nil")
-	}
+	check(t, "Go", given("function", fn))
 	s := scopeOf(t)
 	ctx, cancel := context.WithCancel(s.logger())
 	task := &Task{scope: s, done: make(chan struct{}), failures: blame.NewLog(blame.WithOwner(ctx, s.owner), nil)}
