@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"cmp"
+
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 )
@@ -53,11 +55,7 @@ func (sc *scene) refusals() (causes []cause) {
 	requests := filter(sc.records, func(r *history.Record) bool { return r.Request != nil && !r.Request.Cached && !has(r, history.Proxy) })
 	for _, same := range groupBy(requests, func(r *history.Record) string {
 		w := r.Request
-		name := w.Name
-		if w.GenerateName != "" {
-			name = w.GenerateName
-		}
-		return fmt.Sprint(r.Actor, r.Cluster, w.Verb, w.Spelled(), w.Namespace, "/", name)
+		return fmt.Sprint(r.Actor, r.Cluster, w.Verb, w.Spelled(), w.Namespace, "/", cmp.Or(w.GenerateName, w.Name))
 	}) {
 		r := lastOf(same)
 		w := r.Request

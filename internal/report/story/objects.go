@@ -147,3 +147,11 @@ func groupBy[T any, K comparable](list []T, key func(T) K) (groups [][]T) {
 	}
 	return groups
 }
+
+// distinct returns the first of each group of equal items.
+func distinct[T comparable](list []T) (firsts []T) {
+	for _, equal := range groupBy(list, func(item T) T { return item }) {
+		firsts = append(firsts, equal[0])
+	}
+	return firsts
+}

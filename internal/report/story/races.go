@@ -22,10 +22,8 @@ func (sc *scene) lateWrite() (causes []cause) {
 		i := slices.IndexFunc(next, func(r *history.Record) bool {
 			return sc.changedSomething(r) && !has(r, history.Proxy) || r.Mark != nil && !isWait(r)
 		})
-		if i < 0 || next[i].Mark != nil || !has(next[i], history.Operator) || !sc.isUncaused(next[i], next[:i]) {
-			continue
-		}
-		if _, ours := slices.BinarySearchFunc(sc.records, next[i].Seq, func(r *history.Record, seq history.Seq) int { return int(r.Seq) - int(seq) }); !ours {
+		if i < 0 || next[i].Mark != nil || !has(next[i], history.Operator) ||
+			!sc.isUncaused(next[i], next[:i]) || !slices.Contains(sc.records, next[i]) {
 			continue
 		}
 		write := next[i]

@@ -119,12 +119,12 @@ func cleanUp(records []*history.Record) (end history.Seq) {
 
 // writtenByTest returns the test's objects, the one that it wrote last first.
 func (sc *scene) writtenByTest() (places []place) {
-	writes := filter(sc.records, func(r *history.Record) bool { return has(r, history.Test) && isWrite(r) && r.Request.Accepted() })
-	slices.Reverse(writes)
-	for _, same := range groupBy(writes, placeOf) {
-		places = append(places, placeOf(same[0]))
+	for _, r := range slices.Backward(sc.records) {
+		if has(r, history.Test) && isWrite(r) && r.Request.Accepted() {
+			places = append(places, placeOf(r))
+		}
 	}
-	return places
+	return distinct(places)
 }
 
 // madeBy returns the objects that a task's reconciles have created.

@@ -155,36 +155,31 @@ func (sc *scene) rests(limit int) (lines []line) {
 }
 
 func (sc *scene) rest(r *run) line {
-	if r.result == nil {
+	var state string
+	switch result := cmp.Or(r.result, r.Record).Result; {
+	case result == nil:
 		return line{text: r.String() + " has not returned", link: r.Seq}
-	}
-	switch result := r.result.Result; {
 	case result.Terminal:
 		return line{text: r.String() + " returned a terminal error, so it is not retried", link: r.Seq}
 	case result.Error != "":
 		return line{text: r.String() + " is only retried, with a growing delay", link: r.Seq}
 	case result.RequeueAfter > 0:
-		due := result.RequeueAfter.Round(timerPrecision(result))
-		return line{fmt.Sprintf("%s waits for a timer that is due in %s, which FastForward fires%s", r, due, sc.logIntro(r)), sc.lastLog(r), r.Seq}
+		state = fmt.Sprintf("waits for a timer that is due in %s, which FastForward fires", roundedDelay(result))
 	case result.Requeue:
-		return line{r.String() + " keeps asking for a requeue" + sc.logIntro(r), sc.lastLog(r), r.Seq}
+		state = "keeps asking for a requeue"
+	default:
+		state = "succeeded and asked for no requeue, so only an event runs it again"
 	}
-	return line{r.String() + " succeeded and asked for no requeue, so only an event runs it again" + sc.logIntro(r), sc.lastLog(r), r.Seq}
-}
-
-func (sc *scene) logIntro(r *run) string {
-	if sc.lastLog(r) == "" {
-		return ""
+	logged := sc.lastLog(r)
+	if logged != "" {
+		state += "; it last logged"
 	}
-	return "; it last logged"
+	return line{r.String() + " " + state, logged, r.Seq}
 }
 
 // lastLog returns the last line that a reconcile has logged.
 func (s *Story) lastLog(r *run) (last string) {
-	for _, record := range s.After(r.Seq) {
-		if record.Seq > r.result.Seq {
-			break
-		}
+	for _, record := range s.Until(r.result.Seq)[len(s.Until(r.Seq)):] {
 		if record.Line == nil {
 			continue
 		}

@@ -76,17 +76,12 @@ func (sc *scene) branches(parents []place, indent string, depth int) (lines []li
 }
 
 // childrenOf returns the objects that exist, and that a parent owns or its reconciles have made.
-func (sc *scene) childrenOf(parent place) (children []place) {
+func (sc *scene) childrenOf(parent place) []place {
 	all := slices.Clone(sc.children[sc.uidOf(parent)])
 	for _, t := range sc.tasksFor[parent] {
 		all = append(all, sc.madeBy(t)...)
 	}
-	for _, same := range groupBy(all, func(p place) place { return p }) {
-		if child := same[0]; child != parent && sc.exists(child) && !IsDerived(child.Object) {
-			children = append(children, child)
-		}
-	}
-	return children
+	return filter(distinct(all), func(child place) bool { return child != parent && sc.exists(child) && !IsDerived(child.Object) })
 }
 
 func (sc *scene) owns(parent, child place) bool {

@@ -254,13 +254,6 @@ func (s *Story) triggers(namespace string, r *run) (texts []string) {
 	return distinct(texts)
 }
 
-func distinct(texts []string) (firsts []string) {
-	for _, equal := range groupBy(texts, func(text string) string { return text }) {
-		firsts = append(firsts, equal[0])
-	}
-	return slices.Clip(firsts)
-}
-
 // Outcome says how a reconcile has ended, without its error.
 func Outcome(result *history.Result) string {
 	switch {
@@ -271,18 +264,18 @@ func Outcome(result *history.Result) string {
 	case result.Error != "":
 		return "failed"
 	case result.RequeueAfter > 0:
-		return fmt.Sprintf("asked to run again in %s", result.RequeueAfter.Round(timerPrecision(result)))
+		return fmt.Sprintf("asked to run again in %s", roundedDelay(result))
 	case result.Requeue:
 		return "asked for a requeue"
 	}
 	return "succeeded"
 }
 
-func timerPrecision(result *history.Result) time.Duration {
+func roundedDelay(result *history.Result) time.Duration {
 	if result.RequeueAfter > 10*time.Second {
-		return time.Second
+		return result.RequeueAfter.Round(time.Second)
 	}
-	return time.Millisecond
+	return result.RequeueAfter.Round(time.Millisecond)
 }
 
 // Mark describes a mark.

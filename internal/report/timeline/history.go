@@ -5,6 +5,8 @@ import (
 	"io"
 	"time"
 
+	"cmp"
+
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/report/story"
 )
@@ -46,7 +48,7 @@ func writeHistory(w io.Writer, s *story.Story, since history.Seq) error {
 			}
 			out.Request = &request
 		case r.Change != nil:
-			out.Change = &savedChange{r.Change.Object, r.Change.Revision, seqOf(s.WriterOf(r)), s.Stored(r)}
+			out.Change = &savedChange{r.Change.Object, r.Change.Revision, cmp.Or(s.WriterOf(r), &history.Record{}).Seq, s.Stored(r)}
 		case r.Result != nil:
 			result := *r.Result
 			result.Error, out.Result = s.Hide(result.Error), &result
@@ -61,11 +63,4 @@ func writeHistory(w io.Writer, s *story.Story, since history.Seq) error {
 		}
 	}
 	return nil
-}
-
-func seqOf(r *history.Record) history.Seq {
-	if r == nil {
-		return 0
-	}
-	return r.Seq
 }

@@ -2,7 +2,6 @@
 package timeline
 
 import (
-	"bufio"
 	_ "embed"
 	"encoding/json"
 	"errors"
@@ -11,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"bytes"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/report/story"
@@ -40,23 +41,12 @@ type Page struct {
 
 // Save writes both files to dir, which it makes, and returns the page's path.
 func Save(dir string, s *story.Story, page Page) (path string, err error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	var html, records bytes.Buffer
+	if err := errors.Join(writePage(&html, s, page), writeHistory(&records, s, page.Since), os.MkdirAll(dir, 0o700)); err != nil {
 		return "", err
 	}
 	path = filepath.Join(dir, PageFile)
-	return path, errors.Join(
-		writeFile(path, func(w io.Writer) error { return writePage(w, s, page) }),
-		writeFile(filepath.Join(dir, HistoryFile), func(w io.Writer) error { return writeHistory(w, s, page.Since) }),
-	)
-}
-
-func writeFile(path string, write func(io.Writer) error) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	buffered := bufio.NewWriter(file)
-	return errors.Join(write(buffered), buffered.Flush(), file.Close())
+	return path, errors.Join(os.WriteFile(path, html.Bytes(), 0o600), os.WriteFile(filepath.Join(dir, HistoryFile), records.Bytes(), 0o600))
 }
 
 var (
