@@ -14,9 +14,6 @@ func (r reflected) add(key any, after time.Duration, _ *int) {
 	r.call("AddAfter", reflect.ValueOf(key), reflect.ValueOf(after))
 }
 
-func (r reflected) backingOff(key any) bool {
-	return r.call("NumRequeues", reflect.ValueOf(key))[0].Int() > 0
-}
 func (r reflected) forget(key any) { r.call("Forget", reflect.ValueOf(key)) }
 
 func (r reflected) call(method string, args ...reflect.Value) []reflect.Value {
@@ -25,7 +22,8 @@ func (r reflected) call(method string, args ...reflect.Value) []reflect.Value {
 
 func (r reflected) merges() bool { return r.queue.MethodByName("GetWithPriority").IsValid() }
 
-// unseen finds delayed keys only in controller-runtime's priority queue.
+// unseen returns the work that the tracker is not told of: how many keys are due, and when others will be.
+// It finds the delayed keys only in controller-runtime's priority queue.
 func (r reflected) unseen() (due int, delayed map[any]time.Time) {
 	queue := r.queue.Interface().(interface {
 		Len() int
@@ -83,10 +81,10 @@ func (t *Tracker) SeesDelays() bool {
 }
 
 // mirror replaces the record of a foreign queue's delayed keys. It needs the lock.
-func (t *Tracker) mirror(delayed map[any]time.Time) {
+func (t *Tracker) mirror(queue reflected, delayed map[any]time.Time) {
 	// A key that a worker has taken is in the queue no more. So the reconciles that
 	// begin or end during a look show only in the queue's count, which is read after its keys.
-	if moves := t.queue.(reflected).moves(); moves != t.moves {
+	if moves := queue.moves(); moves != t.moves {
 		t.moves = moves
 		t.tap.Activity().Add()
 	}
@@ -94,7 +92,7 @@ func (t *Tracker) mirror(delayed map[any]time.Time) {
 	t.timers, t.retries = map[any]timer{}, map[any]retry{}
 	for key, at := range delayed {
 		switch left := time.Until(at); {
-		case t.queue.backingOff(key):
+		case queue.call("NumRequeues", reflect.ValueOf(key))[0].Int() > 0:
 			t.retries[key] = retry{}
 		case earlier[key].inQueue.Equal(at):
 			t.timers[key] = earlier[key] // the queue knows nothing of the time that has been skipped since

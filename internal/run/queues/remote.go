@@ -144,6 +144,4 @@ func (r *Remote) forget(key any) {
 	r.setAlarm(alarm{key, true}, time.Second)
 }
 
-func (r *Remote) merges() bool                     { return r.merging }
-func (r *Remote) unseen() (int, map[any]time.Time) { return 0, nil }
-func (r *Remote) backingOff(any) bool              { return false }
+func (r *Remote) merges() bool { return r.merging }

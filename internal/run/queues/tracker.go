@@ -67,10 +67,7 @@ type backend interface {
 	add(key any, after time.Duration, priority *int)
 	// merges reports whether a key that becomes due loses its timer, as in a priority queue.
 	merges() bool
-	// unseen returns the work that the tracker is not told of: how many keys are due, and when others will be.
-	unseen() (due int, delayed map[any]time.Time)
-	// backingOff reports whether the key has been retried since its last success, and forget ends that.
-	backingOff(key any) bool
+	// forget ends a key's back-off.
 	forget(key any)
 }
 
@@ -249,12 +246,16 @@ func (t *Tracker) Busy() string {
 	for key := range t.queued {
 		return fmt.Sprintf("%s has %d keys queued, such as %v", t.Name, len(t.queued), key)
 	}
-	due, delayed := t.queue.unseen()
+	queue, isReflected := t.queue.(reflected)
+	if !isReflected {
+		return "" // any other queue tells the tracker of each key
+	}
+	due, delayed := queue.unseen()
 	if due > 0 {
 		return fmt.Sprintf("%s has %d keys queued", t.Name, due)
 	}
 	if t.foreign {
-		t.mirror(delayed)
+		t.mirror(queue, delayed)
 		return ""
 	}
 	const slack = 100 * time.Millisecond // between our record of a timer and the queue's

@@ -133,10 +133,8 @@ func (w *wrapper) add(key any, after time.Duration, priority *int) {
 	w.forward(priorityqueue.AddOpts{After: after, Priority: priority}, key.(reconcile.Request))
 }
 
-func (w *wrapper) backingOff(key any) bool          { return w.NumRequeues(key.(reconcile.Request)) > 0 }
-func (w *wrapper) forget(key any)                   { w.Forget(key.(reconcile.Request)) }
-func (w *wrapper) merges() bool                     { return w.priorities != nil }
-func (w *wrapper) unseen() (int, map[any]time.Time) { return 0, nil }
+func (w *wrapper) forget(key any) { w.Forget(key.(reconcile.Request)) }
+func (w *wrapper) merges() bool   { return w.priorities != nil }
 
 // ForHandler takes an event handler's queue. If a tracker follows that, it returns the
 // controller's name, and a copy of the queue that asks event for the cause of each addition.
