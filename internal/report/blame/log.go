@@ -13,6 +13,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
@@ -251,3 +252,38 @@ type Source interface{ failureLog() *Log }
 
 // Of returns the log of s.
 func Of(s Source) *Log { return s.failureLog() }
+
+// expectation absorbs the panics whose value contains a text.
+type expectation struct {
+	text string
+	meet func()
+}
+
+// Expect keeps matching panics out of the log until end is called, and
+// takes out those that are not yet reported. met is closed at the first such panic.
+func (l *Log) Expect(text string) (met <-chan struct{}, end func()) {
+	registry.Lock()
+	defer registry.Unlock()
+	first := make(chan struct{})
+	x := &expectation{text, sync.OnceFunc(func() { close(first) })}
+	l.expected = append(l.expected, x)
+	l.entries = slices.DeleteFunc(l.entries, func(e *entry) bool {
+		p := asPanic(e.err)
+		return isUntold(e) && p != nil && l.absorb(p)
+	})
+	return first, func() {
+		registry.Lock()
+		defer registry.Unlock()
+		l.expected = slices.DeleteFunc(l.expected, func(other *expectation) bool { return other == x })
+	}
+}
+
+func (l *Log) absorb(p *catch.Panic) (absorbed bool) {
+	for _, x := range l.expected {
+		if strings.Contains(fmt.Sprint(p.Value), x.text) {
+			absorbed = true
+			x.meet()
+		}
+	}
+	return absorbed
+}

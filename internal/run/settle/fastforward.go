@@ -2,12 +2,14 @@ package settle
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/testclock"
-
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
@@ -118,4 +120,61 @@ func (l *timeLine) next(timers []timer) (next *timer, at time.Duration) {
 		}
 	}
 	return next, at
+}
+
+// refuseToSkipNothing returns an error if no operator has timers that we can fire.
+func (v view) refuseToSkipNothing() error {
+	if slices.ContainsFunc(v, func(m member) bool { return m.Memory != nil }) {
+		return nil
+	}
+	return errors.New("no operator runs in this process or has the agent, so there is no timer to fire and no clock to move; " +
+		"start yours with StartOperator or as a Command's Package first, or give a reconciler that the test calls itself a fake clock")
+}
+
+// Requeue settles, makes every RequeueAfter due at once without moving the clock, and
+// settles again. It goes on for as long as there are any and again returns true.
+// Only the clock fires the timers that a binary has outside its queues, so each round moves it to the earliest of those.
+func Requeue(ctx context.Context, clusters []*running.Cluster, opts Options, again func() bool) error {
+	s := newSession(clusters, opts)
+	defer s.close()
+	for {
+		if err := s.settle(ctx); err != nil {
+			return err
+		}
+		due := s.view().delayed(timerKinds...)
+		own, left := new(timeLine).next(s.view().agentTimers())
+		if len(due) == 0 && own == nil || !again() {
+			return nil
+		}
+		if own != nil && clusters[0].Clock().CheckSkip(left) == nil {
+			s.skip(left)
+		}
+		for _, d := range due {
+			d.Fire()
+		}
+	}
+}
+
+// Outlook says when settled operators will next wake by a timer of their own.
+type Outlook struct {
+	// Seen is false if an operator's timers are hidden, as those of a binary without the agent are.
+	Seen bool
+	// MovesNow is set if a FastForward moves time.Now for every operator, as it does for a binary with the agent.
+	MovesNow bool
+	// Wakes is set if a timer is pending, and In is the time until the earliest. A retry's back-off does not count.
+	Wakes bool
+	In    time.Duration
+}
+
+// NextWake returns the outlook of the clusters' operators. A [FastForward] by its In fires that timer.
+func NextWake(_ context.Context, clusters []*running.Cluster) (Outlook, error) {
+	s := newOnlooker(clusters, history.Operator)
+	outlook := Outlook{Seen: true, MovesNow: true}
+	for _, m := range s.view() {
+		outlook.Seen, outlook.MovesNow = outlook.Seen && m.Memory != nil, outlook.MovesNow && m.Memory != nil && m.Outside != nil
+	}
+	if next, at := new(timeLine).next(s.timers()); next != nil {
+		outlook.Wakes, outlook.In = true, at
+	}
+	return outlook, nil
 }

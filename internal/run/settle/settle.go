@@ -17,6 +17,8 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 
+	"slices"
+
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -83,14 +85,6 @@ func Wait(ctx context.Context, clusters []*running.Cluster, opts Options) error 
 	s := newSession(clusters, opts)
 	defer s.close()
 	return s.settle(ctx)
-}
-
-// OperatorsIdle takes one cheap look at a cluster's operators, and reports whether they have
-// seen every write and have nothing queued. It passes over their sleeping goroutines and all delayed work.
-func OperatorsIdle(ctx context.Context, c *running.Cluster) bool {
-	s := newOnlooker([]*running.Cluster{c}, history.Operator)
-	why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkPromptWork, s.checkAgents, checkEventsInTransit, s.checkQueues)
-	return err == nil && why.idle()
 }
 
 // session is one call, which may settle several times.
@@ -223,4 +217,21 @@ func (s *session) giveUp(ctx context.Context, v view, why reason) error {
 		return fmt.Errorf("%w: %s, and %s", ErrHeld, why.busy, why.cutOff)
 	}
 	return cmp.Or(s.detectStarvedCache(ctx, v, why), s.detectLoop(), s.detectStall(v, why))
+}
+
+// errStalled is the cause when a wait with [Options.Stall] gives up.
+var errStalled = errors.New("the operators have work, and are not getting on with it")
+
+// detectStall takes operators that stay busy without any activity for ones that the test is holding.
+func (s *session) detectStall(v view, why reason) error {
+	since := s.began
+	for _, m := range v {
+		if slices.ContainsFunc(m.Queues, func(q *queues.Tracker) bool { return q.Reconciling() != "" }) {
+			since = time.Time{} // a reconcile that is held through several waits costs only the first of them its time
+		}
+	}
+	if s.Stall > 0 && !why.isSilence && poll.Since(v.lastActive(since)) > s.Stall {
+		return errStalled
+	}
+	return nil
 }

@@ -1,14 +1,44 @@
 package replica
 
 import (
+	"context"
+	"errors"
 	"net/http"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadyenv/steadyenv/internal/api/tap"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/run/ages"
 )
+
+// filter stands between the replica's faults and its servers.
+func (r *Replica) filter(x *tap.Exchange, next tap.Send) (*http.Response, error) {
+	if x.Resource == "events.events.k8s.io" {
+		return r.orderEvents(x, next)
+	}
+	return r.dateExchange(x, next)
+}
+
+// orderEvents lets the create of an event go before the patch that counts its repeat. The recorder sends
+// them from two goroutines. If the patch comes first, it sleeps for ten seconds, and Settle would have to wait.
+func (r *Replica) orderEvents(x *tap.Exchange, next tap.Send) (*http.Response, error) {
+	switch x.Verb {
+	case "create":
+		defer r.events.Add(x.Object, nil)
+	case "patch":
+		ctx, cancel := context.WithTimeout(x.HTTP.Context(), time.Second)
+		defer cancel()
+		_ = poll.Until(ctx, func(context.Context) error { // the event may be an older one
+			if _, created := r.events.Get(x.Object); !created {
+				return errors.New("its create has not been answered")
+			}
+			return nil
+		})
+	}
+	return next()
+}
 
 // date moves the times of an object from the cache onto the cluster's clock, if the replica goes by that.
 func (r *Replica) date(object metav1.Object) {
