@@ -42,7 +42,7 @@ func (f OlderState) rule(i *tap.Injection) (tap.Rule, error) {
 	}}, f.Match.check(request.WriteVerbs...)
 }
 
-// affects needs the lock.
+// affects reports whether a request is from an informer of the restarted operator. It needs the lock.
 func (s *olderState) affects(x *tap.Exchange) bool {
 	return s.writer != nil && x.Link() != s.writer && x.Informer && s.injection.InEffect()
 }

@@ -84,7 +84,7 @@ func (s *scope) CatchUp() {
 	}
 }
 
-// endInvariants comes before the first teardown, whose states are not the test's.
+// endInvariants stops the test's invariants before the first teardown, whose states they must not judge.
 func (s *scope) endInvariants() {
 	s.mu.Lock()
 	invariants := s.invariants

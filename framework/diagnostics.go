@@ -39,7 +39,7 @@ func (s *scope) Diagnose() {
 	}
 }
 
-// keepTimeline saves that of a test which has passed so far, if STEADYENV_TIMELINE asks for it.
+// keepTimeline saves the timeline of a test which has passed so far, if STEADYENV_TIMELINE asks for it.
 func (s *scope) keepTimeline() {
 	s.t.Helper()
 	if s.guard() != nil || s.kept.Swap(true) {

@@ -45,7 +45,7 @@ func Proxy(t TB, upstream *rest.Config) *fault.Proxy {
 	})
 }
 
-// listed is [fault.Requests] for messages, which do without the list if it is too long.
+// listed returns the target's requests for a message, or none where [fault.Requests] would panic.
 func listed(target fault.Target) []fault.Request {
 	if _, err := tap.Of(target).Ledger(); err != nil {
 		return nil

@@ -30,7 +30,7 @@ type TB interface {
 	Fatalf(format string, args ...any)
 }
 
-// scope is what the calls for one test share.
+// scope has the state that the calls for one test share.
 type scope struct {
 	t               TB
 	owner           *blame.Owner
@@ -52,7 +52,7 @@ type scope struct {
 	invariants []*invariant
 }
 
-// scopeOf is for the calls that start something, which must end with t.
+// scopeOf returns the scope of t, and makes it at the first call. What is started in a scope ends with t.
 func scopeOf(t TB) *scope {
 	t.Helper()
 	crash.Reclaim()
@@ -95,7 +95,7 @@ func keyOf(t TB) any {
 	return new(int)
 }
 
-// run is for the calls that start nothing. Under Ginkgo they register no cleanup, and so work in every kind of node.
+// run makes a call that starts nothing. Under Ginkgo it registers no cleanup, and so works in every kind of node.
 func run(t TB, call func(context.Context) error) {
 	t.Helper()
 	// A test that has failed may have been diagnosed, and be in its last cleanups.
@@ -180,7 +180,7 @@ func (s *scope) must(call func(context.Context) error) {
 	}
 }
 
-// remember keeps the story from repeating an error.
+// remember notes that the test has been given an error, so that the story does not repeat it.
 func (s *scope) remember(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -27,7 +27,7 @@ func (c component) Inspect() settle.Inside { return c.runner.inspect() }
 
 func (c component) KeysLeftAlone() []store.Key { return running.LeaseKeys(c.runner.leases()...) }
 
-// Pause holds the lock through a Reset.
+// Pause keeps others from starting or stopping the operator during a Reset, and stops it if the mode says so.
 func (c component) Pause(ctx context.Context, mode running.PauseMode) (running.Resume, error) {
 	if err := c.lock(ctx); errors.Is(err, ErrStopped) {
 		// Stop is on its way, and its last writes must land before the Reset.

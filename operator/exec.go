@@ -75,7 +75,7 @@ func (p *Process) Address(port int) string {
 	return p.binary.pod.network.Address(port)
 }
 
-// binary is the runner of a [Process].
+// binary runs the program of a [Process].
 type binary struct {
 	*lifecycle
 	cmd        Command

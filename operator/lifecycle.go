@@ -257,7 +257,7 @@ func (l *lifecycle) expects(err error) bool {
 	return slices.ContainsFunc(l.expected, func(text *string) bool { return strings.Contains(err.Error(), *text) })
 }
 
-// halt is for a restart, after which the operator's denials count anew.
+// halt stops the operator for a restart, after which its denied requests count anew.
 func (l *lifecycle) halt(ctx context.Context) (again running.Resume, err error) {
 	defer l.update(func() { l.denials = nil })
 	return l.runner.halt(ctx)

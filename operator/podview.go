@@ -29,7 +29,7 @@ const (
 
 var defaultCertDir = path.Join("k8s-webhook-server", "serving-certs")
 
-// podView is the surroundings of a binary with the agent.
+// podView gives a binary with the agent the files, ports and variables that it would have in a pod.
 type podView struct {
 	*binary
 	// dir has the agent's socket and the service account's files.

@@ -92,7 +92,7 @@ func (l *lifecycle) ownElection() types.NamespacedName {
 	return types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: l.lease}
 }
 
-// bury clears away what a crash has left.
+// bury ends what is left of a crashed operator, and deletes its leases.
 func (l *lifecycle) bury(ctx context.Context) {
 	ctx, cancel := kube.CleanupContext(ctx)
 	defer cancel()

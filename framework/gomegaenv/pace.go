@@ -43,7 +43,7 @@ type pacer struct {
 	matching atomic.Bool
 }
 
-// newPacer takes a negative time-out for none.
+// newPacer returns the pacer of one wait. A negative time-out stands for none.
 func (a *assertion) newPacer(ctx context.Context, timeout time.Duration, settled bool) *pacer {
 	p := &pacer{inner: a.inner, waker: settle.NewWaker(a.from.clusters), ctx: ctx, interval: a.interval}
 	if settled {
@@ -106,7 +106,7 @@ func isSignal(value any) bool {
 	return errors.As(err, new(gomega.PollingSignalError))
 }
 
-// sleep follows a poll that has failed.
+// sleep waits after a failed poll until a cluster is written to, or the next poll is due.
 func (p *pacer) sleep() {
 	now := time.Now()
 	p.longest = max(p.longest, now.Sub(p.began))

@@ -28,7 +28,7 @@ import (
 
 // Exchange is a request in progress. Its exported fields do not change.
 type Exchange struct {
-	// Request has what was asked, and none of the outcome.
+	// Request has what was asked. Its fields for the outcome are empty.
 	history.Request
 	HTTP  *http.Request
 	GVR   schema.GroupVersionResource
@@ -222,7 +222,7 @@ func (t *Tap) isElection(x *Exchange) bool {
 	return t.elections.Has(lease) || t.cfg.UnmarkedElections && x.Verb == "get"
 }
 
-// renewsLease is false when client-go creates a lease, since it would have marked an election.
+// renewsLease reports whether a write renews a lease. A create by client-go does not count, since client-go marks its elections.
 func (x *Exchange) renewsLease() bool {
 	var lease coordinationv1.Lease
 	return codec.Into(x.Body, &lease) == nil && lease.Spec.RenewTime != nil && (x.Verb != "create" || !strings.Contains(x.HTTP.UserAgent(), " kubernetes/"))

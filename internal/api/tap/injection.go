@@ -174,7 +174,7 @@ func (i *Injection) Remove(ctx context.Context) error {
 	})
 }
 
-// end needs the lock.
+// end takes the fault out of effect. It needs the lock.
 func (i *Injection) end() {
 	if !i.InEffect() {
 		return

@@ -108,7 +108,7 @@ func (l *Link) roundTrip(next http.RoundTripper, req *http.Request) (*http.Respo
 	})
 }
 
-// send looks at the link again, since a fault may have delayed the request.
+// send passes a request on, unless the link has been cut while a fault delayed that request.
 func (l *Link) send(x *Exchange, next http.RoundTripper) (*http.Response, error) {
 	switch {
 	case l.IsCut():

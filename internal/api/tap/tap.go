@@ -160,7 +160,7 @@ func (t *Tap) carry(x *Exchange, last Send) (*http.Response, error) {
 	return resp, err
 }
 
-// count leaves out an election, which never rests.
+// count adds a request to the activity, unless it belongs to a leader's election, which never ends.
 func (t *Tap) count(x *Exchange) {
 	if !x.Election {
 		t.activity.Add()

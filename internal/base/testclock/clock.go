@@ -24,7 +24,7 @@ func New() *Clock { return &Clock{began: time.Now(), timers: map[*timer]struct{}
 // Instant is a point on a clock's own time line, which never goes back. Timers are set on it.
 type Instant time.Duration
 
-// Instant returns the present one.
+// Instant returns the present instant.
 func (c *Clock) Instant() Instant {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -36,7 +36,7 @@ func (c *Clock) instant() Instant { return Instant(time.Since(c.began) + c.total
 // In returns the instant that is d away.
 func (c *Clock) In(d time.Duration) Instant { return c.Instant().plus(d) }
 
-// plus stops short of overflow, since the longest duration stands for "never".
+// plus adds a duration without overflowing, since the longest duration stands for "never".
 func (i Instant) plus(d time.Duration) Instant { return i + min(Instant(d), math.MaxInt64-i) }
 
 // Until returns how far away an instant is.

@@ -98,7 +98,7 @@ func (t *timer) start(due Instant) {
 	}
 }
 
-// stop leaves no stale value in the channel, as the timers of package time do not.
+// stop unsets the timer and empties its channel, as Stop does in package time.
 func (t *timer) stop() (wasSet bool) {
 	_, wasSet = t.timers[t]
 	if wasSet {

@@ -79,7 +79,7 @@ func (l *Log) SetHider(h secrets.Hider) {
 	l.secrets = &h
 }
 
-// hider returns that of the log's cluster. What belongs to none, such as a test's goroutine, may quote any cluster's Secrets.
+// hider returns the hider of the log's cluster. A log without a cluster, such as a goroutine's, may quote any cluster's Secrets.
 func (l *Log) hider() (h secrets.Hider) {
 	if own := cmp.Or(l.parent, l).secrets; own != nil {
 		return *own

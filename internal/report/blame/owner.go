@@ -136,10 +136,10 @@ func (o *Owner) Enclosing() (owners []*Owner) {
 	return owners
 }
 
-// runsInside also holds among serial tests, since all that are open surround the one that runs.
+// runsInside reports whether other surrounds o. Among serial tests, every open one surrounds the one that runs.
 func (o *Owner) runsInside(other *Owner) bool { return o.within(other) || o.Serial && other.Serial }
 
-// concerns is the rule for who is told.
+// concerns reports whether the test must be told of a failure.
 func (o *Owner) concerns(e *entry) bool {
 	l, cluster := e.log, e.log
 	if l.parent != nil {

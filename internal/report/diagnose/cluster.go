@@ -55,7 +55,7 @@ func Cluster(ctx context.Context, c *running.Cluster) blame.Evidence {
 	return e
 }
 
-// Clusters returns all that run in this process.
+// Clusters returns all clusters that run in this process.
 func Clusters() (clusters []*running.Cluster) {
 	for _, subject := range blame.Everything() {
 		if e, ok := subject.Evidence.(*clusterEvidence); ok {
@@ -78,7 +78,7 @@ func (e *clusterEvidence) versionAt(place history.Seq) string {
 
 func (e *clusterEvidence) Name() string { return e.cluster.Name() }
 
-// firstRecord returns the oldest that matches, or nil.
+// firstRecord returns the oldest record that matches, or nil.
 func (e *clusterEvidence) firstRecord(matches func(*history.Record) bool) *history.Record {
 	records, _ := e.cluster.History().Since(e.since)
 	if i := slices.IndexFunc(records, matches); i >= 0 {

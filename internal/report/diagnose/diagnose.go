@@ -183,7 +183,7 @@ func (q *inquiry) saveTimeline(verdict string, s *story.Story, told story.Told) 
 	})
 }
 
-// KeepTimeline saves that of a test which has passed, if STEADYENV_TIMELINE asks for it. It returns a line that says where, or "".
+// KeepTimeline saves a passed test's timeline if STEADYENV_TIMELINE asks for it, and returns a line that says where, or "".
 func KeepTimeline(o *blame.Owner, ownDir func() string) string {
 	// A start has reported bad values.
 	if s, _ := settings.Read(); !s.Timeline {

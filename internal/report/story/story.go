@@ -168,7 +168,7 @@ func isMark(r *history.Record, kind history.MarkKind) bool {
 	return r.Mark != nil && r.Mark.Kind == kind
 }
 
-// isWrite leaves out the writes that only keep records.
+// isWrite reports whether a record is a write, other than a routine one such as an event's or a lease's.
 func isWrite(r *history.Record) bool {
 	return r.Request != nil && r.Request.IsWrite() && !facts.IsRoutine(r.Request.Object)
 }

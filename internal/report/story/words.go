@@ -151,7 +151,7 @@ func (s *Story) effect(write *history.Record) string {
 	return Summarize(s.Fields(change))
 }
 
-// changedNothing is false where we cannot know, as on a cluster whose storage is not ours.
+// changedNothing reports whether a write is known to have changed nothing, which needs the cluster's storage or a precondition.
 func (s *Story) changedNothing(write *history.Record) bool {
 	w := write.Request
 	if len(s.ChangesOf(write)) > 0 || w.Verb == "create" || w.IsCall() {

@@ -28,7 +28,7 @@ const (
 	Pausing      Activity = "was started by a reconcile or a handler, and has not ended"
 )
 
-// patience is how long each of those counts as work.
+// patience is how long each activity that may go on for ever counts as work.
 var patience = map[Activity]time.Duration{
 	Reconnecting: 2 * time.Second, // an informer's first back-off is at most 1.6 s
 	Calling:      10 * time.Second,

@@ -34,7 +34,7 @@ type Census struct {
 	Queues int
 }
 
-// wait is a goroutine's stay in an activity that has a patience.
+// wait is the time that a goroutine has spent in an activity which counts as work only for a while.
 type wait struct {
 	activity  Activity
 	since     time.Time
@@ -106,7 +106,7 @@ type look struct {
 	progressed time.Time
 }
 
-// workOf also notes in waits how long the goroutine has been waiting.
+// workOf reports whether a goroutine has work, and notes in waits how long it has been waiting.
 func (l look) workOf(g goroutine, activity Activity, waits map[ID]*wait) (w Worker, hasWork bool) {
 	if activity == "" {
 		return w, false

@@ -19,7 +19,7 @@ const many = 500
 // AreMany reports whether the process has so many goroutines that [Glance] is worth its while for a single census.
 func AreMany() bool { return runtime.NumGoroutine() > many }
 
-// resting is what a census has learnt that found no work in the whole process.
+// resting has the stacks that were seen when a census found no work in the whole process.
 type resting struct {
 	groups []*Group
 	// stacks has the most goroutines that have been at rest in each.
@@ -77,7 +77,7 @@ var (
 	profiles = sync.Pool{New: func() any { return ptr.To([]runtime.StackRecord{}) }}
 )
 
-// countStacks leaves out the caller, who comes first in a profile, and the carriers.
+// countStacks counts the goroutines by their stacks, without the carriers and the caller, which comes first in a profile.
 func countStacks() stackCounts {
 	records := profiles.Get().(*[]runtime.StackRecord)
 	defer profiles.Put(records)

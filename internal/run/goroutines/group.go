@@ -26,7 +26,7 @@ type Group struct {
 	resting atomic.Pointer[resting]
 }
 
-// ID is a goroutine's.
+// ID is the number that the runtime gives a goroutine.
 type ID uint64
 
 var known struct {
@@ -70,7 +70,7 @@ func (g *Group) Mark() {
 	}
 }
 
-// profiled is goroutines with one stack and one label.
+// profiled stands for the goroutines that have the same stack and the same label.
 type profiled struct {
 	group *Group // nil if they have no label of ours
 	stack string

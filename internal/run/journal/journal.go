@@ -63,7 +63,7 @@ func (j *Journal) write(line string) {
 	j.lines = append(j.lines[max(0, len(j.lines)+1-Lines):], line)
 }
 
-// Lines returns the most recent ones.
+// Lines returns the most recent lines of the log.
 func (j *Journal) Lines() []string {
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -148,7 +148,7 @@ func (t *Tracker) Returned(key any, result reconcile.Result, err error) {
 // maxTriggers bounds the triggers that are kept for one reconcile. The latest are kept.
 const maxTriggers = 100
 
-// The methods up to Reconciling need the lock.
+// The caller of each method from here up to Reconciling must hold the lock.
 
 // added notes an addition to the queue. event is the record of the informer's event that has led to it, or 0.
 func (t *Tracker) added(key any, opts priorityqueue.AddOpts, event history.Seq) {

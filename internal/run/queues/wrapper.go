@@ -30,7 +30,7 @@ func (t *Tracker) Wrap(newQueue NewQueue) NewQueue {
 	}
 }
 
-// wrapper is a priority queue, as the controller would make of any queue that is not.
+// wrapper tells a tracker what happens in a queue. It is always a priority queue, since the controller would wrap any other.
 type wrapper struct {
 	Queue
 	priorities priorityqueue.PriorityQueue[reconcile.Request] // nil for a plain queue
@@ -59,7 +59,7 @@ func (w *wrapper) AddWithOpts(opts priorityqueue.AddOpts, keys ...reconcile.Requ
 	w.forward(opts, keys...)
 }
 
-// note comes before the addition, so that a worker cannot take a key that is not yet in the record.
+// note tells the tracker of keys before they are added, so that no worker takes a key that the tracker does not know.
 func (w *wrapper) note(opts priorityqueue.AddOpts, keys ...reconcile.Request) {
 	var event history.Seq
 	if w.event != nil {

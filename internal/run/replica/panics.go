@@ -17,7 +17,7 @@ func init() { utilruntime.PanicHandlers = append(utilruntime.PanicHandlers, onPa
 
 type whereKey struct{}
 
-// report passes over a replica that has been killed, since after a crash there is no process to panic.
+// report records a panic, unless the replica has been killed: after a real crash there would be no process to panic.
 func (r *Replica) report(p *catch.Panic) {
 	if !r.Killed() {
 		r.cfg.Failures.Add(p)

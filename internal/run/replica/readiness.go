@@ -23,7 +23,7 @@ func (r *Replica) fail(err error) {
 	}
 }
 
-// failStart is fail for what matters only while starting.
+// failStart ends a start with err, and does nothing once the replica has started.
 func (r *Replica) failStart(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

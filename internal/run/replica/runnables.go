@@ -18,7 +18,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
-// guardedManager is the manager that Setup gets. It sees each runnable.
+// guardedManager is the manager that Setup gets. It wraps each runnable that is added.
 type guardedManager struct {
 	manager.Manager
 	replica *Replica
@@ -121,7 +121,7 @@ func (g *guarded) Start(ctx context.Context) error {
 	})
 }
 
-// call leaves the manager running after a panic, so that the test sees one failure.
+// call runs a method of the runnable. After a panic the manager keeps running, so that the test sees only one failure.
 func (g *guarded) call(fn func() error) (err error) {
 	if g.replica.StartFailure() != nil {
 		return nil

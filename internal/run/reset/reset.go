@@ -50,7 +50,7 @@ func All(ctx context.Context, clusters []*running.Cluster, mode running.PauseMod
 	})
 }
 
-// alone refuses clusters that cannot be reset before it disturbs any.
+// alone runs an operation while no other runs on the clusters. It first refuses any cluster that cannot be reset.
 func alone(ctx context.Context, what string, clusters []*running.Cluster, operation func(context.Context) error) error {
 	return running.Do(ctx, what, clusters, func(ctx context.Context) error {
 		for _, c := range clusters {

@@ -121,7 +121,7 @@ type backlogWatcher struct {
 	// changed is the last change that could lift a refusal.
 	changed history.Seq
 	wakes   map[running.Subject]wake
-	// restarted is set once it has been woken in that way, which no object's change can do.
+	// restarted is set once the component has been restarted to make it repeat a refused write.
 	restarted bool
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/run/goroutines"
 )
 
-// census only glances at the goroutines if it may be cheap. progressed is when their patience has begun.
+// census looks at the operators' goroutines, and avoids a dump if cheap is set. progressed is the time of the last progress.
 func (v view) census(cheap bool, progressed time.Time) goroutines.Census {
 	var groups []*goroutines.Group
 	for _, m := range v {

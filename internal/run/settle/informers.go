@@ -14,11 +14,11 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 )
 
-// informers is what the taps know of those that have no watch.
+// informers is what the taps know of the informers that have no watch.
 type informers struct {
 	// returning describes one that can be expected to get its watch back, or is "".
 	returning string
-	// hopeless counts those that cannot, as things stand. They have nothing to see.
+	// hopeless counts the informers that cannot get their watch back as things stand. Settle does not wait for them.
 	hopeless int
 	// failure describes one that keeps its operator from working, since RBAC refuses it or it cannot read its objects.
 	failure error
@@ -26,7 +26,7 @@ type informers struct {
 	allowedDenial error
 }
 
-// judgeInformers is for those whose goroutines we can see.
+// judgeInformers sorts the informers without a watch, of the operators whose goroutines we can see.
 func (s *session) judgeInformers(ctx context.Context, v view) (in informers) {
 	for _, m := range v {
 		if m.Outside != nil && m.Agent == nil {

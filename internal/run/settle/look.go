@@ -22,7 +22,7 @@ type member struct {
 
 func (m member) String() string { return m.Tap.Actor().Name }
 
-// view is the components at one moment.
+// view has the components of the clusters as they were at one moment.
 type view []member
 
 func (s *session) view() (v view) {

@@ -40,7 +40,7 @@ type writeCounts struct {
 	progressed time.Time
 }
 
-// writeCount is one actor's.
+// writeCount counts the writes of one actor.
 type writeCount struct {
 	actor    *history.Actor
 	total    int

@@ -21,7 +21,7 @@ const (
 	watchAgainWithin = 5 * time.Second
 )
 
-// checkPrograms has to go by silence, since another process shows only its traffic and its threads.
+// checkPrograms waits for other processes to be silent, since they show only their traffic and their threads.
 func (s *session) checkPrograms(ctx context.Context, v view, why *reason) error {
 	for _, m := range v {
 		switch o := m.Outside; {
@@ -81,7 +81,7 @@ func (s *session) checkProcess(m member, why *reason) {
 	}
 }
 
-// waitOut is busy until the period has passed.
+// waitOut makes the look busy until a period has passed since a time.
 func (r *reason) waitOut(period time.Duration, since time.Time, who member, what string) {
 	if left := period - poll.Since(since); left > r.again {
 		r.busy, r.again, r.isSilence = fmt.Sprintf("%s %s %s", who, what, period), left, true

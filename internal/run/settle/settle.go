@@ -31,14 +31,14 @@ import (
 // Limit is the deadline of a wait whose context has none.
 const Limit = time.Minute
 
-// Observer is an operator, which shows as much of its inside as its kind allows.
+// Observer is a component that can show its queues and goroutines. Every operator is one.
 type Observer interface{ Inspect() Inside }
 
-// Inside is what can be seen of one at one moment. It is zero for a binary without the agent.
+// Inside is what can be seen of an operator's work at one moment. It is zero for a binary without the agent.
 type Inside struct {
 	Queues     []*queues.Tracker
 	Goroutines []*goroutines.Group
-	// Agent is set for a binary that has one, while it runs.
+	// Agent is set while a binary with the agent runs.
 	Agent *agent.Session
 	// Declared is the work that the operator has announced with testhook.Busy.
 	Declared []string
@@ -106,7 +106,7 @@ type session struct {
 	// caughtUpAt is the operators' number of writes when the feeds last caught up.
 	caughtUpAt int
 
-	// These are of the current wait.
+	// The remaining fields begin anew with each wait.
 	began            time.Time
 	starvationSought time.Time
 	fired            map[delayedKey]*firings
@@ -141,7 +141,7 @@ func (s *session) close() {
 // settle returns when a whole look has found no work.
 func (s *session) settle(ctx context.Context) error { return s.settleFor(ctx, false) }
 
-// settleFor is settle, with interim looks only if that is set.
+// settleFor is settle. With interim set, it leaves out the last full look, since another wait will follow.
 func (s *session) settleFor(ctx context.Context, interim bool) error {
 	ctx, cancel := poll.ByDefault(ctx, Limit)
 	defer cancel()
