@@ -8,6 +8,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"fmt"
+	"time"
+
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/report/always"
@@ -39,6 +42,27 @@ func BenchmarkStory(b *testing.B) {
 }
 
 // The check lists all that the creates make, after each of them.
+// A check that lists n objects runs once for each of their n creates, so its cost is given for one object in one list.
+func BenchmarkAlwaysOverManyObjects(b *testing.B) {
+	c := started(b, cluster.Config{})
+	costOfOne := func(objects int, opts ...client.ListOption) float64 {
+		check(c.Reset(ctx))
+		var listing time.Duration
+		watcher := must(always.Start(ctx, must(running.Of(c)), func(ctx context.Context, r client.Reader) error {
+			defer func(began time.Time) { listing += time.Since(began) }(time.Now())
+			return r.List(ctx, &corev1.ConfigMapList{}, append(opts, client.InNamespace("default"))...)
+		}, nil))
+		for i := range objects {
+			check(c.Client().Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: fmt.Sprint("m", i)}}))
+		}
+		must(watcher.Stop(ctx))
+		b.Logf("%d objects, copied: %t, all lists: %s", objects, len(opts) == 0, listing)
+		return 1e6 * listing.Seconds() / float64(objects*objects/2)
+	}
+	atMost(b, "an object in an invariant's list of 2,000, against one of 200", "us", costOfOne(200), costOfOne(2000), 1.5)
+	b.ReportMetric(costOfOne(2000, client.UnsafeDisableDeepCopy), "us/uncopied")
+}
+
 func BenchmarkAlways(b *testing.B) {
 	c := started(b, cluster.Config{})
 	var without, with series
