@@ -30,19 +30,10 @@ func detach(cmd *exec.Cmd) error {
 	return child.CloseInherited(cmd)
 }
 
-// removeIfKilled has a shell wait for the end of a pipe from us, which comes however
-// we end, and then remove a file if that is still equal to its original.
+// removeIfKilled starts a shell that outlives this process, and then removes a file if it is still equal to its original.
 func removeIfKilled(file, original string) (dismiss func(), err error) {
-	shell, err := child.Shell()
-	if err != nil {
-		return nil, err
-	}
-	janitor := exec.Command(shell, "-c", `trap '' HUP INT TERM; read -r _; cmp -s "$1" "$2" && rm -f "$1"`, "steadyenv-janitor", file, original)
-	janitor.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	pipe, err := janitor.StdinPipe()
-	if err == nil {
-		err = janitor.Start()
-	}
+	const script = `trap '' HUP INT TERM; read -r _; cmp -s "$1" "$2" && rm -f "$1"`
+	janitor, pipe, err := child.StartOnPipe("steadyenv-janitor", script, file, original)
 	return func() {
 		_ = pipe.Close()
 		_ = janitor.Wait() // it fails if it has nothing to do

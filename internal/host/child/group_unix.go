@@ -33,21 +33,12 @@ type group struct {
 }
 
 // newGroup returns an empty group. One that sweeps also ends the processes that leave it.
-func newGroup(sweeps bool) (*group, error) {
-	shell, err := Shell()
-	if err != nil {
-		return nil, err
-	}
+func newGroup(sweeps bool) (_ *group, err error) {
 	g := &group{}
 	if sweeps {
 		g.marker = "STARTED_BY_STEADYENV_" + rand.Text() + "=1"
 	}
-	g.watchdog = exec.Command(shell, "-c", watchdogScript, "steadyenv-watchdog", g.marker)
-	g.watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if g.pipe, err = g.watchdog.StdinPipe(); err != nil {
-		return nil, err
-	}
-	if err := g.watchdog.Start(); err != nil {
+	if g.watchdog, g.pipe, err = StartOnPipe("steadyenv-watchdog", watchdogScript, g.marker); err != nil {
 		return nil, fmt.Errorf("starting its watchdog: %w", err)
 	}
 	return g, nil
@@ -72,4 +63,19 @@ func (g *group) end() {
 		_ = g.pipe.Close()
 		_ = g.watchdog.Wait()
 	})
+}
+
+// StartOnPipe starts a shell script in a process group of its own. The script's input is a pipe that only this process
+// holds, so its `read` returns when the caller closes the pipe or when this process ends, even by SIGKILL.
+func StartOnPipe(name, script string, args ...string) (_ *exec.Cmd, pipe io.Closer, err error) {
+	shell, err := Shell()
+	if err != nil {
+		return nil, nil, err
+	}
+	cmd := exec.Command(shell, append([]string{"-c", script, name}, args...)...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if pipe, err = cmd.StdinPipe(); err == nil {
+		err = cmd.Start()
+	}
+	return cmd, pipe, err
 }

@@ -5,27 +5,16 @@ package child
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"syscall"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
-// Handle returns something by which other code can terminate p, whether it
-// signals a process or the group of that id. Since p leads no group, it is a
-// shell that does, and whose end is passed on to p as SIGTERM.
+// Handle returns a process through which other code can terminate p, whether that code signals a process or
+// the process group of the same id. p leads no group, so the handle is a shell that does. When the shell ends, p gets SIGTERM.
 func (p *Process) Handle() (*os.Process, error) {
-	shell, err := Shell()
+	standIn, pipe, err := StartOnPipe("steadyenv-stand-in", "read -r _")
 	if err != nil {
-		return nil, err
-	}
-	standIn := exec.Command(shell, "-c", "read -r _", "steadyenv-stand-in")
-	standIn.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	pipe, err := standIn.StdinPipe()
-	if err != nil {
-		return nil, err
-	}
-	if err := standIn.Start(); err != nil {
 		return nil, fmt.Errorf("starting a stand-in for %s: %w", p.name, err)
 	}
 	go func() {
@@ -34,7 +23,7 @@ func (p *Process) Handle() (*os.Process, error) {
 	}()
 	go func() {
 		_ = standIn.Wait()
-		if !poll.Closed(p.done) {
+		if !poll.Closed(p.done) { // an adopted process that has been detached must go on running
 			_ = p.Signal(syscall.SIGTERM) // fails only if p has ended
 		}
 	}()
