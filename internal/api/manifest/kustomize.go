@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
 
@@ -181,14 +181,12 @@ func (k *kustomization) build(ctx context.Context, fsys fs.FS) (_ []byte, err er
 	}
 	ctx, cancel := poll.ByDefault(ctx, 3*time.Minute)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, kubectl, "kustomize", "--load-restrictor=LoadRestrictionsNone", ".")
+	cmd := exec.Command(kubectl, "kustomize", "--load-restrictor=LoadRestrictionsNone", ".")
 	// No connection can be made to port 0, so a URL in a field that we do not know fails too.
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "HTTP_PROXY=127.0.0.1:0", "HTTPS_PROXY=127.0.0.1:0", "https_proxy=127.0.0.1:0", "NO_PROXY=", "no_proxy=")
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
+	out, err := child.Output(ctx, cmd)
 	if err != nil {
-		return nil, fmt.Errorf("kubectl kustomize: %w: %s", poll.WithCause(ctx, err), bytes.TrimSpace(stderr.Bytes()))
+		return nil, fmt.Errorf("kubectl kustomize: %w", err)
 	}
 	return out, nil
 }

@@ -18,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/steadyenv/steadyenv/internal/base/logs"
-	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/host/child"
 )
 
@@ -119,37 +118,25 @@ func (b builder) run(ctx context.Context, args ...string) ([]byte, error) {
 	if b.offline {
 		cmd.Env = append(cmd.Env, "GOPROXY=off", "GONOPROXY=none", "GOSUMDB=off")
 	}
-	var stdout bytes.Buffer
-	stderr := &buildOutput{report: func(lines int) { logs.Info(ctx, "building", "packages", lines) }}
-	cmd.Stdout, cmd.Stderr = &stdout, stderr
-	process, err := child.StartCmd(cmd)
+	cmd.Stderr = &buildProgress{ctx: ctx}
+	out, err := child.Output(ctx, cmd)
 	if err != nil {
-		return nil, err
+		err = fmt.Errorf("go %s: %w", args[0], err)
 	}
-	defer process.Kill()
-	if err := poll.Receive(ctx, process.Done()); err != nil {
-		return nil, err
-	}
-	if !process.State().Success() {
-		lines := strings.Split(strings.TrimSpace(stderr.text.String()), "\n")
-		err = fmt.Errorf("go %s: %s: %s", args[0], process.State(), strings.Join(lines[max(0, len(lines)-10):], "\n    "))
-	}
-	return stdout.Bytes(), err
+	return out, err
 }
 
-// buildOutput counts the lines of `go build -v`, which names each package that it compiles.
-type buildOutput struct {
-	text   bytes.Buffer
-	lines  int
-	report func(lines int)
+// buildProgress counts the lines of `go build -v`, which names each package that it compiles.
+type buildProgress struct {
+	ctx      context.Context
+	packages int
 }
 
-func (o *buildOutput) Write(p []byte) (int, error) {
+func (b *buildProgress) Write(p []byte) (int, error) {
 	for range bytes.Count(p, []byte("\n")) {
-		o.lines++
-		if o.lines%progressEvery == 0 {
-			o.report(o.lines)
+		if b.packages++; b.packages%progressEvery == 0 {
+			logs.Info(b.ctx, "building", "packages", b.packages)
 		}
 	}
-	return o.text.Write(p)
+	return len(p), nil
 }
