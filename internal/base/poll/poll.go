@@ -36,19 +36,15 @@ func UntilOn(ctx context.Context, changed Signal, check func(context.Context) er
 		if err == nil {
 			return nil
 		}
-		var final finalError
-		if errors.As(err, &final) {
+		if final := (finalError{}); errors.As(err, &final) {
 			return final.error
 		}
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
 		d := min(max(time.Since(start)/10, time.Millisecond), 50*time.Millisecond)
-		if err := pause(ctx, d, changed); err != nil {
-			if errors.Is(last, err) {
-				return last
-			}
-			return fmt.Errorf("%w: %w", err, last)
+		if pause(ctx, d, changed) != nil {
+			return WithCause(ctx, last)
 		}
 	}
 }
@@ -57,11 +53,9 @@ func UntilOn(ctx context.Context, changed Signal, check func(context.Context) er
 func Pause(ctx context.Context, d time.Duration) error { return pause(ctx, d, nil) }
 
 func pause(ctx context.Context, d time.Duration, changed Signal) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
 	case <-ctx.Done():
-	case <-timer.C:
+	case <-time.After(d):
 	case <-changed:
 	}
 	return context.Cause(ctx)
@@ -118,10 +112,8 @@ func WithCause(ctx context.Context, err error) error {
 
 // PauseOrAny waits for d, or until one of the channels is closed, or returns the cause of ctx's end.
 func PauseOrAny(ctx context.Context, d time.Duration, channels []<-chan struct{}) (woken bool, err error) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	cases := []reflect.SelectCase{{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(ctx.Done())}, {Dir: reflect.SelectRecv, Chan: reflect.ValueOf(timer.C)}}
-	for _, c := range channels {
+	cases := []reflect.SelectCase{{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(time.After(d))}}
+	for _, c := range append([]<-chan struct{}{ctx.Done()}, channels...) {
 		cases = append(cases, reflect.SelectCase{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(c)})
 	}
 	chosen, _, _ := reflect.Select(cases)

@@ -44,7 +44,6 @@ type Process struct {
 	handle   *os.Process
 	state    *os.ProcessState // set before done is closed, and never for an adopted process
 	detach   func()
-	cmd      *exec.Cmd
 	log      string
 	logStart int64
 	group    *group
@@ -60,16 +59,6 @@ func Start(spec Spec) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	offset, err := log.Seek(0, io.SeekEnd)
-	if err != nil {
-		return nil, errors.Join(err, log.Close())
-	}
-	cmd := exec.Command(spec.Path, spec.Args...)
-	cmd.Dir = spec.Dir
-	home, err := setEnvironment(cmd, spec)
-	if err != nil {
-		return nil, errors.Join(err, log.Close())
-	}
 	var copying sync.Mutex // Out and Err may be one writer
 	output := func(extra io.Writer) io.Writer {
 		if extra == nil {
@@ -77,13 +66,19 @@ func Start(spec Spec) (*Process, error) {
 		}
 		return tee{&copying, log, extra}
 	}
-	cmd.Stdout, cmd.Stderr = output(spec.Out), output(spec.Err)
-	p := &Process{name: spec.Name, cmd: cmd, log: spec.Log, logStart: offset}
+	cmd := exec.Command(spec.Path, spec.Args...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = spec.Dir, output(spec.Out), output(spec.Err)
+	home, homeErr := setEnvironment(cmd, spec)
 	release := func() {
 		_ = log.Close()
 		_ = os.RemoveAll(home) // what stays goes with the directory around it
 	}
-	if err := p.start(!spec.IsServer, release); err != nil {
+	offset, err := log.Seek(0, io.SeekEnd)
+	p := &Process{name: spec.Name, log: spec.Log, logStart: offset}
+	if err = errors.Join(homeErr, err); err == nil {
+		err = p.start(cmd, !spec.IsServer, release)
+	}
+	if err != nil {
 		release()
 		return nil, err
 	}
@@ -92,28 +87,28 @@ func Start(spec Spec) (*Process, error) {
 
 // StartCmd runs a prepared command. What that starts in a session of its own, such as a kept cluster, is left running.
 func StartCmd(cmd *exec.Cmd) (*Process, error) {
-	p := &Process{name: cmd.Path, cmd: cmd}
-	if err := p.start(false, func() {}); err != nil {
+	p := &Process{name: cmd.Path}
+	if err := p.start(cmd, false, func() {}); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-func (p *Process) start(sweeps bool, ended func()) (err error) {
+func (p *Process) start(cmd *exec.Cmd, sweeps bool, ended func()) (err error) {
 	// A grandchild that keeps an output pipe open must not hide the exit.
-	p.cmd.WaitDelay = time.Second
+	cmd.WaitDelay = time.Second
 	if p.group, err = newGroup(sweeps); err == nil {
-		if err = p.group.start(p.cmd); err != nil {
+		if err = p.group.start(cmd); err != nil {
 			p.group.end()
 		}
 	}
 	if err != nil {
 		return fmt.Errorf("starting %s: %w", p.name, err)
 	}
-	p.pid, p.handle, p.started, p.done = p.cmd.Process.Pid, p.cmd.Process, time.Now(), make(chan struct{})
+	p.pid, p.handle, p.started, p.done = cmd.Process.Pid, cmd.Process, time.Now(), make(chan struct{})
 	go func() {
-		_ = p.cmd.Wait() // ProcessState has the outcome
-		p.state = p.cmd.ProcessState
+		_ = cmd.Wait() // ProcessState has the outcome
+		p.state = cmd.ProcessState
 		p.group.end()
 		ended()
 		close(p.done)
@@ -167,12 +162,10 @@ func (p *Process) Wait() error {
 
 // Died is Wait without the waiting: nil while the process runs.
 func (p *Process) Died() error {
-	select {
-	case <-p.done:
-		return p.Wait()
-	default:
+	if !poll.Closed(p.done) {
 		return nil
 	}
+	return p.Wait()
 }
 
 // Bound returns a context that also ends when the process does, with the
@@ -204,10 +197,8 @@ func (p *Process) Kill() { p.Stop(context.Background(), 0) }
 
 // Stop asks the process to end, and kills it after grace or when ctx ends.
 func (p *Process) Stop(ctx context.Context, grace time.Duration) {
-	select {
-	case <-p.done:
+	if poll.Closed(p.done) {
 		return
-	default:
 	}
 	if info, err := os.Stat(p.log); err == nil {
 		p.stopOffset.Store(max(p.logStart, info.Size()-tailBytes))
