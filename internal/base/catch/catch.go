@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"runtime/debug"
 	"strings"
 
@@ -23,7 +22,8 @@ type Panic struct {
 // Recovered describes the panic in flight. Call it from a deferred function,
 // while the panicking frames are still on the stack.
 func Recovered(where string, value any) *Panic {
-	return &Panic{Where: where, Value: value, Location: location(), Stack: string(debug.Stack())}
+	stack := string(debug.Stack())
+	return &Panic{Where: where, Value: value, Location: location(stack), Stack: stack}
 }
 
 func (p *Panic) Error() string {
@@ -52,35 +52,6 @@ func (p *Panic) Recorded() bool {
 		return strings.Contains(p.Stack, "testing.(*common).FailNow")
 	}
 	return fmt.Sprintf("%T", p.Value) == "types.GinkgoError" && strings.Contains(p.Stack, "ginkgo/v2.Fail(")
-}
-
-// location finds the first frame below the runtime's unwinding that belongs
-// to neither the runtime nor a test framework.
-func location() string {
-	pcs := make([]uintptr, 64)
-	frames := runtime.CallersFrames(pcs[:runtime.Callers(1, pcs)])
-	unwinding := false
-	for {
-		f, more := frames.Next()
-		switch {
-		case f.Function == "runtime.gopanic" || f.Function == "runtime.Goexit":
-			unwinding = true
-		case unwinding && !isFramework(f.Function):
-			return fmt.Sprintf("%s:%d", f.File, f.Line)
-		}
-		if !more {
-			return "an unknown place"
-		}
-	}
-}
-
-func isFramework(function string) bool {
-	for _, prefix := range []string{"runtime.", "internal/", "testing.", "github.com/onsi/", "k8s.io/apimachinery/pkg/util/runtime."} {
-		if strings.HasPrefix(function, prefix) {
-			return true
-		}
-	}
-	return false
 }
 
 // Run calls fn and hands report its panic or Goexit. After a Goexit, the
