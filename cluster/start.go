@@ -41,11 +41,7 @@ func StartAll(ctx context.Context, cfgs ...Config) ([]*Cluster, error) {
 		}
 		all = append(all, r)
 	}
-	clusters := make([]*Cluster, len(all))
-	err := catch.Each(ctx, -1, all, func(ctx context.Context, r *resolved) (err error) {
-		clusters[slices.Index(all, r)], err = r.start(ctx)
-		return err
-	})
+	clusters, err := catch.Map(ctx, -1, all, func(ctx context.Context, r *resolved) (*Cluster, error) { return r.start(ctx) })
 	if err == nil {
 		return clusters, nil
 	}

@@ -56,7 +56,7 @@ func (t *task) delete(ctx context.Context) error {
 }
 
 func (t *task) awaitRemoved(ctx context.Context) error {
-	_, err := kube.AwaitGone(ctx, t.clients.Metadata.Resource(crdstate.GVR), t.stored.Name, t.stored.UID)
+	err := kube.AwaitGone(ctx, t.clients.Metadata.Resource(crdstate.GVR), t.stored)
 	if err == nil {
 		return nil
 	}

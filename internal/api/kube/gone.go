@@ -7,7 +7,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/metadata"
 	watchtools "k8s.io/client-go/tools/watch"
@@ -24,36 +23,27 @@ func NamedWatch(name, resourceVersion string) metav1.ListOptions {
 	}
 }
 
-// AwaitGone watches until the object with that name and UID no longer exists.
-// On failure it returns the object as last seen, if it was seen.
-func AwaitGone(ctx context.Context, api metadata.ResourceInterface, name string, uid types.UID) (*metav1.PartialObjectMetadata, error) {
-	var last *metav1.PartialObjectMetadata
-	// The loop only repeats when the watch breaks.
-	err := poll.Until(ctx, func(ctx context.Context) error {
-		obj, err := api.Get(ctx, name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) || err == nil && obj.UID != uid {
+// AwaitGone watches until no object with the name and UID of obj exists.
+func AwaitGone(ctx context.Context, api metadata.ResourceInterface, obj metav1.Object) error {
+	// The check is repeated only when the watch breaks.
+	return poll.Until(ctx, func(ctx context.Context) error {
+		now, err := api.Get(ctx, obj.GetName(), metav1.GetOptions{})
+		if apierrors.IsNotFound(err) || err == nil && now.UID != obj.GetUID() {
 			return nil
 		}
 		if err != nil {
 			return FinalIfRefused(err)
 		}
-		last = obj
-		w, err := api.Watch(ctx, NamedWatch(name, obj.ResourceVersion))
+		w, err := api.Watch(ctx, NamedWatch(now.Name, now.ResourceVersion))
 		if err != nil {
 			return FinalIfRefused(err)
 		}
-		_, err = watchtools.UntilWithoutRetry(ctx, w, func(event watch.Event) (bool, error) {
-			if obj, ok := event.Object.(*metav1.PartialObjectMetadata); ok {
-				last = obj
-			}
-			return event.Type == watch.Deleted, nil
-		})
-		if err != nil {
+		isDeletion := func(event watch.Event) (bool, error) { return event.Type == watch.Deleted, nil }
+		if _, err := watchtools.UntilWithoutRetry(ctx, w, isDeletion); err != nil {
 			return errors.New("it still exists")
 		}
 		return nil
 	})
-	return last, err
 }
 
 // FinalIfRefused ends a poll when the server refuses the caller.

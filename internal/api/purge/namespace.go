@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
@@ -46,23 +44,13 @@ func (p Purger) Namespace(ctx context.Context, name string) error {
 	if err := p.finalize(ctx, name); err != nil {
 		return err
 	}
-	if blocker, err := p.awaitGone(ctx, namespaces, ns); err != nil {
-		return fmt.Errorf("%w; blocked by %s", err, blocker)
-	}
-	return nil
+	return p.awaitGone(ctx, leftover{api, namespaces.GroupResource(), ns})
 }
 
-type leftover struct {
-	gvr schema.GroupVersionResource
-	obj *metav1.PartialObjectMetadata
-}
-
-// empty deletes the namespace's objects, and waits for their finalizers.
+// empty deletes the namespace's objects, waits for their finalizers, and reports whether there were any objects.
 func (p Purger) empty(ctx context.Context, namespace string, resources []schema.GroupVersionResource) (bool, error) {
 	var found atomic.Bool
-	var mu sync.Mutex
-	var leftovers []leftover
-	err := catch.Each(ctx, workers, resources, func(ctx context.Context, gvr schema.GroupVersionResource) error {
+	leftovers, err := catch.Map(ctx, workers, resources, func(ctx context.Context, gvr schema.GroupVersionResource) (left []leftover, _ error) {
 		api := p.Clients.Metadata.Resource(gvr).Namespace(namespace)
 		list, err := api.List(ctx, metav1.ListOptions{})
 		if err == nil && len(list.Items) > 0 {
@@ -75,54 +63,22 @@ func (p Purger) empty(ctx context.Context, namespace string, resources []schema.
 			}
 		}
 		if apierrors.IsNotFound(err) || apierrors.IsServiceUnavailable(err) && list == nil {
-			return nil // its CRD or its aggregated server has gone meanwhile
+			return nil, nil // its CRD or its aggregated server has gone meanwhile
 		}
 		if err != nil {
-			return fmt.Errorf("deleting its %s: %w", gvr.GroupResource(), err)
+			return nil, fmt.Errorf("deleting its %s: %w", gvr.GroupResource(), err)
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		for i := range list.Items {
-			if list.Items[i].DeletionTimestamp != nil {
-				leftovers = append(leftovers, leftover{gvr, &list.Items[i]})
+		for _, obj := range list.Items {
+			if obj.DeletionTimestamp != nil {
+				left = append(left, leftover{api, gvr.GroupResource(), &obj})
 			}
 		}
-		return nil
+		return left, nil
 	})
 	if err != nil {
 		return false, err
 	}
-	return found.Load(), p.awaitLeftovers(ctx, leftovers)
-}
-
-func (p Purger) awaitLeftovers(ctx context.Context, leftovers []leftover) error {
-	// All are stripped before any is awaited: one finalizer may wait for another object.
-	err := catch.Each(ctx, workers, leftovers, func(ctx context.Context, l leftover) error {
-		return p.strip(ctx, p.Clients.Metadata.Resource(l.gvr).Namespace(l.obj.Namespace), l.obj)
-	})
-	for err == nil && len(leftovers) > 0 {
-		l := leftovers[0]
-		if _, err = kube.AwaitGone(ctx, p.Clients.Metadata.Resource(l.gvr).Namespace(l.obj.Namespace), l.obj.Name, l.obj.UID); err == nil {
-			leftovers = leftovers[1:]
-		}
-	}
-	if err == nil {
-		return nil
-	}
-	ctx, cancel := kube.CleanupContext(ctx)
-	defer cancel()
-	var blockers []string
-	for _, l := range leftovers {
-		now, failed := p.Clients.Metadata.Resource(l.gvr).Namespace(l.obj.Namespace).Get(ctx, l.obj.Name, metav1.GetOptions{})
-		if failed != nil {
-			now = l.obj
-		}
-		if !apierrors.IsNotFound(failed) {
-			blockers = append(blockers, kube.DescribeBlocker(l.gvr.GroupResource(), now))
-		}
-	}
-	slices.Sort(blockers)
-	return fmt.Errorf("%w; blocked by %s", err, kube.Enumerate(blockers))
+	return found.Load(), p.awaitGone(ctx, slices.Concat(leftovers...)...)
 }
 
 // finalize does the namespace controller's last step.

@@ -2,6 +2,7 @@
 package purge
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
 )
 
 // Patience is how long finalizers get by default.
@@ -77,23 +79,38 @@ func (p Purger) Object(ctx context.Context, gvr schema.GroupVersionResource, key
 	if err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	if blocker, err := p.awaitGone(ctx, gvr, obj); err != nil {
-		return fmt.Errorf("%w; blocked by %s", err, blocker)
-	}
-	return nil
+	return p.awaitGone(ctx, leftover{api, gvr.GroupResource(), obj})
 }
 
-// awaitGone waits for a deleted object, and describes it if it stays.
-func (p Purger) awaitGone(ctx context.Context, gvr schema.GroupVersionResource, obj *metav1.PartialObjectMetadata) (blocker string, err error) {
-	api := p.Clients.Metadata.Resource(gvr).Namespace(obj.Namespace)
-	if err = p.strip(ctx, api, obj); err == nil {
-		var last *metav1.PartialObjectMetadata
-		last, err = kube.AwaitGone(ctx, api, obj.Name, obj.UID)
-		if last != nil {
-			obj = last
+// leftover is an object that has been deleted, and may still exist.
+type leftover struct {
+	api      metadata.ResourceInterface
+	resource schema.GroupResource
+	obj      *metav1.PartialObjectMetadata
+}
+
+// awaitGone waits until the objects are gone. Its error names those that stay, and their finalizers.
+func (p Purger) awaitGone(ctx context.Context, leftovers ...leftover) error {
+	// All are stripped before any is awaited, since one object's finalizer may wait for another object.
+	err := catch.Each(ctx, workers, leftovers, func(ctx context.Context, l leftover) error { return p.strip(ctx, l.api, l.obj) })
+	for err == nil && len(leftovers) > 0 {
+		if err = kube.AwaitGone(ctx, leftovers[0].api, leftovers[0].obj); err == nil {
+			leftovers = leftovers[1:]
 		}
 	}
-	return kube.DescribeBlocker(gvr.GroupResource(), obj), err
+	if err == nil {
+		return nil
+	}
+	ctx, cancel := kube.CleanupContext(ctx)
+	defer cancel()
+	var blockers []string
+	for _, l := range leftovers {
+		if now, failed := l.api.Get(ctx, l.obj.Name, metav1.GetOptions{}); !apierrors.IsNotFound(failed) {
+			blockers = append(blockers, kube.DescribeBlocker(l.resource, cmp.Or(now, l.obj)))
+		}
+	}
+	slices.Sort(blockers)
+	return fmt.Errorf("%w; blocked by %s", err, kube.Enumerate(blockers))
 }
 
 func (p Purger) strip(ctx context.Context, api metadata.ResourceInterface, obj *metav1.PartialObjectMetadata) error {

@@ -86,12 +86,22 @@ func Parallel(ctx context.Context, steps ...func(context.Context) error) error {
 
 // Each is [Parallel] over items, at most limit at a time; -1 means all.
 func Each[T any](ctx context.Context, limit int, items []T, fn func(context.Context, T) error) error {
+	_, err := Map(ctx, limit, items, func(ctx context.Context, item T) (any, error) { return nil, fn(ctx, item) })
+	return err
+}
+
+// Map is [Each] with a result for each item, in the items' order. After an error it has the results of the calls that were made.
+func Map[T, R any](ctx context.Context, limit int, items []T, fn func(context.Context, T) (R, error)) ([]R, error) {
+	results := make([]R, len(items))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(limit)
-	for _, item := range items {
+	for i, item := range items {
 		group.Go(func() error {
-			return Call("a steadyenv goroutine", func() error { return fn(ctx, item) })
+			return Call("a steadyenv goroutine", func() (err error) {
+				results[i], err = fn(ctx, item)
+				return err
+			})
 		})
 	}
-	return group.Wait()
+	return results, group.Wait()
 }

@@ -60,8 +60,7 @@ func (r *Runner) probeCollector(ctx context.Context, v *view) error {
 	}
 	return inforce.With(ctx, r.Clients.CoordinationV1().Leases(inforce.Namespace), lease, func(stored *coordinationv1.Lease) error {
 		leases := r.Clients.Metadata.Resource(coordinationv1.SchemeGroupVersion.WithResource("leases")).Namespace(inforce.Namespace)
-		_, err := kube.AwaitGone(ctx, leases, stored.Name, stored.UID)
-		return err
+		return kube.AwaitGone(ctx, leases, stored)
 	})
 }
 

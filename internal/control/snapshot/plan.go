@@ -89,21 +89,19 @@ func Find(ctx context.Context, entries *cache.Store, shape []string, crds bluepr
 
 // Hashes identifies each of a blueprint's CRDs, by its name.
 func Hashes(crds blueprint.CRDs) (map[string]string, error) {
-	var mu sync.Mutex
-	hashes := map[string]string{}
-	err := catch.Each(context.Background(), runtime.GOMAXPROCS(0), crds.Objects(), func(_ context.Context, crd *crdstate.CRD) error {
+	sums, err := catch.Map(context.Background(), runtime.GOMAXPROCS(0), crds.Objects(), func(_ context.Context, crd *crdstate.CRD) (string, error) {
 		if conversion.Placeholder.Converts(crd) {
-			// The cache's format hashes it with no address at all.
+			// Format 1 of the cache hashes such a CRD with no address at all.
 			crd = conversion.Move(crd, conversion.Placeholder, conversion.Address{})
 			crd.Spec.Conversion.Webhook.ClientConfig = nil
 		}
 		data, err := crd.Marshal()
-		hash := fmt.Sprintf("%x", sha256.Sum256(data))[:32]
-		mu.Lock()
-		defer mu.Unlock()
-		hashes[crd.Name] = hash
-		return err
+		return fmt.Sprintf("%x", sha256.Sum256(data))[:32], err
 	})
+	hashes := map[string]string{}
+	for i, crd := range crds {
+		hashes[crd.Object.Name] = sums[i]
+	}
 	return hashes, err
 }
 
