@@ -3,7 +3,6 @@ package facts
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -107,6 +106,9 @@ func IsAsGoodAsGone(object metav1.Object) bool {
 
 // IsKubernetesFinalizer reports whether one of Kubernetes' controllers, other than the garbage collector, removes a finalizer.
 func IsKubernetesFinalizer(name string) bool {
-	domain, _, qualified := strings.Cut(name, "/")
-	return qualified && slices.Contains([]string{"kubernetes.io", "batch.kubernetes.io", "service.kubernetes.io"}, domain)
+	return slices.Contains([]string{
+		"kubernetes.io/pvc-protection", "kubernetes.io/pv-protection", "kubernetes.io/vac-protection", "kubernetes.io/pv-controller",
+		"batch.kubernetes.io/job-tracking", "networking.k8s.io/service-cidr-finalizer", "resource.kubernetes.io/delete-protection",
+		"scheduling.k8s.io/podgroup-protection", "service.kubernetes.io/load-balancer-cleanup",
+	}, name)
 }

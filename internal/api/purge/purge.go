@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 )
@@ -32,21 +33,13 @@ const Patience = 30 * time.Second
 type Purger struct {
 	Clients *kube.Clients
 	CRDs    *crdstate.Index
-	// Bare means that no kubelet runs, and perhaps no controller, so what only
-	// they would finish is finished here.
+	// Bare is set if no kubelet runs, and perhaps no controller. The purger then deletes pods
+	// without a grace period, and removes the finalizers of Kubernetes' own controllers.
 	Bare bool
 	// Strip has finalizers to remove instead of waiting for them.
 	Strip []string
 	// StripAll removes all finalizers of objects.
 	StripAll bool
-}
-
-// builtInFinalizers are removed by controllers of kube-controller-manager that seldom run in tests.
-var builtInFinalizers = []string{
-	"kubernetes.io/pvc-protection", "kubernetes.io/pv-protection", "kubernetes.io/vac-protection", "kubernetes.io/pv-controller",
-	"batch.kubernetes.io/job-tracking", "networking.k8s.io/service-cidr-finalizer", "resource.kubernetes.io/delete-protection",
-	"scheduling.k8s.io/podgroup-protection", "service.kubernetes.io/load-balancer-cleanup",
-	metav1.FinalizerDeleteDependents, metav1.FinalizerOrphanDependents,
 }
 
 // IsBare reports whether a cluster is only an API server, as envtest's is. A real
@@ -115,7 +108,8 @@ func (p Purger) awaitGone(ctx context.Context, leftovers ...leftover) error {
 
 func (p Purger) strip(ctx context.Context, api metadata.ResourceInterface, obj *metav1.PartialObjectMetadata) error {
 	stripped := func(finalizer string) bool {
-		return p.StripAll || slices.Contains(p.Strip, finalizer) || p.Bare && slices.Contains(builtInFinalizers, finalizer)
+		ofCollector := finalizer == metav1.FinalizerDeleteDependents || finalizer == metav1.FinalizerOrphanDependents
+		return p.StripAll || slices.Contains(p.Strip, finalizer) || p.Bare && (ofCollector || facts.IsKubernetesFinalizer(finalizer))
 	}
 	if !slices.ContainsFunc(obj.Finalizers, stripped) {
 		return nil
