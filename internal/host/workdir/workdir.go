@@ -153,7 +153,7 @@ const PartialSuffix = ".partial"
 func WriteFile(name string, content []byte, mode os.FileMode) error {
 	partial := name + "-" + rand.Text() + PartialSuffix
 	defer os.Remove(partial)
-	if err := os.WriteFile(partial, content, mode); err != nil {
+	if err := cmp.Or(os.WriteFile(partial, content, mode), os.Chmod(partial, mode)); err != nil { // the umask must not change the mode
 		return err
 	}
 	return os.Rename(partial, name)
