@@ -27,38 +27,22 @@ import (
 
 const downloadLimit = 15 * time.Minute
 
-// downloadEnvtest fetches the best fitting envtest release, unless another process has done so meanwhile.
-func (f *Finder) downloadEnvtest(ctx context.Context) (set Set, err error) {
-	if err := f.noDownload(); err != nil {
-		return Set{}, err
-	}
+// downloadEnvtest unpacks the best fitting envtest release into a directory, and returns its version.
+func (f *Finder) downloadEnvtest(ctx context.Context, dir string) (*version.Version, error) {
 	ctx, cancel := poll.ByDefault(ctx, downloadLimit)
 	defer cancel()
-	home := f.downloadDir()
-	err = alone(ctx, home, "envtest", func(staging string) (err error) {
-		if set, err = f.findIn(ctx, f.impliedFirst(store(home, "downloads"))); err == nil {
-			return nil
-		}
-		r, err := f.chooseRelease(ctx)
-		if err != nil {
-			return err
-		}
-		archive := filepath.Join(staging, "archive")
-		if err := getChecked(ctx, r.link, archive, sha512.New(), r.sum); err != nil {
-			return err
-		}
-		if err := unpack(archive, staging); err != nil {
-			return fmt.Errorf("unpacking %s: %w", r.link, err)
-		}
-		names := slices.DeleteFunc([]string{Kubectl, Etcd, APIServer}, func(name string) bool { return name == Kubectl && !exists(executable(staging, name)) })
-		dir := versionDir(home, r.version)
-		if err := publish(staging, dir, names...); err != nil {
-			return fmt.Errorf("installing %s: %w", r.link, err)
-		}
-		set, err = f.findIn(ctx, []place{{dir: dir, from: "download", version: r.version}})
-		return err
-	})
-	return set, err
+	r, err := f.chooseRelease(ctx)
+	if err != nil {
+		return nil, err
+	}
+	archive := filepath.Join(dir, "archive")
+	if err := getChecked(ctx, r.link, archive, sha512.New(), r.sum); err != nil {
+		return nil, err
+	}
+	if err := unpack(archive, dir); err != nil {
+		return nil, fmt.Errorf("unpacking %s: %w", r.link, err)
+	}
+	return r.version, nil
 }
 
 // envtestRelease is an archive in the index.

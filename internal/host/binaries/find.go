@@ -87,7 +87,7 @@ func (f *Finder) Find(ctx context.Context) (Set, error) {
 	if err := f.checkAssets(); err != nil {
 		return Set{}, err
 	}
-	return f.findOrDownload(ctx)
+	return f.findOrGet(ctx)
 }
 
 // checkAssets refuses a KUBEBUILDER_ASSETS that leads nowhere, if it is what chooses
@@ -108,15 +108,14 @@ func (f *Finder) checkAssets() error {
 	return nil
 }
 
-func (f *Finder) findOrDownload(ctx context.Context) (Set, error) {
+func (f *Finder) findOrGet(ctx context.Context) (Set, error) {
 	set, err := f.findIn(ctx, f.places())
-	var missing *notFound
-	if !errors.As(err, &missing) {
+	if !errors.As(err, new(*notFound)) {
 		return set, err
 	}
-	set, failed := f.downloadEnvtest(ctx)
-	if failed == nil {
-		return set, nil
+	set, failed := f.getServers(ctx)
+	if failed == nil || f.fromSource {
+		return set, failed
 	}
 	command := "go run github.com/steadyenv/steadyenv/cmd/steadyenv@latest install"
 	if f.want != nil {
@@ -131,11 +130,7 @@ func (f *Finder) findIn(ctx context.Context, places []place) (set Set, err error
 		return Set{}, err
 	}
 	places = besides(set.APIServer, places)
-	etcdPath := ""
-	if plane.Etcd != nil {
-		etcdPath = plane.Etcd.Path
-	}
-	if set.Etcd, err = search(ctx, Etcd, etcdPath, places, nil); err != nil {
+	if set.Etcd, err = search(ctx, Etcd, cmp.Or(plane.Etcd, &envtest.Etcd{}).Path, places, nil); err != nil {
 		return Set{}, err
 	}
 	set.Kubectl, _ = search(ctx, Kubectl, plane.KubectlPath, places, nil) // only kustomizations need it
@@ -159,8 +154,7 @@ func (f *Finder) FindCompanion(ctx context.Context, name string, apiServer Binar
 		minor = nil
 	}
 	found, err := search(ctx, name, "", besides(apiServer, slices.Concat(f.places(), store(f.ownDir(), "downloads"))), minor)
-	var missing *notFound
-	if !errors.As(err, &missing) {
+	if !errors.As(err, new(*notFound)) {
 		return found, err
 	}
 	found, failed := f.getCompanion(ctx, name, v, runtime.GOOS)
@@ -186,15 +180,11 @@ func search(ctx context.Context, name, explicit string, places []place, want *ve
 		from, explicit = settings.AssetOverride(name)
 	}
 	if explicit != "" {
-		path, err := exec.LookPath(explicit)
-		if err == nil {
-			err = checkVersion(ctx, name, path, nil, want)
-		}
+		path, err := locate(ctx, name, explicit, nil, want)
 		if err != nil {
 			return Binary{}, fmt.Errorf("%s, as given by %s: %w", name, from, err)
 		}
-		path, err = filepath.Abs(path)
-		return Binary{path, from}, err
+		return Binary{path, from}, nil
 	}
 	missing := &notFound{name: name, tried: []string{from + ": " + settings.Absence(from)}}
 	for _, p := range places {
@@ -205,13 +195,9 @@ func search(ctx context.Context, name, explicit string, places []place, want *ve
 			missing.tried = append(missing.tried, p.from+": "+settings.Absence(p.from))
 			continue
 		}
-		path, err := exec.LookPath(candidate)
+		path, err := locate(ctx, name, candidate, p.version, want)
 		if err == nil {
-			err = checkVersion(ctx, name, path, p.version, want)
-		}
-		if err == nil {
-			path, err = filepath.Abs(path)
-			return Binary{path, p.from}, err
+			return Binary{path, p.from}, nil
 		}
 		if errors.Is(err, os.ErrNotExist) {
 			err = fmt.Errorf("no %s", candidate)

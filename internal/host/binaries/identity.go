@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"sync"
 	"time"
@@ -87,21 +88,22 @@ func Version(ctx context.Context, path string) (*version.Version, error) {
 	return parseVersion(text)
 }
 
-// checkVersion asks the binary only if have is nil and the answer matters.
-func checkVersion(ctx context.Context, name, path string, have, want *version.Version) (err error) {
-	if have == nil && want != nil {
-		if have, err = Version(ctx, path); err != nil {
-			return err
-		}
+// locate returns the absolute path of an executable if its version will do. It runs the executable only if have is nil and want is not.
+func locate(ctx context.Context, name, candidate string, have, want *version.Version) (string, error) {
+	path, err := exec.LookPath(candidate)
+	if err == nil && have == nil && want != nil {
+		have, err = Version(ctx, path)
 	}
 	switch {
+	case err != nil:
+		return "", err
 	case have == nil || unstamped(have):
 	case !satisfies(have, want):
-		return fmt.Errorf("%s is version %s, not %s", path, have, want)
+		return "", fmt.Errorf("%s is version %s, not %s", path, have, want)
 	case name == APIServer && have.LessThan(oldest):
-		return fmt.Errorf("%s is version %s, and steadyenv needs %s or later", path, have, oldest)
+		return "", fmt.Errorf("%s is version %s, and steadyenv needs %s or later", path, have, oldest)
 	}
-	return nil
+	return filepath.Abs(path)
 }
 
 // Fingerprint identifies a binary by its content, so it is the same on every

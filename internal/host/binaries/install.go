@@ -19,12 +19,8 @@ import (
 // Install gets all binaries that a suite can need, and returns them by name.
 // With fromSource it builds those that are missing, and downloads only Go modules.
 func (f *Finder) Install(ctx context.Context, fromSource bool) (map[string]Binary, error) {
-	find := f.findOrDownload
 	f.fromSource = fromSource
-	if fromSource {
-		find = f.findOrBuild
-	}
-	set, err := find(ctx)
+	set, err := f.findOrGet(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -40,32 +36,42 @@ func (f *Finder) Install(ctx context.Context, fromSource bool) (map[string]Binar
 	return all, nil
 }
 
-func (f *Finder) findOrBuild(ctx context.Context) (set Set, err error) {
-	set, err = f.findIn(ctx, f.places())
-	if !errors.As(err, new(*notFound)) {
-		return set, err
-	}
-	home, query := f.ownDir(), "latest"
-	if v := cmp.Or(f.want, f.implied); v != nil {
-		query = "v" + v.String()
+// getServers downloads or builds the control plane's binaries, unless another process has done so meanwhile.
+func (f *Finder) getServers(ctx context.Context) (set Set, err error) {
+	home, from, get := f.downloadDir(), "download", f.downloadEnvtest
+	if f.fromSource {
+		from, get = "a build", f.buildServers
+	} else if err := f.noDownload(); err != nil {
+		return Set{}, err
 	}
 	err = alone(ctx, home, "envtest", func(staging string) (err error) {
-		if set, err = f.findIn(ctx, store(home, "downloads")); err == nil {
+		if set, err = f.findIn(ctx, f.impliedFirst(store(home, "downloads"))); err == nil {
 			return nil
 		}
-		names := []string{Kubectl, Etcd, APIServer}
-		v, err := builder{staging, f.settings.Offline}.build(ctx, "--build was given", query, names...)
+		v, err := get(ctx, staging)
 		if err != nil {
 			return err
 		}
-		dir := versionDir(home, v)
-		if err := publish(staging, dir, names...); err != nil {
-			return err
+		// The API server comes last, since other processes take its presence for that of all three.
+		names, dir := []string{Kubectl, Etcd, APIServer}, versionDir(home, v)
+		if !exists(executable(staging, Kubectl)) {
+			names = names[1:]
 		}
-		set, err = f.findIn(ctx, []place{{dir: dir, from: "a build", version: v}})
+		if err := publish(staging, dir, names...); err != nil {
+			return fmt.Errorf("installing version %s: %w", v, err)
+		}
+		set, err = f.findIn(ctx, []place{{dir: dir, from: from, version: v}})
 		return err
 	})
 	return set, err
+}
+
+func (f *Finder) buildServers(ctx context.Context, dir string) (*version.Version, error) {
+	query := "latest"
+	if v := cmp.Or(f.want, f.implied); v != nil {
+		query = "v" + v.String()
+	}
+	return builder{dir, f.settings.Offline}.build(ctx, "--build was given", query, Kubectl, Etcd, APIServer)
 }
 
 // getCompanion downloads a binary, or builds what cannot be downloaded.

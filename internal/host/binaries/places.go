@@ -61,13 +61,9 @@ func store(dir, from string) []place {
 	return append([]place{{dir: dir, from: from}}, places...)
 }
 
-// projectRoots returns the directories with a go.mod, from the working directory up.
-func projectRoots() []string {
-	dir, err := os.Getwd()
-	if err != nil {
-		return nil
-	}
-	var roots []string
+// projectRoots returns the directories with a go.mod, from the working directory up, or else the working directory.
+func projectRoots() (roots []string) {
+	dir, _ := filepath.Abs(".") // it is empty if the working directory is gone
 	for at := dir; at != filepath.Dir(at); at = filepath.Dir(at) {
 		if exists(filepath.Join(at, "go.mod")) {
 			roots = append(roots, at)
