@@ -54,17 +54,17 @@ end() {
 end
 `
 
+// lease is the status as the last holder has written it.
 type lease struct {
-	holder  int
-	keep    time.Duration
+	Status
 	written time.Time
 }
 
 // lease returns the zero value for a group that is gone.
 func (g *Group) lease() (l lease) {
-	text, _ := os.ReadFile(g.path(leaseFile))
-	_, _ = fmt.Sscan(string(text), &l.holder, (*int64)(&l.keep))
-	l.keep *= time.Second
+	text, _ := g.ReadFile(leaseFile)
+	_, _ = fmt.Sscan(string(text), &l.Holder, (*int64)(&l.Left))
+	l.Left *= time.Second
 	if info, err := os.Stat(g.path(leaseFile)); err == nil {
 		l.written = info.ModTime()
 	}
@@ -135,12 +135,11 @@ type Status struct {
 
 // Status returns the group's present status.
 func (g *Group) Status() Status {
-	switch l := g.lease(); {
-	case l.holder == 0:
-		return Status{Left: max(0, l.keep-time.Since(l.written))}
-	case isLocked(g.path(holderFile)):
-		return Status{Holder: l.holder, Left: l.keep}
-	default:
-		return Status{Left: l.keep}
+	l := g.lease()
+	if l.Holder == 0 {
+		l.Left = max(0, l.Left-time.Since(l.written))
+	} else if !isLocked(g.path(holderFile)) {
+		l.Holder = 0
 	}
+	return l.Status
 }

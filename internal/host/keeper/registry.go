@@ -52,7 +52,7 @@ func Open(s settings.Settings) (*Registry, error) {
 	return &Registry{dir}, workdir.Claim(dir)
 }
 
-// Create returns a new group, which the caller holds. Until [Group.Hold] or
+// Create returns a new group, which the caller holds. Until [Group.RenewLease] or
 // [Group.Release] says otherwise, it ends with the caller.
 func (r *Registry) Create() (*Group, error) {
 	// List passes over this name, and so never meets a group without its holder.

@@ -33,24 +33,18 @@ type Dir struct {
 func New(ctx context.Context) (*Dir, error) { return newIn(ctx, os.TempDir()) }
 
 // NewShort is [New] for a directory whose path is short enough for a socket in it.
-func NewShort(ctx context.Context) (*Dir, error) {
-	shared, err := Shared()
-	if err != nil {
-		return nil, err
-	}
-	return newIn(ctx, shared)
-}
+func NewShort(ctx context.Context) (*Dir, error) { return newIn(ctx, "") }
 
+// newIn makes a directory in base, or in the [Shared] directory if base is empty.
 func newIn(ctx context.Context, base string) (*Dir, error) {
 	shared, err := Shared()
 	if err == nil {
-		base, err = filepath.Abs(base)
+		base, err = filepath.Abs(cmp.Or(base, shared))
 	}
 	if err != nil {
 		return nil, err
 	}
-	// Without this lock, a sweep could take a directory that is not yet
-	// locked for an abandoned one.
+	// The lock keeps another process from sweeping the new directory before its owner has locked it.
 	switch unlock, err := filelock.Acquire(ctx, []string{filepath.Join(shared, "sweep.lock")}, func() {}); {
 	case err == nil:
 		defer unlock()
