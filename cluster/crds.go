@@ -7,8 +7,6 @@ import (
 	"os"
 	"slices"
 
-	"k8s.io/client-go/rest"
-
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/control/blueprint"
 )
@@ -22,7 +20,7 @@ func (c *Cluster) InstallCRDs(ctx context.Context, sources ...crdinstall.Source)
 			return err
 		}
 		return c.running.ChangeCRDs(ctx, func() error {
-			return c.blueprint.InstallCRDs(ctx, c.running.Describe().Config, c.running.Router().Conversion().Fill(crds))
+			return crdinstall.Install(ctx, c.running.Describe().Config, c.running.Router().Conversion().Fill(crds), c.blueprint.Install)
 		})
 	})
 }
@@ -35,20 +33,9 @@ func (c *Cluster) UninstallCRDs(ctx context.Context, sources ...crdinstall.Sourc
 			return err
 		}
 		return c.running.ChangeCRDs(ctx, func() error {
-			return crdinstall.Uninstall(ctx, c.running.Describe().Config, crds, c.install)
+			return crdinstall.Uninstall(ctx, c.running.Describe().Config, crds, c.blueprint.Install)
 		})
 	})
-}
-
-// withOptions turns a function of package crdinstall into one for a blueprint.
-func (r *resolved) withOptions(call func(context.Context, *rest.Config, []crdinstall.CRD, crdinstall.Options) error) func(context.Context, *rest.Config, blueprint.CRDs) error {
-	return func(ctx context.Context, cfg *rest.Config, crds blueprint.CRDs) error {
-		var all []crdinstall.CRD
-		for _, crd := range crds {
-			all = append(all, crdinstall.CRD(crd))
-		}
-		return call(ctx, cfg, all, r.install)
-	}
 }
 
 // loadOwnCRDs keeps envtest's order of precedence, and puts Config.CRDs last.
@@ -68,10 +55,7 @@ func (r *resolved) loadOwnCRDs(ctx context.Context, sources []crdinstall.Source)
 	}, sources...))
 }
 
-func (r *resolved) loadCRDs(ctx context.Context, sources []crdinstall.Source) (crds blueprint.CRDs, err error) {
-	loaded, err := crdinstall.Load(ctx, sources...)
-	for _, crd := range loaded {
-		crds = append(crds, blueprint.CRD(crd))
-	}
+func (r *resolved) loadCRDs(ctx context.Context, sources []crdinstall.Source) (blueprint.CRDs, error) {
+	crds, err := crdinstall.Load(ctx, sources...)
 	return crds, cmp.Or(err, r.conversion.Apply(ctx, crds))
 }

@@ -34,7 +34,6 @@ type resolved struct {
 	blueprint  *blueprint.Blueprint
 	scheme     *kruntime.Scheme // for clients and operators
 	conversion conversion.Rule
-	install    crdinstall.Options
 	// controllerNames are as the configuration has them.
 	controllerNames []string
 }
@@ -72,8 +71,8 @@ func (r *resolved) complete(ctx context.Context, cfg Config) (phase string, err 
 	if b.Existing == nil || cfg.Env != nil {
 		r.conversion = conversion.Rule{Scheme: env.CRDInstallOptions.Scheme, Always: env.WebhookInstallOptions.IgnoreSchemeConvertible, Declared: cfg.DeclaredConversion}
 	}
-	r.install = crdinstall.Options{Timeout: cmp.Or(cfg.Install.Timeout, env.CRDInstallOptions.MaxTime), Pause: cfg.Install.Pause}
-	b.InstallCRDs, b.UninstallCRDs = r.withOptions(crdinstall.Install), r.withOptions(crdinstall.Uninstall)
+	b.Install = crdinstall.Options{Timeout: cmp.Or(cfg.Install.Timeout, env.CRDInstallOptions.MaxTime), Pause: cfg.Install.Pause}
+
 	// Finding the binaries can take minutes, so a bad manifest fails first. Only a kustomization needs their kubectl sooner.
 	chooseServers := sync.OnceValues(func() (string, error) { return r.chooseServers(ctx, cfg) })
 	loading := manifest.WithKubectl(ctx, func() string {

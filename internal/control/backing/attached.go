@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -34,7 +35,7 @@ func (a *attached) Open(ctx context.Context) (_ *Opened, err error) {
 	}
 	a.reached = true
 	a.Enter(ctx, "installing CRDs")
-	return &a.Opened, a.InstallCRDs(ctx, a.Config, a.crds)
+	return &a.Opened, crdinstall.Install(ctx, a.Config, a.crds, a.Install)
 }
 
 func (a *attached) Close(ctx context.Context, _ *running.Cluster) error {
@@ -47,7 +48,7 @@ func (a *attached) Close(ctx context.Context, _ *running.Cluster) error {
 	defer cancel()
 	err := webhooks.Uninstall(cleanup, inforce.Prover{Clients: a.Clients}, &a.Hooks)
 	if a.reached && a.Env.CRDInstallOptions.CleanUpAfterUse {
-		err = errors.Join(err, a.UninstallCRDs(ctx, a.Config, a.crds))
+		err = errors.Join(err, crdinstall.Uninstall(ctx, a.Config, a.crds, a.Install))
 	}
 	return err
 }

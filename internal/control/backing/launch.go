@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
@@ -150,15 +151,15 @@ func (o *own) installCRDs(ctx context.Context, p *plane.Plane, crds blueprint.CR
 	for _, crd := range crds {
 		// In data that is not new the CRDs may exist already, with objects.
 		if object := outline.Of(crd.Object); object != nil && p.BeginsEmpty() {
-			outlines = append(outlines, blueprint.CRD{Object: object, Origin: crd.Origin})
+			outlines = append(outlines, crdinstall.CRD{Object: object, Origin: crd.Origin})
 		}
 	}
-	err := o.InstallCRDs(logr.NewContext(ctx, logr.Discard()), p.Admin, outlines)
+	err := crdinstall.Install(logr.NewContext(ctx, logr.Discard()), p.Admin, outlines, o.Install)
 	for i := 0; err == nil && i < len(outlines); i++ {
 		err = outline.ClearGeneration(ctx, p.Store, outlines[i].Object.Name)
 	}
 	if err == nil {
-		err = o.InstallCRDs(ctx, p.Admin, crds)
+		err = crdinstall.Install(ctx, p.Admin, crds, o.Install)
 	}
 	if err != nil {
 		return finalRefusal{err}

@@ -3,7 +3,6 @@
 package blueprint
 
 import (
-	"context"
 	"slices"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
+	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
@@ -24,21 +24,15 @@ type Blueprint struct {
 	Env      *envtest.Environment
 	CRDs     CRDs
 	Webhooks Webhooks
-	// InstallCRDs and UninstallCRDs are package crdinstall's, with the cluster's options.
-	InstallCRDs, UninstallCRDs func(context.Context, *rest.Config, CRDs) error
+	// Install has the options for installing and removing CRDs.
+	Install crdinstall.Options
 	// Existing is the cluster to attach to, or nil.
 	Existing *rest.Config
 	Servers  Servers
 }
 
-// CRD is a definition whose conversion has been decided.
-type CRD struct {
-	Object *crdstate.CRD
-	Origin string // where it was read, for messages
-}
-
-// CRDs are installed in their order.
-type CRDs []CRD
+// CRDs are definitions whose conversion has been decided, in the order of their installation.
+type CRDs []crdinstall.CRD
 
 // Objects returns the definitions alone.
 func (crds CRDs) Objects() (objects []*crdstate.CRD) {
@@ -50,7 +44,7 @@ func (crds CRDs) Objects() (objects []*crdstate.CRD) {
 
 // Only returns those whose name keep accepts.
 func (crds CRDs) Only(keep func(name string) bool) CRDs {
-	return slices.DeleteFunc(slices.Clone(crds), func(crd CRD) bool { return !keep(crd.Object.Name) })
+	return slices.DeleteFunc(slices.Clone(crds), func(crd crdinstall.CRD) bool { return !keep(crd.Object.Name) })
 }
 
 // Webhooks are the suite's own configurations, as their manifests have them.

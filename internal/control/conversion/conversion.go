@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/conversion"
 
+	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
@@ -61,7 +62,7 @@ func Move(crd *crdstate.CRD, from, to Address) *crdstate.CRD {
 // Fill returns the CRDs with the address in place of the [Placeholder].
 func (a Address) Fill(crds blueprint.CRDs) (filled blueprint.CRDs) {
 	for _, crd := range crds {
-		filled = append(filled, blueprint.CRD{Object: Move(crd.Object, Placeholder, a), Origin: crd.Origin})
+		filled = append(filled, crdinstall.CRD{Object: Move(crd.Object, Placeholder, a), Origin: crd.Origin})
 	}
 	return filled
 }
