@@ -9,8 +9,6 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/blueprint"
-	"github.com/steadyenv/steadyenv/internal/control/controllers"
-	"github.com/steadyenv/steadyenv/internal/control/workloads"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
 )
 
@@ -25,11 +23,7 @@ func (s *starter) addNodes(ctx context.Context) (remove func(context.Context) er
 	}
 	with := before
 	with.Nodes = 1
-	if err := findCompanions(ctx, finder, &with); err != nil {
-		return nil, err
-	}
-	names := slices.Concat(s.controllerNames, []string{CommonControllers}, workloads.Controllers)
-	if with.Controllers, err = controllers.Resolve(ctx, with.ControllerManager, names); err != nil {
+	if _, err := s.chooseCompanions(ctx, finder, &with); err != nil {
 		return nil, err
 	}
 	replace := func(ctx context.Context, servers blueprint.Servers) error {
@@ -40,7 +34,7 @@ func (s *starter) addNodes(ctx context.Context) (remove func(context.Context) er
 			s.running.Leave(component)
 		}
 		b.Servers, s.kubelet = servers, nil
-		return s.startComponents(logr.NewContext(ctx, logr.Discard()), s.running.Clients())
+		return s.startComponents(logr.NewContext(ctx, logr.Discard()))
 	}
 	remove = func(ctx context.Context) error { return replace(ctx, before) }
 	if err := replace(ctx, with); err != nil {

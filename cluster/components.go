@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/backing"
@@ -15,13 +14,12 @@ import (
 )
 
 // startComponents starts what runs against servers of ours: the controllers, the scheduler and the kubelet.
-func (s *starter) startComponents(ctx context.Context, clients *kube.Clients) error {
-	servers := s.blueprint.Servers
-	if servers.Nodes == 0 {
+func (s *starter) startComponents(ctx context.Context) error {
+	if s.blueprint.Servers.Nodes == 0 {
 		return s.startControllers(ctx)
 	}
 	s.enter(ctx, "starting the scheduler and the nodes")
-	version, err := backing.ServerVersion(ctx, clients)
+	version, err := backing.ServerVersion(ctx, s.running.Clients())
 	if err != nil {
 		return err
 	}

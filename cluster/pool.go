@@ -147,7 +147,7 @@ func (p *Pool) Release(ctx context.Context, c *Cluster) error {
 		}
 		return errors.New("the cluster is not on loan from this pool")
 	}
-	defer func() { p.loans.Release(1) }()
+	defer p.loans.Release(1)
 	err := running.Stop(ctx, c.running.List(history.Operator))
 	if unclean := cmp.Or(err, blame.Of(c).Peek()); unclean != nil {
 		return errors.Join(err, p.discard(ctx, c, unclean))

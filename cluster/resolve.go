@@ -29,7 +29,7 @@ import (
 	"github.com/steadyenv/steadyenv/kubelet"
 )
 
-// resolved is a checked configuration, with all that can fail without a server done.
+// resolved is a configuration that has been checked as far as that is possible without a server.
 type resolved struct {
 	blueprint  *blueprint.Blueprint
 	scheme     *kruntime.Scheme // for clients and operators
@@ -47,7 +47,8 @@ func resolve(ctx context.Context, cfg Config, existing *rest.Config) (*resolved,
 	return r, nil
 }
 
-const configuring = "reading its configuration"
+// The phases that an error names.
+const configuring, finding = "reading its configuration", "finding binaries"
 
 func (r *resolved) complete(ctx context.Context, cfg Config) (phase string, err error) {
 	b, env := r.blueprint, r.blueprint.Env
@@ -92,7 +93,7 @@ func (r *resolved) chooseServers(ctx context.Context, cfg Config) (phase string,
 	b := r.blueprint
 	finder, err := binaries.NewFinder(b.Env, b.Settings, cfg.KubernetesVersion)
 	if err != nil {
-		return "finding binaries", err
+		return finding, err
 	}
 	if b.Existing != nil {
 		if len(cfg.Controllers)+cfg.Nodes > 0 {
@@ -101,21 +102,16 @@ func (r *resolved) chooseServers(ctx context.Context, cfg Config) (phase string,
 		b.Servers.Binaries.Kubectl = finder.FindKubectl(ctx)
 		return "", nil
 	}
-	b.Servers.Nodes, r.controllerNames = cfg.Nodes, cfg.Controllers
-	if cfg.Nodes > 0 {
-		cfg.Controllers = slices.Concat(cfg.Controllers, []string{CommonControllers}, workloads.Controllers)
+	if len(cfg.ControllerManagerArgs) > 0 && len(cfg.Controllers)+cfg.Nodes == 0 || len(cfg.SchedulerArgs) > 0 && cfg.Nodes == 0 {
+		return configuring, errors.New("there are arguments for a program that does not run: " +
+			"ControllerManagerArgs need Controllers or Nodes, and SchedulerArgs need Nodes")
 	}
-	if len(cfg.ControllerManagerArgs) > 0 && len(cfg.Controllers) == 0 || len(cfg.SchedulerArgs) > 0 && cfg.Nodes == 0 {
-		return configuring, errors.New("there are arguments for a program that does not run: ControllerManagerArgs need Controllers or Nodes, and SchedulerArgs need Nodes")
+	r.controllerNames = cfg.Controllers
+	b.Servers = blueprint.Servers{Nodes: cfg.Nodes, ControllerManagerArgs: cfg.ControllerManagerArgs, SchedulerArgs: cfg.SchedulerArgs}
+	if b.Servers.Binaries, err = finder.Find(ctx); err != nil {
+		return finding, err
 	}
-	b.Servers.ControllerManagerArgs, b.Servers.SchedulerArgs = cfg.ControllerManagerArgs, cfg.SchedulerArgs
-	if err := r.findBinaries(ctx, finder, cfg); err != nil {
-		return "finding binaries", err
-	}
-	if len(cfg.Controllers) > 0 {
-		b.Servers.Controllers, err = controllers.Resolve(ctx, b.Servers.ControllerManager, cfg.Controllers)
-	}
-	return configuring, err
+	return r.chooseCompanions(ctx, finder, &b.Servers)
 }
 
 func (r *resolved) findExisting() (err error) {
@@ -134,23 +130,25 @@ func (r *resolved) findExisting() (err error) {
 	return nil
 }
 
-func (r *resolved) findBinaries(ctx context.Context, finder *binaries.Finder, cfg Config) (err error) {
-	servers := &r.blueprint.Servers
-	servers.Binaries, err = finder.Find(ctx)
-	if err != nil || len(cfg.Controllers) == 0 {
-		return err
+// chooseCompanions gives servers the controllers and the scheduler that the configuration and their number of nodes call for.
+func (r *resolved) chooseCompanions(ctx context.Context, finder *binaries.Finder, servers *blueprint.Servers) (phase string, err error) {
+	names := r.controllerNames
+	if servers.Nodes > 0 {
+		names = slices.Concat(names, []string{CommonControllers}, workloads.Controllers)
+		placer, err := finder.FindCompanion(ctx, binaries.Scheduler, servers.Binaries.APIServer)
+		if err != nil {
+			return finding, err
+		}
+		servers.Scheduler = placer.Path
 	}
-	return findCompanions(ctx, finder, servers)
-}
-
-// findCompanions finds the controller manager, and the scheduler if there are nodes.
-func findCompanions(ctx context.Context, finder *binaries.Finder, servers *blueprint.Servers) error {
+	if len(names) == 0 {
+		return "", nil
+	}
 	manager, err := finder.FindCompanion(ctx, binaries.ControllerManager, servers.Binaries.APIServer)
-	servers.ControllerManager = manager.Path
-	if err != nil || servers.Nodes == 0 {
-		return err
+	if err != nil {
+		return finding, err
 	}
-	placer, err := finder.FindCompanion(ctx, binaries.Scheduler, servers.Binaries.APIServer)
-	servers.Scheduler = placer.Path
-	return err
+	servers.ControllerManager = manager.Path
+	servers.Controllers, err = controllers.Resolve(ctx, manager.Path, names)
+	return configuring, err
 }

@@ -16,8 +16,10 @@ import (
 // Start returns a cluster that is ready: its CRDs are served, its webhook
 // configurations enforced and its controllers working. If the Env says
 // UseExistingCluster, it attaches to that cluster instead.
-func Start(ctx context.Context, cfg Config) (*Cluster, error) {
-	r, err := resolve(ctx, cfg, nil)
+func Start(ctx context.Context, cfg Config) (*Cluster, error) { return resolveAndStart(ctx, cfg, nil) }
+
+func resolveAndStart(ctx context.Context, cfg Config, existing *rest.Config) (*Cluster, error) {
+	r, err := resolve(ctx, cfg, existing)
 	if err != nil {
 		return nil, err
 	}
@@ -60,9 +62,5 @@ func Attach(ctx context.Context, rc *rest.Config, cfg Config) (*Cluster, error) 
 	if rc == nil {
 		return nil, errors.New("cannot attach to a nil REST config")
 	}
-	r, err := resolve(ctx, cfg, rest.CopyConfig(rc))
-	if err != nil {
-		return nil, err
-	}
-	return r.start(ctx)
+	return resolveAndStart(ctx, cfg, rest.CopyConfig(rc))
 }

@@ -83,7 +83,7 @@ func (s *starter) run(ctx context.Context) error {
 		if err := s.connectHandles(opened.Plane); err != nil {
 			return err
 		}
-		if err := s.startComponents(ctx, opened.Plane.Clients); err != nil {
+		if err := s.startComponents(ctx); err != nil {
 			return err
 		}
 	}
