@@ -18,7 +18,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/conversion"
 	"github.com/steadyenv/steadyenv/internal/control/plane"
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
-	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 	"github.com/steadyenv/steadyenv/internal/host/cache"
 	"github.com/steadyenv/steadyenv/internal/host/keeper"
@@ -84,7 +83,7 @@ func (r *Record) Write(g *keeper.Group) error {
 // WriteWith also stores a new clean state. A holder that is killed meanwhile leaves the old record with the old state.
 func (r *Record) WriteWith(g *keeper.Group, clean rewind.State) error {
 	var content bytes.Buffer
-	if err := gob.NewEncoder(&content).Encode(clean.Records()); err != nil {
+	if err := gob.NewEncoder(&content).Encode(clean); err != nil {
 		return err
 	}
 	r.StateFile = map[bool]string{false: "state-a", true: "state-b"}[r.StateFile == "state-a"]
@@ -94,14 +93,12 @@ func (r *Record) WriteWith(g *keeper.Group, clean rewind.State) error {
 	return r.Write(g)
 }
 
-func (r *Record) readState(g *keeper.Group) (rewind.State, error) {
+func (r *Record) readState(g *keeper.Group) (state rewind.State, err error) {
 	content, err := g.ReadFile(r.StateFile)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = gob.NewDecoder(bytes.NewReader(content)).Decode(&state)
 	}
-	var records []store.Record
-	err = gob.NewDecoder(bytes.NewReader(content)).Decode(&records)
-	return rewind.StateOf(records), err
+	return state, err
 }
 
 // TimeToKeep cuts the time that the user has asked for down to the rest of the cluster's life.

@@ -24,8 +24,8 @@ import (
 // revisions has the last revision written for each kind.
 type revisions map[schema.GroupKind]history.Revision
 
-// awaitCaches uses that a get with a resource version waits for the watch
-// cache to reach it. Each version of a custom kind has a cache of its own.
+// awaitCaches waits until the API server's watch caches have reached the revisions. A get with a
+// resource version is answered only then. Each version of a custom kind has a cache of its own.
 func (r *Rewinder) awaitCaches(ctx context.Context, latest revisions) (err error) {
 	if r.mapper == nil {
 		if r.mapper, err = kube.NewMapper(r.Config, r.Prover.HTTP); err != nil {
@@ -88,17 +88,17 @@ func (r *Rewinder) awaitCache(ctx context.Context, mark CacheMark) error {
 
 // CatchUp waits for the caches that a rewind had to leave behind, if conversion
 // is served now. It may be called at any time.
-func (r *Rewinder) CatchUp(ctx context.Context) (err error) {
-	r.behind.Range(func(gvr, mark any) bool {
+func (r *Rewinder) CatchUp(ctx context.Context) error {
+	for _, mark := range r.Behind() {
 		if !r.Converting(ctx) {
-			return false
+			break
 		}
-		if err = r.awaitCache(ctx, mark.(CacheMark)); err == nil {
-			r.behind.CompareAndDelete(gvr, mark)
+		if err := r.awaitCache(ctx, mark); err != nil {
+			return err
 		}
-		return err == nil
-	})
-	return err
+		r.behind.CompareAndDelete(mark.Resource, mark)
+	}
+	return nil
 }
 
 // Behind returns the marks that [Rewinder.CatchUp] has yet to wait for.

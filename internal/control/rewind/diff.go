@@ -3,6 +3,7 @@ package rewind
 import (
 	"bytes"
 	"context"
+	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,61 +21,49 @@ type step struct {
 }
 
 // diff returns the steps that lead to s.
-func (r *Rewinder) diff(ctx context.Context, s State) ([]*step, error) {
+func (r *Rewinder) diff(ctx context.Context, s State) (steps []*step, err error) {
 	now, err := r.Etcd.Keys(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var steps []*step
-	present, leftAlone := make(map[store.Key]bool, len(now)), r.leftAlone()
+	var doubtful []store.Key // only their values can tell whether they differ
+	missing, leftAlone := maps.Clone(s), r.leftAlone()
 	for _, record := range now {
-		key := record.Key
-		present[key] = true
-		old := s[key]
-		switch {
-		case old != nil && old.revision == record.Revision, leftAlone(key), r.followers[key] == record.Revision:
+		switch key, old := record.Key, s[record.Key]; {
+		case old != nil && old.Revision == record.Revision, leftAlone(key), r.followers[key] == record.Revision:
+			delete(missing, key)
 		case old == nil && !key.In(store.APIServices):
 			steps = append(steps, &step{key: key, remove: true})
 		default:
-			step, err := r.compare(ctx, key, old)
-			if err != nil {
-				return nil, err
-			}
-			if step != nil {
-				steps = append(steps, step)
-			}
+			doubtful = append(doubtful, key)
 		}
 	}
-	for key, old := range s {
-		if !present[key] {
-			steps = append(steps, &step{key: key, restore: old, becomes: old.object()})
-		}
-	}
-	return steps, nil
-}
-
-func (r *Rewinder) compare(ctx context.Context, key store.Key, old *saved) (*step, error) {
-	record, err := r.Etcd.Get(ctx, key)
-	switch {
-	case err != nil || record == nil && old == nil:
-		return nil, err
-	case record == nil:
-		return &step{key: key, restore: old, becomes: old.object()}, nil
-	case followsCRDs(*record):
-		r.followers[key] = record.Revision
-		return nil, nil
-	case old == nil:
-		return &step{key: key, remove: true}, nil
-	case bytes.Equal(old.value, record.Value):
-		old.revision = record.Revision
-		return nil, nil
-	}
-	was, err := r.describe(ctx, *record)
+	records, err := r.Etcd.GetMany(ctx, doubtful)
 	if err != nil {
 		return nil, err
 	}
-	becomes := old.object()
-	return &step{key: key, remove: isAnother(was, becomes), restore: old, was: was, becomes: becomes}, nil
+	for _, record := range records {
+		delete(missing, record.Key)
+		switch key, old := record.Key, s[record.Key]; {
+		case followsCRDs(record):
+			r.followers[key] = record.Revision
+		case old == nil:
+			steps = append(steps, &step{key: key, remove: true})
+		case bytes.Equal(old.Value, record.Value):
+			old.Revision = record.Revision
+		default:
+			was, err := r.describe(ctx, record)
+			if err != nil {
+				return nil, err
+			}
+			becomes := old.object()
+			steps = append(steps, &step{key: key, remove: isAnother(was, becomes), restore: old, was: was, becomes: becomes})
+		}
+	}
+	for key, old := range missing {
+		steps = append(steps, &step{key: key, restore: old, becomes: old.object()})
+	}
+	return steps, nil
 }
 
 // isAnother reports whether a change must reach informers as a deletion and an

@@ -170,8 +170,8 @@ func (r *Rewinder) restore(ctx context.Context, s *step) (_ *metav1.PartialObjec
 	if s.restore == nil {
 		return nil, 0, nil
 	}
-	s.restore.revision, err = r.Etcd.Put(ctx, s.key, s.restore.value)
-	return s.becomes, s.restore.revision, err
+	s.restore.Revision, err = r.Etcd.Put(ctx, s.key, s.restore.Value)
+	return s.becomes, s.restore.Revision, err
 }
 
 // write applies one half of the steps, waits for the watch caches, and returns

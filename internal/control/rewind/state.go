@@ -6,23 +6,22 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/history"
-	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // State is the content of a cluster at one moment.
 type State map[store.Key]*saved
 
+// saved is one object of a state. Its exported fields are those that a kept cluster stores on disk.
 type saved struct {
-	value []byte
-	// revision is the latest at which etcd is known to have held the value.
-	revision history.Revision
+	Value []byte
+	// Revision is the latest at which etcd is known to have held the value.
+	Revision history.Revision
 	// taken is the revision of the value when it was read.
 	taken history.Revision
 	// meta is set for a value that only the API server can read.
@@ -33,33 +32,12 @@ func (s *saved) object() *metav1.PartialObjectMetadata {
 	if s.meta != nil {
 		return s.meta
 	}
-	return codec.MetaOrEmpty(s.value)
+	return codec.MetaOrEmpty(s.Value)
 }
 
-// Capture reads the cluster's present state.
-func (r *Rewinder) Capture(ctx context.Context) (State, error) {
-	all, err := r.Etcd.All(ctx)
-	if err != nil {
-		return nil, err
-	}
-	s, leftAlone := State{}, r.leftAlone()
-	for _, record := range all {
-		// A namespace is left alone only for the sake of something in it.
-		if leftAlone(record.Key) && !record.Key.In(store.Namespaces) || followsCRDs(record) {
-			continue
-		}
-		if s[record.Key], err = r.save(ctx, record); err != nil {
-			return nil, err
-		}
-	}
-	return s, nil
-}
-
-// CaptureSince is [Rewinder.Capture] that reads only what has been written since an earlier state.
+// CaptureSince reads the cluster's present state. It reuses those objects of an earlier state that have not been written since.
+// The earlier state may be nil.
 func (r *Rewinder) CaptureSince(ctx context.Context, earlier State) (State, error) {
-	if earlier == nil {
-		return r.Capture(ctx)
-	}
 	all, err := r.Etcd.Keys(ctx)
 	if err != nil {
 		return nil, err
@@ -67,59 +45,29 @@ func (r *Rewinder) CaptureSince(ctx context.Context, earlier State) (State, erro
 	s, leftAlone := State{}, r.leftAlone()
 	var written []store.Key
 	for _, record := range all {
-		if old := earlier[record.Key]; old != nil && old.revision == record.Revision {
+		// A namespace is left alone only for the sake of a lease in it, and so still belongs to the state.
+		if old := earlier[record.Key]; old != nil && old.Revision == record.Revision {
 			s[record.Key] = old
 		} else if !leftAlone(record.Key) || record.Key.In(store.Namespaces) {
 			written = append(written, record.Key)
 		}
 	}
 	rest, err := r.Read(ctx, written)
-	maps.DeleteFunc(rest, func(key store.Key, read *saved) bool { return followsCRDs(store.Record{Key: key, Value: read.value}) })
+	maps.DeleteFunc(rest, func(key store.Key, read *saved) bool { return followsCRDs(store.Record{Key: key, Value: read.Value}) })
 	maps.Copy(s, rest)
 	return s, err
 }
 
-// Records returns a state that has no encrypted objects as plain data.
-func (s State) Records() (records []store.Record) {
-	for key, object := range s {
-		records = append(records, store.Record{Key: key, Value: object.value, Revision: object.revision})
-	}
-	return records
-}
-
-// StateOf is the reverse of [State.Records].
-func StateOf(records []store.Record) State {
-	s := State{}
-	for _, r := range records {
-		s[r.Key] = &saved{value: r.Value, revision: r.Revision, taken: r.Revision}
-	}
-	return s
-}
-
-// Read is [Rewinder.Capture] for some keys.
+// Read returns the present state of those of the keys that exist.
 func (r *Rewinder) Read(ctx context.Context, keys []store.Key) (State, error) {
-	var mu sync.Mutex
+	records, err := r.Etcd.GetMany(ctx, keys)
 	s := State{}
-	err := catch.Each(ctx, writers, keys, func(ctx context.Context, key store.Key) error {
-		record, err := r.Etcd.Get(ctx, key)
-		if record == nil {
-			return err
+	for _, record := range records {
+		object := &saved{Value: record.Value, Revision: record.Revision, taken: record.Revision}
+		if err == nil && isEncrypted(record.Value) {
+			object.meta, err = r.describe(ctx, record)
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		s[key], err = r.save(ctx, *record)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
-}
-
-func (r *Rewinder) save(ctx context.Context, record store.Record) (s *saved, err error) {
-	s = &saved{value: record.Value, revision: record.Revision, taken: record.Revision}
-	if isEncrypted(record.Value) {
-		s.meta, err = r.describe(ctx, record)
+		s[record.Key] = object
 	}
 	return s, err
 }
@@ -140,8 +88,8 @@ func (s State) Changed(before, after State) State {
 	s = maps.Clone(s)
 	maps.DeleteFunc(s, func(key store.Key, _ *saved) bool { return before[key] != nil && after[key] == nil })
 	for key, now := range after {
-		if old := before[key]; old == nil || !bytes.Equal(old.value, now.value) {
-			s[key] = &saved{value: now.value, meta: now.meta}
+		if old := before[key]; old == nil || !bytes.Equal(old.Value, now.Value) {
+			s[key] = &saved{Value: now.Value, meta: now.meta}
 		}
 	}
 	return s

@@ -38,7 +38,7 @@ func (p *Plan) Save(ctx context.Context, etcd *store.Store, clients *kube.Client
 			omitted[store.APIServices+store.Key(v.Name+"."+crd.Spec.Group)] = true
 		}
 	}
-	all, err := etcd.All(ctx)
+	all, _, err := etcd.State(ctx)
 	if err != nil {
 		return err
 	}

@@ -10,14 +10,13 @@ import (
 	"slices"
 	"strings"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 )
@@ -84,11 +83,6 @@ func (s *Store) read(ctx context.Context, key Key, opts ...clientv3.OpOption) (r
 	return records, nil
 }
 
-// All returns every record.
-func (s *Store) All(ctx context.Context) ([]Record, error) {
-	return s.read(ctx, "", clientv3.WithPrefix())
-}
-
 // Keys returns every record without its value.
 func (s *Store) Keys(ctx context.Context) ([]Record, error) {
 	return s.read(ctx, "", clientv3.WithPrefix(), clientv3.WithKeysOnly())
@@ -101,6 +95,26 @@ func (s *Store) Get(ctx context.Context, key Key) (*Record, error) {
 		return nil, err
 	}
 	return &records[0], nil
+}
+
+// GetMany returns the records of those keys that exist.
+func (s *Store) GetMany(ctx context.Context, keys []Key) (records []Record, err error) {
+	for batch := range slices.Chunk(keys, batchKeys) {
+		var gets []clientv3.Op
+		for _, key := range batch {
+			gets = append(gets, clientv3.OpGet(s.prefix+string(key)))
+		}
+		done, err := s.client.Txn(ctx).Then(gets...).Commit()
+		if err != nil {
+			return nil, err
+		}
+		for _, response := range done.Responses {
+			for _, kv := range response.GetResponseRange().Kvs {
+				records = append(records, s.record(kv))
+			}
+		}
+	}
+	return records, nil
 }
 
 // Head returns the revision of the last write.
