@@ -2,6 +2,7 @@ package crdstate
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -69,4 +70,12 @@ func (x *Index) Remember(known map[string]*CRD) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.known = known
+}
+
+// Named returns the CRD of that name, or nil.
+func Named(crds []*CRD, name string) *CRD {
+	if i := slices.IndexFunc(crds, func(crd *CRD) bool { return crd.Name == name }); i >= 0 {
+		return crds[i]
+	}
+	return nil
 }

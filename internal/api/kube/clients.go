@@ -5,12 +5,15 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"net"
 	"net/http"
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/discovery"
@@ -19,6 +22,8 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
+
+	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
 
 // Clients reach one server, unthrottled, over connections of their own. They
@@ -29,8 +34,10 @@ type Clients struct {
 	Metadata metadata.Interface
 	Dynamic  dynamic.Interface
 	HTTP     *http.Client
-	config   *rest.Config
-	close    func()
+	// Close closes the clients' connections.
+	Close func()
+
+	config *rest.Config
 }
 
 // NewClients returns clients for cfg. Close them after use.
@@ -45,7 +52,7 @@ func NewClients(cfg *rest.Config) (*Clients, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Clients{HTTP: hc, config: rest.CopyConfig(cfg), close: closeAll}
+	c := &Clients{HTTP: hc, config: rest.CopyConfig(cfg), Close: closeAll}
 	if c.Metadata, err = metadata.NewForConfigAndClient(cfg, hc); err != nil {
 		return nil, err
 	}
@@ -64,21 +71,36 @@ func NewClients(cfg *rest.Config) (*Clients, error) {
 	return c, nil
 }
 
-// Close closes the clients' connections.
-func (c *Clients) Close() { c.close() }
-
 // Get begins a JSON request that client-go will not retry on its own.
 func (c *Clients) Get(path ...string) *rest.Request {
 	return c.Discovery().RESTClient().Get().AbsPath(path...).SetHeader("Accept", runtime.ContentTypeJSON).MaxRetries(0)
 }
 
-// DiscoveryWithin returns a discovery client whose requests end with ctx. client-go's own take no context.
-func (c *Clients) DiscoveryWithin(ctx context.Context) (*discovery.DiscoveryClient, error) {
-	return discovery.NewDiscoveryClientForConfigAndClient(c.config, &http.Client{
-		Transport: RoundTripperFunc(func(req *http.Request) (*http.Response, error) {
-			return c.HTTP.Transport.RoundTrip(req.WithContext(ctx))
-		}),
-	})
+// PreferredResources returns the server's resources in their preferred versions, each with its Group and Version set.
+// It passes over the groups of aggregated servers that are down.
+func (c *Clients) PreferredResources(ctx context.Context) (resources []metav1.APIResource, err error) {
+	// client-go's discovery takes no context, so the transport adds it.
+	within := func(req *http.Request) (*http.Response, error) {
+		return c.HTTP.Transport.RoundTrip(req.WithContext(ctx))
+	}
+	api, err := discovery.NewDiscoveryClientForConfigAndClient(c.config, &http.Client{Transport: RoundTripperFunc(within)})
+	if err != nil {
+		return nil, err
+	}
+	lists, err := api.ServerPreferredResources()
+	if discovery.IsGroupDiscoveryFailedError(err) && ctx.Err() == nil {
+		logs.Info(ctx, "passing over unavailable API groups", "error", err.Error())
+	} else if err != nil {
+		return nil, fmt.Errorf("discovering the kinds: %w", err)
+	}
+	for _, list := range lists {
+		gv, _ := schema.ParseGroupVersion(list.GroupVersion) // the server has written it
+		for _, r := range list.APIResources {
+			r.Group, r.Version = gv.Group, gv.Version
+			resources = append(resources, r)
+		}
+	}
+	return resources, nil
 }
 
 // OwnConnections returns a copy of cfg whose connections closeAll closes.

@@ -2,53 +2,36 @@ package purge
 
 import (
 	"context"
-	"fmt"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/discovery"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
 
-// Resources returns every kind that can be listed and deleted; custom kinds in
-// their storage version, which needs no conversion.
+// Resources returns every resource that can be listed and deleted. A custom one has its storage version, which needs no conversion.
 func Resources(ctx context.Context, c *kube.Clients, index *crdstate.Index, onlyNamespaced bool) ([]schema.GroupVersionResource, error) {
-	api, err := c.DiscoveryWithin(ctx)
+	served, err := c.PreferredResources(ctx)
 	if err != nil {
 		return nil, err
-	}
-	lists, err := api.ServerPreferredResources()
-	if discovery.IsGroupDiscoveryFailedError(err) && ctx.Err() == nil {
-		// What an aggregated server holds is out of reach while it is down.
-		logs.Info(ctx, "passing over unavailable API groups", "error", err.Error())
-	} else if err != nil {
-		return nil, fmt.Errorf("discovering the kinds: %w", err)
 	}
 	crds, err := index.List(ctx)
 	if err != nil && !apierrors.IsForbidden(err) {
 		return nil, err
 	}
 	var resources []schema.GroupVersionResource
-	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "delete"}}, lists) {
-		gv, err := schema.ParseGroupVersion(list.GroupVersion)
-		if err != nil {
-			return nil, err
+	for _, r := range served {
+		// events.k8s.io is a second view of the core events.
+		if onlyNamespaced && !r.Namespaced || r.Group == "events.k8s.io" || !sets.New(r.Verbs...).HasAll("list", "delete") {
+			continue
 		}
-		for _, r := range list.APIResources {
-			// events.k8s.io is a second view of the core events.
-			if onlyNamespaced && !r.Namespaced || gv.Group == "events.k8s.io" {
-				continue
-			}
-			gvr := gv.WithResource(r.Name)
-			if i := slices.IndexFunc(crds, func(crd *crdstate.CRD) bool { return crd.Name == gvr.GroupResource().String() }); i >= 0 {
-				gvr = crdstate.Resource(crds[i])
-			}
-			resources = append(resources, gvr)
+		gvr := schema.GroupVersionResource{Group: r.Group, Version: r.Version, Resource: r.Name}
+		if crd := crdstate.Named(crds, gvr.GroupResource().String()); crd != nil {
+			gvr = crdstate.Resource(crd)
 		}
+		resources = append(resources, gvr)
 	}
 	return resources, nil
 }

@@ -18,12 +18,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/control/program"
-
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/program"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/workloads"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
@@ -220,9 +219,7 @@ func (r *Runner) awaitDiscovery(ctx context.Context, v *view) error {
 	if err := crdstate.AwaitServed(ctx, r.Clients, v.crds); err != nil || r.view == nil {
 		return err
 	}
-	gone := slices.DeleteFunc(slices.Clone(r.view.crds), func(old *crdstate.CRD) bool {
-		return slices.ContainsFunc(v.crds, func(crd *crdstate.CRD) bool { return crd.Name == old.Name })
-	})
+	gone := slices.DeleteFunc(slices.Clone(r.view.crds), func(old *crdstate.CRD) bool { return crdstate.Named(v.crds, old.Name) != nil })
 	return crdstate.AwaitUnlisted(ctx, r.Clients, gone)
 }
 

@@ -3,7 +3,6 @@ package rewind
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -55,11 +54,10 @@ func (r *Rewinder) awaitCaches(ctx context.Context, latest revisions) (err error
 			return nil
 		}
 		crds, err := r.CRDs.List(ctx)
-		i := slices.IndexFunc(crds, func(crd *crdstate.CRD) bool { return crd.Name == m.Resource.GroupResource().String() })
-		switch {
-		case err != nil, i >= 0 && conversion.Lacks(crds[i], m.Resource.Version):
+		switch crd := crdstate.Named(crds, m.Resource.GroupResource().String()); {
+		case err != nil, crd != nil && conversion.Lacks(crd, m.Resource.Version):
 			return err // such a cache never fills
-		case i >= 0 && crdstate.Converts(crds[i]) && crdstate.Resource(crds[i]) != m.Resource && !r.Converting(ctx):
+		case crd != nil && crdstate.Converts(crd) && crdstate.Resource(crd) != m.Resource && !r.Converting(ctx):
 			// While its conversion webhook is down, a cache retries its next event, even a deletion, for 30 s.
 			r.behind.Store(m.Resource, mark)
 			return nil

@@ -6,8 +6,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/discovery"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
@@ -23,48 +21,29 @@ func (r *Rewinder) describe(ctx context.Context, record store.Record) (*metav1.P
 		return codec.MetaOrEmpty(record.Value), nil
 	}
 	served, err := r.servedAt(ctx, record.Key.Dir())
-	if served.resource.Empty() {
+	if served.Name == "" {
 		return &metav1.PartialObjectMetadata{}, err
 	}
-	rest, _ := record.Key.Below(record.Key.Dir())
-	namespace, name, err := toolscache.SplitMetaNamespaceKey(rest)
-	if err != nil {
-		return nil, err
-	}
-	object, err := r.Prover.Metadata.Resource(served.resource).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+	gv, stored := schema.GroupVersion{Group: served.Group, Version: served.Version}, record.Key.Object()
+	object, err := r.Prover.Metadata.Resource(gv.WithResource(served.Name)).Namespace(stored.Namespace).Get(ctx, stored.Name, metav1.GetOptions{})
 	if err != nil {
 		object = &metav1.PartialObjectMetadata{}
 	}
-	object.SetGroupVersionKind(served.resource.GroupVersion().WithKind(served.kind))
+	object.SetGroupVersionKind(gv.WithKind(served.Kind))
 	return object, client.IgnoreNotFound(err)
 }
 
-type servedKind struct {
-	resource schema.GroupVersionResource
-	kind     string
-}
-
-func (r *Rewinder) servedAt(ctx context.Context, dir store.Key) (servedKind, error) {
+// servedAt returns the resource that is stored in a directory. Its name is empty if none is served.
+func (r *Rewinder) servedAt(ctx context.Context, dir store.Key) (metav1.APIResource, error) {
 	if known, ok := r.kinds.Load(dir); ok {
-		return known.(servedKind), nil
+		return known.(metav1.APIResource), nil
 	}
-	api, err := r.Prover.DiscoveryWithin(ctx)
-	if err != nil {
-		return servedKind{}, err
-	}
-	lists, err := api.ServerPreferredResources()
-	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {
-		return servedKind{}, err
-	}
-	var found servedKind
-	for _, list := range lists {
-		gv, _ := schema.ParseGroupVersion(list.GroupVersion) // the server has written it
-		for _, resource := range list.APIResources {
-			if gvr := gv.WithResource(resource.Name); store.Dir(gvr.GroupResource()) == dir && found.resource.Empty() {
-				found = servedKind{gvr, resource.Kind}
-			}
+	resources, err := r.Prover.PreferredResources(ctx)
+	for _, resource := range resources {
+		if store.Dir(schema.GroupResource{Group: resource.Group, Resource: resource.Name}) == dir {
+			r.kinds.Store(dir, resource)
+			return resource, nil
 		}
 	}
-	r.kinds.Store(dir, found)
-	return found, nil
+	return metav1.APIResource{}, err
 }

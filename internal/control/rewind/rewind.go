@@ -44,7 +44,7 @@ type Rewinder struct {
 	followers   map[store.Key]history.Revision // revisions of the keys for which followsCRDs holds
 	mapper      meta.RESTMapper
 	behind      sync.Map         // of CacheMark, by resource
-	kinds       sync.Map         // of servedKind, by directory
+	kinds       sync.Map         // of metav1.APIResource, by directory
 	written     history.Revision // the last revision of the last rewind
 	compactable history.Revision // written, at the last call of Compact
 }
