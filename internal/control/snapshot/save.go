@@ -65,9 +65,8 @@ func (p *Plan) Save(ctx context.Context, etcd *store.Store, clients *kube.Client
 	if err := gob.NewEncoder(&body).Encode(c); err != nil {
 		return err
 	}
-	head := p.head
-	head.Kind, head.Summary = cache.Snapshot, fmt.Sprintf("Kubernetes %s, %d CRDs", kubernetes, len(crds))
-	return p.cache.Put(head, body.Bytes())
+	p.head.Summary = fmt.Sprintf("Kubernetes %s, %d CRDs", kubernetes, len(crds))
+	return p.cache.Put(p.head, body.Bytes())
 }
 
 // portableCRD returns a CRD without this run's conversion address. The server

@@ -8,8 +8,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
@@ -74,7 +72,7 @@ func (p *Plan) personalise(r record, apiPort string) ([]byte, error) {
 		return retarget(value, apiPort)
 	case r.Key.In(store.CRDs) && (len(value) > largestValue || bytes.Contains(value, []byte(conversion.Placeholder.URL))):
 		var crd crdstate.CRD
-		if err := decode(value, &crd); err != nil {
+		if err := codec.Into(value, &crd); err != nil {
 			return nil, err
 		}
 		crd = *conversion.Move(&crd, conversion.Placeholder, p.run)
@@ -91,16 +89,11 @@ func (p *Plan) personalise(r record, apiPort string) ([]byte, error) {
 // retarget points the kubernetes Service at this run's API server.
 func retarget(value []byte, port string) ([]byte, error) {
 	var service corev1.Service
-	if err := decode(value, &service); err != nil {
+	if err := codec.Into(value, &service); err != nil {
 		return nil, err
 	}
 	for i := range service.Spec.Ports {
 		service.Spec.Ports[i].TargetPort = intstr.Parse(port)
 	}
 	return codec.Protobuf("v1", "Service", &service)
-}
-
-func decode(value []byte, into runtime.Object) error {
-	_, _, err := serializer.NewCodecFactory(runtime.NewScheme()).UniversalDeserializer().Decode(value, nil, into)
-	return err
 }

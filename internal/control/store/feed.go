@@ -24,12 +24,12 @@ type Feed struct {
 	reached history.Revision
 	unseen  history.Revision // changes up to here were compacted before it saw them
 	ended   error
-	next    chan struct{} // closed at the next write
+	writes  poll.Counter // of the batches of writes, and of the feed's end
 }
 
 // Follow records the writes after a revision in log, until life ends. It calls recorded after each batch of them.
 func (s *Store) Follow(life context.Context, after history.Revision, log *history.Log, recorded func()) *Feed {
-	f := &Feed{store: s, log: log, reached: after, next: make(chan struct{})}
+	f := &Feed{store: s, log: log, reached: after}
 	go func() {
 		err := f.follow(life, recorded)
 		f.update(func() { f.ended = poll.WithCause(life, err) })
@@ -59,8 +59,7 @@ func (f *Feed) update(change func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	change()
-	close(f.next)
-	f.next = make(chan struct{})
+	f.writes.Add()
 }
 
 func (f *Feed) accept(batch clientv3.WatchResponse) {
@@ -82,11 +81,7 @@ func (f *Feed) accept(batch clientv3.WatchResponse) {
 }
 
 // Next returns a channel that is closed at the next write.
-func (f *Feed) Next() <-chan struct{} {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.next
-}
+func (f *Feed) Next() <-chan struct{} { return f.writes.Next() }
 
 // Reached returns the revision of the last write that the feed has seen.
 func (f *Feed) Reached() history.Revision {
@@ -100,7 +95,7 @@ func (f *Feed) CatchUp(ctx context.Context) error {
 	head, err := f.store.Head(ctx)
 	for err == nil {
 		f.mu.Lock()
-		reached, next, ended := f.reached, f.next, f.ended
+		reached, next, ended := f.reached, f.Next(), f.ended
 		f.mu.Unlock()
 		if reached >= head {
 			return nil
@@ -143,7 +138,7 @@ func (f *Feed) Covers(ctx context.Context, resource schema.GroupResource) bool {
 // has seen. A plain list waits for the server's cache to reach etcd's latest
 // revision, which the server asks etcd for only ten times a second.
 func (f *Feed) UpToDate(ctx context.Context, resource schema.GroupResource) metav1.ListOptions {
-	if f == nil || !f.Covers(ctx, resource) {
+	if !f.Covers(ctx, resource) {
 		return metav1.ListOptions{}
 	}
 	f.mu.Lock()
