@@ -51,14 +51,14 @@ type API[T any] interface {
 	Delete(context.Context, string, metav1.DeleteOptions) error
 }
 
-// With stores obj for the duration of use. If a webhook of the user's keeps
-// obj out, nothing can be proved, and it waits for [unprovenWait] instead.
+// With stores obj for the duration of use, and then deletes it without a grace period. If a webhook
+// of the user's keeps obj out, nothing can be proved, and it waits for [unprovenWait] instead.
 func With[T metav1.Object](ctx context.Context, api API[T], obj T, use func(stored T) error) (err error) {
 	// A create that was cut short may still have been stored.
 	defer func() {
 		ctx, cancel := kube.CleanupContext(ctx)
 		defer cancel()
-		if failed := api.Delete(ctx, obj.GetName(), metav1.DeleteOptions{}); err == nil && !apierrors.IsNotFound(failed) {
+		if failed := api.Delete(ctx, obj.GetName(), *metav1.NewDeleteOptions(0)); err == nil && !apierrors.IsNotFound(failed) {
 			err = failed
 		}
 	}()

@@ -20,8 +20,8 @@ type changes struct {
 
 	mu     sync.Mutex
 	viewed map[types.UID]bool
-	// missed is set when a CRD came and went between two views. They are then
-	// equal, and yet the controllers may have discovered it.
+	// missed is set when a CRD was made and deleted between two views. The views are then
+	// equal, but the controllers may have discovered that CRD, and so must be restarted.
 	missed bool
 }
 
@@ -29,9 +29,7 @@ type changes struct {
 func (c *changes) adopt(v *view) (missed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.viewed == nil {
-		c.viewed = map[types.UID]bool{}
-	}
+
 	for _, crd := range v.crds {
 		c.viewed[crd.UID] = true
 	}

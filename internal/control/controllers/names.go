@@ -53,7 +53,8 @@ func (n Names) areKnown() bool {
 	})
 }
 
-// withClassProtection adds that controller to the one for claims. Older releases lack it, and they do not serve the resource either.
+// withClassProtection adds the controller that protects volume attribute classes, if the one that protects claims runs.
+// A release that does not serve those classes lacks that controller too.
 func (r *Runner) withClassProtection(ctx context.Context) Names {
 	if !r.Names.Has(claimProtection) || slices.Contains(r.Names, "-"+classProtection) ||
 		r.Clients.Get("apis", "storage.k8s.io", "v1", "volumeattributesclasses").Param("limit", "1").Do(ctx).Error() != nil {
@@ -70,23 +71,20 @@ func Resolve(ctx context.Context, binary string, given []string) (Names, error) 
 		if name == "" || strings.Contains(name, ",") {
 			return nil, unknown(ctx, binary, name)
 		}
-		bare, off := strings.CutPrefix(name, "-")
+		bare := strings.TrimPrefix(name, "-")
 		full, isShort := shortNames[bare]
 		if !isShort {
 			full = []string{bare}
 		}
-		for _, name := range full {
-			if off {
-				name = "-" + name
-			}
-			names = append(names, name)
+		for _, controller := range full {
+			names = append(names, strings.TrimSuffix(name, bare)+controller)
 		}
 	}
 	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(names, "-"+name) })
 	if names.areKnown() {
 		return names, nil
 	}
-	// It checks the names before it finds that the kubeconfig is missing.
+	// The binary checks the names before it finds that the kubeconfig is missing.
 	out, err := run(ctx, binary, "--controllers="+strings.Join(names, ","), "--secure-port=0", "--kubeconfig="+os.DevNull+"/none")
 	if match := unknownName.FindStringSubmatch(out); match != nil {
 		return nil, unknown(ctx, binary, match[1])

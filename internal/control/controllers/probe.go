@@ -3,8 +3,6 @@ package controllers
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
@@ -20,33 +19,28 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/workloads"
 )
 
-// probe returns when each controller that can show it has done some work. The
-// namespace controller cannot: it sleeps for 5 s before it does anything.
+// probe returns when each controller that can show it has done some work. The namespace
+// controller is not among them, since it sleeps for 5 s before it does anything.
 func (r *Runner) probe(ctx context.Context, v *view) error {
-	probes := map[string]func(context.Context, *view) error{
-		garbageCollector: r.probeCollector,
-		resourceQuota:    r.probeQuota,
-	}
-	for name := range fillers {
-		probes[name] = func(ctx context.Context, _ *view) error {
-			builtIn := []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}
-			return catch.Each(ctx, -1, builtIn, func(ctx context.Context, namespace string) error { return r.awaitFiller(ctx, name, namespace) })
-		}
-	}
-	return catch.Each(ctx, -1, slices.Collect(maps.Keys(probes)), func(ctx context.Context, name string) error {
-		if !r.Names.Has(name) {
+	ifRuns := func(name string, probe func(context.Context, *view) error) func(context.Context) error {
+		return func(ctx context.Context) error {
+			if !r.Names.Has(name) {
+				return nil
+			}
+			if err := probe(ctx, v); err != nil {
+				return fmt.Errorf("waiting for %s to work: %w", name, err)
+			}
 			return nil
 		}
-		if err := probes[name](ctx, v); err != nil {
-			return fmt.Errorf("waiting for %s to work: %w", name, err)
-		}
-		return nil
+	}
+	return catch.Parallel(ctx, ifRuns(garbageCollector, r.probeCollector), ifRuns(resourceQuota, r.probeQuota), func(ctx context.Context) error {
+		builtIn := []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}
+		return catch.Each(ctx, -1, builtIn, r.AwaitNamespace)
 	})
 }
 
-// probeCollector makes an object with a missing owner of every custom kind.
-// It is collected only if all those kinds are known, and no custom object,
-// whose schema we could not satisfy, is needed.
+// probeCollector makes a lease that has a missing owner of every custom kind. The garbage collector deletes it
+// only when it knows all those kinds. This needs no custom object, whose schema we might not be able to satisfy.
 func (r *Runner) probeCollector(ctx context.Context, v *view) error {
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: inforce.NewName()}}
 	own := func(apiVersion, kind string) {
@@ -68,12 +62,13 @@ func (r *Runner) probeQuota(ctx context.Context, v *view) error {
 	plenty := resource.MustParse("1G")
 	hard := corev1.ResourceList{"count/configmaps": plenty}
 	for _, crd := range v.crds {
-		if crd.Spec.Scope == apiextensionsv1.NamespaceScoped && v.visible(crd) != "" {
+		// No quota can name a resource whose name is longer than a label.
+		if crd.Spec.Scope == apiextensionsv1.NamespaceScoped && v.visible(crd) != "" && len(crd.Name) <= validation.DNS1123LabelMaxLength {
 			hard[corev1.ResourceName("count/"+crd.Name)] = plenty
 		}
 	}
 	api := r.Clients.CoreV1().ResourceQuotas(inforce.Namespace)
-	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: inforce.NewName()}, Spec: corev1.ResourceQuotaSpec{Hard: countable(hard)}}
+	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: inforce.NewName()}, Spec: corev1.ResourceQuotaSpec{Hard: hard}}
 	return inforce.With(ctx, api, quota, func(*corev1.ResourceQuota) error {
 		return poll.Until(ctx, func(ctx context.Context) error {
 			now, err := api.Get(ctx, quota.Name, metav1.GetOptions{})
@@ -90,28 +85,6 @@ func (r *Runner) probeQuota(ctx context.Context, v *view) error {
 	})
 }
 
-// countable drops the names that are too long for any quota.
-func countable(hard corev1.ResourceList) corev1.ResourceList {
-	for name := range hard {
-		if len(name) > len("count/")+63 {
-			delete(hard, name)
-		}
-	}
-	return hard
-}
-
-// fillers are the controllers that put an object into each namespace, with a check that it is there.
-var fillers = map[string]func(ctx context.Context, r *Runner, namespace string) error{
-	serviceAccount: func(ctx context.Context, r *Runner, namespace string) error {
-		_, err := r.Clients.CoreV1().ServiceAccounts(namespace).Get(ctx, "default", metav1.GetOptions{})
-		return err
-	},
-	workloads.RootCAPublisher: func(ctx context.Context, r *Runner, namespace string) error {
-		_, err := r.Clients.CoreV1().ConfigMaps(namespace).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
-		return err
-	},
-}
-
 // AwaitNamespace waits for a namespace's default service account and kube-root-ca.crt, if their controllers run.
 func (r *Runner) AwaitNamespace(ctx context.Context, name string) error {
 	if process := r.Working(); process != nil {
@@ -119,21 +92,15 @@ func (r *Runner) AwaitNamespace(ctx context.Context, name string) error {
 		ctx, cancel = process.UntilItDies(ctx)
 		defer cancel()
 	}
-	for controller := range fillers {
-		if !r.Names.Has(controller) {
-			continue
+	return poll.Until(ctx, func(ctx context.Context) (err error) {
+		if r.Names.Has(serviceAccount) {
+			_, err = r.Clients.CoreV1().ServiceAccounts(name).Get(ctx, "default", metav1.GetOptions{})
 		}
-		if err := r.awaitFiller(ctx, controller, name); err != nil {
-			return err
+		if err == nil && r.Names.Has(workloads.RootCAPublisher) {
+			_, err = r.Clients.CoreV1().ConfigMaps(name).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
 		}
-	}
-	return nil
-}
-
-func (r *Runner) awaitFiller(ctx context.Context, controller, namespace string) error {
-	return poll.Until(ctx, func(ctx context.Context) error {
-		if err := fillers[controller](ctx, r, namespace); err != nil {
-			return fmt.Errorf("namespace %s: %w", namespace, err)
+		if err != nil {
+			return fmt.Errorf("waiting for the controllers to fill namespace %s: %w", name, err)
 		}
 		return nil
 	})

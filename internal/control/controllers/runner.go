@@ -18,6 +18,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
@@ -60,7 +62,7 @@ func Start(ctx context.Context, c *running.Cluster, awaitQuiet program.AwaitQuie
 		System: program.NewSystem(c, binaries.ControllerManager, servers.ControllerManager, quietPeriod, awaitQuiet),
 		Names:  servers.Controllers, CRDs: c.CRDs(), turn: poll.NewLock(), cancel: cancel,
 	}
-	r.changes.wake = poll.NewSignal()
+	r.changes = changes{wake: poll.NewSignal(), viewed: map[types.UID]bool{}}
 	r.healing.Go(func() { r.changes.watch(life, r.Clients) })
 	if err := r.FollowCRDs(ctx, func() error { return nil }); err != nil {
 		return nil, errors.Join(err, r.Stop(ctx))
@@ -139,8 +141,7 @@ func (r *Runner) sync(ctx context.Context) error {
 			return nil
 		}
 		r.Halt()
-		err = r.launchWatching(ctx, v)
-		if err == nil {
+		if err = r.launchWatching(ctx, v); err == nil {
 			return nil
 		}
 		r.Halt()

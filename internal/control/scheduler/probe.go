@@ -7,14 +7,12 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/steadyenv/steadyenv/internal/api/tap"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
@@ -23,7 +21,7 @@ func (r *Runner) Probe(ctx context.Context) error {
 	process := r.Working()
 	ctx, cancel := process.Bound(ctx)
 	defer cancel()
-	api := atOnce{r.Clients.CoreV1().Pods(inforce.Namespace)}
+	api := r.Clients.CoreV1().Pods(inforce.Namespace)
 	err := inforce.With(ctx, api, probePod(r.profiles[0]), func(pod *corev1.Pod) error {
 		return poll.Until(ctx, func(ctx context.Context) error {
 			now, err := api.Get(ctx, pod.Name, metav1.GetOptions{})
@@ -48,13 +46,6 @@ func probePod(scheduler string) *corev1.Pod {
 			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		}}},
 	}}
-}
-
-// atOnce deletes pods without a grace period.
-type atOnce struct{ corev1client.PodInterface }
-
-func (a atOnce) Delete(ctx context.Context, name string, _ metav1.DeleteOptions) error {
-	return a.PodInterface.Delete(ctx, name, *metav1.NewDeleteOptions(0))
 }
 
 // withoutProbeEvents keeps the scheduler's events about the probe out of the cluster.

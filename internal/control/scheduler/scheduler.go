@@ -8,9 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/control/program"
-
 	"github.com/steadyenv/steadyenv/internal/api/tap"
+	"github.com/steadyenv/steadyenv/internal/control/program"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
 )
@@ -40,10 +39,7 @@ func Start(c *running.Cluster, kubernetes string, awaitQuiet program.AwaitQuiet)
 	if err := r.configure(); err != nil {
 		return nil, err
 	}
-	if err := r.launch(); err != nil {
-		return nil, err
-	}
-	return r, nil
+	return r, r.launch()
 }
 
 // Pause implements [running.Component].
