@@ -20,6 +20,8 @@ import (
 // marker is the extension by which we know our own clusters in a kubeconfig, also after kubectl has rewritten it.
 const marker = "steadyenv"
 
+var marked = map[string]runtime.Object{marker: &runtime.Unknown{Raw: []byte(`{"temporary":true}`)}}
+
 func serversOf(contexts []kube.Context) (servers []string) {
 	for _, c := range contexts {
 		servers = append(servers, c.Config.Host)
@@ -27,26 +29,11 @@ func serversOf(contexts []kube.Context) (servers []string) {
 	return servers
 }
 
-func markedKubeconfig(contexts []kube.Context) ([]byte, error) {
-	text, err := kube.Kubeconfig(contexts...)
-	if err != nil {
-		return nil, err
-	}
-	config, err := clientcmd.Load(text)
-	if err != nil {
-		return nil, err
-	}
-	for _, c := range config.Clusters {
-		c.Extensions[marker] = &runtime.Unknown{Raw: []byte(`{"temporary":true}`)}
-	}
-	return clientcmd.Write(*config)
-}
-
 // writeKubeconfig writes one among the first cluster's files, and another at the chosen path if there is one.
 func (s *session) writeKubeconfig(ctx context.Context, contexts []kube.Context, chosen string) error {
 	private := filepath.Join(s.running[0].Describe().Dir, "kubeconfig")
 	s.kubeconfig = private
-	text, err := markedKubeconfig(contexts)
+	text, err := kube.Kubeconfig(contexts...)
 	if err := errors.Join(err, os.WriteFile(private, text, 0o600)); err != nil || chosen == "" {
 		return err
 	}

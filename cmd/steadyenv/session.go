@@ -206,7 +206,7 @@ func (s *session) openDoors() (contexts []kube.Context, err error) {
 		if err := door.AdmitOthers(); err != nil {
 			return nil, err
 		}
-		contexts = append(contexts, kube.Context{Name: c.Name(), Config: door.RESTConfig()})
+		contexts = append(contexts, kube.Context{Name: c.Name(), Config: door.RESTConfig(), Extensions: marked})
 	}
 	return contexts, nil
 }

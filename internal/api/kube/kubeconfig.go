@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -14,6 +15,8 @@ import (
 type Context struct {
 	Name   string
 	Config *rest.Config
+	// Extensions are those of the cluster's entry.
+	Extensions map[string]runtime.Object
 }
 
 // Kubeconfig returns a kubeconfig that names no files. The first context is current.
@@ -41,6 +44,7 @@ func Kubeconfig(contexts ...Context) ([]byte, error) {
 			TLSServerName:            cfg.ServerName,
 			InsecureSkipTLSVerify:    cfg.Insecure,
 			CertificateAuthorityData: cfg.CAData,
+			Extensions:               c.Extensions,
 		}
 		out.AuthInfos[c.Name] = &clientcmdapi.AuthInfo{
 			ClientCertificateData: cfg.CertData,
