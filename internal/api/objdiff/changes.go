@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	gocmp "github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Hidden stands in for a value that must not be shown. [Show] does not quote it.
@@ -47,26 +48,17 @@ func hide(value any, as Hidden) any {
 // listKeys are the fields that name the items of Kubernetes' lists, the commonest first.
 var listKeys = []string{"name", "type", "key", "id", "mountPath", "containerPort", "port", "ip", "groupName"}
 
-// keyed is a list whose items have been named, like "type=Ready".
-type keyed map[string]any
-
-// namesBy returns the names of a list's items, if key tells them all apart.
-func namesBy(key string, list []any) (names []string, ok bool) {
-	seen := make(map[string]bool, len(list))
+// itemsBy returns the names that a key gives to a list's items, and the items by name. It leaves out an item that lacks the key.
+func itemsBy(key string, list []any) (names []string, items map[string]any) {
+	items = map[string]any{}
 	for _, item := range list {
-		fields, _ := item.(map[string]any)
-		switch fields[key].(type) {
+		switch fields, _ := item.(map[string]any); fields[key].(type) {
 		case string, int64, float64:
-		default:
-			return nil, false
+			name := fmt.Sprintf("%s=%v", key, fields[key])
+			names, items[name] = append(names, name), item
 		}
-		name := fmt.Sprintf("%s=%v", key, fields[key])
-		if seen[name] {
-			return nil, false
-		}
-		names, seen[name] = append(names, name), true
 	}
-	return names, true
+	return names, items
 }
 
 // keyOf returns the field that names the items of both lists, or "".
@@ -77,22 +69,12 @@ func keyOf(before, after any) string {
 		return ""
 	}
 	for _, key := range listKeys {
-		_, namesBefore := namesBy(key, x)
-		if _, namesAfter := namesBy(key, y); namesBefore && namesAfter {
+		_, oldItems := itemsBy(key, x)
+		if _, newItems := itemsBy(key, y); len(oldItems) == len(x) && len(newItems) == len(y) {
 			return key
 		}
 	}
 	return ""
-}
-
-// beginsWith is false for most lists that key does not name, and quick.
-func beginsWith(key string, value any) bool {
-	list, isList := value.([]any)
-	if len(list) == 0 {
-		return isList
-	}
-	first, _ := list[0].(map[string]any)
-	return first[key] != nil
 }
 
 func valuesAt(step gocmp.PathStep) (before, after any) {
@@ -100,25 +82,26 @@ func valuesAt(step gocmp.PathStep) (before, after any) {
 	return plain(x), plain(y)
 }
 
-var options = func() gocmp.Options {
+var options = gocmp.Options{
 	// Most of an object is unchanged, and go-cmp would take a hundred times as long to find that.
-	all := gocmp.Options{gocmp.FilterPath(func(p gocmp.Path) bool { return reflect.DeepEqual(valuesAt(p.Last())) }, gocmp.Ignore())}
-	for _, key := range listKeys {
-		applies := func(p gocmp.Path) bool {
-			before, after := valuesAt(p.Last())
-			return beginsWith(key, before) && beginsWith(key, after) && keyOf(before, after) == key
-		}
-		all = append(all, gocmp.FilterPath(applies, gocmp.Transformer(key, func(list []any) keyed {
-			names, _ := namesBy(key, list)
-			items := keyed{}
-			for i, name := range names {
-				items[name] = list[i]
-			}
-			return items
-		})))
+	gocmp.FilterPath(func(p gocmp.Path) bool { return reflect.DeepEqual(valuesAt(p.Last())) }, gocmp.Ignore()),
+	// A list with keys is reported whole, and compareItems then matches its items.
+	gocmp.FilterValues(func(x, y []any) bool { return keyOf(x, y) != "" }, gocmp.Comparer(func(x, y []any) bool { return reflect.DeepEqual(x, y) })),
+}
+
+// compareItems compares two lists whose items have names, such as "type=Ready".
+func compareItems(path string, before, after []any) (fields []Field) {
+	key := keyOf(before, after)
+	oldNames, oldItems := itemsBy(key, before)
+	newNames, newItems := itemsBy(key, after)
+	if !slices.Equal(alsoIn(oldNames, newNames), alsoIn(newNames, oldNames)) {
+		fields = append(fields, Field{path + "[order]", strings.Join(oldNames, " "), strings.Join(newNames, " ")})
 	}
-	return all
-}()
+	for _, name := range sets.List(sets.New(oldNames...).Insert(newNames...)) {
+		fields = append(fields, compare(path+"["+name+"]", oldItems[name], newItems[name])...)
+	}
+	return fields
+}
 
 func compare(prefix string, before, after any) []Field {
 	r := reporter{prefix: prefix}
@@ -132,19 +115,8 @@ type reporter struct {
 	fields []Field
 }
 
-func (r *reporter) PopStep() { r.path = r.path[:len(r.path)-1] }
-
-func (r *reporter) PushStep(step gocmp.PathStep) {
-	if transform, ok := step.(gocmp.Transform); ok {
-		x, y := valuesAt(r.path.Last())
-		before, _ := namesBy(transform.Name(), x.([]any))
-		after, _ := namesBy(transform.Name(), y.([]any))
-		if !slices.Equal(alsoIn(before, after), alsoIn(after, before)) {
-			r.fields = append(r.fields, Field{r.spelled() + "[order]", strings.Join(before, " "), strings.Join(after, " ")})
-		}
-	}
-	r.path = append(r.path, step)
-}
+func (r *reporter) PushStep(step gocmp.PathStep) { r.path = append(r.path, step) }
+func (r *reporter) PopStep()                     { r.path = r.path[:len(r.path)-1] }
 
 func alsoIn(names, others []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(others, name) })
@@ -152,14 +124,10 @@ func alsoIn(names, others []string) []string {
 
 func (r *reporter) spelled() string {
 	path := r.prefix
-	for i, step := range r.path {
+	for _, step := range r.path {
 		switch step := step.(type) {
 		case gocmp.MapIndex:
-			if _, isItem := r.path[i-1].(gocmp.Transform); isItem {
-				path += "[" + step.Key().String() + "]"
-			} else {
-				path += "." + step.Key().String()
-			}
+			path += "." + step.Key().String()
 		case gocmp.SliceIndex:
 			before, after := step.SplitKeys() // -1 where an item is missing
 			path += fmt.Sprintf("[%d]", max(before, after))
@@ -174,6 +142,8 @@ func (r *reporter) Report(result gocmp.Result) {
 	}
 	before, after := valuesAt(r.path.Last())
 	switch {
+	case keyOf(before, after) != "":
+		r.fields = append(r.fields, compareItems(r.spelled(), before.([]any), after.([]any))...)
 	case before == nil && emptied(after) != nil:
 		r.fields = append(r.fields, compare(r.spelled(), emptied(after), after)...)
 	case after == nil && emptied(before) != nil:
