@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -26,13 +28,11 @@ func readFile(ctx context.Context, file manifest.File) ([]CRD, error) {
 		return nil, fmt.Errorf("%s: %w", file.Name, err)
 	}
 	file.Warn(ctx, warnings)
-	var crds []CRD
+	crds := make([]CRD, len(objects))
 	for i := range objects {
-		crd := clean(&objects[i])
-		if err := checkComplete(crd); err != nil {
-			return nil, fmt.Errorf("%s: %w", file.Name, err)
+		if crds[i], err = ready(&objects[i], file.Name); err != nil {
+			return nil, err
 		}
-		crds = append(crds, CRD{Object: crd, Origin: file.Name})
 	}
 	return crds, nil
 }
@@ -47,11 +47,8 @@ func decode(data []byte) (crds []apiextensionsv1.CustomResourceDefinition, warni
 		if err := object.Into(&crd); err != nil {
 			return nil, nil, object.Invalid(err)
 		}
-		// Descriptions may mention templates.
-		head, err := json.Marshal([]any{crd.Spec.Group, crd.Spec.Names, crd.Spec.Scope, crd.Spec.Conversion})
-		if err != nil {
-			return nil, nil, err
-		}
+		// Only these fields are searched, since a description in the schema may well mention a template.
+		head, _ := json.Marshal([]any{crd.Spec.Group, crd.Spec.Names, crd.Spec.Scope, crd.Spec.Conversion}) // they were decoded from JSON
 		if manifest.HasTemplate(head) {
 			return nil, nil, manifest.ErrTemplate
 		}
@@ -90,20 +87,14 @@ func fragment(object manifest.Object) string {
 	return ""
 }
 
-func checkComplete(crd *apiextensionsv1.CustomResourceDefinition) error {
-	var missing []string
-	need := func(field string, present bool) {
-		if !present {
-			missing = append(missing, field)
-		}
+// ready cleans a CRD, and checks that it has the fields without which it cannot be installed. An error names the origin.
+func ready(crd *apiextensionsv1.CustomResourceDefinition, origin string) (CRD, error) {
+	has := map[string]bool{
+		"metadata.name": crd.Name != "", "spec.group": crd.Spec.Group != "", "spec.versions": len(crd.Spec.Versions) > 0,
+		"spec.names.kind": crd.Spec.Names.Kind != "", "spec.names.plural": crd.Spec.Names.Plural != "",
 	}
-	need("metadata.name", crd.Name != "")
-	need("spec.group", crd.Spec.Group != "")
-	need("spec.names.kind", crd.Spec.Names.Kind != "")
-	need("spec.names.plural", crd.Spec.Names.Plural != "")
-	need("spec.versions", len(crd.Spec.Versions) > 0)
-	if len(missing) > 0 {
-		return fmt.Errorf("CRD %q lacks %s", crd.Name, strings.Join(missing, ", "))
+	if missing := slices.DeleteFunc(slices.Sorted(maps.Keys(has)), func(field string) bool { return has[field] }); len(missing) > 0 {
+		return CRD{}, fmt.Errorf("%s: CRD %q lacks %s", origin, crd.Name, strings.Join(missing, ", "))
 	}
-	return nil
+	return CRD{Object: clean(crd), Origin: origin}, nil
 }

@@ -1,10 +1,10 @@
 package crdinstall
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -28,21 +28,14 @@ import (
 // schema, a name clash, 403 and a CRD too large for etcd fail at once. The
 // CRDs before a failed one stay installed.
 func Install(ctx context.Context, cfg *rest.Config, crds []CRD, opts Options) error {
-	tasks, clients, err := newTasks("installing", cfg, crds, opts)
-	if err != nil {
-		return err
-	}
-	defer clients.Close()
-	if err := inTurn(ctx, tasks, opts.Pause, (*task).install); err != nil {
-		return err
-	}
-	// Newest first: the older ones then need less waiting, or none.
-	for _, t := range slices.Backward(tasks) {
-		if err := t.run(ctx, (*task).endCreateDelay); err != nil {
-			return err
+	return withTasks("installing", cfg, crds, opts, func(tasks []*task) error {
+		err := inTurn(ctx, tasks, opts.Pause, (*task).install)
+		// The newest goes first, since the older ones then need less waiting, or none.
+		for i := len(tasks) - 1; i >= 0 && err == nil; i-- {
+			err = tasks[i].run(ctx, (*task).endCreateDelay)
 		}
-	}
-	return nil
+		return err
+	})
 }
 
 func (t *task) install(ctx context.Context) error {
@@ -52,7 +45,7 @@ func (t *task) install(ctx context.Context) error {
 	}
 	if err := t.awaitEstablished(ctx); err != nil {
 		if created && errors.Is(err, errRejected) {
-			// Left in place, it would take the names when its rival goes.
+			// If the rejected CRD stayed, it would take over the names as soon as the CRD that has them is deleted.
 			err = errors.Join(err, t.delete(ctx))
 		}
 		return err
@@ -137,8 +130,7 @@ func verdict(crd *crdstate.CRD) error {
 	return nil
 }
 
-// awaitEstablished watches: polling a large CRD costs the server more than
-// establishing it does.
+// awaitEstablished uses a watch, since polling a large CRD costs the server more than establishing it does.
 func (t *task) awaitEstablished(ctx context.Context) error {
 	if errors.Is(verdict(t.stored), errRejected) && t.stored.Generation > 1 {
 		// The conditions may be about the spec before our update.
@@ -166,10 +158,7 @@ func (t *task) awaitEstablished(ctx context.Context) error {
 		}
 		return errors.Join(verdict(t.stored), err)
 	})
-	if err != nil {
-		return err
-	}
-	return verdict(t.stored)
+	return cmp.Or(err, verdict(t.stored))
 }
 
 // watchUntil follows the stored CRD until done, or until the watch ends.

@@ -66,18 +66,16 @@ func FS(fsys fs.FS, patterns ...string) Source {
 
 // Objects takes CRDs built in Go. They are copied, never changed.
 func Objects(crds ...*apiextensionsv1.CustomResourceDefinition) Source {
-	return sourceFunc(func(context.Context, bool) ([]CRD, error) {
-		var out []CRD
+	return sourceFunc(func(context.Context, bool) (_ []CRD, err error) {
+		out := make([]CRD, len(crds))
 		for i, crd := range crds {
 			origin := fmt.Sprintf("Go object %d", i+1)
 			if crd == nil {
 				return nil, fmt.Errorf("%s: the CRD is nil", origin)
 			}
-			crd = clean(crd.DeepCopy())
-			if err := checkComplete(crd); err != nil {
-				return nil, fmt.Errorf("%s: %w", origin, err)
+			if out[i], err = ready(crd.DeepCopy(), origin); err != nil {
+				return nil, err
 			}
-			out = append(out, CRD{Object: crd, Origin: origin})
 		}
 		return out, nil
 	})

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
@@ -34,26 +33,27 @@ type task struct {
 	stored  *crdstate.CRD // as last seen on the server
 }
 
-// newTasks checks the arguments. The caller closes the clients.
-func newTasks(verb string, cfg *rest.Config, crds []CRD, opts Options) ([]*task, *kube.Clients, error) {
+// withTasks checks the arguments, and calls use with a task for each CRD.
+func withTasks(verb string, cfg *rest.Config, crds []CRD, opts Options, use func([]*task) error) error {
 	if cfg == nil {
-		return nil, nil, errors.New("the REST config is nil")
+		return errors.New("the REST config is nil")
 	}
 	if opts.Timeout < 0 || opts.Pause < 0 {
-		return nil, nil, fmt.Errorf("negative duration in %+v", opts)
+		return fmt.Errorf("negative duration in %+v", opts)
 	}
 	clients, err := kube.NewClients(cfg)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
+	defer clients.Close()
 	var tasks []*task
 	for i, crd := range crds {
 		if crd.Object == nil || crd.Object.Name == "" {
-			return nil, nil, fmt.Errorf("CRD %d (%s) has no object or no name", i+1, crd.Origin)
+			return fmt.Errorf("CRD %d (%s) has no object or no name", i+1, crd.Origin)
 		}
 		tasks = append(tasks, &task{CRD: crd, verb: verb, timeout: cmp.Or(opts.Timeout, 2*time.Minute), clients: clients})
 	}
-	return tasks, clients, nil
+	return use(tasks)
 }
 
 // inTurn runs step for one task after the other, with progress.
@@ -87,27 +87,19 @@ func (t *task) explain(err error) error {
 	if retry.TooLarge(err) {
 		err = fmt.Errorf("%w; the CRD is too large for etcd, so generate it without descriptions (crd:maxDescLen=0)", err)
 	}
-	conditions := "none"
-	if t.stored != nil && len(t.stored.Status.Conditions) > 0 {
-		var parts []string
-		for _, c := range t.stored.Status.Conditions {
-			parts = append(parts, describe(c))
-		}
-		conditions = strings.Join(parts, ", ")
+	var conditions []string
+	for _, c := range cmp.Or(t.stored, &crdstate.CRD{}).Status.Conditions {
+		conditions = append(conditions, fmt.Sprintf("%s=%s (%s: %s)", c.Type, c.Status, c.Reason, c.Message))
 	}
 	attempts := fmt.Sprintf("%d attempts", t.retrier.Attempts())
 	if t.retrier.Attempts() == 1 {
 		attempts = "1 attempt"
 	}
 	return fmt.Errorf("%s CRD %s from %s failed after %s: %w; last conditions: %s",
-		t.verb, t.Object.Name, cmp.Or(t.Origin, "a Go object"), attempts, err, conditions)
+		t.verb, t.Object.Name, cmp.Or(t.Origin, "a Go object"), attempts, err, cmp.Or(strings.Join(conditions, ", "), "none"))
 }
 
-func describe(c apiextensionsv1.CustomResourceDefinitionCondition) string {
-	return fmt.Sprintf("%s=%s (%s: %s)", c.Type, c.Status, c.Reason, c.Message)
-}
-
-// request begins a request for CRDs that only our retrier repeats.
+// request begins a request for CRDs. client-go does not retry it, since the task's retrier does.
 func (t *task) request(verb string) *rest.Request {
 	return t.clients.CRDs.RESTClient().Verb(verb).Resource(crdstate.GVR.Resource).MaxRetries(0)
 }

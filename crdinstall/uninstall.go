@@ -18,13 +18,10 @@ import (
 // error. After the time-out, the error names the objects and finalizers that
 // block a CRD.
 func Uninstall(ctx context.Context, cfg *rest.Config, crds []CRD, opts Options) error {
-	tasks, clients, err := newTasks("uninstalling", cfg, crds, opts)
-	if err != nil {
-		return err
-	}
-	defer clients.Close()
-	slices.Reverse(tasks)
-	return inTurn(ctx, tasks, opts.Pause, (*task).uninstall)
+	return withTasks("uninstalling", cfg, crds, opts, func(tasks []*task) error {
+		slices.Reverse(tasks)
+		return inTurn(ctx, tasks, opts.Pause, (*task).uninstall)
+	})
 }
 
 func (t *task) uninstall(ctx context.Context) error {
