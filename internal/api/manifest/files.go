@@ -35,7 +35,12 @@ func (disk) Stat(name string) (fs.FileInfo, error) { return os.Stat(name) }
 func InPath(name string) ([]File, error) { return InFS(disk{}, filepath.ToSlash(name)) }
 
 // InFS is [InPath] within fsys.
-func InFS(fsys fs.FS, name string) ([]File, error) {
+func InFS(fsys fs.FS, name string) ([]File, error) { return list(fsys, name, false) }
+
+// inTree is [InPath] with the subdirectories. It builds every kustomization that does more than list files.
+func inTree(name string) ([]File, error) { return list(disk{}, filepath.ToSlash(name), true) }
+
+func list(fsys fs.FS, name string, tree bool) ([]File, error) {
 	info, err := fs.Stat(fsys, name)
 	if err != nil {
 		return nil, err
@@ -47,55 +52,29 @@ func InFS(fsys fs.FS, name string) ([]File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if k != nil && !k.onlyListsFiles() {
+	if k != nil && (!k.onlyListsFiles() || tree && k.changesObjects) {
 		return []File{{Name: k.file, fsys: fsys, kustomization: k}}, nil
 	}
 	entries, err := fs.ReadDir(fsys, name)
-	if err != nil {
-		return nil, err
-	}
-	var files []File
+	var own, below []File
 	for _, entry := range entries {
-		if !IsManifestName(entry.Name()) {
-			continue
+		full, unlisted := path.Join(name, entry.Name()), k != nil && k.leavesOut(entry.Name())
+		if tree && entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") {
+			files, err := list(fsys, full, tree)
+			if err != nil {
+				return nil, err
+			}
+			for _, file := range files {
+				file.Unlisted = file.Unlisted || unlisted
+				below = append(below, file)
+			}
 		}
-		full := path.Join(name, entry.Name())
-		// Stat follows links. What it cannot follow is reported when read.
-		if info, err := fs.Stat(fsys, full); err != nil || info.Mode().IsRegular() {
-			files = append(files, File{Name: full, Unlisted: k != nil && k.leavesOut(entry.Name()), fsys: fsys})
-		}
-	}
-	return files, nil
-}
-
-// inTree is [InPath] with the subdirectories. It builds every kustomization that does more than list files.
-func inTree(name string) (files []File, err error) {
-	name = filepath.ToSlash(name)
-	k, err := kustomizationIn(disk{}, name)
-	if err != nil {
-		return nil, err
-	}
-	if k != nil && (k.changesObjects || !k.onlyListsFiles()) {
-		return []File{{Name: k.file, fsys: disk{}, kustomization: k}}, nil
-	}
-	if files, err = InPath(name); err != nil {
-		return nil, err
-	}
-	entries, _ := os.ReadDir(name) // a file has none
-	for _, entry := range entries {
-		if !entry.IsDir() || strings.HasPrefix(entry.Name(), ".") {
-			continue
-		}
-		below, err := inTree(path.Join(name, entry.Name()))
-		if err != nil {
-			return nil, err
-		}
-		for _, file := range below {
-			file.Unlisted = file.Unlisted || k != nil && k.leavesOut(entry.Name())
-			files = append(files, file)
+		// Stat follows links. A link that leads nowhere is reported when it is read.
+		if info, err := fs.Stat(fsys, full); IsManifestName(entry.Name()) && (err != nil || info.Mode().IsRegular()) {
+			own = append(own, File{Name: full, Unlisted: unlisted, fsys: fsys})
 		}
 	}
-	return files, nil
+	return append(own, below...), err
 }
 
 // IsManifestName reports whether a file in a directory is read. Hidden files
