@@ -53,3 +53,14 @@ func FinalIfRefused(err error) error {
 	}
 	return err
 }
+
+// UntilNoConflict repeats write for as long as it meets a conflict, or until ctx ends.
+func UntilNoConflict(ctx context.Context, write func() error) error {
+	return poll.Until(ctx, func(context.Context) error {
+		err := write()
+		if apierrors.IsConflict(err) {
+			return err
+		}
+		return poll.Final(err)
+	})
+}

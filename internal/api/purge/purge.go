@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -14,9 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/metadata"
-	clientretry "k8s.io/client-go/util/retry"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -114,7 +111,7 @@ func (p Purger) strip(ctx context.Context, api metadata.ResourceInterface, obj *
 	if !slices.ContainsFunc(obj.Finalizers, stripped) {
 		return nil
 	}
-	return client.IgnoreNotFound(clientretry.RetryOnConflict(persistently, func() error {
+	return client.IgnoreNotFound(kube.UntilNoConflict(ctx, func() error {
 		now, err := api.Get(ctx, obj.Name, metav1.GetOptions{})
 		if err != nil {
 			return err
@@ -128,6 +125,3 @@ func (p Purger) strip(ctx context.Context, api metadata.ResourceInterface, obj *
 		return err
 	}))
 }
-
-// persistently retries conflicts until the requests' context ends.
-var persistently = wait.Backoff{Steps: math.MaxInt, Duration: 2 * time.Millisecond, Jitter: 1}

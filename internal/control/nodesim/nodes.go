@@ -10,7 +10,6 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -19,7 +18,6 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
-	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/podlife"
 	"github.com/steadyenv/steadyenv/internal/host/ports"
 )
@@ -138,7 +136,7 @@ func (s *Simulator) SetNodeReady(ctx context.Context, name string, ready bool) e
 
 func (s *Simulator) setNodeReady(ctx context.Context, name string, ready bool) error {
 	api := s.clients.CoreV1().Nodes()
-	return untilNoConflict(ctx, func() error {
+	return kube.UntilNoConflict(ctx, func() error {
 		node, err := s.simulatedNode(ctx, name)
 		if err == nil && podlife.NodeIsReady(node) != ready {
 			others := slices.DeleteFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
@@ -204,14 +202,4 @@ func (s *Simulator) removeOwnNodes(ctx context.Context) error {
 
 func onNode(name string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()}
-}
-
-func untilNoConflict(ctx context.Context, write func() error) error {
-	return poll.Until(ctx, func(context.Context) error {
-		err := write()
-		if apierrors.IsConflict(err) {
-			return err
-		}
-		return poll.Final(err)
-	})
 }

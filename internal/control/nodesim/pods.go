@@ -10,10 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/podlife"
@@ -28,7 +30,7 @@ func (s *Simulator) looksAfter(pod *corev1.Pod, node *corev1.Node) bool {
 	if node != nil {
 		return isSimulated(node)
 	}
-	// The pod garbage collector would fail these, but it looks only every 20 s.
+	// The simulator also stands in for the pod garbage collector, which looks only every 20 s.
 	if pod.Spec.NodeName == "" {
 		return pod.DeletionTimestamp != nil
 	}
@@ -44,7 +46,7 @@ func (p planner) podChore(pod *corev1.Pod, node *corev1.Node, change func(*podli
 	if !ours {
 		return c, nil
 	}
-	around := &surroundings{planner: p, pod: pod}
+	around := &surroundings{planner: p, pod: pod, known: map[reference]*unstructured.Unstructured{}}
 	step := &podlife.Step{Pod: pod.DeepCopy(), Node: node, Orders: orders, Now: metav1.Now().Rfc3339Copy(), Surroundings: around}
 	step.EnforcesTaints = p.version.LessThan(taintControllerWorks)
 	c.atOnce = node == nil
@@ -121,7 +123,7 @@ func (p planner) pod(key client.ObjectKey) (*corev1.Pod, *corev1.Node, error) {
 
 // updatePod brings a pod to rest without relying on any cache.
 func (s *Simulator) updatePod(ctx context.Context, key client.ObjectKey) error {
-	return untilNoConflict(ctx, func() error {
+	return kube.UntilNoConflict(ctx, func() error {
 		for {
 			done, err := s.perform(ctx, func(p planner) (chore, error) {
 				pod, node, err := p.pod(key)
@@ -175,7 +177,7 @@ func (s *Simulator) podsDue(ctx context.Context, namespace string, which metav1.
 
 // Change stores one change to a pod that has a running container, and then all that follows from it.
 func (s *Simulator) Change(ctx context.Context, key client.ObjectKey, change func(*podlife.Step) error) error {
-	err := untilNoConflict(ctx, func() error {
+	err := kube.UntilNoConflict(ctx, func() error {
 		pod, node, err := s.runningPod(ctx, key)
 		if err != nil {
 			return err

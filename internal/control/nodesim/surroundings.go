@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -18,7 +20,7 @@ import (
 type surroundings struct {
 	planner
 	pod   *corev1.Pod
-	known map[reference]content
+	known map[reference]*unstructured.Unstructured // nil for an object that does not exist
 	err   error
 }
 
@@ -27,48 +29,27 @@ type reference struct {
 	name string
 }
 
-type content struct {
-	keys   []string
-	exists bool
-}
-
 func (s *surroundings) Keys(kind podlife.Kind, name string) (keys []string, exists bool) {
-	found, asked := s.known[reference{kind, name}]
+	if name == "" || len(rest.IsValidPathSegmentName(name)) > 0 {
+		return nil, false // a pod can refer to a name that no object can have
+	}
+	object, asked := s.known[reference{kind, name}]
 	if !asked {
 		var err error
-		found, err = s.read(kind, name)
-		s.err = cmp.Or(s.err, client.IgnoreNotFound(err))
-		if s.known == nil {
-			s.known = map[reference]content{}
-		}
-		s.known[reference{kind, name}] = found
+		resource := corev1.Resource(strings.TrimPrefix(string(kind), "bound ") + "s")
+		s.reads(resource)
+		object, err = s.clients.Dynamic.Resource(resource.WithVersion("v1")).Namespace(s.pod.Namespace).Get(s.ctx, name, metav1.GetOptions{})
+		s.known[reference{kind, name}], s.err = object, cmp.Or(s.err, client.IgnoreNotFound(err))
 	}
-	return found.keys, found.exists
-}
-
-func (s *surroundings) read(kind podlife.Kind, name string) (content, error) {
-	api, namespace, get := s.clients.CoreV1(), s.pod.Namespace, metav1.GetOptions{}
-	if name == "" || len(rest.IsValidPathSegmentName(name)) > 0 {
-		return content{}, nil // a pod can name what no object can be called
+	if object == nil {
+		return nil, false
 	}
-	switch kind {
-	case podlife.Secret:
-		s.reads(corev1.Resource("secrets"))
-		secret, err := api.Secrets(namespace).Get(s.ctx, name, get)
-		return content{slices.Collect(maps.Keys(secret.Data)), err == nil}, err
-	case podlife.ConfigMap:
-		s.reads(corev1.Resource("configmaps"))
-		config, err := api.ConfigMaps(namespace).Get(s.ctx, name, get)
-		return content{slices.AppendSeq(slices.Collect(maps.Keys(config.Data)), maps.Keys(config.BinaryData)), err == nil}, err
-	case podlife.ServiceAccount:
-		s.reads(corev1.Resource("serviceaccounts"))
-		_, err := api.ServiceAccounts(namespace).Get(s.ctx, name, get)
-		return content{exists: err == nil}, err
-	default:
-		s.reads(corev1.Resource("persistentvolumeclaims"))
-		claim, err := api.PersistentVolumeClaims(namespace).Get(s.ctx, name, get)
-		return content{exists: err == nil && claim.Status.Phase == corev1.ClaimBound}, err
+	for _, field := range []string{"data", "binaryData"} {
+		data, _ := object.Object[field].(map[string]any)
+		keys = slices.AppendSeq(keys, maps.Keys(data))
 	}
+	phase, _, _ := unstructured.NestedString(object.Object, "status", "phase")
+	return keys, kind != podlife.BoundClaim || phase == string(corev1.ClaimBound)
 }
 
 func (s *surroundings) PodsOnNode() []corev1.Pod {
@@ -79,7 +60,7 @@ func (s *surroundings) PodsOnNode() []corev1.Pod {
 	return pods.Items
 }
 
-// NewAddress returns a stand-in, so that a step that is never stored uses up no address.
+// NewAddress returns a placeholder, so that a step that is never stored uses up no address. fillInAddress replaces it.
 func (s *surroundings) NewAddress() string { return podNetwork.Addr().String() }
 
 func (s *surroundings) fillInAddress(status *corev1.PodStatus) {

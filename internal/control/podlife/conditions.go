@@ -22,7 +22,7 @@ func (s *Step) setConditions() {
 	switch {
 	case s.Pod.Status.Phase == corev1.PodSucceeded:
 		s.setCondition(corev1.PodInitialized, true, "PodCompleted", "")
-	case len(incomplete) == 0 || s.holds(corev1.PodInitialized):
+	case len(incomplete) == 0 || Holds(s.Pod, corev1.PodInitialized):
 		s.setCondition(corev1.PodInitialized, true, "", "")
 	default:
 		s.setCondition(corev1.PodInitialized, false, "ContainersNotInitialized", fmt.Sprintf("containers with incomplete status: %s", incomplete))
@@ -39,7 +39,7 @@ func (s *Step) setConditions() {
 	}
 	podReason, podMessage := reason, message
 	for _, gate := range s.Pod.Spec.ReadinessGates {
-		if reason == "" && !s.holds(gate.ConditionType) {
+		if reason == "" && !Holds(s.Pod, gate.ConditionType) {
 			podReason, podMessage = "ReadinessGatesNotReady", fmt.Sprintf("the condition of readiness gate %q is not True", gate.ConditionType)
 		}
 	}
@@ -56,8 +56,9 @@ func Condition(pod *corev1.Pod, kind corev1.PodConditionType) *corev1.PodConditi
 	return nil
 }
 
-func (s *Step) holds(kind corev1.PodConditionType) bool {
-	c := Condition(s.Pod, kind)
+// Holds reports whether a pod's condition of that type is true.
+func Holds(pod *corev1.Pod, kind corev1.PodConditionType) bool {
+	c := Condition(pod, kind)
 	return c != nil && c.Status == corev1.ConditionTrue
 }
 

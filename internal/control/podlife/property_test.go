@@ -63,13 +63,13 @@ func faultOf(before, after *Step, restartsAll bool) string {
 		switch {
 		case (state.Waiting != nil) == (state.Running != nil || state.Terminated != nil), state.Running != nil && state.Terminated != nil:
 			return c.Name + " is not in exactly one state"
-		case after.holds(corev1.PodReady) && c.role != initial && (!c.status.Ready || state.Running == nil):
+		case Holds(after.Pod, corev1.PodReady) && c.role != initial && (!c.status.Ready || state.Running == nil):
 			return "it is ready without " + c.Name
 		case HasEnded(after.Pod) && state.Terminated == nil && c.hasRun():
 			return "it has ended before " + c.Name
 		case after.Pod.Status.Phase == corev1.PodSucceeded && c.role != sidecar && state.Terminated.ExitCode != 0:
 			return "it has succeeded without " + c.Name
-		case c.role == regular && c.hasRun() && !after.holds(corev1.PodInitialized):
+		case c.role == regular && c.hasRun() && !Holds(after.Pod, corev1.PodInitialized):
 			return c.Name + " has run before the init containers"
 		case c.status.RestartCount < old.RestartCount, c.status.RestartCount > 0 && !mayRestart:
 			return c.Name + " has a wrong count of restarts"

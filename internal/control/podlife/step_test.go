@@ -233,7 +233,7 @@ func TestARunningPodIsExpelledOnlyWhereTaintsAreEnforced(t *testing.T) {
 		step.EnforcesTaints = enforced
 		step.Advance()
 		g.Expect(step.Expelled).To(Equal(enforced))
-		g.Expect(step.holds(corev1.DisruptionTarget)).To(Equal(enforced))
+		g.Expect(Holds(step.Pod, corev1.DisruptionTarget)).To(Equal(enforced))
 		g.Expect(summary(pod)).To(Equal("Running main=ready"))
 	}
 }

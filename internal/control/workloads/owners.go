@@ -26,8 +26,7 @@ type podCount struct {
 }
 
 func isReady(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && !podlife.HasEnded(pod) &&
-		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
+	return pod.DeletionTimestamp == nil && !podlife.HasEnded(pod) && podlife.Holds(pod, corev1.PodReady)
 }
 
 func countPods(pods []corev1.Pod) map[types.UID]podCount {
