@@ -6,6 +6,7 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -206,10 +207,7 @@ func (r *Runner) launch(ctx context.Context, v *view) error {
 	ctx, cancel := process.Bound(ctx)
 	defer cancel()
 	if err := r.probe(ctx, v); err != nil {
-		if died := process.Died(); died != nil {
-			return died
-		}
-		return fmt.Errorf("%w; %s", err, process.LastOutput())
+		return cmp.Or(process.Died(), fmt.Errorf("%w; %s", err, process.LastOutput()))
 	}
 	r.Confirm()
 	return nil

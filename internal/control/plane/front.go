@@ -13,7 +13,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
-	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/host/forward"
 	"github.com/steadyenv/steadyenv/internal/host/keeper"
 	"github.com/steadyenv/steadyenv/internal/host/ports"
@@ -37,10 +36,6 @@ func (p *Plane) Leave() (Kept, error) {
 	return Kept{Port: p.cp.APIServer.SecurePort, CA: p.cp.APIServer.CA, Issuer: p.Flag("service-account-issuer")}, p.release()
 }
 
-// front forwards a plane's addresses to kept servers. They end with their
-// holder, so nothing that it leaves behind can write, whatever its credentials.
-type front struct{ apiServer, etcd *forward.Forwarder }
-
 // ChooseFrontPort gives the plane an address that no earlier holder has had, and adds it to theirs.
 func (p *Plane) ChooseFrontPort(k *Kept) (err error) {
 	for err == nil && slices.Contains(k.FrontPorts, p.cp.APIServer.SecurePort) {
@@ -54,7 +49,7 @@ func (p *Plane) ChooseFrontPort(k *Kept) (err error) {
 // they have answered. [Plane.Stop] and [Plane.Discard] then leave them running.
 func (p *Plane) Front(ctx context.Context, group *keeper.Group, k Kept) (err error) {
 	api, etcdSocket := p.cp.APIServer, filepath.Join(group.Dir, clientSocket)
-	api.CA, p.cp.Etcd.DataDir, p.front = k.CA, filepath.Join(group.Dir, "etcd"), &front{}
+	api.CA, p.cp.Etcd.DataDir, p.front = k.CA, filepath.Join(group.Dir, "etcd"), map[string]*forward.Forwarder{}
 	if err := errors.Join(os.RemoveAll(api.CertDir), os.CopyFS(api.CertDir, os.DirFS(filepath.Join(group.Dir, "certs")))); err != nil {
 		return err
 	}
@@ -71,11 +66,15 @@ func (p *Plane) Front(ctx context.Context, group *keeper.Group, k Kept) (err err
 	if p.apiServer, err = group.Adopt(binaries.APIServer); err != nil {
 		return err
 	}
-	if p.front.etcd, err = forward.Start("unix", p.cp.Etcd.URL.Path, etcdSocket); err != nil {
-		return err
-	}
-	if p.front.apiServer, err = forward.Start("tcp4", ports.Address(api.SecurePort), ports.Address(k.Port)); err != nil {
-		return err
+	for server, way := range map[string]struct{ network, from, to string }{
+		binaries.Etcd:      {"unix", p.cp.Etcd.URL.Path, etcdSocket},
+		binaries.APIServer: {"tcp4", ports.Address(api.SecurePort), ports.Address(k.Port)},
+	} {
+		forwarder, err := forward.Start(way.network, way.from, way.to)
+		if err != nil {
+			return err
+		}
+		p.front[server] = forwarder
 	}
 	if p.Store, err = store.Open("unix://"+etcdSocket, p.etcdPrefix()); err != nil {
 		return err
@@ -87,19 +86,6 @@ func (p *Plane) Front(ctx context.Context, group *keeper.Group, k Kept) (err err
 
 // keptAnswerLimit is how long a kept server may take to say that it is ready.
 const keptAnswerLimit = 10 * time.Second
-
-func (p *Plane) leaveFront() {
-	for _, f := range []*forward.Forwarder{p.front.apiServer, p.front.etcd} {
-		if f != nil {
-			f.Close()
-		}
-	}
-	for _, server := range []*child.Process{p.APIServer(), p.etcd} {
-		if server != nil {
-			server.Detach()
-		}
-	}
-}
 
 // ControlPlane returns the plane's own copy, with its addresses.
 func (p *Plane) ControlPlane() *envtest.ControlPlane { return &p.cp }

@@ -24,6 +24,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
 	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/host/forward"
 	"github.com/steadyenv/steadyenv/internal/host/keeper"
 	"github.com/steadyenv/steadyenv/internal/host/ports"
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
@@ -48,8 +49,9 @@ type Plane struct {
 	args      []string // the API server's
 
 	ownAPIPort, ownEtcdPort, ownData bool
-	// front is set while the servers are kept ones, which this plane's addresses lead to.
-	front        *front
+	// front is nil unless the servers are kept ones. It has the forwarders from this plane's addresses to them, by the server's name.
+	// They end with this process, so nothing that it leaves behind can write, whatever its credentials.
+	front        map[string]*forward.Forwarder
 	apiServerEnv []string
 	etcdVersion  string
 
@@ -104,8 +106,7 @@ func (p *Plane) prepare(ctx context.Context) error {
 		return err
 	}
 
-	// envtest makes certificates only inside Start. With
-	// no binary to run, Start does that much and returns.
+	// envtest makes certificates only inside Start. If the binary does not exist, Start makes them and then fails.
 	api.Path = filepath.Join(p.cfg.Dir, "no-binary")
 	err := api.Start()
 	api.Path, etcd.Path, cp.KubectlPath = bins.APIServer.Path, bins.Etcd.Path, cmp.Or(bins.Kubectl.Path, cp.KubectlPath)
@@ -126,24 +127,19 @@ func (p *Plane) prepare(ctx context.Context) error {
 }
 
 // choosePorts picks new ports, except for those that the user fixed.
-func (p *Plane) choosePorts() error {
+func (p *Plane) choosePorts() (err error) {
 	api, etcd := p.cp.APIServer, p.cp.Etcd
 	if p.ownAPIPort {
-		port, err := p.ports.Reserve()
-		if err != nil {
-			return err
-		}
-		api.Port, api.SecurePort = strconv.Itoa(port), port
+		api.SecurePort, err = p.ports.Reserve()
+		api.Port = strconv.Itoa(api.SecurePort)
 	}
-	if p.ownEtcdPort {
-		port, err := p.ports.Reserve()
-		if err != nil {
-			return err
-		}
+	if p.ownEtcdPort && err == nil {
+		var port int
+		port, err = p.ports.Reserve()
 		etcd.URL = &url.URL{Scheme: "http", Host: ports.Address(port)}
 	}
 	api.EtcdURL = etcd.URL
-	return nil
+	return err
 }
 
 // Flag returns the value of one of the API server's flags, or "".
@@ -239,6 +235,7 @@ func (p *Plane) release() error {
 	return p.sockets.Remove()
 }
 
+// halt closes the plane's connections and ends its servers. Kept servers go on running.
 func (p *Plane) halt(ctx context.Context) {
 	if p.Clients != nil {
 		p.Clients.Close()
@@ -246,20 +243,19 @@ func (p *Plane) halt(ctx context.Context) {
 	if p.Store != nil {
 		p.Store.Close()
 	}
-	if p.front != nil {
-		p.leaveFront()
-		return
+	for _, forwarder := range p.front {
+		forwarder.Close()
 	}
-	if server := p.APIServer(); server != nil {
-		server.Kill()
-	}
-	if p.etcd == nil {
-		return
-	}
-	if p.ownData {
-		p.etcd.Kill()
-	} else {
-		p.etcd.Stop(ctx, p.cp.Etcd.StopTimeout)
+	for _, server := range []*child.Process{p.APIServer(), p.etcd} {
+		switch {
+		case server == nil:
+		case p.front != nil:
+			server.Detach()
+		case server == p.etcd && !p.ownData:
+			server.Stop(ctx, p.cp.Etcd.StopTimeout)
+		default:
+			server.Kill()
+		}
 	}
 }
 

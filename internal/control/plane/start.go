@@ -131,7 +131,7 @@ func (p *Plane) connect(ctx context.Context) (err error) {
 // RestartAPIServer runs an API server that has been ended again, with the same flags.
 func (p *Plane) RestartAPIServer(ctx context.Context) error {
 	if p.front != nil {
-		p.front.apiServer.Close() // the new server is this process's own, and listens there itself
+		p.front[binaries.APIServer].Close() // the new server is this process's own, and listens there itself
 	}
 	if err := p.launchAPIServer(); err != nil {
 		return err
@@ -139,7 +139,7 @@ func (p *Plane) RestartAPIServer(ctx context.Context) error {
 	return p.AwaitHooks(ctx)
 }
 
-// AwaitHooks waits for the two that [Plane.usable] passes over. Until they have
+// AwaitHooks waits for the two start-up hooks that [Plane.usable] passes over. Until they have
 // run, a built-in role or priority class that is deleted or changed comes back.
 func (p *Plane) AwaitHooks(ctx context.Context) error {
 	return p.awaitAPI(ctx, func(ctx context.Context) error { return p.Ready(ctx) })
@@ -223,13 +223,10 @@ func await(ctx context.Context, server *child.Process, limit time.Duration, chec
 	if err == nil {
 		return nil
 	}
-	if died := server.Died(); died != nil {
-		return died
-	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("%w; %s", err, server.LastOutput())
+		err = fmt.Errorf("%w; %s", err, server.LastOutput())
 	}
-	return err
+	return cmp.Or(server.Died(), err)
 }
 
 func (p *Plane) etcdPrefix() string { return cmp.Or(p.Flag("etcd-prefix"), "registry") }
