@@ -75,11 +75,10 @@ func updateAccepted(path string, r *report.Report) error {
 
 // checkWritable returns an error if [replaceFile] could not make its new file.
 func checkWritable(path string) error {
-	file, err := os.CreateTemp(filepath.Dir(path), ".accepted")
-	if err != nil {
+	if err := workdir.CheckWritable(filepath.Dir(path)); err != nil {
 		return fmt.Errorf("%s cannot be written: %w", path, err)
 	}
-	return errors.Join(file.Close(), os.Remove(file.Name()))
+	return nil
 }
 
 // replaceFile replaces a file whole or not at all. It keeps the file's mode, and a link to it.

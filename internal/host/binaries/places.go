@@ -100,8 +100,7 @@ func canCreate(dir string) bool {
 	for !exists(dir) && dir != filepath.Dir(dir) {
 		dir = filepath.Dir(dir)
 	}
-	probe, err := os.MkdirTemp(dir, ".steadyenv-")
-	return err == nil && os.Remove(probe) == nil
+	return workdir.CheckWritable(dir) == nil
 }
 
 func versionDir(store string, v *version.Version) string {

@@ -9,7 +9,6 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -218,7 +217,5 @@ func (s *Store) Writable() error {
 	if err := workdir.Private(s.Dir); err != nil {
 		return err
 	}
-	probe := filepath.Join(s.Dir, rand.Text()+workdir.PartialSuffix)
-	defer os.Remove(probe)
-	return os.WriteFile(probe, []byte(format), 0o600)
+	return workdir.CheckWritable(s.Dir)
 }

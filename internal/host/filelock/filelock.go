@@ -73,10 +73,10 @@ func hold(lock *flock.Flock) (release func()) {
 	}
 }
 
-// Taken reports whether a process holds the lock.
-func Taken(path string) (bool, error) {
-	lock := flock.New(path)
+// Taken reports whether a process holds the lock. It asks for a shared lock, so that callers do not mistake each other for a holder.
+func Taken(path string) bool {
+	lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
 	defer lock.Close()
-	got, err := lock.TryLock()
-	return !got && err == nil, err
+	got, err := lock.TryRLock()
+	return !got && !errors.Is(err, os.ErrNotExist)
 }

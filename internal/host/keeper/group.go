@@ -2,7 +2,6 @@ package keeper
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/host/filelock"
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
 
@@ -45,15 +45,7 @@ func (g *Group) WriteFile(name string, content []byte) error {
 // ReadFile reads a file in the group's directory.
 func (g *Group) ReadFile(name string) ([]byte, error) { return os.ReadFile(g.path(name)) }
 
-// isLocked asks for a shared lock, so that those who only look do not mislead each other.
-func isLocked(file string) bool {
-	lock := flock.New(file, flock.SetFlag(os.O_RDONLY))
-	defer lock.Close()
-	got, err := lock.TryRLock()
-	return !got && !errors.Is(err, os.ErrNotExist)
-}
-
-func (g *Group) alive(name string) bool { return isLocked(g.path(name + pidSuffix)) }
+func (g *Group) alive(name string) bool { return filelock.Taken(g.path(name + pidSuffix)) }
 
 // pid returns 0 for a process that was never started.
 func (g *Group) pid(name string) int {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/steadyenv/steadyenv/internal/host/filelock"
 )
 
 // The files in a group's directory through which the holder and the keeper talk.
@@ -138,7 +140,7 @@ func (g *Group) Status() Status {
 	l := g.lease()
 	if l.Holder == 0 {
 		l.Left = max(0, l.Left-time.Since(l.written))
-	} else if !isLocked(g.path(holderFile)) {
+	} else if !filelock.Taken(g.path(holderFile)) {
 		l.Holder = 0
 	}
 	return l.Status

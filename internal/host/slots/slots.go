@@ -41,11 +41,7 @@ func Acquire(ctx context.Context, n int) (release func(), err error) {
 func Busy(n int) (busy int, err error) {
 	files, err := lockFiles(n)
 	for _, file := range files {
-		taken, err := filelock.Taken(file)
-		if err != nil {
-			return 0, err
-		}
-		if taken {
+		if filelock.Taken(file) {
 			busy++
 		}
 	}

@@ -152,3 +152,10 @@ func WriteFile(name string, content []byte, mode os.FileMode) error {
 	}
 	return os.Rename(partial, name)
 }
+
+// CheckWritable returns an error if [WriteFile] could not write in dir. It leaves nothing behind.
+func CheckWritable(dir string) error {
+	probe := filepath.Join(dir, "."+rand.Text()+PartialSuffix)
+	defer os.Remove(probe)
+	return os.WriteFile(probe, []byte("a full disk refuses this"), 0o600)
+}
