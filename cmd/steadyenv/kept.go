@@ -23,19 +23,43 @@ import (
 // downLimit is how long an up may take to stop.
 const downLimit = 2 * time.Minute
 
-// lasting returns what ps lists and down ends. Trouble with the kept clusters does not hide the ups.
-func lasting(ctx context.Context) (ups []controlsocket.Holder, kept []*keeper.Group, err error) {
+// lasting is an up or a kept cluster, as ps lists it.
+type lasting struct {
+	id, holder, timeLeft, configuration string
+	// end returns false for a kept cluster that a test is using.
+	end func() (ended bool, err error)
+}
+
+// findLasting returns the ups first, since they may hold kept clusters. An error about the kept clusters comes with the ups.
+func findLasting(ctx context.Context) (all []lasting, err error) {
 	holders, err := controlsocket.List(ctx)
-	ups = onlyUps(holders)
-	if err != nil || runtime.GOOS == "windows" { // which keeps no clusters
-		return ups, nil, err
+	for _, up := range onlyUps(holders) {
+		l := lasting{id: up.ID(), holder: fmt.Sprint("process ", up.PID), timeLeft: "until Ctrl-C"}
+		if up.Idle > 0 {
+			l.timeLeft = up.Idle.String() + " after use"
+		}
+		l.configuration = fmt.Sprintf("up --clusters %d --kubeconfig %s", len(up.Servers), kube.ShellQuote(up.Kubeconfig))
+		l.end = func() (bool, error) { return true, up.Order(ctx, controlsocket.Down, downLimit) }
+		all = append(all, l)
+	}
+	if err != nil || runtime.GOOS == "windows" { // Windows keeps no clusters
+		return all, err
 	}
 	s, badSetting := settings.Read()
 	registry, err := keeper.Open(s)
 	if err := errors.Join(badSetting, err); err != nil {
-		return ups, nil, err
+		return all, err
 	}
-	return ups, registry.List(), nil
+	for _, g := range registry.List() {
+		record, _ := handover.Read(g) // a cluster that is starting has none
+		status := g.Status()
+		l := lasting{g.ID(), "none", status.Left.Round(time.Second).String(), cmp.Or(record.Summary, "starting"), g.Retire}
+		if status.Holder != 0 {
+			l.holder, l.timeLeft = fmt.Sprint("process ", status.Holder), l.timeLeft+" after use"
+		}
+		all = append(all, l)
+	}
+	return all, nil
 }
 
 // sayNone says that there are no clusters, unless the search for them has failed.
@@ -50,27 +74,14 @@ func psCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "ps", Short: "List the clusters of each up, and those that STEADYENV_KEEP has kept", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ups, groups, err := lasting(cmd.Context())
-			if len(ups)+len(groups) == 0 {
+			all, err := findLasting(cmd.Context())
+			if len(all) == 0 {
 				return sayNone(err)
 			}
 			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 			fmt.Fprintln(table, "ID\tHOLDER\tTIME LEFT\tCONFIGURATION")
-			for _, up := range ups {
-				left := "until Ctrl-C"
-				if up.Idle > 0 {
-					left = up.Idle.String() + " after use"
-				}
-				fmt.Fprintf(table, "%s\tprocess %d\t%s\tup --clusters %d --kubeconfig %s\n", up.ID(), up.PID, left, len(up.Servers), kube.ShellQuote(up.Kubeconfig))
-			}
-			for _, g := range groups {
-				status, holder := g.Status(), "none"
-				left := status.Left.Round(time.Second).String()
-				if status.Holder != 0 {
-					holder, left = fmt.Sprint("process ", status.Holder), left+" after use"
-				}
-				record, _ := handover.Read(g) // one that is starting has none
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", g.ID(), holder, left, cmp.Or(record.Summary, "starting"))
+			for _, l := range all {
+				fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", l.id, l.holder, l.timeLeft, l.configuration)
 			}
 			return errors.Join(table.Flush(), err)
 		},
@@ -81,26 +92,18 @@ func downCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "down [ID]...", Short: "End the clusters that ps lists; a kept one that a test is using ends when the test stops it",
 		RunE: func(cmd *cobra.Command, ids []string) error {
-			ups, groups, err := lasting(cmd.Context())
+			all, err := findLasting(cmd.Context())
 			for _, id := range ids {
-				if !slices.ContainsFunc(groups, func(g *keeper.Group) bool { return g.ID() == id }) &&
-					!slices.ContainsFunc(ups, func(up controlsocket.Holder) bool { return up.ID() == id }) {
+				if !slices.ContainsFunc(all, func(l lasting) bool { return l.id == id }) {
 					return cmp.Or(err, fmt.Errorf("no up and no kept cluster has the ID %q; see `steadyenv ps`", id))
 				}
 			}
-			if len(ups)+len(groups) == 0 {
+			if len(all) == 0 {
 				return sayNone(err)
 			}
-			wanted := func(id string) bool { return len(ids) == 0 || slices.Contains(ids, id) }
-			// The ups come first, since they may hold kept clusters.
-			for _, up := range ups {
-				if wanted(up.ID()) {
-					err = errors.Join(err, endUp(cmd.Context(), up))
-				}
-			}
-			for _, g := range groups {
-				if wanted(g.ID()) {
-					err = errors.Join(err, retire(g))
+			for _, l := range all {
+				if len(ids) == 0 || slices.Contains(ids, l.id) {
+					err = errors.Join(err, l.down())
 				}
 			}
 			return err
@@ -108,23 +111,15 @@ func downCommand() *cobra.Command {
 	}
 }
 
-func endUp(ctx context.Context, up controlsocket.Holder) error {
-	if err := up.Order(ctx, controlsocket.Down, downLimit); err != nil {
-		return fmt.Errorf("ending %s: %w", up.ID(), err)
-	}
-	_, err := fmt.Println("Ended", up.ID())
-	return err
-}
-
-func retire(g *keeper.Group) error {
-	ended, err := g.Retire()
-	if err != nil {
-		return err
-	}
-	if ended {
-		_, err = fmt.Println("Ended", g.ID())
-	} else {
-		_, err = fmt.Printf("%s is in use by process %d, and ends when that stops it\n", g.ID(), g.Status().Holder)
+func (l lasting) down() error {
+	ended, err := l.end()
+	switch {
+	case err != nil:
+		return fmt.Errorf("ending %s: %w", l.id, err)
+	case ended:
+		_, err = fmt.Println("Ended", l.id)
+	default:
+		_, err = fmt.Printf("%s is in use by %s, and ends when that stops it\n", l.id, l.holder)
 	}
 	return err
 }
