@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -182,4 +183,29 @@ func TestUnservedConversionDoesNotHangTheControllers(t *testing.T) {
 	startOperator(t, c, operator.Config{Setup: widgetWebhooks(nil)})
 	g.Expect(c.Client().Delete(ctx, owner)).To(Succeed())
 	g.Eventually(get(c.Client(), dependent)).Should(beNotFound())
+}
+
+func TestPodsThatTheControllersDeleteGoWithoutTheirNode(t *testing.T) {
+	g, ctx, c := borrow(t, managedPool)
+	cl, owner := c.Client(), configMap("owner")
+	g.Expect(errors.Join(cl.Create(ctx, owner), cl.Create(ctx, &corev1.Node{ObjectMeta: named("", "present")}))).To(Succeed())
+	bound := func(name, node string, owners ...client.Object) *corev1.Pod {
+		pod := newPod(name, "")
+		pod.Spec.NodeName = node
+		for _, owner := range owners {
+			g.Expect(controllerutil.SetControllerReference(owner, pod, c.Scheme())).To(Succeed())
+		}
+		g.Expect(cl.Create(ctx, pod)).To(Succeed())
+		return pod
+	}
+	stranded, placed, unowned := bound("stranded", "absent", owner), bound("placed", "present", owner), bound("unowned", "absent")
+	g.Expect(errors.Join(cl.Delete(ctx, unowned), cl.Delete(ctx, owner))).To(Succeed())
+	g.Eventually(get(cl, stranded)).Should(beNotFound())
+	framework.Settle(t, c)
+	for _, pod := range []*corev1.Pod{placed, unowned} {
+		g.Eventually(func() (*metav1.Time, error) {
+			err := cl.Get(ctx, client.ObjectKeyFromObject(pod), pod)
+			return pod.DeletionTimestamp, err
+		}).ShouldNot(BeNil(), "%s waits for a kubelet, as on envtest", pod.Name)
+	}
 }

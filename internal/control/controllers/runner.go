@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
@@ -198,6 +199,12 @@ func (r *Runner) launch(ctx context.Context, v *view) error {
 		resp, err := v.gate(x, next)
 		if x.Stores && err == nil && resp.StatusCode >= http.StatusBadRequest && resp.StatusCode != http.StatusConflict && resp.StatusCode != http.StatusNotFound {
 			r.wasRefused.Store(true)
+		}
+		deletesPods := x.GVR.GroupResource() == corev1.Resource("pods") && strings.HasPrefix(x.Verb, "delete")
+		if deletesPods && err == nil && resp.StatusCode < http.StatusBadRequest && r.Blueprint.Servers.Nodes == 0 {
+			if err := r.finishPodDeletions(x.HTTP.Context(), x.Namespace, x.Name); err != nil {
+				return nil, errors.Join(err, resp.Body.Close()) // the controller tries again
+			}
 		}
 		return resp, err
 	})
