@@ -71,7 +71,7 @@ func (c *Cluster) Client() client.WithWatch {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if epoch := c.running.CRDEpoch(); epoch != c.clientEpoch {
-		// The same config has given a client before.
+		// This cannot fail, since the same config has given a client before.
 		if fresh, err := c.newClient(); err == nil {
 			c.client, c.clientEpoch = fresh, epoch
 		}
@@ -146,7 +146,8 @@ func (c *Cluster) Stop(ctx context.Context) (err error) {
 // teardown undoes as much of a start as has happened.
 func (c *Cluster) teardown(ctx context.Context) (err error) {
 	if c.running != nil {
-		// Operators may need the cluster to finish, and its own components must not wait for it.
+		// The operators stop first, since they may need the cluster to finish. The cluster's own components stop
+		// after its life has ended, so that none of them goes on waiting for the servers.
 		err = running.Stop(ctx, c.running.List(history.Operator))
 		c.end(ErrStopped)
 		err = errors.Join(err, c.running.Close(ctx))

@@ -80,7 +80,7 @@ func (p *Pool) Take(ctx context.Context) (c *Cluster, err error) {
 			return idle, nil
 		}
 		p.recall(idle)
-		_ = idle.Err() // nobody was using it, so the warning is enough
+		_ = idle.Err() // this marks the death as reported, since no test was using the cluster
 		if err := p.discard(ctx, idle, died); err != nil {
 			return nil, err
 		}

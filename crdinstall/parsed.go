@@ -30,7 +30,7 @@ func decodeCached(ctx context.Context, data []byte) (crds []apiextensionsv1.Cust
 	if body, err := store.Get(cache.ParsedCRDs, key); err == nil && list.Unmarshal(body) == nil {
 		return list.Items, nil, nil
 	}
-	// The cache has no place for warnings, which must come each time.
+	// A file with warnings is not cached, since they must be given each time.
 	list.Items, warnings, err = decode(data)
 	if err != nil || len(list.Items) == 0 || len(warnings) > 0 {
 		return list.Items, warnings, err

@@ -62,8 +62,8 @@ func (p Prover) quotas(ctx context.Context) error {
 		}, dryRun)
 		return err
 	}
-	// Where its informer has no quota, admission may look one up directly and
-	// remember the answer. Have it remember "none".
+	// If its informer has no quota, admission may ask the server and cache the answer. This first try
+	// makes it cache that there is none, so that it can learn of the sentinel only from the informer.
 	_ = try(ctx)
 	none := corev1.ResourceList{"count/podtemplates": resource.MustParse("0")}
 	api := p.CoreV1().ResourceQuotas(Namespace)

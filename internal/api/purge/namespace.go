@@ -34,8 +34,8 @@ func (p Purger) Namespace(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	// Admission learns of the deletion a moment later, and lets creates in
-	// until then. Only a round that finds nothing shows the namespace empty.
+	// Admission learns of the deletion a moment later, and allows creates until then.
+	// So the namespace counts as empty only after a round that has found nothing.
 	for found := true; found; {
 		if found, err = p.empty(ctx, name, resources); err != nil {
 			return err

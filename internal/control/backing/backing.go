@@ -53,7 +53,7 @@ type Opened struct {
 	// Address is where the webhooks are served, and Hooks has the configurations, pointed at it.
 	Address webhooks.Address
 	Hooks   envtest.WebhookInstallOptions
-	// Known is what the cluster held a moment ago, if the backing knows. It saves reading that again.
+	// Known is the cluster's state as the backing has just read it, or nil. The first checkpoint reads only what has changed since.
 	Known rewind.State
 	// Adopt tells the running cluster what else the backing has found out.
 	Adopt func(*running.Cluster)

@@ -40,7 +40,7 @@ type kept struct {
 	group    *keeper.Group // nil unless this process holds one
 	record   handover.Record
 	hashes   map[string]string // of the blueprint's CRDs
-	// writes follows this holder's, from the revision since on.
+	// writes follows what this holder writes to etcd after the revision since.
 	writes    *store.Feed
 	since     history.Revision
 	endWrites context.CancelFunc
@@ -167,7 +167,7 @@ func (k *kept) takeOver(ctx context.Context, last handover.Record) (err error) {
 		}
 	}
 	k.Adopt = func(c *running.Cluster) {
-		storage, _ := c.Storage() // flags that would refuse it are not kept
+		storage, _ := c.Storage() // a cluster whose flags put its data elsewhere is never kept
 		storage.Rewinder.Inherit(rewinder.Behind())
 		c.CRDs().Remember(k.record.Index)
 	}
@@ -216,7 +216,7 @@ func (k *kept) linkLogs() (err error) {
 	return err
 }
 
-// Close leaves the cleaning to the next holder, which must be able to do it anyway.
+// Close does not clean the cluster. The next holder does, since it must also be able to clean up after a holder that was killed.
 func (k *kept) Close(ctx context.Context, c *running.Cluster) error {
 	if k.group == nil {
 		return k.own.Close(ctx, c)

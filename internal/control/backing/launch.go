@@ -133,7 +133,7 @@ func (o *own) placeCRDs(ctx context.Context, p *plane.Plane, snap *snapshot.Plan
 		if err := snap.SeedCRDs(seeding, p.Store); err != nil {
 			return err
 		}
-		// The server learns of CRDs in order, so it sees a clash with a restored one.
+		// The new CRDs follow the restored ones. The server learns of CRDs in order, and so notices if a new one's names are taken.
 		return o.installCRDs(ctx, p, fresh)
 	}, func(ctx context.Context) error {
 		ctx, cancel := poll.Within(ctx, operationLimit)
@@ -149,7 +149,7 @@ func (o *own) installCRDs(ctx context.Context, p *plane.Plane, crds blueprint.CR
 	o.Enter(ctx, "installing CRDs")
 	var outlines blueprint.CRDs
 	for _, crd := range crds {
-		// In data that is not new the CRDs may exist already, with objects.
+		// Outlines are for an empty etcd only. In the user's own data the CRD may exist already, and have objects.
 		if object := outline.Of(crd.Object); object != nil && p.BeginsEmpty() {
 			outlines = append(outlines, crdinstall.CRD{Object: object, Origin: crd.Origin})
 		}

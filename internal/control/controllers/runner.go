@@ -46,7 +46,7 @@ type Runner struct {
 	turn    poll.Lock // held by whoever may start or stop the process
 	changes changes
 	backlog running.BacklogMemo
-	// wasRefused spares each Settle a look at the history.
+	// wasRefused is set once the server has refused one of the process's writes, so that Settle need not search the history for that.
 	wasRefused atomic.Bool
 	cancel     context.CancelFunc
 	healing    sync.WaitGroup
@@ -107,7 +107,7 @@ func (r *Runner) Pause(ctx context.Context, mode running.PauseMode) (running.Res
 		}
 		err := r.sync(ctx)
 		if err != nil || r.view.mayHeal {
-			// The healer finishes a call that was cut short, and keeps an eye on what is hidden.
+			// Runner.heal tries again after a failure, and checks whether the hidden versions can be listed by now.
 			r.changes.wake.Send()
 		}
 		return err
@@ -185,9 +185,9 @@ func (r *Runner) launch(ctx context.Context, v *view) error {
 	args := []string{
 		"--kubeconfig=" + r.Kubeconfig, "--controllers=" + strings.Join(r.withClassProtection(ctx), ","),
 		"--leader-elect=false", "--kube-api-qps=2000", "--kube-api-burst=4000", "--root-ca-file=" + caFile,
-		// A full recount mends usage that admission charged for a create that then failed.
+		// Admission charges a quota even for a create that then fails, and only this periodic recount corrects that.
 		"--resource-quota-sync-period=10s",
-		// The volume controller leaves a write that met a conflict to this period.
+		// After a conflict, the volume controller does not try again until this period has passed.
 		"--pvclaimbinder-sync-period=" + workloads.SyncPeriod.String(),
 		"--horizontal-pod-autoscaler-sync-period=" + workloads.SyncPeriod.String(),
 	}

@@ -9,13 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/steadyenv/steadyenv/internal/api/tap"
-	"github.com/steadyenv/steadyenv/internal/control/conversion"
-
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+	"github.com/steadyenv/steadyenv/internal/control/conversion"
 )
 
 // view is the custom resources that one run of the controllers works with.
@@ -69,8 +68,8 @@ func (v *view) visible(crd *crdstate.CRD) string {
 // gate stands between the controllers and the API server.
 func (v *view) gate(x *tap.Exchange, next tap.Send) (*http.Response, error) {
 	if x.Path == "/healthz" {
-		// We know that the server is usable. Its own answer can be a
-		// second late, and the controllers ask only once a second.
+		// The server is known to be usable, so the answer is made up here. The server's own answer can
+		// turn to ok a second later, and the controllers ask only once a second.
 		return x.Respond(http.StatusOK, "text/plain", []byte("ok")), nil
 	}
 	if x.Path != "/apis" || len(v.hidden) == 0 {

@@ -74,7 +74,7 @@ func (r *Record) Clean(ctx context.Context, g *keeper.Group, rewinder *rewind.Re
 	unsure = slices.DeleteFunc(slices.Clone(unsure), func(resource schema.GroupResource) bool { // Rewind has waited for these
 		return resource != crdResource && slices.ContainsFunc(undone, func(key store.Key) bool { return key.In(store.Dir(resource)) })
 	})
-	// The last holder may have undone a write itself, and not have waited.
+	// The last holder may have undone a write itself. The rewind then sees no difference, but admission may still be behind.
 	if err := rewinder.Prover.Await(ctx, unsure...); err != nil || !slices.Contains(unsure, crdResource) {
 		return state, err
 	}

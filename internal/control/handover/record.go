@@ -44,7 +44,7 @@ type Record struct {
 	// Conversion is where the CRDs point, and Endpoint is what was served there.
 	Conversion conversion.Address
 	Endpoint   webhooks.Endpoint
-	// Index saves fetching each CRD for its names and versions.
+	// Index has the CRDs without their schemas, so that the next holder need not fetch each of them.
 	Index map[string]*crdstate.CRD
 	// StateFile has the cluster's content when it is clean.
 	StateFile string

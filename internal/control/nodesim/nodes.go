@@ -45,7 +45,7 @@ var declaredFeatures = []string{
 // AddNodes returns when the nodes are ready. If one is refused, none is added.
 func (s *Simulator) AddNodes(ctx context.Context, nodes []Node) error {
 	var added sync.Map
-	// No request is cancelled for another's failure, so that all that are stored are known.
+	// One node's failure cancels no other request, so that every node that gets stored is known and can be removed.
 	err := catch.Each(ctx, parallelWrites, nodes, func(_ context.Context, n Node) error {
 		if _, err := s.clients.CoreV1().Nodes().Create(ctx, s.describe(n), metav1.CreateOptions{}); err != nil {
 			return err
@@ -96,7 +96,7 @@ func (s *Simulator) describe(n Node) *corev1.Node {
 	return node
 }
 
-// mark returns the annotations of this kubelet's objects. Its port tells them from another's.
+// mark returns the annotations of this kubelet's objects. They have its port, which tells them from another kubelet's.
 func (s *Simulator) mark() map[string]string {
 	return map[string]string{simulatedAnnotation: strconv.Itoa(int(s.port))}
 }

@@ -121,7 +121,7 @@ func (p planner) pod(key client.ObjectKey) (*corev1.Pod, *corev1.Node, error) {
 	return pod, node, err
 }
 
-// updatePod brings a pod to rest without relying on any cache.
+// updatePod does a pod's chores until it has none left. It reads from the server, and not from a cache.
 func (s *Simulator) updatePod(ctx context.Context, key client.ObjectKey) error {
 	return kube.UntilNoConflict(ctx, func() error {
 		for {
@@ -147,7 +147,7 @@ func (s *Simulator) updatePods(ctx context.Context, namespace string, which meta
 	return catch.Each(ctx, parallelWrites, due, s.updatePod)
 }
 
-// podsDue returns the pods that are not at rest.
+// podsDue returns the pods that have a chore.
 func (s *Simulator) podsDue(ctx context.Context, namespace string, which metav1.ListOptions) (due []client.ObjectKey, err error) {
 	pods, err := s.clients.CoreV1().Pods(namespace).List(ctx, which)
 	if err != nil || len(pods.Items) == 0 {

@@ -45,7 +45,7 @@ func (s *System) RefuseWrites(ctx context.Context) (release func(context.Context
 			if records, complete := s.Tap.History().Since(began); !complete || !canBeFollowed(records) {
 				return errors.New("the program's memory may be wrong now")
 			}
-			// What it has decided on a part of the deletions is refused, and then decided anew.
+			// The program may have reacted to only a part of the deletions. Those writes stay refused until it has seen them all.
 			return s.awaitQuiet(ctx, s.Tap)
 		})
 	}
@@ -73,7 +73,7 @@ func canBeFollowed(records []*history.Record) bool {
 	return began >= 0 && !slices.ContainsFunc(records[began:], func(r *history.Record) bool { return r.Change != nil && !isOrdinary(r.Change) })
 }
 
-// unremembered are the built-in resources whose earlier states no controller keeps in mind.
+// unremembered are the built-in resources of which no controller remembers an earlier state, so a Reset may change them.
 var unremembered = []string{"configmaps", "secrets", "leases.coordination.k8s.io", "events", "ranges", "masterleases", "peerserverleases"}
 
 func isOrdinary(c *history.Change) bool {

@@ -13,7 +13,7 @@ import (
 type Checkpoint struct {
 	State State
 	Taken time.Time
-	// Skipped is how far the operators' clock had been moved on.
+	// Skipped is how far the operators' clock was ahead of real time.
 	Skipped time.Duration
 }
 

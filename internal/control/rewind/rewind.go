@@ -89,8 +89,8 @@ func (r *Rewinder) Rewind(ctx context.Context, s State) (changed []store.Key, er
 	}
 }
 
-// Compact drops etcd's history up to the rewinds before the last call. Lagging
-// by one call spares watchers that are catching up.
+// Compact drops etcd's history up to where the rewinds had come at the previous call. It stays one call
+// behind, so that a watcher that is still catching up does not lose its revision.
 func (r *Rewinder) Compact(ctx context.Context) error {
 	before := r.compactable
 	r.compactable = r.written

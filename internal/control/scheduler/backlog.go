@@ -42,7 +42,7 @@ func (r *Runner) Backlog(ctx context.Context, c *running.Cluster) (running.Backl
 		}
 		return tasks, nil
 	})
-	// It watches all that could make room for a pod.
+	// The scheduler watches everything that could make room for a pod, so its last activity is its last reason to try again.
 	_, backlog.Since = r.Tap.Activity().Read()
 	return backlog, err
 }

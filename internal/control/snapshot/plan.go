@@ -24,7 +24,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/host/cache"
 )
 
-// Plan is what the cache has for one configuration, and what it wants back.
+// Plan has the cache's snapshot for one configuration, if there is one, and knows whether this start must save a new one.
 type Plan struct {
 	cache    *cache.Store
 	run      conversion.Address // this run's, which must not be saved
@@ -48,8 +48,8 @@ type record struct {
 }
 
 // Find looks up a configuration: the shape of its control plane, and its CRDs.
-// On a miss it waits for any other start that is building it, and otherwise
-// takes that duty and falls back on the entry that shares the most CRDs. A
+// If the entry is missing, Find waits for a start that is building it. If there is none, this start
+// must build it, and begins from the entry that shares the most CRDs. A
 // cache that is off or unusable gives an empty plan. Close the plan.
 func Find(ctx context.Context, entries *cache.Store, shape []string, crds blueprint.CRDs, run conversion.Address) (*Plan, error) {
 	p := &Plan{cache: entries, run: run}

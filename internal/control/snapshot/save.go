@@ -21,7 +21,7 @@ import (
 // Each server writes its own.
 var ofThisRun = []store.Key{store.Leases, "events/", "secrets/", "endpointslices/", "services/endpoints/"}
 
-// Save stores the cluster's keys, if it is this plan's duty to. The cluster
+// Save stores the cluster's keys, if this start is the one that builds the entry. The cluster
 // must hold the plan's CRDs and nothing of the user's besides.
 func (p *Plan) Save(ctx context.Context, etcd *store.Store, clients *kube.Clients, kubernetes string, crds []*crdstate.CRD) error {
 	if p.unlock == nil {

@@ -42,7 +42,7 @@ func (p *Plan) SeedBuiltIns(ctx context.Context, etcd *store.Store, apiPort stri
 }
 
 // SeedCRDs writes the CRDs for which [Plan.Has] holds under a running server.
-// One that finds them at its start builds their OpenAPI twice. The largest go
+// A server that finds them at its start would build their OpenAPI twice. The largest go
 // first, since building their handlers, one after the other, takes longest.
 func (p *Plan) SeedCRDs(ctx context.Context, etcd *store.Store) error {
 	largestFirst := func(a, b record) int { return len(b.Value) - len(a.Value) }

@@ -29,7 +29,7 @@ type Spec struct {
 	Env []string
 	// IsolateIn is a directory in which the process gets an empty home. With it, the process inherits only a few harmless variables.
 	IsolateIn string
-	// IsServer marks one of Kubernetes' own programs. They start no others, so nothing has to be looked for when they end.
+	// IsServer marks one of Kubernetes' own programs. They start no other processes, so their group is not swept when they end.
 	IsServer bool
 	Dir      string
 	Log      string    // the file that output is appended to
