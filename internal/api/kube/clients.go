@@ -11,6 +11,7 @@ import (
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -22,6 +23,7 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
@@ -156,3 +158,11 @@ type around struct {
 }
 
 func (a around) WrappedRoundTripper() http.RoundTripper { return a.next }
+
+// discoveryLimit bounds the requests of a mapper, whose methods take no context.
+const discoveryLimit = 30 * time.Second
+
+// NewMapper returns a REST mapper that discovers kinds as they are needed.
+func NewMapper(cfg *rest.Config, hc *http.Client) (meta.RESTMapper, error) {
+	return apiutil.NewDynamicRESTMapper(cfg, &http.Client{Transport: hc.Transport, Timeout: discoveryLimit})
+}

@@ -2,8 +2,10 @@
 package caller
 
 import (
+	"context"
 	"fmt"
 	"runtime"
+	"runtime/pprof"
 	"slices"
 	"strings"
 	"sync"
@@ -57,4 +59,12 @@ func Goroutine() (id uint64) {
 	var header [40]byte
 	_, _ = fmt.Sscanf(string(header[:runtime.Stack(header[:], false)]), "goroutine %d", &id) // every trace begins like that
 	return id
+}
+
+// LabelKey is the profiler label of the goroutines that are steadyenv's or an operator's, and not the suite's own.
+const LabelKey = "steadyenv-replica"
+
+// Labelled calls fn, and gives the label to the goroutines that fn starts. The caller has no label afterwards.
+func Labelled(label string, fn func()) {
+	pprof.Do(context.Background(), pprof.Labels(LabelKey, label), func(context.Context) { fn() })
 }

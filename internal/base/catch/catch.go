@@ -105,3 +105,6 @@ func Map[T, R any](ctx context.Context, limit int, items []T, fn func(context.Co
 	}
 	return results, group.Wait()
 }
+
+// Reporter takes a failure that happened in the background, for a test to be told of.
+type Reporter interface{ Add(error) }

@@ -1,14 +1,23 @@
 package program
 
 import (
+	"context"
+	"errors"
 	"net/http"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/host/child"
@@ -80,3 +89,74 @@ func (s *System) Observe() running.Observation {
 
 // KeysLeftAlone is empty, since these programs write nothing during a Reset.
 func (s *System) KeysLeftAlone() []store.Key { return nil }
+
+// AwaitQuiet returns when the program behind a tap has seen every change, and is silent.
+type AwaitQuiet func(context.Context, *tap.Tap) error
+
+// holdLimit bounds each wait for a program that is held. Beyond it a restart is quicker.
+const holdLimit = 2 * time.Second
+
+// RefuseWrites refuses the program's writes until release is called, for a Reset. Most Resets only
+// delete objects, which a program can follow as it follows any deletion, and that
+// is much quicker than a restart. After any other, release halts it, and the caller launches it again.
+func (s *System) RefuseWrites(ctx context.Context) (release func(context.Context)) {
+	began := history.Now()
+	s.held.Store(true)
+	s.haltUnless(ctx, func(ctx context.Context) error {
+		return poll.Until(ctx, func(context.Context) error {
+			if slices.ContainsFunc(s.Tap.Unanswered(), func(x *tap.Exchange) bool { return x.Stores }) {
+				return errors.New("a write is in flight")
+			}
+			return nil
+		})
+	})
+	return func(ctx context.Context) {
+		defer s.held.Store(false)
+		s.haltUnless(ctx, func(ctx context.Context) error {
+			if records, complete := s.Tap.History().Since(began); !complete || !canBeFollowed(records) {
+				return errors.New("the program's memory may be wrong now")
+			}
+			// The program may have reacted to only a part of the deletions. Those writes stay refused until it has seen them all.
+			return s.awaitQuiet(ctx, s.Tap)
+		})
+	}
+}
+
+func (s *System) haltUnless(ctx context.Context, succeeds func(context.Context) error) {
+	ctx, cancel := poll.Within(ctx, holdLimit)
+	defer cancel()
+	if process := s.Working(); process == nil || poll.Closed(process.Done()) || succeeds(ctx) != nil {
+		s.Halt()
+	}
+}
+
+// refuseWhileHeld answers with a conflict, after which controllers read their caches again and event recorders give up.
+func (s *System) refuseWhileHeld(x *tap.Exchange, next tap.Send) (*http.Response, error) {
+	if !x.Stores || !s.held.Load() {
+		return next()
+	}
+	return x.Refuse(metav1.Status{Status: metav1.StatusFailure, Code: http.StatusConflict, Reason: metav1.StatusReasonConflict, Message: "the cluster is being reset"}), nil
+}
+
+// canBeFollowed reports whether the records show a Reset, and one whose every change could have been a client's.
+func canBeFollowed(records []*history.Record) bool {
+	began := slices.IndexFunc(records, func(r *history.Record) bool { return r.Mark != nil && r.Mark.Kind == history.ResetBegan })
+	return began >= 0 && !slices.ContainsFunc(records[began:], func(r *history.Record) bool { return r.Change != nil && !isOrdinary(r.Change) })
+}
+
+// unremembered are the built-in resources of which no controller remembers an earlier state, so a Reset may change them.
+var unremembered = []string{"configmaps", "secrets", "leases.coordination.k8s.io", "events", "ranges", "masterleases", "peerserverleases"}
+
+func isOrdinary(c *history.Change) bool {
+	group := schema.ParseGroupResource(c.Resource).Group
+	switch {
+	case group == "apiextensions.k8s.io" || group == "apiregistration.k8s.io":
+		return false // the kinds that it watches change
+	case len(c.After) == 0 || strings.HasPrefix(c.Name, inforce.Prefix):
+		return true
+	case len(c.Before) == 0:
+		return false // the garbage collector remembers deleted owners, and would collect the dependents that come back
+	}
+	before, after := codec.MetaOrEmpty(c.Before), codec.MetaOrEmpty(c.After)
+	return (!store.IsBuiltIn(group) || slices.Contains(unremembered, c.Resource)) && before.UID == after.UID && before.DeletionTimestamp.Equal(after.DeletionTimestamp)
+}

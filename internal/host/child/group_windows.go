@@ -2,6 +2,7 @@ package child
 
 import (
 	"errors"
+	"os"
 	"os/exec"
 	"sync"
 	"unsafe"
@@ -52,3 +53,6 @@ func (g *group) add(pid int) error {
 }
 
 func (g *group) end() { g.ending.Do(func() { _ = windows.CloseHandle(g.job) }) }
+
+// Handle returns something by which other code can terminate p.
+func (p *Process) Handle() (*os.Process, error) { return p.handle, nil }

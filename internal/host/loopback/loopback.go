@@ -2,8 +2,11 @@
 package loopback
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
 	"errors"
 	"io"
 	"log"
@@ -13,6 +16,7 @@ import (
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/host/certs"
 )
 
 // Silent swallows net/http's complaints about connections that were cut on purpose.
@@ -81,4 +85,17 @@ func (s *Server) HangUp() {
 		return open
 	})
 	s.Close()
+}
+
+// Certificate returns a serving certificate for loopback and for the names under which a pod knows its API server,
+// and in PEM the CA that signed it. They are two, since rustls refuses a CA that serves.
+func Certificate() (tls.Certificate, []byte, error) {
+	ca, caKey, caErr := certs.NewCA("steadyenv CA")
+	cert, key, certErr := certs.Issue(x509.Certificate{
+		Subject: pkix.Name{CommonName: "steadyenv"}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		DNSNames:    []string{"localhost", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"},
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+	}, ca, caKey)
+	pair, err := tls.X509KeyPair(cert, key)
+	return pair, ca, cmp.Or(caErr, certErr, err)
 }

@@ -3,6 +3,8 @@ package rewind
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -18,6 +20,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/conversion"
+	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // revisions has the last revision written for each kind.
@@ -112,4 +115,22 @@ func (r *Rewinder) Inherit(marks []CacheMark) {
 	for _, mark := range marks {
 		r.behind.Store(mark.Resource, mark)
 	}
+}
+
+// awaitAdmission returns when admission and authorisation have seen the steps.
+func (r *Rewinder) awaitAdmission(ctx context.Context, steps []*step) error {
+	touched := slices.DeleteFunc(inforce.Resources(), func(resource schema.GroupResource) bool {
+		dir := store.Dir(resource)
+		return !slices.ContainsFunc(steps, func(s *step) bool { return s.key.In(dir) })
+	})
+	if err := r.Prover.Await(ctx, touched...); err != nil {
+		return err
+	}
+	relabelled := slices.DeleteFunc(slices.Clone(steps), func(s *step) bool {
+		return !s.key.In(store.Namespaces) || s.was == nil || s.becomes == nil || s.becomes.DeletionTimestamp != nil ||
+			s.was.DeletionTimestamp == nil && maps.Equal(s.was.Labels, s.becomes.Labels)
+	})
+	return catch.Each(ctx, -1, relabelled, func(ctx context.Context, s *step) error {
+		return r.Prover.NamespaceIs(ctx, s.becomes.Name, s.becomes.Labels, s.was.Labels)
+	})
 }
