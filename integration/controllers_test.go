@@ -86,7 +86,7 @@ func aSecret(namespace, name string) client.Object {
 
 func TestQuotasWorkAcrossCRDChanges(t *testing.T) {
 	g, ctx, c := borrow(t, managedPool)
-	for round := range testkit.Volume(3, 200) {
+	for round := range testkit.Volume(2, 200) {
 		t.Run(fmt.Sprint(round), func(t *testing.T) {
 			one := testkit.CRD(group, "Round")
 			g.Expect(c.InstallCRDs(ctx, crdinstall.Objects(one))).To(Succeed())

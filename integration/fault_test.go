@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -127,10 +128,12 @@ func TestOverflowIsAClearFailure(t *testing.T) {
 	defer w.Stop()
 	framework.Inject(test, proxy, fault.HoldEvents{Match: fault.Match{Resource: "configmaps"}})
 	big := configMap("big")
+	big.BinaryData = map[string][]byte{"data": make([]byte, 1_000_000)}
 	g.Expect(c.Client().Create(ctx, big)).To(Succeed())
+	// Each event has the whole megabyte, but these requests and their answers have only the metadata.
+	head := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, ObjectMeta: big.ObjectMeta}
 	for i := range 70 {
-		big.BinaryData = map[string][]byte{"data": make([]byte, 1_000_000+i)}
-		g.Expect(c.Client().Update(ctx, big)).To(Succeed())
+		g.Expect(patch(c, head, fmt.Sprintf(`{"metadata":{"labels":{"round":"%d"}}}`, i))).To(Succeed())
 	}
 	g.Eventually(proxy.Err).Should(HaveOccurred())
 	g.Expect(test.end()).To(ConsistOf(containAll("overflowed", "configmaps", "64 MiB")))

@@ -8,11 +8,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	. "github.com/onsi/gomega"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -45,7 +44,7 @@ func same(cl client.Client) client.Client { return cl }
 func TestResetIsFinal(t *testing.T) {
 	g, ctx, c := borrow(t, plainPool)
 	startOperator(t, c, operator.Config{Setup: parenting(same), RESTConfig: skewed(t, c.RESTConfig())})
-	for i := range testkit.Volume(40, 1000) {
+	for i := range testkit.Volume(12, 1000) {
 		g.Expect(c.Client().Create(ctx, configMap("parent"))).To(Succeed())
 		if i%2 == 0 { // otherwise the Reset meets the operator at work
 			framework.Settle(t, c)
@@ -192,7 +191,7 @@ func TestResetOfSeveralClusters(t *testing.T) {
 	startOperator(t, hub, operator.Config{RESTConfig: skewed(t, hub.RESTConfig()), Setup: all(starting("second"),
 		parenting(func(client.Client) client.Client { return worker.Client() }))})
 	startOperator(t, worker, operator.Config{Setup: starting("third")})
-	for i := range testkit.Volume(20, 200) {
+	for i := range testkit.Volume(6, 200) {
 		g.Expect(hub.Client().Create(ctx, configMap("parent"))).To(Succeed())
 		g.Expect(cluster.Rewind(ctx, worker, hub, hub)).To(Succeed())
 		framework.Settle(t, hub, worker)

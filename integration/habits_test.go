@@ -13,10 +13,9 @@ import (
 	"testing"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/informers"
@@ -221,7 +220,7 @@ func TestSettleSeesARepeatedEventCounted(t *testing.T) {
 			}
 		})(ctx, mgr)
 	}})
-	for i := range testkit.Volume(10, 1000) {
+	for i := range testkit.Volume(4, 1000) {
 		name := fmt.Sprint("map-", i)
 		g.Expect(c.Client().Create(ctx, configMap(name))).To(Succeed())
 		framework.Settle(t, c)

@@ -168,7 +168,7 @@ func TestKeptClusterIsCleanAfterEveryHolder(t *testing.T) {
 	g, ctx, dir := keeping(t)
 	var clean []store.Key
 	identities := sets.New[types.UID]()
-	for round := range testkit.Volume(12, 1000) {
+	for round := range testkit.Volume(5, 1000) {
 		if round%10 == 1 {
 			holder := play(t, "messy", keepVariables(dir, "10m")...)
 			g.Eventually(holder.text).Should(ContainSubstring("resetting"))

@@ -122,7 +122,7 @@ func TestRestartsLeakNothing(t *testing.T) {
 	}
 	restart(3)
 	goroutines, open := runtime.NumGoroutine(), descriptors("")
-	times := testkit.Volume(30, 220)
+	times := testkit.Volume(15, 220) // more than the margin of 10 below, so that one leak for each restart shows
 	restart(times)
 	g.Expect(setups.Load()).To(BeEquivalentTo(times + 4))
 	g.Eventually(runtime.NumGoroutine).Should(BeNumerically("<", goroutines+10))

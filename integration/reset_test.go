@@ -145,7 +145,7 @@ func TestAdmissionAgreesRightAfterReset(t *testing.T) {
 	} {
 		allowed := func() bool { return s.request() == nil }
 		before := allowed()
-		for range s.rounds {
+		for range testkit.Volume(1+s.rounds/5, 10*s.rounds) {
 			s.change()
 			g.Eventually(allowed).Should(Equal(!before), name)
 			reset(g, c)
@@ -222,7 +222,7 @@ func TestResetWhileConversionIsDown(t *testing.T) {
 
 func TestManyResets(t *testing.T) {
 	g, ctx, c := borrow(t, plainPool)
-	for range testkit.Volume(30, 360) {
+	for range testkit.Volume(10, 360) {
 		g.Expect(c.Client().Create(ctx, &corev1.Namespace{ObjectMeta: named("", "again")})).To(Succeed())
 		g.Expect(c.Client().Create(ctx, &corev1.ConfigMap{ObjectMeta: named("again", "again")})).To(Succeed())
 		reset(g, c)

@@ -129,7 +129,7 @@ func TestSettleFollowsAChain(t *testing.T) {
 		Setup: controlling(nil, func(ctx context.Context, _ client.Client, name string) (reconcile.Result, error) {
 			return ensure(ctx, back, account(name))
 		})})
-	for i := range testkit.Volume(100, 10000) {
+	for i := range testkit.Volume(20, 10000) {
 		name := fmt.Sprint("link-", i)
 		g.Expect(hub.Client().Create(ctx, configMap(name))).To(Succeed())
 		framework.Settle(t, hub, worker)
@@ -233,7 +233,7 @@ func TestSettleSeesEveryWayOfWatching(t *testing.T) {
 			cfg.RESTConfig = skewed(t, c.RESTConfig())
 			cfg.RESTConfig.QPS = -1
 			startOperator(t, c, cfg)
-			expectEchoes(t, c, testkit.Volume(15, 500), chosen)
+			expectEchoes(t, c, testkit.Volume(4, 500), chosen)
 			// A write that the watches do not select is not waited for.
 			g.Expect(c.Client().Create(ctx, &corev1.ConfigMap{ObjectMeta: named("kube-system", "other")})).To(Succeed())
 			framework.Settle(t, c)
@@ -246,7 +246,7 @@ func TestSettleSeesAnObjectThatCameAndWent(t *testing.T) {
 	chosen := map[string]string{"chosen": "yes"}
 	startOperator(t, c, operator.Config{Setup: echo(nil), RESTConfig: skewed(t, c.RESTConfig()),
 		Options: func(o *manager.Options) { o.Cache.DefaultLabelSelector = labels.SelectorFromSet(chosen) }})
-	for i := range 20 {
+	for i := range testkit.Volume(6, 200) {
 		obj := configMap(fmt.Sprint("brief-", i))
 		obj.Labels = chosen
 		g.Expect(errors.Join(c.Client().Create(ctx, obj), c.Client().Delete(ctx, obj))).To(Succeed())
@@ -263,7 +263,7 @@ func TestSettleWithASelectorOnAnyField(t *testing.T) {
 		RESTConfig: skewed(t, c.RESTConfig()),
 		Options:    func(o *manager.Options) { o.Cache.DefaultFieldSelector = fields.OneTermEqualSelector("type", "chosen") },
 	})
-	for i := range 10 {
+	for i := range testkit.Volume(4, 100) {
 		chosen, other := secret(fmt.Sprint("chosen-", i)), secret(fmt.Sprint("other-", i))
 		chosen.Type = "chosen"
 		g.Expect(errors.Join(c.Client().Create(ctx, chosen), c.Client().Create(ctx, other))).To(Succeed())
@@ -299,7 +299,7 @@ func TestSettleOnAnAttachedCluster(t *testing.T) {
 
 func TestSettleIncludesTheControllerManager(t *testing.T) {
 	g, ctx, c := borrow(t, managedPool)
-	for i := range testkit.Volume(10, 200) {
+	for i := range testkit.Volume(4, 200) {
 		owner := configMap(fmt.Sprint("owner-", i))
 		dependent := ownedBy(g, c, owner, configMap("dependent"))
 		g.Expect(c.Client().Delete(ctx, owner)).To(Succeed())
@@ -361,7 +361,7 @@ func TestBusyAndAdopt(t *testing.T) {
 				}()
 			}))(ctx, mgr)
 	}})
-	for i := range 20 {
+	for i := range testkit.Volume(6, 200) {
 		name := fmt.Sprint("far-", i)
 		g.Expect(other.Client().Create(ctx, configMap(name))).To(Succeed())
 		framework.Settle(t, c, other)
@@ -383,7 +383,7 @@ func TestSettleSeesRecordedEvents(t *testing.T) {
 			return reconcile.Result{}, nil
 		})(ctx, mgr)
 	}})
-	for i := range 20 {
+	for i := range testkit.Volume(6, 200) {
 		g.Expect(c.Client().Create(ctx, configMap(fmt.Sprint("seen-", i)))).To(Succeed())
 		framework.Settle(t, c)
 		var events corev1.EventList

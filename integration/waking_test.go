@@ -45,11 +45,11 @@ func TestUntil(t *testing.T) {
 	g.Expect(c.Client().Create(ctx, configMap("a"))).To(Succeed())
 	g.Expect(cluster.Until(ctx, func(context.Context) error { return get(c.Client(), secret("a"))() }, c)).To(Succeed())
 
-	// Each look makes a write. At four looks a second, the default deadline would come first.
+	// Each look makes a write. At four looks a second, the default deadline would come after 240 of them.
 	looks := 0
 	g.Expect(cluster.Until(ctx, func(ctx context.Context) error {
 		looks++
-		if looks > 1000 {
+		if looks > 300 {
 			return nil
 		}
 		return errors.Join(errors.New("not yet"), createAside(c, account(fmt.Sprint("look-", looks))))

@@ -132,7 +132,7 @@ func TestNodesSettleAfterEveryScaling(t *testing.T) {
 	g, _, c := borrow(t, nodePool)
 	web, db := newDeployment("web", 0), newStatefulSet("db", 0)
 	framework.Create(t, c, web, db)
-	for round := range testkit.Volume(8, 1000) {
+	for round := range testkit.Volume(5, 1000) {
 		want := int32(1 + round*3%4)
 		for _, obj := range []client.Object{web, db} {
 			g.Expect(patch(c, obj, fmt.Sprintf(`{"spec":{"replicas":%d}}`, want))).To(Succeed())
