@@ -106,7 +106,7 @@ func TestSettleWaitsOutAJobsBackOff(t *testing.T) {
 }
 
 func TestSettleWaitsForANamedAutoscaler(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, c, web := NewWithT(t), start(t, cluster.Config{Nodes: 1, Controllers: []string{"horizontal-pod-autoscaler-controller"}}), newDeployment("web", 1)
 	scaler := &autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: named("default", "web"), Spec: autoscalingv2.HorizontalPodAutoscalerSpec{
 		ScaleTargetRef: autoscalingv2.CrossVersionObjectReference{APIVersion: "apps/v1", Kind: "Deployment", Name: "web"}, MinReplicas: ptr.To[int32](2), MaxReplicas: 5,

@@ -164,7 +164,7 @@ func TestCRDsChangedBehindOurBackHeal(t *testing.T) {
 }
 
 func TestUnservedConversionDoesNotHangTheControllers(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, ctx, cfg := NewWithT(t), t.Context(), widgetConfig()
 	// With v1 stored, the controllers' preferred v2 needs conversion.
 	widgets := must(crdinstall.Load(ctx, crdinstall.Paths(cfg.Env.CRDDirectoryPaths...)))[0].Object

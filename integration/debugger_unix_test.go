@@ -27,7 +27,7 @@ func init() {
 }
 
 func TestStoppedTimeCountsAgainstNoDeadline(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	cmd := command(t, must(os.Executable()))
 	cmd.Env = append(os.Environ(), roleVariable+"=breakpoint")
 	NewWithT(t).Expect(cmd.Output()).To(BeEquivalentTo("<nil> <nil> true\n"))

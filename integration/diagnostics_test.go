@@ -62,7 +62,7 @@ func init() {
 }
 
 func TestHoldPrintsAWorkingCommand(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, held := NewWithT(t), play(t, "held", "STEADYENV_HOLD=1")
 	printed := regexp.MustCompile(`\S*kubectl --kubeconfig (\S+) .*`)
 	g.Eventually(held.text).Should(MatchRegexp(printed.String()))

@@ -18,7 +18,7 @@ import (
 )
 
 func TestNoServerOutlivesItsProcess(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	for name, way := range map[string]struct {
 		env    string
 		signal os.Signal
@@ -72,7 +72,7 @@ func TestSlotsSpanProcesses(t *testing.T) {
 }
 
 func TestDeadServerIsReportedOnce(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	for _, binary := range []string{"etcd", "kube-apiserver", "kube-controller-manager"} {
 		g, owner := NewWithT(t), newFakeT(t, "owner")
 		c := start(owner, cluster.Config{Name: "hub", Controllers: []string{"serviceaccount"}})

@@ -70,7 +70,7 @@ func TestFixturesAreInForceFromCreateToCleanup(t *testing.T) {
 }
 
 func TestResetUndoesAMutatingPolicy(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, ctx, env, version := NewWithT(t), t.Context(), withFlags(), "v1"
 	switch {
 	case !serverIsAtLeast(32):
@@ -106,7 +106,7 @@ func TestResetUndoesAMutatingPolicy(t *testing.T) {
 }
 
 func TestResetWithPluginsTurnedOff(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g := NewWithT(t)
 	env := withFlags("disable-admission-plugins=NamespaceLifecycle,LimitRanger,ResourceQuota,MutatingAdmissionWebhook,ValidatingAdmissionWebhook,ValidatingAdmissionPolicy")
 	env.ControlPlane.GetAPIServer().Configure().Set("authorization-mode", "AlwaysDeny")

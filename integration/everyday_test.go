@@ -188,7 +188,7 @@ func init() {
 }
 
 func TestGinkgoFixturesNeedNoOrder(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	cmd := command(t, must(os.Executable()))
 	cmd.Env = append(os.Environ(), roleVariable+"=ginkgo-unordered")
 	out, err := cmd.CombinedOutput()

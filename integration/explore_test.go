@@ -161,8 +161,8 @@ func TestExploreCanFastForward(t *testing.T) {
 }
 
 func TestExploreOnAPoolWithPermissionsAndWebhooks(t *testing.T) {
-	t.Parallel()
-	g, ctx, pool := NewWithT(t), t.Context(), newPool(widgetConfig)
+	takeTurn(t)
+	g, ctx, pool := NewWithT(t), t.Context(), newPool(2, widgetConfig)
 	t.Cleanup(func() { g.Expect(pool.Stop(context.Background())).To(Succeed()) })
 	c, spare := framework.Take(t, pool), must(pool.Take(ctx))
 	g.Expect(pool.Release(ctx, spare)).To(Succeed())

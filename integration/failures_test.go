@@ -140,7 +140,7 @@ func TestLeaderInsideAReconcilerDoesNotStallARestart(t *testing.T) {
 }
 
 func TestPoolReportsADeadServerAndASecondTake(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, ctx, pool := NewWithT(t), t.Context(), cluster.NewPool(1, nil)
 	c := must(pool.Take(ctx))
 	kill(g, c, "kube-apiserver")
@@ -155,7 +155,7 @@ func TestPoolReportsADeadServerAndASecondTake(t *testing.T) {
 }
 
 func TestDeadControllerManagerDoesNotCountAsRunning(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, test := NewWithT(t), newFakeT(t, "dead")
 	labelled := testkit.CRD("dead.test.steadyenv.io", "Label")
 	c := start(test, cluster.Config{CRDs: []crdinstall.Source{crdinstall.Objects(labelled)}, Controllers: []string{cluster.CommonControllers}})
@@ -175,7 +175,7 @@ func TestDeadControllerManagerDoesNotCountAsRunning(t *testing.T) {
 }
 
 func TestFailedStartKeepsItsLogsAndNamesAFullDisk(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, env := NewWithT(t), &envtest.Environment{}
 	// A limit on the size of files takes the same way as a full disk.
 	env.ControlPlane.Etcd = &envtest.Etcd{Path: script(t, `ulimit -f 4096; exec '`+realBinaries().Etcd.Path+`' "$@"`)}
@@ -196,7 +196,7 @@ func diagnostics(t *testing.T, c *cluster.Cluster, body func()) (text, dir strin
 }
 
 func TestDiagnosticsNameAFrozenServer(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, c := NewWithT(t), start(t, cluster.Config{})
 	for _, binary := range []string{"kube-apiserver", "etcd"} {
 		text, _ := diagnostics(t, c, func() {
@@ -227,7 +227,7 @@ func TestDiagnosticsPutARefusedWriteBeforeAFailedConversion(t *testing.T) {
 }
 
 func TestDiagnosticsSayEachThingOnceAndWhatIsCut(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	// A borrowed cluster may still be failing to convert an earlier test's Widget, which adds lines.
 	g, ctx, c := NewWithT(t), t.Context(), start(t, widgetConfig())
 	for i := range 8 {
@@ -248,7 +248,7 @@ func TestDiagnosticsSayEachThingOnceAndWhatIsCut(t *testing.T) {
 }
 
 func TestStuckTestPrintsDiagnosticsBeforeTheTimeout(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	stuck := play(t, "stuck")
 	NewWithT(t).Eventually(stuck.text).Should(containAll("-timeout is about to strike", "steadyenv diagnostics", "Overheated"))
 }

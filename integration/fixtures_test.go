@@ -20,8 +20,8 @@ import (
 )
 
 func TestNamespaceForAnyTestName(t *testing.T) {
-	g, _, plain := borrow(t, plainPool)
-	managed := framework.Take(t, managedPool)
+	g, _, managed := borrow(t, managedPool)
+	plain := framework.Take(t, plainPool)
 	for name, prefix := range map[string]string{"TestFoo/bar baz_#01": "testfoo-bar-baz-01-", "日本語": "test-", "": "suite-", strings.Repeat("long-", 50): "long-long-"} {
 		test := newFakeT(t, "")
 		test.name = name

@@ -65,7 +65,7 @@ func describeNodes() {
 }
 
 func TestGinkgoNodesOfEveryKind(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g := NewWithT(t)
 	output, dir := ginkgoParallel(t, "nodes")
 	var reports []types.Report

@@ -93,7 +93,7 @@ func describeStory() {
 }
 
 func TestGinkgoTellsEachSpecItsStory(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g := NewWithT(t)
 	output, _ := ginkgoParallel(t, "story")
 	g.Expect(output).To(containAll("1 Passed | 2 Failed", "the invariant broke when the test created Secret default/b", "asked for no requeue"))
@@ -137,7 +137,7 @@ func ginkgoParallel(t *testing.T, suite string) (output, dir string) {
 }
 
 func TestGinkgoReportsEachPanicOnItsSpec(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g := NewWithT(t)
 	output, dir := ginkgoParallel(t, "panics")
 	g.Expect(filepath.Join(dir, "junit.xml")).To(BeARegularFile(), output)
@@ -162,7 +162,7 @@ func TestGinkgoReportsEachPanicOnItsSpec(t *testing.T) {
 }
 
 func TestGinkgoShowsTheTraceOfABareGoroutine(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g := NewWithT(t)
 	output, dir := ginkgoParallel(t, "crash")
 	g.Expect(output).To(containAll("panic: boom in bare", "panic_test.go"))

@@ -33,14 +33,6 @@ import (
 	"github.com/steadyenv/steadyenv/operator"
 )
 
-// borrow makes t parallel, and gives it a cluster.
-func borrow(t *testing.T, pool *cluster.Pool) (*WithT, context.Context, *cluster.Cluster) {
-	t.Helper()
-	t.Parallel()
-	tally.resets.Add(1)
-	return NewWithT(t), t.Context(), framework.Take(t, pool)
-}
-
 func start(t framework.TB, cfg cluster.Config) *cluster.Cluster {
 	t.Helper()
 	tally.clusters.Add(1)

@@ -36,7 +36,7 @@ import (
 
 // keeping makes t parallel, and returns a context whose clusters are kept in a directory of the test's own.
 func keeping(t *testing.T) (_ *WithT, _ context.Context, dir string) {
-	t.Parallel()
+	takeTurn(t)
 	g, dir := NewWithT(t), must(os.MkdirTemp("", "k"))
 	ctx := withSettings(t.Context(), func(s *settings.Settings) { s.Keep, s.KeepDir = 10*time.Minute, dir })
 	t.Cleanup(func() {

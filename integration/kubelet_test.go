@@ -186,7 +186,7 @@ func TestKubeletOnItsOwn(t *testing.T) {
 }
 
 func TestADeadSchedulerIsReported(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, test := NewWithT(t), newFakeT(t, "bereaved")
 	c := start(test, cluster.Config{Nodes: 1})
 	kill(g, c, "kube-scheduler")

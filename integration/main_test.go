@@ -24,14 +24,14 @@ import (
 
 // Most tests borrow a cluster, and so also test that Reset cleans up after them.
 var (
-	plainPool   = newPool(func() cluster.Config { return cluster.Config{Scheme: api.Scheme()} })
-	widgetPool  = newPool(widgetConfig)
-	nodePool    = newPool(func() cluster.Config { return cluster.Config{Nodes: 3} })
-	managedPool = newPool(func() cluster.Config { return cluster.Config{Controllers: []string{cluster.CommonControllers}} })
+	plainPool   = newPool(3, func() cluster.Config { return cluster.Config{Scheme: api.Scheme()} })
+	widgetPool  = newPool(1, widgetConfig)
+	nodePool    = newPool(2, func() cluster.Config { return cluster.Config{Nodes: 3} })
+	managedPool = newPool(1, func() cluster.Config { return cluster.Config{Controllers: []string{cluster.CommonControllers}} })
 )
 
-func newPool(config func() cluster.Config) *cluster.Pool {
-	return cluster.NewPool(2, func() cluster.Config {
+func newPool(size int, config func() cluster.Config) *cluster.Pool {
+	return cluster.NewPool(size, func() cluster.Config {
 		tally.clusters.Add(1)
 		return config()
 	})
@@ -55,8 +55,8 @@ func TestMain(m *testing.M) {
 		roles[role]()
 		return
 	}
-	testkit.RunManyAtOnce()
 	flag.Parse()
+	must(0, flag.Set("test.parallel", "10000")) // borrow and takeTurn bound how many tests run at once
 	if testing.Short() {
 		fmt.Println("skipped under -short: these tests need kube-apiserver and etcd")
 		return

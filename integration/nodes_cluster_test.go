@@ -105,7 +105,7 @@ func TestNodesBringTheRestOfACluster(t *testing.T) {
 }
 
 func TestGatesAndArgumentsReachTheControllersAndTheScheduler(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, env := NewWithT(t), &envtest.Environment{}
 	env.ControlPlane.GetAPIServer().Configure().Set("feature-gates", "MaxUnavailableStatefulSet=true")
 	profile := writeFile(t.TempDir(), "scheduler.yaml", `

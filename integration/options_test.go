@@ -47,7 +47,7 @@ func TestPauseComesBetweenCRDs(t *testing.T) {
 }
 
 func TestAwaitDefinesNoFlag(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	deps := must(command(t, "go", "list", "-deps", "../await", "../fault", "../crdinstall").Output())
 	NewWithT(t).Expect(string(deps)).To(And(ContainSubstring("client-go/rest"), Not(ContainSubstring("controller-runtime/pkg/client/config"))))
 	deps = must(command(t, "go", "list", "-deps", "../framework").Output())

@@ -186,7 +186,7 @@ func TestRunnablesKeepTheirInterfaces(t *testing.T) {
 }
 
 func TestGo(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g := NewWithT(t)
 	for want, fn := range map[string]func(context.Context){
 		"boom in task":   func(context.Context) { panicOn("task", "task") },

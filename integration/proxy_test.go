@@ -89,7 +89,7 @@ func TestInsertedProxiesAllowImpersonation(t *testing.T) {
 }
 
 func TestCBOR(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, ctx, env, kind := NewWithT(t), t.Context(), withFlags(), testkit.CRD(group, "Binary")
 	if serverIsAtLeast(32) {
 		env = withFlags("feature-gates=CBORServingAndStorage=true")

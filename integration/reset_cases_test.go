@@ -73,7 +73,7 @@ func TestClientForgetsARemovedCRD(t *testing.T) {
 }
 
 func TestResetOfEncryptedSecrets(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, ctx := NewWithT(t), t.Context()
 	c := start(t, cluster.Config{Env: withFlags("encryption-provider-config=" + writeFile(t.TempDir(), "encryption.yaml", `
 apiVersion: apiserver.config.k8s.io/v1
@@ -117,7 +117,7 @@ func TestRestartDuringResetLeavesNoManager(t *testing.T) {
 }
 
 func TestStopFindsAnOperatorThatIsStarting(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, c := NewWithT(t), start(t, cluster.Config{})
 	entered, result := make(chan context.Context), make(chan error)
 	go func() {

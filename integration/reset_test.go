@@ -246,7 +246,7 @@ func TestResetReleasesHistory(t *testing.T) {
 }
 
 func TestPoolIsBoundedAndReplaces(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, ctx := NewWithT(t), t.Context()
 	pool := cluster.NewPool(1, func() cluster.Config { return cluster.Config{} })
 	defer func() { g.Expect(pool.Stop(ctx)).To(Succeed()) }()

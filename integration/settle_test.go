@@ -276,7 +276,7 @@ func TestSettleWithASelectorOnAnyField(t *testing.T) {
 }
 
 func TestSettleWaitsOutARelistAndAnOutage(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, ctx, c := NewWithT(t), t.Context(), start(t, cluster.Config{})
 	proxy := framework.Proxy(t, c.RESTConfig())
 	startOperator(t, c, operator.Config{Setup: echo(nil), RESTConfig: proxy.RESTConfig()})

@@ -117,7 +117,7 @@ func init() {
 }
 
 func TestGinkgoFixturesNest(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	cmd := command(t, must(os.Executable()))
 	cmd.Env = append(os.Environ(), roleVariable+"=ginkgo-fixtures")
 	out, err := cmd.CombinedOutput()

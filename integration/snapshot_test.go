@@ -103,7 +103,7 @@ func cacheIn(ctx context.Context, dir string) context.Context {
 
 // ownCache makes t parallel, and gives it an empty cache.
 func ownCache(t *testing.T) (_ *WithT, _ context.Context, dir string) {
-	t.Parallel()
+	takeTurn(t)
 	dir = t.TempDir()
 	return NewWithT(t), cacheIn(t.Context(), dir), dir
 }

@@ -35,7 +35,7 @@ func withAPIServer(path string) *envtest.Environment {
 }
 
 func TestEnvKeepsItsMeaning(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, cfg := NewWithT(t), widgetConfig()
 	env, output := cfg.Env, gbytes.NewBuffer()
 	env.CRDDirectoryPaths = append(env.CRDDirectoryPaths, "no/such/path")
@@ -69,7 +69,7 @@ func TestEnvKeepsItsMeaning(t *testing.T) {
 
 // Our defaults restate envtest's, so compare them with the version in go.mod.
 func TestFlagsAreEnvtests(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g := NewWithT(t)
 	flags := func(start func(*envtest.Environment)) (names []string) {
 		record := filepath.Join(t.TempDir(), "args")
@@ -105,7 +105,7 @@ func TestConversionLeftOffIsAWarning(t *testing.T) {
 }
 
 func TestBadInputStartsNoServer(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, dir := NewWithT(t), t.TempDir()
 	ctx, log := logged(t.Context())
 	broken := writeFile(dir, "broken.yaml", "a: [")
@@ -124,7 +124,7 @@ func TestBadInputStartsNoServer(t *testing.T) {
 }
 
 func TestDeadServerFailsTheStartAndStopsTheOthers(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, good, bad := NewWithT(t), &envtest.Environment{}, &envtest.Environment{}
 	bad.ControlPlane.GetAPIServer().Configure().Set("no-such-flag", "1")
 	_, err := cluster.StartAll(t.Context(), cluster.Config{Name: "good", Env: good}, cluster.Config{Name: "bad", Env: bad})
@@ -141,7 +141,7 @@ func expectNothingLeft(g *WithT, env *envtest.Environment) {
 }
 
 func TestHungServerTimesOut(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	env := &envtest.Environment{ControlPlaneStartTimeout: 2 * time.Second}
 	env.ControlPlane.Etcd = &envtest.Etcd{Path: script(t, "echo still thinking; tail -f /dev/null")}
 	g := NewWithT(t)
@@ -150,7 +150,7 @@ func TestHungServerTimesOut(t *testing.T) {
 }
 
 func TestTakenPortMeansFreshPorts(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, env := NewWithT(t), &envtest.Environment{}
 	retries := 0
 	ctx := logr.NewContext(t.Context(), logs.Lines(0, func(line string) {
@@ -178,7 +178,7 @@ func listenSoon(address string) (l net.Listener, err error) {
 }
 
 func TestCancelAtAnyPoint(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	for i, phase := range []string{"starting etcd", "starting kube-apiserver", "installing CRD 1", "starting the controllers", "installing webhooks"} {
 		ctx, cancel := context.WithCancel(t.Context())
 		ctx = logr.NewContext(ctx, logs.Lines(0, func(line string) {
@@ -197,7 +197,7 @@ func TestCancelAtAnyPoint(t *testing.T) {
 }
 
 func TestStopWithWatchesOpen(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, env := NewWithT(t), &envtest.Environment{}
 	c := start(t, cluster.Config{Env: env})
 	w := must(c.Client().Watch(t.Context(), &corev1.ConfigMapList{}))
@@ -210,7 +210,7 @@ func TestStopWithWatchesOpen(t *testing.T) {
 }
 
 func TestUsersDataDirKeepsItsData(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, dir := NewWithT(t), t.TempDir()
 	for _, want := range []OmegaMatcher{Succeed(), failWith("already exists")} {
 		c := start(t, cluster.Config{Env: &envtest.Environment{ControlPlane: envtest.ControlPlane{Etcd: &envtest.Etcd{DataDir: dir}}}})
@@ -241,7 +241,7 @@ func TestAttachNeverStopsTheCluster(t *testing.T) {
 }
 
 func TestManyStarts(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, one := NewWithT(t), testkit.CRD(group, "Many")
 	for range testkit.Volume(1, 29) {
 		cfg := cluster.Config{CRDs: []crdinstall.Source{crdinstall.Objects(one)}}
@@ -254,7 +254,7 @@ func TestManyStarts(t *testing.T) {
 }
 
 func TestAStartGivesGRPCNothingToWarnAbout(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	for range testkit.Volume(1, 30) {
 		visitor := play(t, "visitor", "GRPC_GO_LOG_SEVERITY_LEVEL=warning")
 		NewWithT(t).Expect(visitor.Wait()).To(Succeed())

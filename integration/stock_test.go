@@ -70,7 +70,7 @@ func deny(reason string) http.Handler {
 }
 
 func TestHandlesInTheEnvWork(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, ctx, test := NewWithT(t), t.Context(), newFakeT(t, "handles")
 	env := &envtest.Environment{CRDs: []*crd{testkit.CRD(group, "Survivor")}}
 	c := start(test, cluster.Config{Env: env, Controllers: []string{cluster.CommonControllers}})
@@ -98,7 +98,7 @@ func TestHandlesInTheEnvWork(t *testing.T) {
 }
 
 func TestStoppingTheEnvsEtcdIsNotSilent(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, env, test := NewWithT(t), &envtest.Environment{}, newFakeT(t, "etcd")
 	c := start(test, cluster.Config{Env: env})
 	g.Expect(env.ControlPlane.Etcd.Stop()).To(Succeed())
@@ -108,7 +108,7 @@ func TestStoppingTheEnvsEtcdIsNotSilent(t *testing.T) {
 }
 
 func TestOperatorProvidesWhatItNeeds(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, ctx, c := NewWithT(t), t.Context(), start(t, hooksIn(dirWith(t, hookManifest("late", "secrets", ""))))
 	own := testkit.CRD("own."+group, "Own")
 	watching := idle(testkit.Object(own, "", ""))
@@ -167,7 +167,7 @@ func roleManifest(resource string) string {
 }
 
 func TestTwoProjectsWithTheSameNames(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, ctx := NewWithT(t), t.Context()
 	c := start(t, hooksIn(dirWith(t, hookManifest("left", "configmaps", "")), dirWith(t, hookManifest("right", "secrets", ""))))
 	left, right := dirWith(t, roleManifest("configmaps")), dirWith(t, roleManifest("secrets"))
@@ -197,7 +197,7 @@ func TestTwoOperatorsConvertTheirOwnKinds(t *testing.T) {
 }
 
 func TestWebhookWithAURL(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, ctx := NewWithT(t), t.Context()
 	own := httptest.NewTLSServer(deny("its own server says no"))
 	defer own.Close()
@@ -233,7 +233,7 @@ func TestBindFindsTheIdentityThatIsBound(t *testing.T) {
 }
 
 func TestBindPassesWebhooksThatNobodyServesYet(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, c := NewWithT(t), start(t, hooksIn(dirWith(t, hookManifest("all", "namespaces, serviceaccounts, clusterrolebindings", ""))))
 	restricted := framework.Bind(t, c, operator.RBAC{Paths: []string{dirWith(t, readerRBAC)}})
 	op := startOperator(t, c, operator.Config{RESTConfig: restricted, Setup: all(idle(&corev1.ConfigMap{}), serving("/all", allow(func() {})))})
@@ -264,7 +264,7 @@ func TestExistingClusterKeepsItsConversion(t *testing.T) {
 }
 
 func TestEtcdIsClosedUnlessTheSuiteGivesItsURL(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g := NewWithT(t)
 	var reserved ports.Set
 	defer reserved.Release()

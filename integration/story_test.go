@@ -377,14 +377,14 @@ func init() {
 }
 
 func TestPassingTestPrintsNothing(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	g, child := NewWithT(t), play(t, "quiet")
 	g.Expect(child.Wait()).To(Succeed(), child.text)
 	g.Expect(child.text()).To(MatchRegexp(`^=== RUN   TestChild\n--- PASS: TestChild \S+\nPASS\n$`))
 }
 
 func TestOperatorsLinesKeepTheirCaller(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	child := play(t, "logger")
 	NewWithT(t).Expect(child.Wait()).To(Succeed(), child.text)
 }

@@ -2,8 +2,6 @@ package testkit
 
 import (
 	"flag"
-	"runtime"
-	"strconv"
 	"testing"
 )
 
@@ -14,10 +12,4 @@ func Main(m *testing.M) {
 		_ = flag.Set("test.skip", "^Example") // any text is a valid value
 	}
 	m.Run()
-}
-
-// RunManyAtOnce raises the default of -parallel, for tests that wait more than they compute.
-// The flag itself cannot be given to all packages, since Ginkgo refuses it.
-func RunManyAtOnce() {
-	_ = flag.Lookup("test.parallel").Value.Set(strconv.Itoa(max(6, runtime.GOMAXPROCS(0)))) // a number is valid
 }
