@@ -12,7 +12,8 @@ import (
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
 )
 
-// addNodes gives a running cluster what it would have had with one node from its start. remove gives it back the components that it had.
+// addNodes gives a running cluster the workload controllers and one node on which every pod fits. remove gives it back the components that it had.
+// No kube-scheduler runs, since it takes a second for each pod that has a claim, and would keep back the pods that ask for several nodes.
 // The caller resets the cluster after that, which takes away the objects that the nodes and their controllers have made.
 func (s *starter) addNodes(ctx context.Context) (remove func(context.Context) error, err error) {
 	b := s.blueprint
@@ -23,7 +24,7 @@ func (s *starter) addNodes(ctx context.Context) (remove func(context.Context) er
 	}
 	with := before
 	with.Nodes = 1
-	if _, err := s.chooseCompanions(ctx, finder, &with); err != nil {
+	if _, err := s.chooseCompanions(ctx, finder, &with, false); err != nil {
 		return nil, err
 	}
 	replace := func(ctx context.Context, servers blueprint.Servers) error {

@@ -18,6 +18,12 @@ func (s *starter) startComponents(ctx context.Context) error {
 	if s.blueprint.Servers.Nodes == 0 {
 		return s.startControllers(ctx)
 	}
+	if s.blueprint.Servers.Scheduler == "" {
+		if err := s.startKubelet(ctx); err != nil {
+			return err
+		}
+		return s.startControllers(ctx)
+	}
 	s.enter(ctx, "starting the scheduler and the nodes")
 	version, err := backing.ServerVersion(ctx, s.running.Clients())
 	if err != nil {

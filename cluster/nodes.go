@@ -28,7 +28,8 @@ func (s *starter) startKubelet(ctx context.Context) (err error) {
 	starting, cancel := poll.Within(ctx, operationLimit)
 	defer cancel()
 	n.Simulator, err = nodesim.Start(starting, config, nodesim.Config{
-		Nodes: s.blueprint.Servers.Nodes, OperatorsIdle: func() bool { return settle.OperatorsIdle(life, c) },
+		Nodes: s.blueprint.Servers.Nodes, Schedules: s.blueprint.Servers.Scheduler == "",
+		OperatorsIdle: func() bool { return settle.OperatorsIdle(life, c) },
 		Called: func(what string) {
 			c.Test().Record(history.Record{Mark: &history.Mark{Kind: history.Call, Text: what, Source: caller.Source()}})
 		},

@@ -111,7 +111,7 @@ func (r *resolved) chooseServers(ctx context.Context, cfg Config) (phase string,
 	if b.Servers.Binaries, err = finder.Find(ctx); err != nil {
 		return finding, err
 	}
-	return r.chooseCompanions(ctx, finder, &b.Servers)
+	return r.chooseCompanions(ctx, finder, &b.Servers, cfg.Nodes > 0)
 }
 
 func (r *resolved) findExisting() (err error) {
@@ -130,11 +130,13 @@ func (r *resolved) findExisting() (err error) {
 	return nil
 }
 
-// chooseCompanions gives servers the controllers and the scheduler that the configuration and their number of nodes call for.
-func (r *resolved) chooseCompanions(ctx context.Context, finder *binaries.Finder, servers *blueprint.Servers) (phase string, err error) {
+// chooseCompanions gives servers the controllers that the configuration and their number of nodes call for, and the scheduler if that is asked for.
+func (r *resolved) chooseCompanions(ctx context.Context, finder *binaries.Finder, servers *blueprint.Servers, schedules bool) (phase string, err error) {
 	names := r.controllerNames
 	if servers.Nodes > 0 {
 		names = slices.Concat(names, []string{CommonControllers}, workloads.Controllers)
+	}
+	if schedules {
 		placer, err := finder.FindCompanion(ctx, binaries.Scheduler, servers.Binaries.APIServer)
 		if err != nil {
 			return finding, err

@@ -66,7 +66,7 @@ type Servers struct {
 	ControllerManager string   // its path, if any controller runs
 	Controllers       []string // as --controllers takes them
 	Nodes             int
-	Scheduler         string // its path, if there are nodes
+	Scheduler         string // its path, or "" if the nodes take every pod without it
 	// These are the suite's own arguments for the two programs.
 	ControllerManagerArgs, SchedulerArgs []string
 }

@@ -54,6 +54,9 @@ var followed = []struct {
 func (p planner) choreFor(object any, nodeNamed func(string) (*corev1.Node, error)) (chore, error) {
 	switch object := object.(type) {
 	case *corev1.Pod:
+		if p.schedules && podlife.AwaitsScheduler(object, corev1.DefaultSchedulerName) {
+			return p.binding(object), nil
+		}
 		node, err := nodeNamed(object.Spec.NodeName)
 		if err != nil {
 			return chore{}, err

@@ -76,6 +76,14 @@ func (p planner) podChore(pod *corev1.Pod, node *corev1.Node, change func(*podli
 	return c, nil
 }
 
+// binding puts a pod on the first node.
+func (s *Simulator) binding(pod *corev1.Pod) chore {
+	binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, UID: pod.UID}, Target: corev1.ObjectReference{Kind: "Node", Name: nodeName(0)}}
+	return chore{atOnce: true, do: func(ctx context.Context) error {
+		return client.IgnoreNotFound(s.clients.CoreV1().Pods(pod.Namespace).Bind(ctx, binding, metav1.CreateOptions{}))
+	}}
+}
+
 // deletePod gives the pod its own grace period if none is given.
 func (s *Simulator) deletePod(ctx context.Context, pod *corev1.Pod, graceSeconds *int64) error {
 	options := metav1.DeleteOptions{GracePeriodSeconds: graceSeconds, Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}

@@ -22,6 +22,8 @@ import (
 type Config struct {
 	// Nodes is how many nodes there are at first.
 	Nodes int
+	// Schedules has the simulator stand in for the scheduler. It then binds every pod to the first node, whatever the pod asks for.
+	Schedules bool
 	// OperatorsIdle, if set, delays what the nodes do by themselves until it is true, or for a fair time.
 	OperatorsIdle func() bool
 	// Called, if set, is told of each call of the user's.
@@ -30,8 +32,9 @@ type Config struct {
 
 // Simulator is safe for concurrent use.
 type Simulator struct {
-	clients *kube.Clients
-	called  func(what string)
+	clients   *kube.Clients
+	called    func(what string)
+	schedules bool
 	// server answers the requests that the API server passes on to a node.
 	server *loopback.Server
 	port   int32
@@ -60,7 +63,7 @@ func Start(ctx context.Context, rc *rest.Config, cfg Config) (*Simulator, error)
 	if err != nil {
 		return nil, err
 	}
-	s := &Simulator{clients: clients, called: cfg.Called}
+	s := &Simulator{clients: clients, called: cfg.Called, schedules: cfg.Schedules}
 	s.turn.operatorsIdle = cfg.OperatorsIdle
 	s.nodeAddresses.network, s.podAddresses.network, s.balancerAddresses.network = nodeNetwork, podNetwork, balancerNetwork
 	served, err := clients.Version(ctx)
@@ -76,7 +79,7 @@ func Start(ctx context.Context, rc *rest.Config, cfg Config) (*Simulator, error)
 	}
 	nodes := make([]Node, cfg.Nodes)
 	for i := range nodes {
-		nodes[i].Name = fmt.Sprintf("node-%d", i+1)
+		nodes[i].Name = nodeName(i)
 	}
 	if err = s.addStorageClass(ctx); err == nil {
 		err = s.AddNodes(ctx, nodes)
@@ -87,6 +90,8 @@ func Start(ctx context.Context, rc *rest.Config, cfg Config) (*Simulator, error)
 	s.Resume()
 	return s, nil
 }
+
+func nodeName(index int) string { return fmt.Sprintf("node-%d", index+1) }
 
 // Suspend keeps the simulator from reacting to changes until [Simulator.Resume].
 func (s *Simulator) Suspend() {

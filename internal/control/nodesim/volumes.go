@@ -39,6 +39,9 @@ func (s *Simulator) addStorageClass(ctx context.Context) error {
 		ObjectMeta: metav1.ObjectMeta{Name: StorageClass, Annotations: s.mark()}, Provisioner: Provisioner,
 		AllowVolumeExpansion: ptr.To(true), VolumeBindingMode: ptr.To(storagev1.VolumeBindingWaitForFirstConsumer),
 	}
+	if s.schedules {
+		class.VolumeBindingMode = ptr.To(storagev1.VolumeBindingImmediate)
+	}
 	class.Annotations["storageclass.kubernetes.io/is-default-class"] = "true"
 	_, err := s.clients.StorageV1().StorageClasses().Create(ctx, class, metav1.CreateOptions{})
 	return client.IgnoreAlreadyExists(err)

@@ -39,7 +39,13 @@ func (s *Step) admission() *Warning {
 	return misfit(s.Pod, s.Node, placed)
 }
 
-// hasItsPlace reports whether the kubelet or the real scheduler has found that a pod fits its node.
+// AwaitsScheduler reports whether a pod is for one of some schedulers to place now.
+func AwaitsScheduler(pod *corev1.Pod, names ...string) bool {
+	spec := pod.Spec
+	return spec.NodeName == "" && pod.DeletionTimestamp == nil && len(spec.SchedulingGates) == 0 && slices.Contains(names, spec.SchedulerName)
+}
+
+// hasItsPlace reports whether the kubelet or the default scheduler has found that a pod fits its node.
 func hasItsPlace(pod *corev1.Pod) bool {
 	return pod.Status.StartTime != nil || pod.Spec.SchedulerName == corev1.DefaultSchedulerName && Condition(pod, corev1.PodScheduled) != nil
 }

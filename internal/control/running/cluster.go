@@ -9,18 +9,17 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/api/history"
-	"github.com/steadyenv/steadyenv/internal/api/secrets"
-	"github.com/steadyenv/steadyenv/internal/api/tap"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/purge"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/base/testclock"
@@ -43,7 +42,7 @@ type Description struct {
 	Router      *webhooks.Router
 	Backing     Backing
 	Failures    catch.Reporter
-	// AddNodes gives a cluster that has no nodes one, with the scheduler and the workload controllers, until remove is called.
+	// AddNodes gives a cluster that has no nodes one on which every pod fits, with the workload controllers, until remove is called.
 	AddNodes func(context.Context) (remove func(context.Context) error, err error)
 }
 

@@ -36,7 +36,7 @@ func (r *Runner) Backlog(ctx context.Context, c *running.Cluster) (running.Backl
 			return nil, err
 		}
 		for _, pod := range pods.Items {
-			if slices.Contains(r.profiles, pod.Spec.SchedulerName) && pod.DeletionTimestamp == nil && len(pod.Spec.SchedulingGates) == 0 {
+			if podlife.AwaitsScheduler(&pod, r.profiles...) {
 				tasks = append(tasks, r.taskFor(&pod))
 			}
 		}
