@@ -33,7 +33,7 @@ func TestWhereADialLeads(t *testing.T) {
 		"10.0.0.1:6379": "redis", "10.0.0.1:6380": "", "[fd00::1]:6379": "redis",
 		"api.example.com:443": "one", "www.example.com:443": "any", "example.com:443": "", "kubernetes.default:443": "door",
 		"127.0.0.1:6379": "127.0.0.1:6379", "localhost:8200": "sidecar", ":8080": "127.0.0.1:20000", "[::1]:1": "[::1]:1",
-		"localhost.example.org:1": "", "10.0.0.1": "",
+		"localhost.example.org:1": "", "10.0.0.1": "", ":5432": "",
 	} {
 		routed, _ := n.dial(address, "door")
 		NewWithT(t).Expect(routed).To(Equal(want), address)

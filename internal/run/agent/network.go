@@ -125,7 +125,10 @@ func (n *Network) dial(address, api string) (routed, named string) {
 	standIn := n.standIn(host, port, api)
 	if standIn == "" && isLocal(host) {
 		fixed, _ := strconv.Atoi(port)
-		standIn = cmp.Or(n.Address(fixed), address)
+		// An address without a host is that of a pod which has none yet. It must not lead to a server of the user's on that port.
+		if standIn = n.Address(fixed); host != "" {
+			standIn = cmp.Or(standIn, address)
+		}
 	}
 	return standIn, named
 }
