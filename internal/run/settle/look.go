@@ -116,7 +116,7 @@ func (r reason) heldError() error {
 
 // look tries the cheap checks first, since most looks end at one of those.
 func (s *session) look(ctx context.Context, v view) (reason, error) {
-	return s.lookWith(ctx, v, s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkAgents, s.checkBacklogs, s.checkGoroutines,
+	return s.lookWith(ctx, v, s.checkRequests, s.checkQueues, s.checkPrograms, s.checkWatches, s.checkAgents, s.checkBacklogs, s.checkGoroutines,
 		// Again, for what a goroutine has done meanwhile that nothing counts: a write
 		// through a client that we do not see, an addition to a queue that we do not wrap,
 		// or an event that a door has only now passed on to its program.

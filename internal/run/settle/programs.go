@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
@@ -75,9 +76,14 @@ func (s *session) checkProcess(m member, why *reason) {
 	}
 	// A process that was seen computing must be silent anew: it may now be asleep only because it waits for a connection.
 	why.waitOut(o.Quiet, view{m}.lastActive(s.computed[o.Process]), m, "has not been silent for")
-	if why.idle() && o.Process.Computing() {
+	activity := view{m}.activity()
+	switch {
+	case !why.idle(), m.Tap.Actor().Role == history.System && s.restedAt[o.Process] == activity:
+	case o.Process.Computing():
 		s.computed[o.Process] = time.Now()
 		why.busy, why.again = m.String()+" is computing", o.Quiet
+	default:
+		s.restedAt[o.Process] = activity
 	}
 }
 

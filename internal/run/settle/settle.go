@@ -72,8 +72,10 @@ type Options struct {
 	Tolerant bool
 	// Patience is how long it must have failed, if its error may heal with time; 10 s by default.
 	Patience time.Duration
-	// Hasty gives [ErrFailing] as soon as the first quick retries of a key have failed, unless an earlier wait has tolerated it.
+	// Hasty gives [ErrFailing] as soon as the first three retries of a key have failed, unless an earlier wait has tolerated it.
 	Hasty bool
+	// Sparing looks at intervals, and not at each sign of work. It also stops sooner for a key that asks to go on and changes nothing.
+	Sparing bool
 	// MaxWrites, unless it is 0, is how many changes an operator may make before that counts as [ErrLoop].
 	MaxWrites int
 	// Stall, unless it is 0, is how long the operators may be busy without any activity.
@@ -97,6 +99,8 @@ type session struct {
 	holds map[*queues.Tracker]func()
 	// computed has when each process was last seen computing.
 	computed map[*child.Process]time.Time
+	// restedAt has, for one of Kubernetes' own programs, its count of activity when it was last found silent and not computing.
+	restedAt map[*child.Process]uint64
 	// retried has the keys whose back-off has been cut short.
 	retried map[delayedKey]queues.Delayed
 	// skipping is set in a FastForward, where a wait on the operator's clock is no work.
@@ -118,7 +122,7 @@ func newSession(clusters []*running.Cluster, opts Options) *session {
 	return &session{
 		Options: opts, clusters: clusters,
 		holds: map[*queues.Tracker]func(){}, computed: map[*child.Process]time.Time{}, retried: map[delayedKey]queues.Delayed{},
-		backlogs: map[*history.Actor]*backlogWatcher{},
+		backlogs: map[*history.Actor]*backlogWatcher{}, restedAt: map[*child.Process]uint64{},
 	}
 }
 
@@ -185,6 +189,9 @@ func (s *session) settleFor(ctx context.Context, interim bool) error {
 		}
 		// Goroutines and other processes give no sign when they have finished.
 		pause := cmp.Or(why.again, min(50*time.Microsecond+poll.Since(v.lastActive(s.began))/5, 50*time.Millisecond))
+		if s.Sparing {
+			pause, changes = max(pause, 2*time.Millisecond), nil
+		}
 		if _, err := poll.PauseOrAny(ctx, pause, changes); err != nil {
 			return fmt.Errorf("%w: %s%s%s", err, cmp.Or(last.busy, "the operators keep working"), v.describeBacklog(ctx, last), s.describeWrites())
 		}
