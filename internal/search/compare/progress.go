@@ -10,8 +10,8 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 )
 
-// In how many rounds of one wait a field may change, and a resource gain or lose objects, before that is taken for endless.
-const fieldRounds, objectRounds = 50, 200
+// In how many rounds of one wait an annotation or another field may change, and a resource gain or lose objects, before that is taken for endless.
+const annotationRounds, fieldRounds, objectRounds = 8, 50, 200
 
 // Progress tells an operator that is getting somewhere from one that only notes each time that it polls.
 type Progress struct {
@@ -36,8 +36,13 @@ func (p *Progress) Made(changes []*history.Change) bool {
 		}
 	}
 	for m := range changed {
-		p.rounds[m]++
-		if m.Field != "" && p.rounds[m] == fieldRounds || p.rounds[m] == objectRounds {
+		most := fieldRounds
+		if m.Field == "" {
+			most = objectRounds
+		} else if objdiff.Within(m.Field, "metadata.annotations") {
+			most = annotationRounds
+		}
+		if p.rounds[m]++; p.rounds[m] == most {
 			p.Masks = append(p.Masks, m)
 		}
 	}

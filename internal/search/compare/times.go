@@ -9,9 +9,6 @@ import (
 // aTime stands for any time.
 const aTime = "(a time)"
 
-// fewestDigits is how many a time has at least. Counting them is much quicker than the patterns.
-const fewestDigits = 7
-
 const (
 	clockSyntax = `\d\d:\d\d:\d\d([.,]\d+)?`
 	zoneSyntax  = `( ?(Z|[+-]\d\d:?\d\d))?( [A-Z]{3,4}\b)?`
@@ -29,15 +26,25 @@ var (
 	unixPattern = regexp.MustCompile(`\b\d{10}(\d{3}){0,3}(\.\d+)?\b`)
 )
 
-// withoutTimes replaces each time in a text.
-func withoutTimes(text, by string) string {
+// mayHaveTime is much quicker than the patterns. Each of them has six digits with only dashes, colons or dots between them.
+func mayHaveTime(text string) bool {
 	digits := 0
 	for _, c := range []byte(text) {
 		if '0' <= c && c <= '9' {
 			digits++
+		} else if c != '-' && c != ':' && c != '.' {
+			digits = 0
+		}
+		if digits == 6 {
+			return true
 		}
 	}
-	if digits < fewestDigits {
+	return false
+}
+
+// withoutTimes replaces each time in a text.
+func withoutTimes(text, by string) string {
+	if !mayHaveTime(text) {
 		return text
 	}
 	return unixPattern.ReplaceAllStringFunc(timePattern.ReplaceAllLiteralString(text, by), func(number string) string {
