@@ -91,10 +91,12 @@ func around(lines []string, centre int) (kept []string) {
 			left++
 			continue
 		}
-		if left > 0 {
-			kept, left = append(kept, fmt.Sprintf("  (%d more)", left)), 0
+		if left == 1 {
+			kept = append(kept, "  "+lines[i-1])
+		} else if left > 1 {
+			kept = append(kept, fmt.Sprintf("  (%d more)", left))
 		}
-		if isStep {
+		if left = 0; isStep {
 			kept = append(kept, "step "+step)
 		} else {
 			kept = append(kept, "  "+line)
@@ -125,10 +127,7 @@ func missingWrites(seen *confirm.Sighting) (lines []string) {
 			made[effects[0]]--
 		}
 	})
-	if len(lines) > missingShown {
-		lines = append(lines[:missingShown], fmt.Sprintf("(%d more)", len(lines)-missingShown))
-	}
-	return lines
+	return atMost(missingShown, lines)
 }
 
 // eachWrite gives the effects of each write: that it has created or deleted its object, or on a second line each field that it has changed.

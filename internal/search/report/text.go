@@ -93,12 +93,8 @@ func (f Finding) String() string {
 
 // facts gives the headline, and what was done, what was expected and what happened.
 func (f Finding) facts(most int) string {
-	happened := slices.Clone(f.Differences[:min(most, len(f.Differences))])
-	if more := len(f.Differences) - most; more > 0 {
-		happened = append(happened, fmt.Sprintf("(%d more)", more))
-	}
 	return fmt.Sprintf("%s (%s, %s)", f.Headline, f.Rule, f.Grade) + labelled("Done", f.Story) + labelled("Expected", f.Expected) +
-		labelled("Happened", strings.Join(happened, "\n")) + labelled("Code", f.Source) + labelled("Remedy", f.Remedy)
+		labelled("Happened", strings.Join(atMost(most, f.Differences), "\n")) + labelled("Code", f.Source) + labelled("Remedy", f.Remedy)
 }
 
 func (f Finding) course() string {
@@ -127,6 +123,14 @@ func (f Finding) advice() (text string) {
 	return text
 }
 
+// atMost returns so many lines, and then one that counts the others. A single other line is shown instead.
+func atMost(most int, lines []string) []string {
+	if len(lines) <= most+1 {
+		return lines
+	}
+	return append(lines[:most:most], fmt.Sprintf("(%d more)", len(lines)-most))
+}
+
 // labelled returns a text after a line break and a label, with its further lines below the first. It is empty without a text.
 func labelled(label, text string) string {
 	if text == "" {
@@ -141,11 +145,8 @@ func section(heading string, lines []string, most int) string {
 		return ""
 	}
 	text := "\n" + heading
-	for _, line := range lines[:min(len(lines), most)] {
+	for _, line := range atMost(most, lines) {
 		text += "\n    " + strings.ReplaceAll(line, "\n", "\n    ")
-	}
-	if len(lines) > most {
-		text += fmt.Sprintf("\n    (%d more)", len(lines)-most)
 	}
 	return text
 }
