@@ -13,7 +13,7 @@ import (
 
 // Scenario is an operator, what its user does, and how far to search.
 type Scenario struct {
-	// Operator is started anew for each trial, and after each crash.
+	// Operator is started anew for each run, and after each crash.
 	Operator operator.Config
 	// Command is an operator binary, in place of Operator. Its StableFor is 1 ms by default.
 	Command operator.Command
@@ -48,7 +48,7 @@ type Scenario struct {
 	Timeout   time.Duration
 	// Shard is this machine's part of the plans. By default that is what STEADYENV_SHARD says, or else all of them.
 	Shard Shard
-	// Pool lends further clusters, of the same configuration, on which trials run at
+	// Pool lends further clusters, of the same configuration, on which cases run at
 	// the same time. Setup and the steps are then called concurrently.
 	Pool *cluster.Pool
 	// RESTConfigFor gives the operator's config for each cluster, in place of its

@@ -17,7 +17,7 @@ import (
 )
 
 // Step is what a user of the operator does, such as creating or changing an
-// object. It is called once in every trial, so it must make its objects anew
+// object. It is called once in every run, so it must make its objects anew
 // each time. The operator finishes its work before the next step begins.
 //
 // A finding calls a step by the name of its function, or of the function that has returned it. See also [Named].
