@@ -64,6 +64,7 @@ func TestOnACluster(t *testing.T) {
 	c := start(t)
 	for name, test := range map[string]func(*testing.T, *cluster.Cluster){
 		"samples are found by their kind": samplesAreFound, "the least sample is made": leastSampleIsMade, "the install runs": installRuns,
+		"an operator without the fence gets no address from a manual": addressesAreWithheld,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, c) })
 		NewWithT(t).Expect(c.Reset(t.Context())).To(Succeed())
@@ -101,6 +102,18 @@ func samplesAreFound(t *testing.T, c *cluster.Cluster) {
 	g.Expect(found.Candidates[0].Name).To(Equal("Kiosk plain"))
 	g.Expect(found.Examples).To(HaveLen(4))
 	g.Expect(p.Notes).To(ConsistOf(MatchRegexp(`refuses 1 of 5 .*examples/outdated.yaml.*spec.colour`)))
+}
+
+func addressesAreWithheld(t *testing.T, c *cluster.Cluster) {
+	examples := files{
+		"config/samples/a.yaml": kiosk("own", "size: 2, roof: flat, login: 'https://own.example.com'"),
+		"examples/b.yaml":       kiosk("manual", "size: 2, roof: flat, sign: 'https://api.example.com'"),
+	}
+	for settings, want := range map[string]int{"": 2, "programs: {keeper/main: {command: [keeper.py]}}": 1} {
+		found, err := shipping(plainPod).with(examples).with(files{SettingsFile: settings}).mustOpen(t).FindSamples(t.Context(), c, true)
+		NewWithT(t).Expect(found.Candidates, err).To(HaveLen(want))
+		NewWithT(t).Expect(found.Candidates[0].Name).To(Equal("Kiosk own"))
+	}
 }
 
 func leastSampleIsMade(t *testing.T, c *cluster.Cluster) {

@@ -12,12 +12,16 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/manifest"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
+	"github.com/steadyenv/steadyenv/internal/api/vary"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 )
+
+const samplesDir = "config/samples/"
 
 // maxCandidates bounds the samples of one kind that are proposed.
 const maxCandidates = 5
@@ -51,6 +55,11 @@ func (p *Project) FindSamples(ctx context.Context, c *cluster.Cluster, choose bo
 		}
 		for _, e := range accepted {
 			found.Examples = append(found.Examples, e.Object)
+		}
+		if kept := those(accepted, p.isSafeToRun); len(kept) < len(accepted) && choose {
+			p.note("%d examples of %s were passed over, since they have an address and the operator runs without the agent's fence. Name one in samples to use it.",
+				len(accepted)-len(kept), crd.Spec.Names.Kind)
+			accepted = kept
 		}
 		if len(accepted) == 0 && choose {
 			if accepted, err = p.madeUp(ctx, rc, crd); err != nil {
@@ -88,6 +97,16 @@ func (p *Project) FindSamples(ctx context.Context, c *cluster.Cluster, choose bo
 	}
 	logs.Info(ctx, fmt.Sprintf("found %d examples of %d kinds, and chose %d as samples", len(found.Examples), len(p.kinds), len(found.Candidates)))
 	return found, nil
+}
+
+// isSafeToRun keeps an operator that nothing fences in from the services that a manual names. The project has written config/samples to be applied.
+func (p *Project) isSafeToRun(e *example) bool {
+	hasAddress := false
+	samples.Walk(facts.Content(e.Unstructured), func(key string, part any) {
+		text, isText := part.(string)
+		hasAddress = hasAddress || isText && !strings.Contains(text, e.GroupVersionKind().Group) && vary.IsAddress(key, text)
+	})
+	return !hasAddress || p.executable(p.operator).Package != "" || strings.HasPrefix(e.File, samplesDir)
 }
 
 // acceptedOf returns the distinct examples of a kind that the server accepts, and notes those that it refuses.
@@ -152,7 +171,7 @@ func mostDifferent(examples []*example) (chosen []*example) {
 		}
 		return sum
 	}
-	take(those(examples, func(e *example) bool { return strings.HasPrefix(e.File, "config/samples/") }), typicality)
+	take(those(examples, func(e *example) bool { return strings.HasPrefix(e.File, samplesDir) }), typicality)
 	take(those(examples, func(e *example) bool { return manifest.IsManifestName(path.Base(e.File)) }), typicality)
 	if len(chosen) == 0 {
 		take(examples, typicality)
@@ -195,7 +214,7 @@ func (p *Project) complete(ctx context.Context, subject *example, everything []*
 		// Of the objects that a name or a selector would find all over the repository, only the nearest is meant.
 		labelled := e.GetKind() + quoted(e.GetLabels())
 		isTaken := taken.Has(id) || !inFile && len(e.GetLabels()) > 0 && groups.Has(e.resource.Group) && taken.Has(labelled)
-		if e.refusal == nil && e.GetKind() != subject.GetKind() && !isTaken && (inFile || isHelper) {
+		if e.refusal == nil && e.GetKind() != subject.GetKind() && !isTaken && (inFile || isHelper) && p.isSafeToRun(e) {
 			taken.Insert(id, labelled)
 			pool = append(pool, samples.Object{Unstructured: e.Unstructured, File: e.File, Unlisted: !inFile})
 		}
