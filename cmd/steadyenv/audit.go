@@ -9,7 +9,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
@@ -31,6 +33,9 @@ const (
 
 // mostDefaultClusters bounds the memory that an audit takes on a machine with many cores.
 const mostDefaultClusters = 8
+
+// defaultProjectTimeout ends the audit of a project whose cases are slow. The default number of cases usually ends it sooner.
+const defaultProjectTimeout = 10 * time.Minute
 
 type auditFlags struct {
 	servers  serverFlags
@@ -76,10 +81,10 @@ func auditCommand() *cobra.Command {
 	flags.StringArrayVar(&f.masks, "ignore", nil, "RESOURCE[/NAME][:FIELD] to leave out of the comparisons; can be repeated")
 	flags.StringVar(&f.config.Replay, "replay", "", "the one case to run, with the operator's log")
 	flags.StringVar(&f.shard, "shard", "", "this machine's part of the cases, such as 2/4")
-	flags.IntVar(&f.clusters, "clusters", 0, "how many clusters run cases at once (default: one for each core with the agent and no stand-in, and otherwise 1)")
-	flags.IntVar(&f.config.MaxPerCheck, "max-per-check", 0, "how many changes of each sample to try, or -1 for all (default 80)")
+	flags.IntVar(&f.clusters, "clusters", 0, "how many clusters run cases at once (default: three for two cores with the agent and no stand-in, and otherwise 1)")
+	flags.IntVar(&f.config.MaxPerCheck, "max-per-check", 0, "how many changes of each sample to try, or -1 for all (default: what takes about five minutes)")
 	flags.IntVar(&f.config.MaxTrials, "max-trials", 0, "end after so many cases")
-	flags.DurationVar(&f.config.Timeout, "timeout", 0, "end after so long, which is no pass")
+	flags.DurationVar(&f.config.Timeout, "timeout", 0, "end after so long, which is no pass (default: 10m after the build for a project with no other limit)")
 	f.outputs.register(flags)
 	return cmd
 }
@@ -140,6 +145,9 @@ func (f *auditFlags) chooseOperator(ctx context.Context, cmd *cobra.Command, arg
 	if info, err := os.Stat(f.config.Project); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("%s is no directory; an operator's binary goes after --", f.config.Project)
 	}
+	if !slices.ContainsFunc([]string{"timeout", "max-trials", "max-per-check", "replay"}, cmd.Flags().Changed) {
+		f.config.Timeout = defaultProjectTimeout
+	}
 	if !cmd.Flags().Changed("accepted") {
 		f.accepted = filepath.Join(f.config.Project, f.accepted)
 	}
@@ -156,7 +164,7 @@ func (f *auditFlags) check(argv []string) error {
 		f.clusters = 1
 		// A binary without the agent may use fixed ports, and a stand-in serves one run at a time.
 		if binary == "" && f.previous == "" && f.beforeRun == "" && len(f.operator.hosts) == 0 {
-			f.clusters = min(runtime.GOMAXPROCS(0), mostDefaultClusters)
+			f.clusters = min(runtime.GOMAXPROCS(0)*3/2, mostDefaultClusters) // a run waits for a third of its time
 		}
 	}
 	switch {

@@ -42,6 +42,7 @@ type Stall struct {
 		Settings map[string]string `json:"settings,omitempty"`
 		Expose   *Expose           `json:"expose,omitempty"`
 		Linger   *metav1.Duration  `json:"linger,omitempty"`
+		Discount int32             `json:"discount,omitempty"`
 		Paused   bool              `json:"paused,omitempty"`
 	} `json:"spec"`
 	Status Status `json:"status,omitzero"`

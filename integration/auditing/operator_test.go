@@ -1,6 +1,7 @@
 package auditing
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -13,7 +14,9 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -70,6 +73,11 @@ const (
 	dropsLabels         trait = "passes no labels on to its Service"
 	keepsChecksum       trait = "never updates a checksum in an annotation"
 	trustsAnyChild      trait = "never takes back Ready=False if it finds its ConfigMap right"
+	redrawsPassword     trait = "draws a new password for each generation"
+	ignoresFailure      trait = "takes a Job that has ended for one that has succeeded"
+	stopsForGood        trait = "scales down for a size of 3, and never up again"
+	misreadsDiscount    trait = "fails for any discount"
+	ignoresBudget       trait = "does not watch the budget that only a size of 3 gets"
 	cannotStart         trait = "exits at its start"
 	failsAlways         trait = "fails for every stall"
 	doesNothing         trait = "writes nothing"
@@ -99,6 +107,8 @@ const (
 	bindsOnce       trait = "leaves a role binding's fixed field as it is"
 	protectsItself  trait = "refuses a deletion, with an event"
 	dialsTills      trait = "fails to reach each pod that has an address"
+	runsJob         trait = "runs a Job first, and says how that has ended"
+	keepsBudget     trait = "makes a disruption budget for a size of 3"
 	changesSlowly   trait = "takes a second for each change"
 )
 
@@ -147,6 +157,12 @@ func keeperWith(traits ...trait) operator.Config {
 		b := ctrl.NewControllerManagedBy(mgr).For(&Stall{}).Owns(&appsv1.Deployment{}).Owns(&corev1.Service{}).Owns(&corev1.Secret{}).Watches(&rbacv1.ClusterRole{}, everyStall)
 		if !k.has(ignoresChildren) {
 			b = b.Owns(&corev1.ConfigMap{})
+		}
+		if k.has(runsJob) {
+			b = b.Owns(&batchv1.Job{})
+		}
+		if k.has(keepsBudget) && !k.has(ignoresBudget) {
+			b = b.Owns(&policyv1.PodDisruptionBudget{})
 		}
 		if k.has(steersRollouts) {
 			b = b.Owns(&appsv1.StatefulSet{})
@@ -226,10 +242,31 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 		return result, errors.Join(k.dialTills(ctx), k.report(ctx, s, "Open"))
 	case k.has(failsAlways):
 		return result, fmt.Errorf("the renderer has said: %s", "unknown key\n")
+	case k.has(runsJob):
+		phase, err := k.job(ctx, s)
+		return result, cmp.Or(err, k.report(ctx, s, phase))
 	case k.has(completes):
 		return result, k.report(ctx, s, "Succeeded")
 	}
 	return result, k.report(ctx, s, "Open")
+}
+
+// job returns the phase that the stall's Job gives it.
+func (k *keeper) job(ctx context.Context, s *Stall) (phase string, err error) {
+	job := &batchv1.Job{}
+	err = k.ensure(ctx, s, job, func() error {
+		if job.UID == "" {
+			job.Spec.Template.Spec = corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{{Name: "sweep", Image: "example.com/broom:1"}}}
+		}
+		return nil
+	})
+	switch {
+	case job.Status.Succeeded > 0 || job.Status.Failed > 0 && k.has(ignoresFailure):
+		return "Open", err
+	case job.Status.Failed > 0:
+		return "Dirty", err
+	}
+	return "Sweeping", err
 }
 
 // dialTills fails as a dial would, and sends nothing.
@@ -251,6 +288,8 @@ func (k *keeper) stumble(ctx context.Context, s *Stall) error {
 		k.exit <- errors.New("the stall is too large")
 	case k.has(lacksPermission) && s.Spec.Size == 3:
 		return k.stranger.List(ctx, &corev1.NodeList{})
+	case k.has(misreadsDiscount) && s.Spec.Discount != 0:
+		return fmt.Errorf("%d is no percentage", s.Spec.Discount)
 	case k.has(refusesLarge) && s.Spec.Size == 9:
 		return errors.New("there is no room for that")
 	case k.has(changesSlowly) && s.Generation > 1 && s.Status.ObservedGeneration < s.Generation:
@@ -285,6 +324,12 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 			revision.Data = map[string]string{"size": fmt.Sprint(s.Spec.Size)}
 			return nil
 		})
+	case k.has(keepsBudget):
+		budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name}}
+		if s.Spec.Size < 3 {
+			return client.IgnoreNotFound(k.Delete(ctx, budget))
+		}
+		return k.ensure(ctx, s, budget, func() error { return nil })
 	case k.has(sharesScripts):
 		return client.IgnoreAlreadyExists(k.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "fish-market-scripts"}}))
 	case k.has(bindsOnce):
@@ -366,9 +411,10 @@ func (k *keeper) settings(ctx context.Context, s *Stall, login *corev1.Secret) e
 func (k *keeper) password(ctx context.Context, s *Stall) error {
 	secret := &corev1.Secret{}
 	return k.ensure(ctx, s, secret, func() error {
-		if secret.UID == "" || k.has(reissuesPassword) && !k.seen.Has("issued") {
+		generation := fmt.Sprint(s.UID, s.Generation)
+		if secret.UID == "" || k.has(reissuesPassword) && !k.seen.Has("issued") || k.has(redrawsPassword) && !k.seen.Has(generation) {
 			secret.Data = map[string][]byte{"password": []byte(rand.Text())}
-			k.seen.Insert("issued")
+			k.seen.Insert("issued", generation)
 		}
 		if k.has(remembersPassword) && secret.UID == "" {
 			secret.Data["password"] = []byte(k.drawn)
@@ -450,6 +496,8 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 		}
 		if k.has(refusesToShrink) && d.UID != "" && s.Spec.Size < *d.Spec.Replicas {
 			k.events.Eventf(s, nil, corev1.EventTypeWarning, "Shrinking", "Scale", "a stall only grows")
+		} else if k.has(stopsForGood) && d.UID != "" && s.Spec.Size == 3 {
+			d.Spec.Replicas = ptr.To[int32](0)
 		} else {
 			d.Spec.Replicas = &s.Spec.Size
 		}
@@ -464,6 +512,9 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 		}
 		till := &d.Spec.Template.Spec.Containers[0]
 		till.Image, till.Env = "example.com/till:1", nil
+		if k.has(redrawsPassword) {
+			till.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: s.Name}}}}
+		}
 		for _, key := range keys {
 			till.Env = append(till.Env, corev1.EnvVar{Name: key, Value: s.Spec.Settings[key]})
 		}

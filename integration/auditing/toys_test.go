@@ -1,7 +1,10 @@
 package auditing
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -36,8 +39,9 @@ import (
 
 // toy is one case of the operator with some traits, and what that must show.
 type toy struct {
-	traits []trait
-	by     string
+	// twin has the traits of the correct operator, if that needs any to have the same case.
+	traits, twin []trait
+	by           string
 	// onNodes is set if the stall has pods.
 	onNodes bool
 	// finding and note match the differences of the only finding, and of one note. Without them there must be no finding, and no note.
@@ -94,6 +98,11 @@ var faulty = map[string]toy{
 	"early-ready":    {traits: one(claimsReadiness), by: "hold its first pods", onNodes: true, finding: "Ready is True"},
 	"old-count":      {traits: one(countsTillsOnce), by: "have its pods fail", onNodes: true, finding: "status.tills stays 2"},
 	"stuck-rollout":  {traits: one(waitsForPods), by: heldSettings, onNodes: true, finding: "audita"},
+	"drawn-anew":     {traits: one(redrawsPassword), by: "raise spec.size", onNodes: true, finding: "data.password .* gets another random value"},
+	"failed-job":     {traits: []trait{runsJob, ignoresFailure}, twin: one(runsJob), by: "have its first Jobs fail", onNodes: true, finding: "as after a success"},
+	"stopped":        {traits: one(stopsForGood), by: "raise spec.size", onNodes: true, finding: "scaled to zero"},
+	"no-value":       {traits: one(misreadsDiscount), by: "set spec.discount", prepare: addDiscount, finding: "each of 3 values", note: "no percentage"},
+	"new-child":      {traits: []trait{keepsBudget, ignoresBudget}, twin: one(keepsBudget), by: "set spec.size to its maximum", finding: "watch poddisruptionbudgets"},
 	"lossy-version":  {by: "use each version", prepare: addVersion(false), finding: "as v1beta1 .* spec.settings"},
 	"restart":        {by: "upgrade", onNodes: true, prepare: upgradeFrom(labelsPodsByRelease), finding: "spec.template.metadata.labels.release"},
 	"frozen":         {by: "upgrade", prepare: requireExpose, finding: "no longer be updated.*spec.expose"},
@@ -140,6 +149,11 @@ func allToys() map[string]toy {
 		all[name] = t
 		twin := toy{by: t.by, onNodes: t.onNodes || all[twinOf(t)].onNodes}
 		switch {
+		case t.twin != nil:
+			all["correct-"+name] = toy{traits: t.twin, by: t.by, onNodes: t.onNodes}
+			continue
+		case t.by == "set spec.discount":
+			twin.prepare = addDiscount
 		case twin.onNodes:
 			twin.traits = one(tellsReadiness)
 		case t.by == "use each version":
@@ -159,6 +173,12 @@ func specOf(v *apiextensionsv1.CustomResourceDefinitionVersion) map[string]apiex
 
 func install(t *testing.T, c *cluster.Cluster, crd *apiextensionsv1.CustomResourceDefinition) {
 	NewWithT(t).Expect(c.InstallCRDs(t.Context(), crdinstall.Objects(crd))).To(Succeed())
+}
+
+func addDiscount(t *testing.T, c *cluster.Cluster, _ *audit.Config) {
+	crd := stallCRD()
+	specOf(&crd.Spec.Versions[0])["discount"] = apiextensionsv1.JSONSchemaProps{Type: "integer"}
+	install(t, c, crd)
 }
 
 // withOldVersion returns the CRD with a second version, and that.
@@ -322,11 +342,22 @@ func TestToysOnACluster(t *testing.T) {
 			g.Expect(files).To(HaveLen(1))
 			want.check(g, want.judgeSaved(t, files[0]))
 			if os.Getenv("SAVE_TOYS") != "" {
-				data, err := os.ReadFile(files[0])
-				g.Expect(errors.Join(err, os.WriteFile(savedFile(name), data, 0o644))).To(Succeed())
+				keep(g, files[0], savedFile(name))
 			}
 		})
 	}
+}
+
+// keep copies saved runs, with their source files named from the repository's root.
+func keep(g *WithT, from, to string) {
+	e, err := evidence.Load(from)
+	g.Expect(err).To(Succeed())
+	data, err := json.Marshal(e)
+	root, missing := filepath.Abs("../..")
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, unwritten := w.Write(bytes.ReplaceAll(data, []byte(root+"/"), nil))
+	g.Expect(errors.Join(err, missing, unwritten, w.Close(), os.WriteFile(to, packed.Bytes(), 0o644))).To(Succeed())
 }
 
 // Each rule has a saved run that it flags and a twin that it spares. Each excuse has a finding that it excuses, and one of the same rules that it does not.

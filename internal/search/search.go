@@ -31,7 +31,11 @@ import (
 	"github.com/steadyenv/steadyenv/internal/search/report"
 )
 
-const progressEvery = 10 * time.Second
+const (
+	progressEvery = 10 * time.Second
+	// casesAhead is how many cases a lab tries in about the time that the next batch takes to make.
+	casesAhead = 4
+)
 
 // Run tries the proposer's cases, from the cluster's state at the call, and leaves the cluster as it found it.
 // It always returns a report. The error says what has ended the search early, or why one without findings may not pass.
@@ -53,16 +57,14 @@ type search struct {
 	// limited ends at the Timeout. That ends first tries, and lets what has been seen be followed up.
 	limited context.Context
 	began   time.Time
-	// proposing is held by the lab that asks the proposer for more.
-	proposing sync.Mutex
 
 	mu sync.Mutex
 	tally
 	// entries has the cases of this shard in their order, of which taken have been handed out.
 	entries []*entry
 	taken   int
-	// proposedAll is set once the proposer has no more cases.
-	proposedAll bool
+	// proposedAll is set once the proposer has no more cases, and needsBatch while its next batch must be made whatever the limit.
+	proposedAll, needsBatch bool
 	// firstCase is when the first case was handed out, and shown when the progress was last told.
 	firstCase, shown time.Time
 }
@@ -93,7 +95,9 @@ func (s *search) run(ctx context.Context, c *cluster.Cluster) (err error) {
 		return err
 	}
 	s.limited = limited
-	err = s.proposeMore(first)
+	for err == nil && len(s.entries) == 0 && !s.proposedAll {
+		err = s.proposeMore(first)
+	}
 	if err == nil {
 		err = s.spread(ctx, first)
 	}
@@ -115,13 +119,13 @@ func (s *search) proposeMore(lab *play.Lab) error {
 			bench.Named = append(bench.Named, line.Case)
 		}
 	}
-	cases, more, err := s.proposer.Next(s.limited, bench)
+	batch, err := s.proposer.Next(s.limited, bench)
 	if err != nil {
 		return err
 	}
 	// The cases of accepted findings come first, so that no limit leaves them out.
 	isNamed := func(c plan.Case) bool { return slices.Contains(bench.Named, c.Name) }
-	cases = slices.Concat(slices.DeleteFunc(slices.Clone(cases), func(c plan.Case) bool { return !isNamed(c) }), cases)
+	cases := slices.Concat(slices.DeleteFunc(slices.Clone(batch.Cases), func(c plan.Case) bool { return !isNamed(c) }), batch.Cases)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	known := sets.New[string]()
@@ -135,8 +139,10 @@ func (s *search) proposeMore(lab *play.Lab) error {
 			s.entries = append(s.entries, &entry{Case: c, order: len(s.entries)})
 		}
 	}
-	s.proposedAll = !more || s.Replay != "" && len(s.entries) > 0
-	logs.Info(s.limited, "searching", "cases", len(s.entries))
+	s.proposedAll, s.needsBatch = !batch.More || s.Replay != "" && len(s.entries) > 0, batch.Needed
+	if s.taken == 0 && len(s.entries) > 0 {
+		logs.Info(s.limited, "searching", "cases", len(s.entries))
+	}
 	return nil
 }
 
@@ -146,9 +152,13 @@ func (s *search) spread(ctx context.Context, first *play.Lab) error {
 	defer enough()
 	workers := []func(context.Context) error{func(ctx context.Context) error {
 		defer enough()
-		return s.work(ctx, first)
+		return s.work(ctx, first, true)
 	}}
-	for i := 0; s.Pool != nil && i < min(s.Pool.Size(), len(s.entries)-1); i++ {
+	hasNodes, most := first.HasNodes(), cmp.Or(s.MaxTrials, math.MaxInt)
+	if s.proposedAll {
+		most = min(most, len(s.entries))
+	}
+	for i := 0; s.Pool != nil && i < min(s.Pool.Size(), most-1); i++ {
 		workers = append(workers, func(ctx context.Context) error {
 			c, err := s.Pool.Take(logr.NewContext(wanted, logr.Discard()))
 			if err != nil && wanted.Err() != nil {
@@ -156,14 +166,14 @@ func (s *search) spread(ctx context.Context, first *play.Lab) error {
 			} else if err != nil {
 				return err
 			}
-			return errors.Join(s.help(ctx, first, c), s.Pool.Release(context.WithoutCancel(ctx), c))
+			return errors.Join(s.help(ctx, first, c, hasNodes), s.Pool.Release(context.WithoutCancel(ctx), c))
 		})
 	}
 	return catch.Parallel(ctx, workers...)
 }
 
 // help sets up a pool's cluster like the first, makes sure that it behaves alike, and then works on it.
-func (s *search) help(ctx context.Context, first *play.Lab, c *cluster.Cluster) (err error) {
+func (s *search) help(ctx context.Context, first *play.Lab, c *cluster.Cluster, withNodes bool) (err error) {
 	cfg := s.Config
 	if s.Prepare != nil {
 		cfg.Operator, err = s.Prepare(ctx, c)
@@ -179,7 +189,7 @@ func (s *search) help(ctx context.Context, first *play.Lab, c *cluster.Cluster) 
 	}
 	defer func() { err = errors.Join(err, lab.Close(ctx)) }()
 	lab.ShareSecrets(first)
-	if first.HasNodes() {
+	if withNodes {
 		err = lab.AddNodes(ctx)
 	}
 	s.mu.Lock()
@@ -191,12 +201,13 @@ func (s *search) help(ctx context.Context, first *play.Lab, c *cluster.Cluster) 
 	if err != nil {
 		return fmt.Errorf("on the pool's cluster %q: %w", c.Name(), err)
 	}
-	return s.work(ctx, lab)
+	return s.work(ctx, lab, false)
 }
 
-func (s *search) work(ctx context.Context, lab *play.Lab) error {
+// work tries cases until none is left. Only the first lab proposes more, since the proposer asks that cluster what the operator serves.
+func (s *search) work(ctx context.Context, lab *play.Lab, proposes bool) error {
 	for {
-		e, err := s.take(ctx, lab)
+		e, err := s.take(ctx, lab, proposes)
 		if e != nil {
 			err = s.examine(ctx, lab, e)
 		}
@@ -210,23 +221,37 @@ func (s *search) work(ctx context.Context, lab *play.Lab) error {
 }
 
 // take returns nil when the search is over.
-func (s *search) take(ctx context.Context, lab *play.Lab) (*entry, error) {
-	s.proposing.Lock()
-	defer s.proposing.Unlock()
-	for ctx.Err() == nil && s.limited.Err() == nil && (s.MaxTrials == 0 || s.taken < s.MaxTrials) {
-		if s.taken < len(s.entries) {
-			s.tellProgress(ctx)
-			s.taken++
-			return s.entries[s.taken-1], nil
+func (s *search) take(ctx context.Context, lab *play.Lab, proposes bool) (*entry, error) {
+	for ctx.Err() == nil && s.limited.Err() == nil {
+		e, wantsMore := s.nextEntry(ctx, proposes)
+		if e != nil || !wantsMore {
+			return e, nil
 		}
-		if s.proposedAll {
-			break
-		}
-		if err := s.proposeMore(lab); err != nil {
+		if !proposes {
+			_ = poll.Pause(ctx, 20*time.Millisecond) // the loop ends with ctx
+		} else if err := s.proposeMore(lab); err != nil {
 			return nil, err
 		}
 	}
 	return nil, context.Cause(ctx)
+}
+
+// nextEntry hands out a case, or else reports whether the proposer is still to be asked. The lab that proposes
+// does so before the cases run out, so that the others have work meanwhile.
+func (s *search) nextEntry(ctx context.Context, proposes bool) (_ *entry, wantsMore bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	limit, reserve := cmp.Or(s.MaxTrials, math.MaxInt), 0
+	wantsMore = !s.proposedAll && (len(s.entries) < limit || s.needsBatch)
+	if proposes && wantsMore && s.Pool != nil && s.taken > 0 {
+		reserve = casesAhead * s.Pool.Size()
+	}
+	if s.taken+reserve >= min(len(s.entries), limit) {
+		return nil, wantsMore
+	}
+	s.tellProgress(ctx)
+	s.taken++
+	return s.entries[s.taken-1], wantsMore
 }
 
 func (s *search) tellProgress(ctx context.Context) {
@@ -238,7 +263,7 @@ func (s *search) tellProgress(ctx context.Context) {
 	}
 	total, after := min(len(s.entries), cmp.Or(s.MaxTrials, math.MaxInt)), ""
 	if !s.proposedAll && total == len(s.entries) {
-		after = ", and then the races"
+		after = ", and more to come"
 	}
 	left := time.Since(s.firstCase) / time.Duration(s.taken) * time.Duration(total-s.taken)
 	logs.Info(ctx, fmt.Sprintf("searching: %d of %d tried, about %s left%s", s.taken, total, left.Round(time.Second), after))

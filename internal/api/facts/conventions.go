@@ -16,6 +16,9 @@ import (
 // Revisions is the resource that records what an object has been. Nothing runs from it.
 const Revisions = "controllerrevisions.apps"
 
+// Jobs is the resource of Kubernetes' Jobs.
+const Jobs = "jobs.batch"
+
 // IsEvent reports whether an object is an event, in either of the two APIs.
 func IsEvent(o history.Object) bool {
 	return o.Resource == "events" || o.Resource == "events.events.k8s.io"
@@ -42,7 +45,7 @@ func IsBuiltIn(resource string) bool {
 // IsWorkload reports whether the objects of a resource are pods, or make pods.
 func IsWorkload(resource string) bool {
 	return slices.Contains([]string{
-		"pods", "replicationcontrollers", "replicasets.apps", "deployments.apps", "statefulsets.apps", "daemonsets.apps", "jobs.batch", "cronjobs.batch",
+		"pods", "replicationcontrollers", "replicasets.apps", "deployments.apps", "statefulsets.apps", "daemonsets.apps", Jobs, "cronjobs.batch",
 	}, resource)
 }
 

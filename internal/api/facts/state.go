@@ -217,6 +217,16 @@ func (s *State) MadeSince(earlier *State) (keys []history.Object) {
 	return keys
 }
 
+// CountCreated returns how many objects of a resource the run has created.
+func (s *State) CountCreated(resource string) (n int) {
+	for _, creation := range s.Created {
+		if creation.Resource == resource {
+			n++
+		}
+	}
+	return n
+}
+
 // Pods returns the pods that exist, are not being deleted, and pass a test.
 func (s *State) Pods(wanted func(*unstructured.Unstructured) bool) (keys []history.Object) {
 	for key, pod := range s.Live() {

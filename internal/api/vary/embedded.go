@@ -30,9 +30,10 @@ type kubernetesType struct {
 const (
 	container   = `{"name":"audit","image":"example.com/audit:1"}`
 	podTemplate = `{"template":{"spec":{"containers":[` + container + `]}}}`
-	variable    = `{"name":"AUDIT","value":"1"}`
 	toleration  = `{"key":"audit","operator":"Exists"}`
-	// 1024Mi is not in the form that the server stores, which trips a naive comparison.
+	// The server fills in the apiVersion of a fieldRef, which trips a naive comparison.
+	variable = `{"name":"AUDIT","valueFrom":{"fieldRef":{"fieldPath":"metadata.name"}}}`
+	// 1024Mi is not in the form that the server stores, which does the same.
 	resources = `{"requests":{"memory":"1024Mi"},"limits":{"memory":"2048Mi"}}`
 )
 
@@ -73,6 +74,7 @@ var kubernetesTypes = []kubernetesType{
 	{fields: "mountPath mountPropagation"},
 	{fields: "configMapRef secretRef prefix"},
 	{fields: "key name optional", most: 3},
+	{fields: "items defaultMode optional", most: 4},
 	{fields: "fieldPath resourceVersion uid"},
 }
 

@@ -53,12 +53,20 @@ func first(values []any) (any, bool) {
 func (p place) enum() {
 	const most = 8
 	values := validation(p.schema).Enum
+	var all []any
+	for _, value := range values {
+		all = append(all, value.Object)
+	}
 	for i, value := range values[:min(most, len(values))] {
 		spelled := fmt.Sprint(value.Object)
 		if spelled == "" || spelled != strings.Join(strings.Fields(spelled), " ") {
 			spelled = strconv.Quote(spelled)
 		}
-		p.propose(Change{Name: "set " + p.path + " to " + spelled, Degenerate: value.Object == "", rank: likely + rank(i/3)}, value.Object)
+		change := Change{Name: "set " + p.path + " to " + spelled, Chooses: true, Degenerate: value.Object == "", rank: likely + rank(i/3)}
+		if i == 0 {
+			change.others = all[1:]
+		}
+		p.propose(change, value.Object)
 	}
 }
 
@@ -110,7 +118,7 @@ func (p place) number() {
 		p.propose(Change{Name: "raise " + p.path, Guess: true, Ordinary: true, rank: likely}, now+1, now+2)
 	} else {
 		tried = append(tried, plausibleNumber(p.name, v))
-		p.propose(Change{Name: "set " + p.path, Guess: true, Fills: true, rank: usual}, tried[1])
+		p.propose(Change{Name: "set " + p.path, Guess: true, Fills: true, others: []any{int64(1), int64(1000)}, rank: usual}, tried[1])
 	}
 	if low <= 0 {
 		p.propose(Change{Name: "set " + p.path + " to 0", Guess: low != 0 && !p.optional, Degenerate: true, rank: usual}, int64(0))

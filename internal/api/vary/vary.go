@@ -28,24 +28,34 @@ type Change struct {
 	Guess bool
 	// Degenerate is set for a value that is valid and that hardly anybody would write, such as an empty one.
 	Degenerate bool
+	// InNewObject is set if the sample lacks an object above the field, which is then made up with no more than it requires.
+	InNewObject bool
 	// Unordered is set if the change gives a map several keys.
 	Unordered bool
 	// Ordinary is set for a change of the second day, such as a larger number or a further item.
 	Ordinary bool
 	// Fills is set if the change gives a value to a number, a text or a switch that has none.
 	Fills bool
+	// Chooses is set if the value is one of an enum.
+	Chooses bool
 	// ForKubernetes is set if the value has the shape of a part of a Kubernetes object, such as labels, and nothing in the sample turns it off.
 	ForKubernetes bool
 
-	values []any
-	put    func(any) map[string]any
+	// values are the candidates. others are all further values that a field which the sample lacks could sensibly have.
+	values, others []any
+	put            func(any) map[string]any
 
 	rank rank
 }
 
 // Candidates returns whole objects with the change, the best first. They share parts with the sample, and must not be modified.
-func (c Change) Candidates() (objects []map[string]any) {
-	for _, value := range c.values {
+func (c Change) Candidates() []map[string]any { return c.objectsWith(c.values) }
+
+// Others returns whole objects with other values in the field. It has none unless the change fills in a number or an enum.
+func (c Change) Others() []map[string]any { return c.objectsWith(c.others) }
+
+func (c Change) objectsWith(values []any) (objects []map[string]any) {
+	for _, value := range values {
 		objects = append(objects, c.put(value))
 	}
 	return objects
@@ -123,7 +133,11 @@ func (p place) propose(c Change, values ...any) {
 		}
 	}
 	c.Field, c.Guess, c.put, c.rank = p.path, c.Guess || p.guess, p.put, c.rank+p.newParents
+	c.InNewObject = p.newParents > 0
 	c.ForKubernetes = c.ForKubernetes && p.newParents == 0 && !p.mayBeOff
+	if p.value != nil || p.newParents > 0 {
+		c.others = nil
+	}
 	if len(c.values) > 0 {
 		p.all.Changes = append(p.all.Changes, c)
 	}

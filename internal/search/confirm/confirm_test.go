@@ -135,3 +135,6 @@ func TestEachKeyOfFormat1NamesItsFinding(t *testing.T) {
 		g.Expect(accepted.Covers(finding(rules.ReadyWithoutPods, about.Object.Resource, about.Field))).To(BeFalse(), key)
 	}
 }
+
+func (*scripted) HasNodes() bool                 { return false }
+func (*scripted) AddNodes(context.Context) error { return nil }

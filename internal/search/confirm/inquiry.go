@@ -13,10 +13,12 @@ import (
 	"github.com/steadyenv/steadyenv/internal/search/played"
 )
 
-// Player plays plans.
+// Player plays plans on a cluster that can be given nodes.
 type Player interface {
 	Play(context.Context, plan.Plan, played.Care) (*played.Run, error)
 	Hider() secrets.Hider
+	HasNodes() bool
+	AddNodes(context.Context) error
 }
 
 // Archive keeps what the cases of a search share: the runs that they are compared with, and the
@@ -39,7 +41,8 @@ type entryKey struct {
 
 // entry is what is known of one shared plan.
 type entry struct {
-	runs   []*played.Run
+	// runs has those on clusters with nodes under true, and the others under false. Only runs on the same kind of cluster are compared.
+	runs   map[bool][]*played.Run
 	habits played.Habits
 }
 
@@ -51,7 +54,7 @@ func (a *Archive) with(s *plan.Sample, p plan.Plan, use func(*entry)) {
 	if a.entries == nil {
 		a.entries = map[entryKey]*entry{}
 	}
-	a.entries[key] = cmp.Or(a.entries[key], &entry{})
+	a.entries[key] = cmp.Or(a.entries[key], &entry{runs: map[bool][]*played.Run{}})
 	use(a.entries[key])
 }
 
@@ -68,9 +71,12 @@ type Inquiry struct {
 	care played.Care
 }
 
-// Inquire returns the evidence of a case, which has no runs yet.
+// Inquire returns the evidence of a case, which has no runs yet. It gives the player nodes if the case needs them.
 func (a *Archive) Inquire(ctx context.Context, player Player, c plan.Case) *Inquiry {
 	q := &Inquiry{ctx: ctx, archive: a, player: player}
+	if c.Sample != nil && c.Sample.NeedsNodes {
+		q.Err = player.AddNodes(ctx)
+	}
 	q.reset(c, nil)
 	return q
 }
@@ -97,9 +103,10 @@ func (q *Inquiry) play(p plan.Plan, n int) (r *played.Run) {
 	if !p.Shared {
 		care.Habits, care.Suspects = care.With(q.care.Habits), q.care.Suspects
 	}
+	onNodes := q.player.HasNodes()
 	lookUp := func(e *entry) {
-		if n < len(e.runs) {
-			r = e.runs[n]
+		if n < len(e.runs[onNodes]) {
+			r = e.runs[onNodes][n]
 		}
 	}
 	if p.Shared {
@@ -110,7 +117,7 @@ func (q *Inquiry) play(p plan.Plan, n int) (r *played.Run) {
 	}
 	if r, q.Err = q.player.Play(q.ctx, p, care); q.Err == nil && p.Shared {
 		q.archive.with(q.Case.Sample, p, func(e *entry) {
-			if e.runs = append(e.runs, r); care.Surveys {
+			if e.runs[onNodes] = append(e.runs[onNodes], r); care.Surveys {
 				e.habits = e.habits.With(r.Habits)
 			}
 			lookUp(e) // another lab may have been quicker

@@ -10,6 +10,8 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
@@ -39,6 +41,7 @@ type Evidence struct {
 	// Missing has the plans that were asked for in vain.
 	Missing []string `json:"-"`
 
+	plans []plan.Plan
 	known *compare.Knowledge
 	// named and absorbed count the runs of each plan from which names and chance have been learnt.
 	named, absorbed map[string]int
@@ -79,16 +82,68 @@ func (e *Evidence) First(p plan.Plan) Exhibit { return e.Nth(p, 0) }
 // Plain returns the first run that creates the sample as it is.
 func (e *Evidence) Plain() Exhibit { return e.First(e.Case.Sample.Creating()) }
 
-// Plans returns those whose runs are judged. A varied sample is first created so, and reached by a change only if that could show more.
+// Plans returns those whose runs are judged. A varied sample is created so, changed back, and changed again.
+// It is also reached from a fresh sample if that could show more, or tell a finding in fewer steps.
 func (e *Evidence) Plans() []plan.Plan {
 	if len(e.Case.Edits) == 0 {
 		return []plan.Plan{e.Case.Plan}
 	}
-	direct := e.First(e.Case.Sample.Direct(e.Case.Edits...))
-	if created := e.Case.Sample.CreateStep(); !direct.Run.Passed(created) || !e.HasEffect() && !direct.HasNewTrouble(created) {
-		return []plan.Plan{direct.Plan}
+	if e.plans != nil {
+		return e.plans
 	}
-	return []plan.Plan{direct.Plan, e.Case.Plan}
+	direct, created := e.First(e.Case.Sample.Direct(e.Case.Edits...)), e.Case.Sample.CreateStep()
+	e.plans = []plan.Plan{direct.Plan}
+	if direct.Run.Passed(created) && (e.HasEffect() || direct.HasNewTrouble(created)) {
+		if !direct.hasGoneBothWays() {
+			e.plans = append(e.plans, e.Case.Plan)
+		}
+		e.plans = append(e.plans, direct.branchOut()...)
+	}
+	return e.plans
+}
+
+// hasGoneBothWays reports whether a direct run has kept nothing of its edits when they were taken back, and has then followed them again.
+func (x Exhibit) hasGoneBothWays() bool {
+	s, again := x.Case.Sample, len(x.Plan.Steps)
+	if !x.Run.Passed(again) || slices.ContainsFunc([]int{s.CreateStep(), again - 1, again}, x.HasNewTrouble) {
+		return false
+	}
+	differences := func(step int, baseline plan.Plan) sets.Set[string] {
+		keys := sets.New[string]()
+		for _, d := range x.Compare(step, baseline, s.CreateStep()) {
+			keys.Insert(d.Key())
+		}
+		return keys
+	}
+	// What differs from both creations only records that there has been a change.
+	records := differences(again-1, s.Creating())
+	return differences(again-1, x.Plan).IsSuperset(records) && records.IsSuperset(differences(again, x.Plan))
+}
+
+// IsSuperseded reports whether a step makes the case's edits for a second time, although a shorter plan of the case makes them too.
+func (x Exhibit) IsSuperseded(step int) bool {
+	isAgain := len(x.Case.Edits) > 0 && x.Plan.Step(step-1).Action == plan.Change && len(x.Plan.Step(step).Edits) > 0
+	return isAgain && slices.ContainsFunc(x.Plans(), func(p plan.Plan) bool { return p.String() == x.Case.Plan.String() })
+}
+
+// branchOut makes a starting point of a varied sample that gets a new kind of child. Its plan deletes one child of each such kind, and then the sample.
+func (x Exhibit) branchOut() []plan.Plan {
+	s := x.Case.Sample
+	start, known := s.Creating(x.Case.Edits...), sets.New("namespaces")
+	for _, key := range x.Plain().Children(s.CreateStep()) {
+		known.Insert(key.Resource)
+	}
+	p := start
+	for _, key := range x.Children(s.CreateStep()) {
+		if !known.Has(key.Resource) {
+			known.Insert(key.Resource)
+			p = p.Then(plan.Damaging(plan.Delete, "delete", x.Names().PlainText(key.String()))...)
+		}
+	}
+	if len(p.Steps) == len(start.Steps) || len(x.Case.Edits) > 1 || x.HasNewTrouble(s.CreateStep()) {
+		return nil
+	}
+	return []plan.Plan{p.Then(s.Deleting())}
 }
 
 // HasEffect reports whether the sample, created with the case's edits, gets other children or another status.

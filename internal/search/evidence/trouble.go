@@ -123,9 +123,17 @@ func (e *Evidence) Unready() string {
 	case plain.HasTrouble(step):
 		return "its reconciles keep failing"
 	}
-	for _, record := range plain.Run.Own(plain.Run.During(step)) {
+	if address := plain.RefusedDial(step); address != "" {
+		return "the operator cannot reach " + address
+	}
+	return ""
+}
+
+// RefusedDial returns the first address that the fence has kept the operator from in a step, or "".
+func (x Exhibit) RefusedDial(step int) string {
+	for _, record := range x.Run.Own(x.Run.During(step)) {
 		if record.Mark != nil && record.Mark.Kind == history.DialRefused {
-			return "the operator cannot reach " + record.Mark.Text
+			return record.Mark.Text
 		}
 	}
 	return ""

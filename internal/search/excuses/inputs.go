@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
@@ -15,7 +17,7 @@ import (
 // The excuses that blame the cluster, or what a case has given the operator.
 var (
 	MissingService = &Excuse{
-		Name: "missing-service", Unjudged: true, Rules: []*rules.Rule{rules.ReconcileFails, rules.DeletionStuck},
+		Name: "missing-service", Unjudged: true, Rules: []*rules.Rule{rules.ReconcileFails, rules.FieldNeverWorks, rules.DeletionStuck, rules.NeverSettles},
 		Doc:     "The error is one of a connection that could not be made, or of a kind that the server does not know.",
 		Reason:  "some cases were not judged, since the operator needs something that the cluster lacks",
 		Applies: saying(func(f rules.Finding) string { return facts.Lack(f.PlainText(f.Message)) }),
@@ -23,7 +25,7 @@ var (
 	UncalledWebhook = &Excuse{
 		Name: "uncalled-webhook", Unjudged: true, Applies: when(mightBeRefused),
 		Rules: routesAnd(rules.Panic, rules.OperatorExits, rules.WriteLoop, rules.NeverSettles, rules.WriteRefused, rules.ReconcileFails,
-			rules.StatusNotRecovered, rules.GenerationBehind, rules.ReferenceDangles, rules.ServiceSelectsNothing),
+			rules.FieldNeverWorks, rules.StatusNotRecovered, rules.GenerationBehind, rules.ReferenceDangles, rules.ServiceSelectsNothing),
 		Doc:    "The operator has webhooks for the kind that the cluster does not call. What a change leaves behind is still judged.",
 		Reason: "some specs and changes were not judged, since the operator's webhooks, which the cluster does not call, might refuse them",
 	}
@@ -35,7 +37,8 @@ var (
 	}
 	RefusedOpenly = &Excuse{
 		Name: "refused-openly", Applies: saying(objection),
-		Rules: routesAnd(rules.ReconcileFails, rules.DeletionStuck, rules.GenerationBehind, rules.NeighboursCollide, rules.ReferenceDangles, rules.FieldReachesNothing),
+		Rules: routesAnd(rules.ReconcileFails, rules.DeletionStuck, rules.GenerationBehind, rules.NeighboursCollide, rules.ReferenceDangles,
+			rules.FieldReachesNothing, rules.ScaledToZero),
 		Doc: "The operator answers the step with a new Warning event, or with a condition such as Ready that is true for the sample and now is not. " +
 			"For a deletion only an event counts.",
 		Reason: "the operator refuses some steps, and says so",
@@ -71,7 +74,9 @@ func mightBeRefused(f rules.Finding) bool {
 func isDegenerate(f rules.Finding) bool {
 	_, isCopy := f.CopyAt(f.Step)
 	edits := f.EditsAt(f.Step)
-	return !f.Replayed && (isCopy && f.Step == f.Case.Sample.CreateStep() || len(edits) == 1 && edits[0].Degenerate && failsWhenCreatedSo(f))
+	// An object that a case has made up lacks what anybody would write into it, such as the name in a reference.
+	isBare := len(edits) == 1 && (edits[0].Degenerate || edits[0].InNewObject && strings.Contains(f.Message, field.ErrorTypeRequired.String()))
+	return !f.Replayed && (isCopy && f.Step == f.Case.Sample.CreateStep() || isBare && failsWhenCreatedSo(f))
 }
 
 // failsWhenCreatedSo reports whether the operator has trouble with the spec itself, and not only with the change to it.

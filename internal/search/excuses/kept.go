@@ -31,7 +31,7 @@ var (
 		Reason: "running pods and Jobs are left as they are when the spec changes",
 		Applies: when(func(f rules.Finding) bool {
 			isField, isChanged := f.Difference.Kind == compare.Changed, f.Plan.Tolerant || f.Plan.Step(f.Step).Action == plan.Change
-			return isChanged && (f.Object.Resource == "pods" && isField || f.Object.Resource == "jobs.batch" && (isField || f.Rule != rules.RaceEndsWrong))
+			return isChanged && (f.Object.Resource == "pods" && isField || f.Object.Resource == facts.Jobs && (isField || f.Rule != rules.RaceEndsWrong))
 		}),
 	}
 	FinishedWork = &Excuse{
@@ -77,7 +77,7 @@ func isShared(f rules.Finding) bool {
 		return false
 	}
 	// A kind that allows only one name cannot show that the child is its own.
-	renamed := f.First(s.Renamed("neighbour")).Run
+	renamed := f.First(s.Renamed("neighbour", f.EditsAt(f.Step)...)).Run
 	return !renamed.IsSound() || renamed.End().Get(evidence.KeyOf(f.Object)) != nil
 }
 

@@ -43,6 +43,8 @@ type Sample struct {
 	Versions, Deprecated []string `json:",omitempty"`
 	// Ordinary has a few valid edits that an operator usually follows.
 	Ordinary []Edit `json:",omitempty"`
+	// NeedsNodes is set if it has been surveyed on nodes, as it is once any sample has had a workload.
+	NeedsNodes bool `json:",omitempty"`
 	// Pods is [PodsRun], or [PodsHeld] if its pods cannot run.
 	Pods Pods
 	// UncalledMutating and UncalledValidating are set if the operator has such a webhook for its kind, which the cluster does not call.
@@ -108,7 +110,7 @@ func (s *Sample) Edited(edit Edit) Plan {
 	return p
 }
 
-// Direct returns the plan that gets to the sample with some edits by creating it so. After that, it takes the edits back.
+// Direct returns the plan that gets to the sample with some edits by creating it so. After that, it takes the edits back and makes them again.
 func (s *Sample) Direct(edits ...Edit) Plan {
 	if len(edits) == 0 {
 		return s.Creating()
@@ -121,7 +123,7 @@ func (s *Sample) Direct(edits ...Edit) Plan {
 	if len(s.Versions) > 0 {
 		p = p.Then(s.Converting())
 	}
-	return p.Then(s.Changing())
+	return p.Then(s.Changing(), s.Changing(edits...))
 }
 
 // Varied returns the case that makes some edits together, and takes them back.
@@ -130,6 +132,14 @@ func (s *Sample) Varied(edits ...Edit) Case {
 	c.Edits = edits
 	return c
 }
+
+// Damaging returns the steps that harm a child, and then restart the operator, which shows what that has missed.
+func Damaging(action Action, name, target string) []Step {
+	return []Step{{Action: action, Name: name + " " + target, Target: target}, Restarting}
+}
+
+// Restarting is the step that restarts the operator.
+var Restarting = Step{Action: Restart, Name: "restart the operator"}
 
 // CreatingWith returns the plan that creates the sample while its pods do not do well.
 func (s *Sample) CreatingWith(pods Pods) Plan {
@@ -140,8 +150,8 @@ func (s *Sample) CreatingWith(pods Pods) Plan {
 }
 
 // Renamed returns the plan that creates the sample under another name.
-func (s *Sample) Renamed(name string) Plan {
+func (s *Sample) Renamed(name string, edits ...Edit) Plan {
 	renamed := *s
 	renamed.Object = s.Object.Moved(s.Object.Key().Namespace, name)
-	return renamed.Creating().Then()
+	return renamed.Creating(edits...).Then()
 }

@@ -87,6 +87,8 @@ const (
 	PodsRun     Pods = "run" // and those of Jobs succeed
 	PodsHeld    Pods = "never start"
 	PodsUnready Pods = "are not ready"
+	// JobsFail has the Jobs that exist fail at their first pod. All other pods run.
+	JobsFail Pods = "run, but for those of the Jobs so far, which fail"
 	// PendingPodsHeld lets new pods run, and keeps back those that have not started so far.
 	PendingPodsHeld Pods = "run, but for those that are pending"
 )
@@ -186,16 +188,25 @@ type Edit struct {
 	vary.Change
 	// Patch is a JSON merge patch.
 	Patch json.RawMessage
+	// OtherPatches give the field each of [vary.Change.Others].
+	OtherPatches []json.RawMessage `json:",omitempty"`
 }
 
 // NewEdit returns the edit that makes one object of another.
 func NewEdit(change vary.Change, from, to map[string]any) Edit {
-	before, invalid := json.Marshal(from)
-	after, err := json.Marshal(to)
-	utilruntime.Must(cmp.Or(invalid, err)) // both have come from JSON
-	patch, err := jsonpatch.CreateMergePatch(before, after)
-	utilruntime.Must(err)
-	return Edit{change, patch}
+	patchTo := func(to map[string]any) json.RawMessage {
+		before, invalid := json.Marshal(from)
+		after, err := json.Marshal(to)
+		utilruntime.Must(cmp.Or(invalid, err)) // both have come from JSON
+		patch, err := jsonpatch.CreateMergePatch(before, after)
+		utilruntime.Must(err)
+		return patch
+	}
+	edit := Edit{Change: change, Patch: patchTo(to)}
+	for _, other := range change.Others() {
+		edit.OtherPatches = append(edit.OtherPatches, patchTo(other))
+	}
+	return edit
 }
 
 // Joiner stands between the names of edits that are made together.

@@ -87,7 +87,7 @@ func (t *trial) judgeStep(failed, stuck error) {
 }
 
 var (
-	goPanic = regexp.MustCompile(`(?m)(?:panic|fatal error): (.*)$`)
+	goPanic = regexp.MustCompile(`(?m)(?:panic|fatal error): (.*?)( \[recovered.*\])?$`)
 	// frame matches a line of a goroutine's stack.
 	frame = regexp.MustCompile(`(?m)^\s+(\S+\.go:\d+)`)
 	// denial has the verb, the resource and the group of RBAC's refusal.
@@ -110,9 +110,10 @@ func (t *trial) failureOf(err error) played.Failure {
 		if found := goPanic.FindStringSubmatch(text); found != nil {
 			f.Detail = found[1]
 		}
-		frames := frame.FindAllStringSubmatch(text, -1)
+		// A library that panics again in its deferred call stands above the first panic.
+		frames := frame.FindAllStringSubmatch(text[max(0, strings.LastIndex(text, "\npanic("), strings.LastIndex(text, " panic(")):], -1)
 		if i := slices.IndexFunc(frames, func(line []string) bool { return !strings.Contains(line[1], "/src/runtime/") }); i >= 0 {
-			f.Source = frames[i][1]
+			f.Source, f.Text = frames[i][1], fmt.Sprintf("the operator panicked, and exited: %s\nat %s", f.Detail, frames[i][1])
 		}
 	case denied != nil && !isExit(err):
 		f.Kind, f.Detail, f.Object.Resource = played.Denied, denied[1], strings.TrimSuffix(denied[2]+"."+denied[3], ".")

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// idleRequeues is how many early requeues in a row must bring nothing before the operator counts as polling.
+	// idleRequeues is how many early requeues in a row must bring nothing before the operator counts as polling, in a careful step.
 	idleRequeues = 3
 	// maxPasses bounds how often collected garbage, a wait or an exit may give the operator new work in one step.
 	maxPasses = 50
@@ -63,28 +63,34 @@ func (t *trial) finish(ctx context.Context) error {
 // isSuspect reports whether something has been wrong after the present step in another run.
 func (t *trial) isSuspect() bool { return slices.Contains(t.care.Suspects, t.run.Last()) }
 
+// isCareful reports whether the present step must allow for a habit: if the operator is known to have it, or if the run is to show whether it has.
+func (t *trial) isCareful(hasHabit bool) bool { return hasHabit || t.care.Surveys || t.isSuspect() }
+
 // requeuePatiently gives an error Settle's whole time to heal only where that may be worth it.
 func (t *trial) requeuePatiently(ctx context.Context, progress *progressWatch) error {
 	err := t.requeue(ctx, settle.Options{Hasty: true}, progress)
-	if errors.Is(err, settle.ErrFailing) && (t.care.HealsLate || t.care.Surveys || t.isSuspect()) {
+	if errors.Is(err, settle.ErrFailing) && t.isCareful(t.care.HealsLate) {
 		err = t.requeue(ctx, settle.Options{}, progress)
 		t.run.Habits.HealsLate = t.run.Habits.HealsLate || err == nil
 	}
 	if errors.Is(err, settle.ErrFailing) && t.plan.Tolerant {
 		defer t.handle.ExpectReconcileError("")()
-		return t.requeue(ctx, settle.Options{}, progress)
+		return t.requeue(ctx, settle.Options{Hasty: true}, progress)
 	}
 	return err
 }
 
 func (t *trial) requeue(ctx context.Context, opts settle.Options, progress *progressWatch) error {
-	idle := -1
+	idle, most := -1, 1
+	opts.Sparing = true
+	if t.isCareful(t.care.Ponders) || t.plan.Pods == "" {
+		most = idleRequeues
+	}
 	return settle.Requeue(ctx, t.clusters(), opts, func() bool {
-		idle++
-		if progress.made(ctx) {
-			idle = 0
+		if idle++; progress.made(ctx) {
+			t.run.Habits.Ponders, idle = t.run.Habits.Ponders || idle > 1, 0
 		}
-		return idle < idleRequeues
+		return idle < most
 	})
 }
 

@@ -2,6 +2,7 @@ package play
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/run/settle"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
 	"github.com/steadyenv/steadyenv/internal/search/played"
 )
 
@@ -21,20 +23,29 @@ const (
 	loopUpdates = 100
 	// If it never finishes, then fewUpdates show that a loop is why, however slowly that turns.
 	fewUpdates = 10
+	// A survey with running pods ends after so many dials that the fence has refused in one step, since each may come with retries and pauses.
+	surveyDials = 60
 )
 
-// limitWait returns the context of one wait for the operator. It ends at the step's limit, or as soon as the operator is in a loop.
+var errDials = errors.New("it keeps dialling what cannot be reached")
+
+// limitWait returns the context of one wait for the operator. It ends at the step's limit, or as soon as the operator is in a loop of writes or dials.
 func (t *trial) limitWait(ctx context.Context) (context.Context, func()) {
 	limited, cancel := poll.Within(ctx, t.stepLimit())
 	watched, end := context.WithCancelCause(limited)
 	seen, log := history.Now(), t.running.History()
+	countsDials := t.care.Surveys && t.plan.Pods == plan.PodsRun && t.HasNodes()
 	go func() {
-		updates := map[history.Object]int{}
-		for poll.Pause(watched, time.Second) == nil {
+		updates, dials := map[history.Object]int{}, 0
+		for poll.Pause(watched, time.Second/4) == nil {
 			records, _ := log.Since(seen) // a loop shows in what is left
 			for _, r := range records {
 				seen = r.Seq
 				switch c := r.Change; {
+				case r.Mark != nil && r.Mark.Kind == history.DialRefused:
+					if dials++; dials > surveyDials && countsDials {
+						end(errDials)
+					}
 				case r.Mark != nil && r.Mark.Kind == history.TimerFired, c != nil && !facts.IsRoutine(c.Object) && (len(c.Before) == 0 || len(c.After) == 0) && !isDerived(c):
 					clear(updates)
 				case c != nil && !facts.IsRoutine(c.Object):

@@ -31,6 +31,18 @@ func (t *trial) setPods(ctx context.Context, pods plan.Pods) error {
 		rules = []kubelet.Rule{kubelet.HoldStart{}}
 	case plan.PodsUnready:
 		rules = []kubelet.Rule{kubelet.Unready{}}
+	case plan.JobsFail:
+		for key := range t.run.End().Live() {
+			if key.Resource != facts.Jobs {
+				continue
+			}
+			// The Job controller would pause for minutes between its attempts.
+			if err := t.doChore(ctx, facts.Chore{Object: key, Patch: []byte(`[{"op":"add","path":"/spec/backoffLimit","value":0}]`)}); err != nil {
+				return err
+			}
+			itsPods := batchv1.ControllerUidLabel + "=" + string(t.run.End().Get(key).GetUID())
+			rules = append(rules, kubelet.Finish{Match: kubelet.Match{Selector: itsPods}, Code: 1})
+		}
 	case plan.PendingPodsHeld:
 		for _, pod := range t.run.End().Pods(facts.IsPending) {
 			rules = append(rules, kubelet.HoldStart{Match: kubelet.Match{Namespace: pod.Namespace, Name: pod.Name}})

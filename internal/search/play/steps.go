@@ -214,10 +214,18 @@ func (t *trial) resync(ctx context.Context, key history.Object, times int) (err 
 		case t.run.Blind:
 			err = cmp.Or(poll.Pause(ctx, 20*time.Millisecond), t.record(ctx)) // to see it idle would take ten times as long
 		default:
-			err = t.idle(ctx)
+			t.awaitOperator(ctx)
+			err = t.record(ctx)
 		}
 	}
 	return err
+}
+
+// awaitOperator gives the operator a moment to finish what it has queued. It waits for none of Kubernetes' controllers, which would take ten times as long.
+func (t *trial) awaitOperator(ctx context.Context) {
+	for limit := time.Now().Add(time.Second); time.Now().Before(limit) && !settle.OperatorsIdle(ctx, t.running) && ctx.Err() == nil; {
+		_ = poll.Pause(ctx, 2*time.Millisecond) // the loop ends with ctx
+	}
 }
 
 // restartSeveralTimes restarts the operator once. If a pause is asked for, it does so in a later second, and then again.

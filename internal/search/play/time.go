@@ -17,8 +17,8 @@ const (
 	soon, late = time.Minute, time.Hour
 	// grace is how much time a suspect step skips at least, since an operator may poll while a grace period runs.
 	grace = 10 * time.Minute
-	// maxTurns bounds how many polls one skip takes the operator through.
-	maxTurns = 120
+	// maxTurns bounds the polls that the operator gets in a skipped time. If it would have more, they come late.
+	maxTurns = 10
 	// A RequeueAfter of up to shortWait may be a wait on the real clock. It gets at least leastWait, since the operator may look often.
 	shortWait, leastWait = 5 * time.Second, 2 * time.Second
 	// An operator whose timers are hidden is watched for firstSilence after each step of a survey, to measure how slow it is.
@@ -41,7 +41,7 @@ func (t *trial) letTimePass(ctx context.Context, progress *progressWatch) (wentO
 		}
 		return wentOn, nil
 	}
-	if !outlook.Wakes || !t.care.Waits && !t.care.Surveys && !t.isSuspect() {
+	if !outlook.Wakes || !t.isCareful(t.care.Waits) {
 		return false, nil
 	}
 	// A scenario of the user's has steps of its own that move the clock. Its operator gets only the time that it would get anyway.
@@ -50,10 +50,13 @@ func (t *trial) letTimePass(ctx context.Context, progress *progressWatch) (wentO
 		skip = max(grace, min(outlook.In, late))
 	}
 	if outlook.In <= skip && (t.plan.Pods != "" || outlook.MovesNow) {
-		if err := t.skip(ctx, min(skip, maxTurns*max(outlook.In, time.Second))); err != nil {
-			return false, err
+		turns := min(maxTurns, skip/max(outlook.In, 1))
+		for turn := time.Duration(0); turn < turns && !wentOn; turn++ {
+			if err := t.skip(ctx, skip/turns); err != nil {
+				return false, err
+			}
+			wentOn = progress.made(ctx)
 		}
-		wentOn = progress.made(ctx)
 	}
 	if wait := t.realWait(); !wentOn && !outlook.MovesNow && wait > 0 {
 		if _, wentOn = t.watch(ctx, wait+wait/10, progress); !wentOn {
@@ -70,12 +73,13 @@ func (t *trial) letTimePass(ctx context.Context, progress *progressWatch) (wentO
 	return wentOn, nil
 }
 
-// skip moves the clock on, and fires the timers that come due.
+// skip moves the clock on at once, and then fires the timers that have come due.
 func (t *trial) skip(ctx context.Context, d time.Duration) error {
 	defer t.handle.ExpectReconcileError("")()
 	limited, cancel := t.limitWait(ctx)
 	defer cancel()
-	return settle.FastForward(limited, t.clusters(), d, settle.Options{})
+	t.running.Skip(d)
+	return settle.FastForward(limited, t.clusters(), 0, settle.Options{})
 }
 
 // silenceToWatch returns how long an operator whose timers are hidden must stay silent after the present step.

@@ -113,7 +113,21 @@ func (t *trial) play(ctx context.Context) (err error) {
 			t.fail(played.Failure{Kind: played.CheckFailed, Detail: failed.Error(), Text: "Check failed: " + failed.Error()})
 		}
 	}
+	t.countStatements(ctx)
 	return cmp.Or(err, context.Cause(ctx))
+}
+
+// countStatements keeps what a binary with the agent has run, before it is killed.
+func (t *trial) countStatements(ctx context.Context) {
+	ctx, cancel := poll.Within(ctx, 5*time.Second)
+	defer cancel()
+	for _, component := range t.running.List(history.Operator) {
+		if observer, ok := component.(settle.Observer); ok {
+			if session := observer.Inspect().Agent; session != nil {
+				session.WriteCounters(ctx)
+			}
+		}
+	}
 }
 
 func (t *trial) logs() []string {
@@ -200,6 +214,7 @@ func (t *trial) startOperator(ctx context.Context, o *Operator) error {
 func (t *trial) restart(ctx context.Context) error {
 	t.claimFailures()
 	t.finished = false
+	t.countStatements(ctx)
 	tap.Of(t.handle).Crash()
 	return t.handle.WaitReady(ctx)
 }

@@ -12,6 +12,8 @@ import (
 type Habits struct {
 	// HealsLate is set if an error has gone away only after the first quick retries.
 	HealsLate bool
+	// Ponders is set if it has gone on only after a requeue that brought nothing.
+	Ponders bool
 	// Waits is set if the operator has gone on only after some time had passed.
 	Waits bool
 	// Silence is the longest for which an operator that cannot be seen into has been silent and then gone on.
@@ -24,7 +26,7 @@ type Habits struct {
 
 // With returns the habits that either has.
 func (h Habits) With(other Habits) Habits {
-	h.HealsLate, h.Waits = h.HealsLate || other.HealsLate, h.Waits || other.Waits
+	h.HealsLate, h.Ponders, h.Waits = h.HealsLate || other.HealsLate, h.Ponders || other.Ponders, h.Waits || other.Waits
 	h.Silence, h.SlowestStep = max(h.Silence, other.Silence), max(h.SlowestStep, other.SlowestStep)
 	h.Restless = slices.Concat(h.Restless, other.Restless)
 	return h
@@ -32,7 +34,7 @@ func (h Habits) With(other Habits) Habits {
 
 // Exceed reports whether a run that expected only the other habits would have been cut short.
 func (h Habits) Exceed(other Habits) bool {
-	return h.HealsLate && !other.HealsLate || h.Waits && !other.Waits || h.Silence > other.Margin()
+	return h.HealsLate && !other.HealsLate || h.Ponders && !other.Ponders || h.Waits && !other.Waits || h.Silence > other.Margin()
 }
 
 // Margin returns how long a silence must last to outlast the longest one so far.

@@ -15,16 +15,22 @@ import (
 	"github.com/steadyenv/steadyenv/internal/search/confirm"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/report"
 )
 
 const (
-	// A sample gets at most defaultLimit changes by default. Several share defaultBudget, and get at least leastLimit each.
-	defaultLimit, defaultBudget, leastLimit = 80, 160, 12
+	// By default a sample gets at most mostChanges changes and mostRaces races. The cases of a binary without the agent are slow, so it gets blindChanges.
+	mostChanges, mostRaces, blindChanges = 240, 40, 80
+	// By default all samples share caseBudget cases and raceBudget races, which take about five minutes on two cores.
+	caseBudget, raceBudget = 360, 80
+	// firstCases is how many of a sample's cases come before the next sample is surveyed, less one for each of its pods.
+	firstCases = 8
 	// samplesPerKind is how many of the samples that were found, and not given, are audited for one kind.
 	samplesPerKind = 2
 )
 
-// Audit proposes all that is done to some samples: first the changes, damage and deletions, and then the races.
+// Audit proposes all that is done to some samples: a few cases of each as soon as it has been surveyed, then the other changes,
+// damage and deletions, and then the races.
 type Audit struct {
 	Sources []Source
 	// Limit is the most changes of each sample, and twice its races. It is 0 for the default, and negative for all.
@@ -40,6 +46,9 @@ type Audit struct {
 	Coverage
 
 	subjects []*subject
+	// surveyed counts the sources that have been dealt with, and passedOver says why some have become no subject.
+	surveyed   int
+	passedOver []string
 	// proposed has what is tried once for a kind, and not for each of its samples.
 	proposed sets.Set[string]
 }
@@ -59,6 +68,8 @@ type subject struct {
 	// plain is the run that has created it, and cases are its own without the races.
 	plain evidence.Exhibit
 	cases []plan.Case
+	// later has those of its cases that wait for the last survey.
+	later []plan.Case
 }
 
 // isFirst reports whether nothing of that description has been proposed yet, and remembers it.
@@ -68,49 +79,141 @@ func (a *Audit) isFirst(description ...any) bool {
 	return !a.proposed.Has(key)
 }
 
-func (a *Audit) limit(b Bench) int {
+// limit returns the most changes of a sample.
+func (a *Audit) limit(b Bench, s *subject) int {
 	switch {
 	case b.Replay != "":
 		return 0
 	case a.Limit < 0:
 		return math.MaxInt32
+	case s.plain.Run.Blind:
+		return cmp.Or(a.Limit, blindChanges)
 	}
-	return cmp.Or(a.Limit, max(leastLimit, min(defaultLimit, defaultBudget/len(a.subjects))))
+	return cmp.Or(a.Limit, mostChanges)
 }
 
 // Next implements [Proposer].
-func (a *Audit) Next(ctx context.Context, b Bench) (cases []plan.Case, more bool, err error) {
-	if a.proposed != nil {
-		cases, err = a.races(ctx, b)
-		return cases, false, err
+func (a *Audit) Next(ctx context.Context, b Bench) (batch Batch, err error) {
+	if a.proposed == nil {
+		a.proposed = sets.New[string]()
+	} else if a.surveyed == len(a.Sources) {
+		batch.Cases, err = a.races(ctx, b)
+		return batch, err
 	}
-	a.proposed = sets.New[string]()
-	if err := a.surveyAll(ctx, b); err != nil {
-		return nil, false, err
-	}
-	for _, s := range a.subjects {
-		s.cases = []plan.Case{s.Case("the sample", "create", s.Creating())}
-		if s.plain.Run.IsSound() {
-			specs, err := a.specCases(ctx, b, s)
-			if err != nil {
-				return nil, false, fmt.Errorf("%s: %w", s.Object, err)
-			}
-			s.cases = slices.Concat(s.cases, specs, a.repairCases(s), a.deletionCases(s), a.neighbourCases(s), a.podCases(s), a.otherCases(s))
+	isAhead := func(is func(Source) bool) bool { return slices.ContainsFunc(a.Sources[a.surveyed:], is) }
+	// The named cases must all be in the first batch, since they come first.
+	for a.surveyed < len(a.Sources) && (len(batch.Cases) == 0 || isAhead(b.names)) {
+		s, err := a.surveyNext(ctx, b)
+		if s != nil {
+			err = a.makeCases(ctx, b, s)
+			batch.Cases = append(batch.Cases, s.takeFirst(b.Named)...)
 		}
-		cases = append(cases, s.cases...)
+		if err != nil {
+			return Batch{}, err
+		}
 	}
-	return InTurns(cases), true, nil
+	if a.surveyed == len(a.Sources) {
+		batch.Cases = append(batch.Cases, a.share(b, caseBudget-firstCases*len(a.subjects))...)
+	}
+	batch.More, batch.Needed = true, isAhead(func(s Source) bool { return !s.Optional })
+	return batch, nil
+}
+
+// names reports whether one of the named cases is a source's.
+func (b Bench) names(source Source) bool {
+	return slices.ContainsFunc(b.Named, func(name string) bool { return strings.HasPrefix(name, source.Name+": ") })
+}
+
+func (a *Audit) makeCases(ctx context.Context, b Bench, s *subject) error {
+	s.cases = []plan.Case{s.Case("the sample", "create", s.Creating())}
+	if s.plain.Run.IsSound() {
+		specs, err := a.specCases(ctx, b, s)
+		if err != nil {
+			return fmt.Errorf("%s: %w", s.Object, err)
+		}
+		s.cases = slices.Concat(s.cases, specs, a.repairCases(s), a.deletionCases(s), a.neighbourCases(s), a.podCases(s), a.otherCases(s))
+	}
+	s.later = InTurns(s.cases)
+	return nil
+}
+
+// takeFirst returns the cases that do not wait for the other samples.
+func (s *subject) takeFirst(named []string) (first []plan.Case) {
+	most := max(2, firstCases-s.plain.Run.End().CountCreated("pods"))
+	s.later = slices.DeleteFunc(s.later, func(c plan.Case) bool {
+		isFirst := len(first) < most || slices.Contains(named, c.Name)
+		if isFirst {
+			first = append(first, c)
+		}
+		return isFirst
+	})
+	return first
+}
+
+// share returns the cases that the samples have left, in turns, and without a Limit no more than a budget.
+func (a *Audit) share(b Bench, budget int) (all []plan.Case) {
+	turns := map[string]float64{}
+	for _, s := range a.subjects {
+		worth := s.worth()
+		for i, c := range s.later {
+			turns[c.Name] = float64(i) / worth
+		}
+		all, s.later = append(all, s.later...), nil
+	}
+	slices.SortStableFunc(all, func(x, y plan.Case) int { return cmp.Compare(turns[x.Name], turns[y.Name]) })
+	return slices.DeleteFunc(all, func(c plan.Case) bool {
+		budget--
+		isLeftOut := budget < 0 && a.Limit == 0 && !slices.Contains(b.Named, c.Name)
+		if isLeftOut {
+			a.leaveOut(c.Name, "")
+		}
+		return isLeftOut
+	})
+}
+
+// worth decides a sample's share of the turns. More of the operator's code runs for each kind of child, each
+// pod makes a run slower, and an operator that waits for what it cannot reach follows few changes.
+func (s *subject) worth() float64 {
+	kinds := sets.New("")
+	for _, child := range s.plain.Children(s.CreateStep()) {
+		kinds.Insert(child.Resource)
+	}
+	worth := float64(len(kinds)) / float64(max(1, s.plain.Run.End().CountCreated("pods")))
+	if s.plain.Unready() != "" {
+		worth /= 2
+	}
+	return worth
+}
+
+// Cover implements [Proposer].
+func (a *Audit) Cover(r *report.Report) {
+	for _, s := range a.subjects {
+		for _, c := range s.later {
+			a.leaveOut(c.Name, "")
+		}
+	}
+	for _, text := range a.passedOver {
+		if len(a.subjects) == 0 && a.surveyed == len(a.Sources) {
+			r.Unjudged = append(r.Unjudged, text)
+		} else {
+			a.Say("%s.", text)
+		}
+	}
+	if left := len(a.Sources) - a.surveyed; left > 0 && len(a.subjects) > 0 {
+		a.Say("The audit has ended before it came to %d further samples.", left)
+	}
+	a.Coverage.cover(r)
 }
 
 // races returns those of the first sample of each kind, and those that are named.
-func (a *Audit) races(ctx context.Context, b Bench) (all []plan.Case, err error) {
-	for _, s := range a.subjects {
-		q := b.Archive.Inquire(ctx, b.Lab, s.cases[0])
+func (a *Audit) races(ctx context.Context, b Bench) ([]plan.Case, error) {
+	for i, s := range a.subjects {
 		if !s.plain.Run.IsSound() {
 			continue
 		}
+		q := b.Archive.Inquire(ctx, b.Lab, s.cases[0])
 		var cases []plan.Case
-		isFirst, seen := b.Replay == "" && a.isFirst(s.Object.Kind(), "races"), sets.New[plan.Race]()
+		isFirst, seen := b.Replay == "" && a.isWorthRacing(i), sets.New[plan.Race]()
 		for _, part := range s.racedParts(q, b.Named, isFirst) {
 			prefix := s.Name + ": " + part.name + ": "
 			surveys, err := surveyRaces(q, part.plan)
@@ -142,15 +245,32 @@ func (a *Audit) races(ctx context.Context, b Bench) (all []plan.Case, err error)
 				cases = append(cases, c)
 			}
 		}
-		for i, c := range InTurns(cases) {
-			if c.Kind = s.Name; i < max(1, a.limit(b)/2) || slices.Contains(b.Named, c.Name) {
-				all = append(all, c)
+		most := max(1, a.limit(b, s)/2)
+		if a.Limit == 0 {
+			most = mostRaces
+		}
+		for _, c := range InTurns(cases) {
+			if len(s.later) < most || slices.Contains(b.Named, c.Name) {
+				s.later = append(s.later, c)
 			} else {
 				a.leaveOut(c.Name, "")
 			}
 		}
 	}
-	return InTurns(all), nil
+	return a.share(b, raceBudget), nil
+}
+
+// isWorthRacing reports whether a subject is the first of its kind. By default, only the kinds with the most children are raced.
+func (a *Audit) isWorthRacing(i int) bool {
+	const mostKinds = 4 // the races of each kind take about twenty undisturbed runs
+	s, richer := a.subjects[i], sets.New[string]()
+	for j, other := range a.subjects {
+		more := len(other.plain.Children(other.CreateStep())) - len(s.plain.Children(s.CreateStep()))
+		if cmp.Or(more, i-j) > 0 && other.Object.Kind() != s.Object.Kind() {
+			richer.Insert(other.Object.Kind())
+		}
+	}
+	return (a.Limit != 0 || len(richer) < mostKinds) && a.isFirst(s.Object.Kind(), "races")
 }
 
 // racedPart is a plan whose steps are disturbed from one on. The parts of one kind share their turns.

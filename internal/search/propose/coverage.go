@@ -8,9 +8,11 @@ import (
 	"strings"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/played"
 	"github.com/steadyenv/steadyenv/internal/search/report"
 )
 
@@ -52,6 +54,11 @@ func (c *Coverage) Say(format string, args ...any) {
 	})
 }
 
+// cannotJudge adds a reason for which the audit may not pass.
+func (c *Coverage) cannotJudge(format string, args ...any) {
+	c.update(func() { c.unjudged = append(c.unjudged, fmt.Sprintf(format, args...)) })
+}
+
 func (c *Coverage) update(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -89,14 +96,24 @@ func (c *Coverage) Note(e *evidence.Evidence) {
 	c.noteRequests(e)
 	s := e.Case.Sample
 	if e.Case.Plan.Previous && e.First(e.Case.Plan).Run.Skipped != "" {
-		text := fmt.Sprintf("the upgrade of %s could not be judged: %.300s", s.Name, e.Hider.Hide(e.First(e.Case.Plan).Run.Skipped))
-		c.update(func() { c.unjudged = append(c.unjudged, text) })
+		c.cannotJudge("the upgrade of %s could not be judged: %.300s", s.Name, e.Hider.Hide(e.First(e.Case.Plan).Run.Skipped))
 	}
 	for _, edit := range e.Case.Edits {
-		if len(e.Plans()) > 1 || len(e.First(e.Plans()[0]).Run.Failures) > 0 {
-			c.reach(s.Object.Kind()+" "+edit.Field, effective)
-		} else if e.First(e.Plans()[0]).Run.Passed(s.CreateStep()) {
-			c.reach(s.Object.Kind()+" "+edit.Field, inert)
+		if direct := e.First(e.Plans()[0]).Run; len(e.Plans()) > 1 || len(direct.Failures) > 0 || direct.Passed(s.CreateStep()) && e.HasEffect() {
+			c.reachAll(s.Object.Kind()+" ", edit.Field, played.Decode(edit.Patch), effective)
+		} else if direct.Passed(s.CreateStep()) {
+			c.reachAll(s.Object.Kind()+" ", edit.Field, played.Decode(edit.Patch), inert)
+		}
+	}
+}
+
+// reachAll notes the field of an edit, and the fields below it that the edit's patch sets.
+func (c *Coverage) reachAll(prefix, field string, patch map[string]any, r reach) {
+	c.reach(prefix+field, r)
+	below, _, _ := unstructured.NestedMap(patch, strings.Split(field, ".")...)
+	for name := range below {
+		if !strings.Contains(name, ".") {
+			c.reachAll(prefix, field+"."+name, patch, r)
 		}
 	}
 }
@@ -121,8 +138,8 @@ func (c *Coverage) noteRequests(e *evidence.Evidence) {
 	})
 }
 
-// Cover implements [Proposer].
-func (c *Coverage) Cover(r *report.Report) {
+// cover completes a report.
+func (c *Coverage) cover(r *report.Report) {
 	c.update(func() {
 		r.Unjudged, r.Coverage = append(r.Unjudged, c.unjudged...), append(r.Coverage, c.said...)
 		if len(c.fields) > 0 {
@@ -130,7 +147,7 @@ func (c *Coverage) Cover(r *report.Report) {
 			leftOut := slices.DeleteFunc(slices.Clone(c.leftOut), func(name string) bool { return r.Tried[name] > 0 })
 			r.NotTried, r.Untried = r.NotTried+len(leftOut), append(r.Untried, leftOut...)
 			if len(leftOut) > 0 {
-				r.Coverage = append(r.Coverage, fmt.Sprintf("An audit with no limit for each sample would add up to %d cases.", len(leftOut)))
+				r.Coverage = append(r.Coverage, fmt.Sprintf("An audit with no limit (--max-per-check -1) would add up to %d cases.", len(leftOut)))
 			}
 		}
 		byReach := map[reach][]string{}

@@ -13,34 +13,32 @@ import (
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 )
 
-var restart = plan.Step{Action: plan.Restart, Name: "restart the operator"}
-
 // repairCases deletes and edits each child, and changes each input. A restart then shows what the operator has missed.
 func (a *Audit) repairCases(s *subject) (cases []plan.Case) {
 	step, names := s.CreateStep(), s.plain.Names()
-	add := func(kind string, harm plan.Step) {
-		cases = append(cases, s.Case(kind, harm.Name, s.Creating().Then(harm, restart)))
+	add := func(kind string, steps ...plan.Step) {
+		cases = append(cases, s.Case(kind, steps[0].Name, s.Creating().Then(steps...)))
 	}
 	for _, key := range s.plain.Children(step) {
 		target := names.PlainText(key.String())
 		if key.Resource == "namespaces" || !a.isFirst(s.Object.Kind(), s.plain.WithoutName(target)) {
 			continue
 		}
-		add("repair", plan.Step{Action: plan.Delete, Name: "delete " + target, Target: target})
+		add("repair", plan.Damaging(plan.Delete, "delete", target)...)
 		if vary.Garble(s.plain.Run.End().Get(key).DeepCopy()) {
-			add("repair", plan.Step{Action: plan.Garble, Name: "edit " + target, Target: target})
+			add("repair", plan.Damaging(plan.Garble, "edit", target)...)
 		}
 	}
 	for _, input := range s.inputs() {
 		change := plan.Step{Action: plan.Nudge, Name: "change " + input.Key().String(), Objects: []plan.Object{input}}
 		if input.Resource == secrets.Resource || input.Resource == "configmaps" {
-			add("inputs", change)
+			add("inputs", change, plan.Restarting)
 			continue
 		}
 		all, _ := vary.Of(input.Content, a.Schema(input)) // an input whose schema cannot be read is not changed
 		if i := slices.IndexFunc(all.Changes, func(c vary.Change) bool { return c.Ordinary }); i >= 0 {
 			change.Action, change.Edits = plan.Change, []plan.Edit{plan.NewEdit(all.Changes[i], input.Content, all.Changes[i].Candidates()[0])}
-			add("inputs", change)
+			add("inputs", change, plan.Restarting)
 		}
 	}
 	return cases
@@ -127,20 +125,24 @@ func (a *Audit) neighbourCases(s *subject) (cases []plan.Case) {
 	return cases
 }
 
-// podCases has the sample's pods never start, fail after they were ready, and get stuck in a rollout.
-func (a *Audit) podCases(s *subject) []plan.Case {
+// podCases has the sample's Jobs fail, and its pods never start, fail after they were ready, and get stuck in a rollout.
+func (a *Audit) podCases(s *subject) (cases []plan.Case) {
 	const rollouts = 3
-	if end := s.plain.Run.End(); len(end.Pods(facts.IsReady)) == 0 || len(end.Pods(facts.IsPending)) > 0 {
-		return nil
+	end := s.plain.Run.End()
+	if s.Pods == plan.PodsRun && end.CountCreated(facts.Jobs) > 0 {
+		failure := plan.Step{Action: plan.Wait, Name: "have its first Jobs fail", Pods: plan.JobsFail}
+		cases = append(cases, s.Case("jobs", failure.Name, s.CreatingWith(plan.PodsHeld).Then(failure)))
+	}
+	if len(end.Pods(facts.IsReady)) == 0 || len(end.Pods(facts.IsPending)) > 0 {
+		return cases
 	}
 	recovery := plan.Step{Action: plan.Wait, Name: "let the pods run", Pods: plan.PodsRun, Converges: true}
 	deletion := s.Deleting()
 	deletion.Name, deletion.Pods = "delete it, and let pods start", plan.PodsRun // a Job that cleans up may run
-	cases := []plan.Case{
+	cases = append(cases,
 		s.Case("pods", "hold its first pods", s.CreatingWith(plan.PodsHeld).Then(recovery)),
 		s.Case("pods", "have its pods fail", s.Creating().Then(plan.Step{Action: plan.Wait, Name: "have its pods fail", Pods: plan.PodsUnready}, recovery)),
-		s.Case("deletion", "delete before it is ready", s.CreatingWith(plan.PodsHeld).Then(deletion)),
-	}
+		s.Case("deletion", "delete before it is ready", s.CreatingWith(plan.PodsHeld).Then(deletion)))
 	for _, edit := range s.Ordinary[:min(len(s.Ordinary), rollouts)] {
 		// Only the pods of the change stay broken. Those that replace them may start.
 		change, back := s.Changing(edit), s.Changing()

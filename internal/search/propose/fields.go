@@ -24,7 +24,7 @@ const (
 
 // specCases varies each field of the sample, and the fields of each small object together.
 func (a *Audit) specCases(ctx context.Context, b Bench, s *subject) (cases []plan.Case, err error) {
-	kind, limit := s.Object.Kind(), a.limit(b)
+	kind, limit := s.Object.Kind(), a.limit(b, s)
 	var examples []map[string]any
 	for _, example := range a.Examples {
 		if example.Kind() == kind && example.Content["apiVersion"] == s.Object.Content["apiVersion"] {
@@ -75,14 +75,16 @@ func (a *Audit) specCases(ctx context.Context, b Bench, s *subject) (cases []pla
 	for _, c := range ordinary {
 		s.Ordinary = append(s.Ordinary, v.lookUp([]string{c.Name})...)
 	}
+	groups := siblings(edits)
 	for _, edit := range edits {
 		cases = append(cases, s.Varied(edit))
 		a.reach(kind+" "+edit.Field, untried)
-	}
-	for _, group := range siblings(edits) {
-		c := s.Varied(group...)
-		c.Kind = "siblings of " + s.Name
-		cases = append(cases, c)
+		// A group comes right after the first of its edits.
+		for _, group := range groups {
+			if group[0].Name == edit.Name {
+				cases = append(cases, s.Varied(group...))
+			}
+		}
 	}
 	for _, names := range named {
 		if group := v.lookUp(names); len(group) == len(names) {
@@ -119,18 +121,34 @@ func nameEdits(o plan.Object) (edits []plan.Edit) {
 	return edits
 }
 
-// siblings returns the edits that fill in the fields of one small object, for each such object.
+// siblings returns the edits that fill in the fields of one small object, for each such object. It also joins
+// each value of an enum with the fields beside it, since that value may decide what they do.
 func siblings(edits []plan.Edit) (groups [][]plan.Edit) {
 	byParent := map[string][]plan.Edit{}
 	for _, edit := range edits {
 		// A merge patch replaces a whole list, so edits within one cannot be combined.
-		if parent := edit.Field[:max(0, strings.LastIndex(edit.Field, "."))]; edit.Fills && strings.Contains(parent, ".") && !strings.Contains(parent, "[") {
+		if parent := edit.Field[:max(0, strings.LastIndex(edit.Field, "."))]; !edit.Degenerate && !strings.Contains(parent, "[") {
 			byParent[parent] = append(byParent[parent], edit)
 		}
 	}
 	for _, parent := range slices.Sorted(maps.Keys(byParent)) {
-		if group := byParent[parent]; len(group) > 1 {
-			groups = append(groups, group[:min(len(group), maxSiblings)])
+		var filling, sure, choices []plan.Edit
+		for _, edit := range byParent[parent] {
+			switch {
+			case edit.Chooses:
+				choices = append(choices, edit)
+			case edit.Fills && strings.Contains(parent, "."):
+				filling = append(filling, edit)
+			case edit.Ordinary && !edit.Guess:
+				sure = append(sure, edit)
+			}
+		}
+		if len(filling) > 1 {
+			groups = append(groups, filling[:min(len(filling), maxSiblings)])
+		}
+		beside := slices.CompactFunc(slices.Concat(sure, filling), func(a, b plan.Edit) bool { return a.Field == b.Field })
+		for i := 0; len(beside) > 0 && i < len(choices); i++ {
+			groups = append(groups, slices.Concat(choices[i:i+1], beside[:min(len(beside), maxSiblings-1)]))
 		}
 	}
 	return groups

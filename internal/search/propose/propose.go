@@ -19,28 +19,29 @@ import (
 
 // Proposer makes cases in batches, so that the first can be tried before all runs have been played that the later ones are made from.
 type Proposer interface {
-	// Next returns the next batch in its order, and whether another follows.
-	Next(context.Context, Bench) (cases []plan.Case, more bool, err error)
+	// Next returns the next batch.
+	Next(context.Context, Bench) (Batch, error)
 	// Note is told of each case that has been tried. It may be called concurrently.
 	Note(*evidence.Evidence)
 	// Cover completes a report with what has not been reached, and why.
 	Cover(*report.Report)
 }
 
+// Batch is some cases in their order.
+type Batch struct {
+	Cases []plan.Case
+	// More is set if another batch follows. Needed is set if that one checks a sample which the user has given,
+	// so that it has to be made even if no further case is tried.
+	More, Needed bool
+}
+
 // Bench is where a proposer plays the runs that it learns from.
 type Bench struct {
-	Lab     Lab
+	Lab     confirm.Player
 	Archive *confirm.Archive
 	// Replay is the one case that is wanted, or "". Named has that case, or else those of the accepted findings, which no limit may leave out.
 	Replay string
 	Named  []string
-}
-
-// Lab plays plans on a cluster that can be given nodes.
-type Lab interface {
-	confirm.Player
-	HasNodes() bool
-	AddNodes(context.Context) error
 }
 
 // Scenario proposes the races of the user's steps.
@@ -50,14 +51,14 @@ type Scenario struct {
 }
 
 // Next implements [Proposer].
-func (s *Scenario) Next(ctx context.Context, b Bench) (cases []plan.Case, more bool, err error) {
+func (s *Scenario) Next(ctx context.Context, b Bench) (Batch, error) {
 	q := b.Archive.Inquire(ctx, b.Lab, plan.Case{})
 	surveys, err := surveyRaces(q, s.Plan)
 	if err != nil {
-		return nil, false, err
+		return Batch{}, err
 	}
 	if b.Replay == "" && !slices.ContainsFunc(surveys, func(s *survey) bool { return len(s.writes) > 0 }) {
-		return nil, false, whyNoWrites(q.First(s.Plan.Under(plan.Race{})).Run)
+		return Batch{}, whyNoWrites(q.First(s.Plan.Under(plan.Race{})).Run)
 	}
 	without := []plan.Disturbance{plan.FailedRead}
 	if !s.OlderState {
@@ -69,10 +70,11 @@ func (s *Scenario) Next(ctx context.Context, b Bench) (cases []plan.Case, more b
 			races = append(races, race)
 		}
 	}
+	var cases []plan.Case
 	for _, race := range races {
 		cases = append(cases, plan.Case{Name: race.String(), Kind: string(race.Disturbance), Plan: s.Plan.Under(race), EveryStep: s.EveryStep})
 	}
-	return InTurns(cases), false, nil
+	return Batch{Cases: InTurns(cases)}, nil
 }
 
 // Note implements [Proposer].

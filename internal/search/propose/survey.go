@@ -24,46 +24,32 @@ type obstacle string
 
 func (o obstacle) Error() string { return string(o) }
 
-// errNodesAdded says that the cluster has changed, so that all surveys so far are outdated.
-var errNodesAdded = errors.New("the cluster has got nodes")
-
-// surveyAll tries each sample as it is, and keeps those that can be judged.
-func (a *Audit) surveyAll(ctx context.Context, b Bench) error {
-	a.subjects = nil
-	var unjudged, passedOver []string
-	chosen := map[string]int{}
-	for _, source := range a.Sources {
-		kind := source.Object.Kind()
-		isNamed := slices.ContainsFunc(b.Named, func(name string) bool { return strings.HasPrefix(name, source.Name+": ") })
-		if !isNamed && (b.Replay != "" || source.Optional && chosen[kind] >= samplesPerKind) {
-			continue
-		}
-		logs.Info(ctx, "trying a sample", "sample", source.Name)
-		s, err := a.survey(ctx, b, source)
-		switch {
-		case errors.Is(err, errNodesAdded):
-			return a.surveyAll(ctx, b)
-		case errors.As(err, new(obstacle)) && (source.Optional || a.isNeeded(source)):
-			passedOver = append(passedOver, fmt.Sprintf("%s was passed over: %v", source.Object, err))
-		case errors.As(err, new(obstacle)):
-			unjudged = append(unjudged, fmt.Sprintf("%s could not be judged: %v", source.Object, err))
-		case err != nil:
-			return err
-		default:
-			a.subjects, chosen[kind] = append(a.subjects, s), chosen[kind]+1
-		}
-	}
-	if len(a.subjects) == 0 {
-		unjudged, passedOver = append(unjudged, passedOver...), nil
-	}
-	a.unjudged = unjudged
-	for _, text := range passedOver {
-		a.Say("%s.", text)
-	}
+// surveyNext tries the next source as it is. It returns nil for one that is not wanted, or that cannot be judged.
+func (a *Audit) surveyNext(ctx context.Context, b Bench) (*subject, error) {
+	source, chosen := a.Sources[a.surveyed], 0
 	for _, s := range a.subjects {
-		a.remarkOn(s)
+		if s.Object.Kind() == source.Object.Kind() {
+			chosen++
+		}
 	}
-	return nil
+	if a.surveyed++; !b.names(source) && (b.Replay != "" || source.Optional && chosen >= samplesPerKind) {
+		return nil, nil
+	}
+	logs.Info(ctx, "trying a sample", "sample", source.Name)
+	s, err := a.survey(ctx, b, source)
+	switch {
+	case errors.As(err, new(obstacle)) && (source.Optional || a.isNeeded(source)):
+		a.passedOver = append(a.passedOver, fmt.Sprintf("%s was passed over: %v", source.Object, err))
+	case errors.As(err, new(obstacle)):
+		a.cannotJudge("%s could not be judged: %v", source.Object, err)
+	case err != nil:
+		return nil, err
+	default:
+		a.subjects = append(a.subjects, s)
+		a.remarkOn(s)
+		return s, nil
+	}
+	return nil, nil
 }
 
 // isNeeded reports whether a sample is there for the sake of another.
@@ -78,23 +64,25 @@ var notFound = regexp.MustCompile(`\S+ "[^"]+" not found`)
 
 func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, error) {
 	sample := source.Sample
-	sample.Pods = cmp.Or(sample.Pods, plan.PodsRun)
+	sample.Pods, sample.NeedsNodes = cmp.Or(sample.Pods, plan.PodsRun), b.Lab.HasNodes()
 	q := b.Archive.Inquire(ctx, b.Lab, sample.Case("the sample", "create", sample.Creating()))
 	x, step := q.Survey(sample.Creating(), 1), sample.CreateStep()
 	if q.Err != nil {
 		return nil, q.Err
 	}
 	sample.UncalledMutating, sample.UncalledValidating = a.Uncalled(sample.Object)
-	if why := troubleWithPods(x); x.HasWorkloads() && sample.Pods == plan.PodsRun && (why != "" || !b.Lab.HasNodes()) {
-		if !b.Lab.HasNodes() {
+	if why := troubleWithPods(x); sample.Pods == plan.PodsRun && (why != "" || x.HasWorkloads() && !b.Lab.HasNodes()) {
+		if x.HasWorkloads() && !b.Lab.HasNodes() {
 			logs.Info(ctx, "starting a simulated node, since the sample has pods")
 			err := b.Lab.AddNodes(ctx)
 			if err == nil {
-				return nil, errNodesAdded
+				return a.survey(ctx, b, source)
 			}
 			why = "no nodes could be started: " + err.Error()
 		}
-		a.Say("What the operator does once the pods of %s run was not audited, since %s.", sample.Name, why)
+		if x.HasWorkloads() {
+			a.Say("What the operator does once the pods of %s run was not audited, since %s.", sample.Name, why)
+		}
 		source.Pods = plan.PodsHeld
 		return a.survey(ctx, b, source)
 	}
@@ -131,15 +119,16 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 
 // troubleWithPods returns why an operator is better audited with pods that never start, and so have no address, or "".
 func troubleWithPods(x evidence.Exhibit) string {
-	if slices.ContainsFunc(x.Run.Failures, func(f played.Failure) bool { return f.Kind == played.Unsettled }) {
-		return "the operator hangs once they do"
-	}
+	hangs := slices.ContainsFunc(x.Run.Failures, func(f played.Failure) bool { return f.Kind == played.Unsettled })
 	isDialled := func(pod *unstructured.Unstructured) bool {
 		ip, _, _ := unstructured.NestedString(pod.Object, "status", "podIP")
 		return ip != "" && slices.ContainsFunc(x.Failing(x.Run.Last()), func(o facts.Outcome) bool { return strings.Contains(o.Error, ip+":") })
 	}
-	if len(x.Run.End().Pods(isDialled)) > 0 {
+	switch {
+	case len(x.Run.End().Pods(isDialled)) > 0 || hangs && x.RefusedDial(x.Run.Last()) != "":
 		return "the operator then dials them, and nothing answers; a stand-in in hosts would let it go on"
+	case hangs:
+		return "the operator hangs once they do"
 	}
 	return ""
 }
@@ -196,7 +185,7 @@ func hiddenFailure(q *confirm.Inquiry) error {
 // remarkOn says what limits the audit of a sample.
 func (a *Audit) remarkOn(s *subject) {
 	if !s.plain.Run.IsSound() {
-		a.unjudged = append(a.unjudged, fmt.Sprintf("%s fails as it is, so nothing else was tried with it", s.Name))
+		a.cannotJudge("%s fails as it is, so nothing else was tried with it", s.Name)
 		return
 	}
 	if s.plain.Run.Blind {

@@ -55,7 +55,7 @@ func Merge(shards ...*Report) *Report {
 }
 
 // shardLine matches the lines of coverage that hold for one shard only.
-var shardLine = regexp.MustCompile(`^(The cases have reached|Fields |Permissions never used)`)
+var shardLine = regexp.MustCompile(`^(The cases have reached|Fields |Functions that no case|Permissions never used)`)
 
 func mergeFindings(all, more []Finding) []Finding {
 	for _, f := range more {

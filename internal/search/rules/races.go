@@ -2,12 +2,11 @@ package rules
 
 import (
 	"fmt"
-	"maps"
 	"slices"
+	"strings"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
-	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
@@ -34,12 +33,6 @@ var (
 		Expected: "The same steps end with the same objects.",
 		Remedy:   "Look for a race between the operator's own controllers, or add a mask for an object that comes by chance.",
 	}
-	ValueComesBack = &Rule{
-		Name: "value-comes-back", Grade: Wrong, scope: lastStep, Judge: judgeReturningValues,
-		Doc:      "A random value of a deleted Secret, such as a key, is in the Secret of the next object with that name.",
-		Expected: "A new object gets new random values.",
-		Remedy:   "Before you reuse a Secret from the cache, check that its owner's UID is the present one.",
-	}
 )
 
 // HidesStates reports whether a race may rightly have kept the operator from acting on a state. A lag that hides only its own writes has not.
@@ -62,7 +55,8 @@ func isComparable(x evidence.Exhibit) bool {
 // disturbed returns the finding for a difference from the undisturbed run. The race, and not a write, is what it points to.
 func disturbed(x evidence.Exhibit, step int, d compare.Difference) Finding {
 	f := differing(x, step, d, x.Plan.Under(plan.Race{}), step, plan.Undisturbed)
-	f.Focus, f.Headline = 0, fmt.Sprintf("%s %s %s after %s", aKind(x, d.ID.Resource), d.Kind, short(f.Field), x.Plan.Race.Disturbance.Noun())
+	wrong := strings.TrimSpace(fmt.Sprint(d.Kind, " ", short(f.Field)))
+	f.Focus, f.Headline = 0, fmt.Sprintf("%s %s after %s", aKind(x, d.ID.Resource), wrong, x.Plan.Race.Disturbance.Noun())
 	return f
 }
 
@@ -134,31 +128,6 @@ func judgeRepeatability(x evidence.Exhibit, _ int) (all []Finding) {
 			Object: d.ID, Certain: true, Text: Describe(d, "in the first run"), Mask: compare.Mask{Resource: d.ID.Resource, Name: d.ID.Name},
 			Headline: aKind(x, d.ID.Resource) + " is there after some undisturbed runs, and not after others",
 		})
-	}
-	return all
-}
-
-func judgeReturningValues(x evidence.Exhibit, last int) (all []Finding) {
-	s := x.Case.Sample
-	if s == nil || !x.Run.IsSound() || last <= s.CreateStep() {
-		return nil
-	}
-	if first, second := x.Sample(s.CreateStep()), x.Sample(last); first == nil || second == nil || first.GetUID() == second.GetUID() {
-		return nil
-	}
-	for _, key := range x.Children(last) {
-		old, now := x.Run.State(s.CreateStep()).Get(key), x.Run.End().Get(key)
-		if key.Resource != secrets.Resource || old == nil || old.GetUID() == now.GetUID() {
-			continue
-		}
-		before, _ := old.Object["data"].(map[string]any)
-		after, _ := now.Object["data"].(map[string]any)
-		for _, name := range slices.Sorted(maps.Keys(after)) {
-			if after[name] == before[name] && x.Known().IsDrawn(x.IDOf(key), "data."+name) {
-				all = append(all, about(x, key, "data."+name, "a new Secret gets the random value of a deleted one",
-					fmt.Sprintf("data.%s of %s is new in every run, and yet the second %s has the value of the first", name, key, s.Object.Kind())))
-			}
-		}
 	}
 	return all
 }

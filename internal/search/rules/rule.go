@@ -40,10 +40,11 @@ const (
 
 // All has the rules, those about the gravest harm first.
 var All = []*Rule{
-	Panic, OperatorExits, RequestDenied, WriteLoop, NeverSettles, StepFails, WriteRefused, ReconcileFails, DeletionStuck, StatusNotRecovered,
-	UpgradeFreezes, CheckFails, InvariantBroken, RaceEndsWrong, ValueComesBack, ChildMissing, ChildLeftOver, ChangeIgnored, ChangeUnnoticed,
+	Panic, OperatorExits, RequestDenied, WriteLoop, NeverSettles, StepFails, WriteRefused, ReconcileFails, FieldNeverWorks, DeletionStuck,
+	StatusNotRecovered, UpgradeFreezes, CheckFails, InvariantBroken, RaceEndsWrong, ScaledToZero, ValueComesBack, ValueChanges,
+	ChildMissing, ChildLeftOver, ChangeIgnored, ChangeUnnoticed,
 	ChangesAtRest, ChildLeaked, NeighboursCollide, VersionLosesField, UpgradeDisturbs, ReferenceDangles, ServiceSelectsNothing,
-	ReadyWithoutPods, StatusDependsOnRoute, GenerationBehind, FieldReachesNothing, Unrepeatable, RaceRepeatsWork,
+	DoneThoughFailed, ReadyWithoutPods, StatusDependsOnRoute, GenerationBehind, FieldReachesNothing, Unrepeatable, RaceRepeatsWork,
 }
 
 // Named returns a rule, or nil.
@@ -112,8 +113,9 @@ func (f Finding) ID() string {
 func Judge(x evidence.Exhibit) (all []Finding) {
 	for step := range x.Run.Steps {
 		seen, isCalm := sets.New[string](), x.Plan.Tolerant && x.Run.Passed(step) && step > 0
+		isSuperseded := x.IsSuperseded(step)
 		for _, rule := range All {
-			if rule.scope == calmSteps && !isCalm || rule.scope == lastStep && step < x.Run.Last() {
+			if rule.scope == calmSteps && !isCalm || rule.scope == lastStep && step < x.Run.Last() || rule.scope != lastStep && isSuperseded {
 				continue
 			}
 			for _, f := range rule.Judge(x, step) {

@@ -9,8 +9,10 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/played"
 )
 
 // The rules that a status is true.
@@ -32,6 +34,12 @@ var (
 		Doc:      "The condition Ready or Available is true while the object has pods, and none of them is ready.",
 		Expected: "An object is not ready while none of its pods is.",
 		Remedy:   "Read the status of the workloads before you set the condition, and watch them.",
+	}
+	DoneThoughFailed = &Rule{
+		Name: "done-though-failed", Grade: Wrong, Judge: judgeFailedJobs,
+		Doc:      "A Job has failed, the operator makes no other in its place, and the status becomes what it is after a success.",
+		Expected: "After a failed Job, the operator tries again or says so.",
+		Remedy:   "Look at the Job's condition Complete, and not only at whether it has ended.",
 	}
 	StatusDependsOnRoute = &Rule{
 		Name: "status-depends-on-route", Grade: Wrong, Judge: judgeCounts,
@@ -91,6 +99,32 @@ func judgeReadiness(x evidence.Exhibit, step int) []Finding {
 	headline := fmt.Sprintf("the %s says %s while none of its pods is ready", x.Case.Sample.Object.Kind(), condition)
 	return []Finding{aboutSample(x, "status.conditions[type="+condition+"]", headline,
 		fmt.Sprintf("the condition %s is True, and all its pods %s", condition, x.Plan.Step(step).Pods))}
+}
+
+func judgeFailedJobs(x evidence.Exhibit, step int) []Finding {
+	s := x.Case.Sample
+	if x.Plan.Step(step).Pods != plan.JobsFail || x.HasTrouble(step) || x.Warning(step) != "" ||
+		x.Run.State(step).CountCreated(facts.Jobs) > x.Plain().Run.End().CountCreated(facts.Jobs) {
+		return nil
+	}
+	isAsAfterSuccess := func(step int) bool {
+		return !slices.ContainsFunc(x.Compare(step, s.Creating(), s.CreateStep()), func(d compare.Difference) bool {
+			return evidence.KeyOf(d.ID) == s.Object.Key()
+		})
+	}
+	for _, record := range x.Run.During(step) {
+		if record.Change == nil || record.Change.Resource != facts.Jobs {
+			continue
+		}
+		job := &unstructured.Unstructured{Object: played.Decode(record.Change.After)}
+		if facts.Conditions(job)["Failed"]["status"] == "True" && isAsAfterSuccess(step) && !isAsAfterSuccess(step-1) {
+			f := aboutSample(x, "status", fmt.Sprintf("the %s looks done although its Job has failed", s.Object.Kind()),
+				fmt.Sprintf("%s has failed, no other Job is made in its place, and the status is the same as after a success", record.Change.Object))
+			f.Focus = record.Seq
+			return []Finding{f}
+		}
+	}
+	return nil
 }
 
 func judgeCounts(x evidence.Exhibit, step int) (all []Finding) {

@@ -7,12 +7,16 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/api/vary"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
 	"github.com/steadyenv/steadyenv/internal/search/played"
 )
 
@@ -29,6 +33,18 @@ var (
 		Doc:      "A reconcile still fails after its retries, although the operator has all that it needs.",
 		Expected: "Each reconcile succeeds in the end.",
 		Remedy:   "Work out the children from the spec alone, so that no earlier state can block the operator.",
+	}
+	FieldNeverWorks = &Rule{
+		Name: "field-never-works", Grade: Stuck, Judge: judgeEveryValue,
+		Doc:      "The sample works without a number or an enum, and with any value there its reconcile keeps failing with the same error.",
+		Expected: "Each field works with some value.",
+		Remedy:   "Look at how the value is read, or have the CRD say what the field needs beside it.",
+	}
+	ScaledToZero = &Rule{
+		Name: "scaled-to-zero", Grade: Stuck, Judge: judgeReplicas,
+		Doc:      "For a new object, the operator makes a workload with replicas, takes them all away again, and leaves it so.",
+		Expected: "A workload stays at zero replicas only if the spec asks for that.",
+		Remedy:   "Compare only the fields that you set, since the server fills in others, and scale up again after a stop.",
 	}
 )
 
@@ -118,6 +134,49 @@ func judgeFailingReconciles(x evidence.Exhibit, step int) (all []Finding) {
 				Field: x.Gist(o.Error), Message: o.Error, Focus: o.Began,
 				Headline: "a reconcile keeps failing: " + o.Error, Text: afterDamage(x, step) + text + lostByThen(x, step),
 			})
+		}
+	}
+	return all
+}
+
+func judgeEveryValue(x evidence.Exhibit, step int) []Finding {
+	s, edits, failing := x.Case.Sample, x.Plan.Step(step).Edits, x.Failing(step)
+	if step != s.CreateStep() || len(edits) != 1 || len(failing) == 0 || failing[0].Terminal || !x.HasNewTrouble(step) || len(x.InvalidWrites(step)) > 0 {
+		return nil
+	}
+	failed, tried := failing[0], 1
+	for _, patch := range edits[0].OtherPatches {
+		other := x.First(s.Creating(plan.Edit{Change: vary.Change{Name: "apply " + string(patch)}, Patch: patch}))
+		if other.Run.Skipped != "" {
+			continue // the server refuses that value
+		}
+		if tried++; !slices.ContainsFunc(other.Failing(step), func(o facts.Outcome) bool { return other.Gist(o.Error) == x.Gist(failed.Error) }) {
+			return nil
+		}
+	}
+	if tried == 1 {
+		return nil
+	}
+	f := aboutSample(x, edits[0].Field, "the field "+edits[0].Field+" fails with every value",
+		fmt.Sprintf("with each of %d values in %s, a reconcile keeps failing: %.300s", tried, edits[0].Field, x.Hider.Hide(failed.Error)))
+	f.Message, f.Focus = failed.Error, failed.Began
+	return []Finding{f}
+}
+
+func judgeReplicas(x evidence.Exhibit, step int) (all []Finding) {
+	if step != x.Case.Sample.CreateStep() || x.Sample(step) == nil || facts.HasFinished(x.Sample(step)) {
+		return nil
+	}
+	for _, change := range x.Run.Changes(step) {
+		key := change.Change.Object
+		workload := x.Run.State(step).Get(key)
+		if workload == nil || !facts.IsWorkload(key.Resource) {
+			continue
+		}
+		before, _, _ := unstructured.NestedInt64(played.Decode(change.Change.Before), "spec", "replicas")
+		if now, has, _ := unstructured.NestedInt64(workload.Object, "spec", "replicas"); before > 0 && has && now == 0 {
+			all = append(all, about(x, key, "spec.replicas", aKind(x, key.Resource)+" is left at zero replicas",
+				fmt.Sprintf("%s has had %d replicas, and with no change of the spec it is scaled to zero, and stays so", key, before)).at(x, change))
 		}
 	}
 	return all
