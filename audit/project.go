@@ -30,13 +30,13 @@ type fromProject struct {
 }
 
 // openProject reads and builds the project, installs it on c, and fills in what cfg leaves unset.
-func openProject(ctx context.Context, c *cluster.Cluster, cfg *Config) (_ *fromProject, err error) {
+func openProject(ctx context.Context, c *cluster.Cluster, cfg *Config, instrument func(operator.Command) operator.Command) (_ *fromProject, err error) {
 	rc, err := running.Of(c)
 	if err != nil {
 		return nil, err
 	}
 	cfg.Command.Isolated = true
-	options := project.Options{Command: cfg.Command, InProcess: cfg.Operator.Setup != nil || cfg.Operator.Run != nil}
+	options := project.Options{Command: cfg.Command, InProcess: cfg.Operator.Setup != nil || cfg.Operator.Run != nil, Instrument: instrument}
 	p := &fromProject{cluster: c, deployment: &project.Deployment{}}
 	if p.project, err = project.Open(rc.Loading(ctx), cfg.Project, options); err != nil {
 		return nil, err

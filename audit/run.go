@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/go-logr/logr"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/search/play"
 	"github.com/steadyenv/steadyenv/internal/search/propose"
 	"github.com/steadyenv/steadyenv/internal/search/report"
+	"github.com/steadyenv/steadyenv/operator"
 )
 
 // Run audits an operator, from the cluster's state at the call. It leaves the cluster as it found it.
@@ -37,12 +39,20 @@ func run(ctx context.Context, c *cluster.Cluster, cfg *Config) (_ *explore.Repor
 	if err != nil {
 		return nil, err
 	}
+	counters, err := os.MkdirTemp(rc.Describe().Dir, "counters-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(counters)
+	instrument := func(cmd operator.Command) operator.Command { return countingStatements(cmd, counters) }
 	found := &fromProject{}
 	if cfg.Project != "" {
-		if found, err = openProject(ctx, c, cfg); err != nil {
+		if found, err = openProject(ctx, c, cfg, instrument); err != nil {
 			return nil, err
 		}
 		defer func() { err = errors.Join(err, found.close(ctx)) }()
+	} else if cfg.Command.Package != "" {
+		cfg.Command = instrument(cfg.Command)
 	}
 	if err := cfg.validate(); err != nil {
 		return nil, err
@@ -69,5 +79,13 @@ func run(ctx context.Context, c *cluster.Cluster, cfg *Config) (_ *explore.Repor
 			opts.Pool = nil
 		}
 	}
-	return search.Run(ctx, c, opts, l.proposer)
+	r, err := search.Run(ctx, c, opts, l.proposer)
+	if cfg.Command.Package != "" && cfg.Replay == "" && r.Trials > 0 && ctx.Err() == nil {
+		said, uncounted := describeStatements(ctx, cfg.Command, counters)
+		if uncounted != nil {
+			said = []string{"The operator's statements could not be counted: " + uncounted.Error()}
+		}
+		r.Coverage = append(r.Coverage, said...)
+	}
+	return r, err
 }

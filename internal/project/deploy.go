@@ -122,6 +122,9 @@ func (p *Project) executable(c *program) (cmd operator.Command) {
 			cmd.Path = p.repo.path(cmd.Path)
 		}
 	}
+	if c == p.operator && cmd.Package != "" && p.options.Instrument != nil {
+		return p.options.Instrument(cmd)
+	}
 	return cmd
 }
 

@@ -22,6 +22,8 @@ type Options struct {
 	Command operator.Command
 	// InProcess is set if the caller runs the operator in this process, so that it needs no program.
 	InProcess bool
+	// Instrument, if set, edits the operator's command, if that is a package.
+	Instrument func(operator.Command) operator.Command
 }
 
 // Project is what has been found out about a repository.

@@ -120,7 +120,7 @@ func (s *Session) order(look bool) (wire.Report, error) {
 func (s *Session) exchange(look bool) (report wire.Report, err error) {
 	s.mu.Lock()
 	order := s.next
-	s.next.Add, s.next.Forget = nil, nil
+	s.next.Add, s.next.Forget, s.next.Count = nil, nil, false
 	s.mu.Unlock()
 	order.Wall, order.Mono, order.Look = s.cfg.Clock.Skipped(), order.Mono+s.cfg.Clock.Total()-s.launchedAt, look
 	if err = s.orders.Encode(order); err == nil {
@@ -144,6 +144,14 @@ func (s *Session) report(ctx context.Context) (wire.Report, error) {
 		return wire.Report{}, cause
 	}
 	return report, err
+}
+
+// WriteCounters has a binary that was built with -cover write what it has run so far, which it otherwise does only if it exits by itself.
+func (s *Session) WriteCounters(ctx context.Context) {
+	s.mu.Lock()
+	s.next.Count = true
+	s.mu.Unlock()
+	_, _ = s.report(ctx) // a process that has ended has nothing more to write
 }
 
 // Queues returns the trackers of the process's work queues.

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"runtime/coverage"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -115,6 +116,9 @@ func (a *agent) obey(in *json.Decoder, out *json.Encoder) {
 	a.mu.Unlock()
 	for _, act := range actions {
 		act()
+	}
+	if order.Count {
+		_ = coverage.WriteCountersDir(os.Getenv("GOCOVERDIR")) // any other binary has none
 	}
 	var report wire.Report
 	if order.Look {
