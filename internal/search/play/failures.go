@@ -1,6 +1,7 @@
 package play
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -107,13 +108,9 @@ func (t *trial) failureOf(err error) played.Failure {
 		f.Focus = t.lastRecord(func(r *history.Record) bool { return r.Result != nil && facts.IsPanic(r.Result.Error) })
 	case isPanic(err):
 		f.Kind, f.Text = played.Panicked, "the operator panicked: "+firstLines(text, panicLines)
-		if found := goPanic.FindStringSubmatch(text); found != nil {
-			f.Detail = found[1]
-		}
-		// A library that panics again in its deferred call stands above the first panic.
-		frames := frame.FindAllStringSubmatch(text[max(0, strings.LastIndex(text, "\npanic("), strings.LastIndex(text, " panic(")):], -1)
-		if i := slices.IndexFunc(frames, func(line []string) bool { return !strings.Contains(line[1], "/src/runtime/") }); i >= 0 {
-			f.Source, f.Text = frames[i][1], fmt.Sprintf("the operator panicked, and exited: %s\nat %s", f.Detail, frames[i][1])
+		value, source := crashIn(text)
+		if f.Detail, f.Source = cmp.Or(value, f.Detail), source; source != "" {
+			f.Text = fmt.Sprintf("the operator panicked, and exited: %s\nat %s", f.Detail, source)
 		}
 	case denied != nil && !isExit(err):
 		f.Kind, f.Detail, f.Object.Resource = played.Denied, denied[1], strings.TrimSuffix(denied[2]+"."+denied[3], ".")
@@ -125,6 +122,20 @@ func (t *trial) failureOf(err error) played.Failure {
 		}
 	}
 	return f
+}
+
+// crashIn returns the value and the line of code of the panic in a Go program's output. Either may be empty.
+func crashIn(output string) (value, source string) {
+	if found := goPanic.FindStringSubmatch(output); found != nil {
+		value = found[1]
+	}
+	// A library that panics again in its deferred call stands above the first panic.
+	frames := frame.FindAllStringSubmatch(output[max(0, strings.LastIndex(output, "panic({")):], -1)
+	i := slices.IndexFunc(frames, func(line []string) bool { return !strings.Contains(line[1], "/src/runtime/") })
+	if i < 0 {
+		return value, ""
+	}
+	return value, frames[i][1]
 }
 
 func (t *trial) lastRecord(wanted func(*history.Record) bool) history.Seq {
