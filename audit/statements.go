@@ -17,6 +17,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -42,7 +43,7 @@ func describeStatements(ctx context.Context, cmd operator.Command, dir string) (
 	run := func(args ...string) (string, error) {
 		tool := exec.Command("go", args...)
 		tool.Dir = cmd.Dir
-		out, err := tool.Output()
+		out, err := child.Output(ctx, tool)
 		return string(out), err
 	}
 	profile := filepath.Join(dir, "profile")

@@ -1,7 +1,6 @@
 package project
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/manifest"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
 
@@ -108,12 +108,9 @@ func hasSubchart(files map[string]string, name string) bool {
 func output(ctx context.Context, tool *exec.Cmd) ([]byte, error) {
 	ctx, cancel := poll.ByDefault(ctx, 10*time.Minute)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, tool.Args[0], tool.Args[1:]...)
-	var stderr bytes.Buffer
-	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stderr, cmd.WaitDelay = tool.Dir, tool.Env, tool.Stdin, &stderr, time.Second
-	out, err := cmd.Output()
+	out, err := child.Output(ctx, tool)
 	if err != nil {
-		return nil, fmt.Errorf("%s %s: %w: %s", cmd.Args[0], cmd.Args[1], poll.WithCause(ctx, err), bytes.TrimSpace(stderr.Bytes()))
+		return nil, fmt.Errorf("%s %s: %w", tool.Args[0], tool.Args[1], err)
 	}
 	return out, nil
 }

@@ -221,7 +221,7 @@ func (r *Run) Outcomes(step int) []facts.Outcome {
 	if step > r.Last() {
 		return nil
 	}
-	return facts.LastOutcomes(r.Index, r.Own(r.Records[:len(r.Records)-len(r.After(r.Steps[step].Ended))]))
+	return facts.LastOutcomes(r.Index, r.Own(r.Until(r.Steps[step].Ended)))
 }
 
 // Fields returns what an update has changed. A creation and a deletion have none.

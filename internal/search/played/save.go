@@ -51,10 +51,9 @@ func (r *Run) UnmarshalJSON(data []byte) error {
 	}
 	steps, left := r.Steps, &history.Index{Records: s.Records}
 	for n, step := range steps {
-		later := left.After(step.Ended)
 		r.Steps = steps[:n+1]
-		r.Extend(left.Records[:len(left.Records)-len(later)], step.Ended)
-		left.Records = later
+		r.Extend(left.Until(step.Ended), step.Ended)
+		left.Records = left.After(step.Ended)
 	}
 	return nil
 }
