@@ -38,7 +38,7 @@ func TestAuditWithOnlyADirectory(t *testing.T) {
 	s := run("audit", "--clusters", "2", "--max-trials", "4", "../../examples").Wait(coldBuild)
 	g.Expect(s).To(gexec.Exit(0), "%s%s", s.Out.Contents(), s.Err.Contents())
 	g.Expect(s.Err).To(gbytes.Say("the install is config/default"))
-	g.Expect(s.Out).To(gbytes.Say("4 cases, 0 findings"))
+	g.Expect(s.Out).To(gbytes.Say(`(?s)4 cases, 0 findings.*reached [1-9]\d% of the \d+ statements`))
 }
 
 func TestInit(t *testing.T) {

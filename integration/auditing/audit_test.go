@@ -231,6 +231,36 @@ func TestASampleThatNobodyVouchesForIsPassedOverIfItOnlyFails(t *testing.T) {
 	g.Expect(r).To(And(HaveField("Findings", BeEmpty()), HaveField("Coverage", ContainElement(MatchRegexp("whale.* was passed over.*no room")))))
 }
 
+func TestCasesBeginBeforeTheNextSampleIsSurveyed(t *testing.T) {
+	g, c := borrow(t, pool)
+	cfg, whale := auditOf(runsNoPods), auditOf().Objects[0].(*Stall)
+	whale.Name, whale.Spec.Size = "whale", 10 // which the server refuses
+	cfg.Objects, cfg.MaxTrials = append(cfg.Objects, whale), 1
+	r, err := audit.Run(t.Context(), c, cfg)
+	g.Expect(err).To(MatchError(ContainSubstring("whale could not be judged")), "a limit must not hide a sample that was given")
+	g.Expect(r.Trials).To(Equal(1))
+
+	whale.Spec.Size, cfg.MaxTrials = 3, 0
+	ctx, end := context.WithCancel(t.Context())
+	defer end()
+	cfg.Always = func(ctx context.Context, r client.Reader) error {
+		if r.Get(ctx, client.ObjectKey{Namespace: "default", Name: "whale"}, &Stall{}) == nil {
+			end()
+		}
+		return nil
+	}
+	r, err = audit.Run(ctx, c, cfg)
+	g.Expect(err).To(MatchError(context.Canceled))
+	g.Expect(r.Trials).To(BeNumerically(">", 1))
+}
+
+// With a size of 9 its pods ask for a node that does not exist, and the scheduler would keep them back.
+func TestEveryPodFitsOnTheNodeThatAnAuditAdds(t *testing.T) {
+	g, c := borrow(t, pool)
+	r := run(t, c, replaying("set spec.size to its maximum", auditOf(asksTooMuch, neverUpdates)))
+	g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("data.size"))), HaveField("Notes", BeEmpty())))
+}
+
 func TestPodsAreHeldForAnOperatorThatDialsThem(t *testing.T) {
 	g, c := borrow(t, nodePool)
 	r := run(t, c, replaying("add to spec.settings", auditOf(dialsTills, mergesSettings)))
