@@ -6,6 +6,9 @@ cd "$(dirname "$0")/.."
 linter=2.12.2
 tools=$PWD/bin/lint
 PATH=$tools/bin:$PATH
+# The linter's cache has absolute paths, so one that is shared with another checkout reports that one's files.
+GOLANGCI_LINT_CACHE=$tools/cache-$(pwd -P | cksum | cut -d' ' -f1)
+export GOLANGCI_LINT_CACHE
 if ! command -v golangci-lint >/dev/null || ! command -v actionlint >/dev/null; then
 	if command -v micromamba >/dev/null; then
 		micromamba create --yes --quiet --prefix "$tools" --override-channels --channel conda-forge "golangci-lint=$linter" actionlint
