@@ -12,7 +12,7 @@ NOT_KEPT = RestoredCluster|EnvKeeps|EnvsEtcd|FlagsAre
 KUBERNETES ?= 1.30.3 1.37.2
 BENCH ?= .
 
-.PHONY: demo explore audit test lint release-check other-systems browser newest kept matrix install-check bench stress soak
+.PHONY: demo explore audit test race-searches lint release-check other-systems browser newest kept matrix install-check bench stress soak
 
 demo:
 	$(call WITH_SERVERS) go run ./examples/demo
@@ -23,16 +23,19 @@ explore:
 audit:
 	$(call WITH_SERVERS) go test -C examples/test/audited -count=1
 
-# A binary with the race detector otherwise sleeps for a second when it exits.
+# Searches take several times as long under the race detector, so they get it only in race-searches.
 test:
 	go mod download
 	scripts/helm.sh
-	$(call WITH_SERVERS) GORACE=atexit_sleep_ms=0 go test -race -vet=off -count=1 -timeout=60m ./...
+	$(call WITH_SERVERS) scripts/test.sh ordinary -race && scripts/test.sh searches
+
+race-searches:
+	$(call WITH_SERVERS) scripts/test.sh searches -race
 
 lint:
 	scripts/lint.sh
 
-release-check: other-systems browser install-check newest kept
+release-check: other-systems race-searches browser install-check newest kept
 
 # vet compiles every dependency, which is quicker without optimisation.
 other-systems:
