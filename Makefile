@@ -12,7 +12,7 @@ NOT_KEPT = RestoredCluster|EnvKeeps|EnvsEtcd|FlagsAre
 KUBERNETES ?= 1.30.3 1.37.2
 BENCH ?= .
 
-.PHONY: demo explore audit test race-searches lint release-check other-systems browser newest kept matrix install-check bench stress soak
+.PHONY: demo explore audit planted test race-searches lint release-check other-systems browser newest kept matrix install-check bench stress soak
 
 demo:
 	$(call WITH_SERVERS) go run ./examples/demo
@@ -21,6 +21,9 @@ explore:
 	$(call WITH_SERVERS) go test -C examples/test/planted -count=1
 
 audit:
+	$(call WITH_SERVERS) go run ./cmd/steadyenv audit examples
+
+planted:
 	$(call WITH_SERVERS) go test -C examples/test/audited -count=1
 
 # Searches take several times as long under the race detector, so they get it only in race-searches.

@@ -1,4 +1,4 @@
-// Package audited has a small operator with a planted bug, which Audit finds from a sample alone. `make audit` runs it.
+// Package audited has a small operator with a planted bug, which Audit finds from a sample alone. `make planted` runs it.
 package audited
 
 import (
