@@ -261,6 +261,13 @@ func TestEveryPodFitsOnTheNodeThatAnAuditAdds(t *testing.T) {
 	g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("data.size"))), HaveField("Notes", BeEmpty())))
 }
 
+func TestAnEventThatIsDeniedHidesNoOtherFinding(t *testing.T) {
+	g, c := borrow(t, pool)
+	cfg := auditOf(losesEvents, assumesExpose, runsNoPods)
+	cfg.MaxTrials = 2
+	g.Expect(run(t, c, cfg).Findings).To(ConsistOf(says("nil pointer"), And(says("events are lost"), HaveField("AlsoBy", BeEmpty()))))
+}
+
 func TestPodsAreHeldForAnOperatorThatDialsThem(t *testing.T) {
 	g, c := borrow(t, nodePool)
 	r := run(t, c, replaying("add to spec.settings", auditOf(dialsTills, mergesSettings)))

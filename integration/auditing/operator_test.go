@@ -78,6 +78,7 @@ const (
 	stopsForGood        trait = "scales down for a size of 3, and never up again"
 	misreadsDiscount    trait = "fails for any discount"
 	ignoresBudget       trait = "does not watch the budget that only a size of 3 gets"
+	losesEvents         trait = "may not write events"
 	cannotStart         trait = "exits at its start"
 	failsAlways         trait = "fails for every stall"
 	doesNothing         trait = "writes nothing"
@@ -286,6 +287,8 @@ func (k *keeper) stumble(ctx context.Context, s *Stall) error {
 	switch {
 	case k.has(exitsWhenLarge) && s.Spec.Size == 3 && len(k.exit) == 0:
 		k.exit <- errors.New("the stall is too large")
+	case k.has(losesEvents):
+		_ = k.stranger.Create(ctx, &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, GenerateName: s.Name}}) // as a recorder would
 	case k.has(lacksPermission) && s.Spec.Size == 3:
 		return k.stranger.List(ctx, &corev1.NodeList{})
 	case k.has(misreadsDiscount) && s.Spec.Discount != 0:

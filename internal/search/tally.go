@@ -51,7 +51,7 @@ func causeOf(seen *confirm.Sighting) string {
 	case seen.Excuse != nil:
 		return seen.Excuse.Name
 	case seen.Cause != "":
-		return seen.Case.Sample.Object.Kind() + ": " + seen.Cause
+		return seen.Cause
 	}
 	return fmt.Sprint(seen.CaseName(), seen.Plan, seen.Step)
 }

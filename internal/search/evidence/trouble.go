@@ -11,10 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/played"
 )
 
 // Failing returns the reconciles that have last failed by the end of a step, with an error that the user has not declared.
@@ -71,11 +71,14 @@ func (x Exhibit) HasNewTrouble(step int) bool {
 func (x Exhibit) Warnings(step int) map[string]string {
 	warnings := map[string]string{}
 	for _, record := range x.Run.During(step) {
-		if record.Change == nil || !facts.IsEvent(record.Change.Object) || !x.Run.ByOperator(x.Run.WriterOf(record)) {
-			continue
+		var stored []byte
+		if c := record.Change; c != nil && facts.IsEvent(c.Object) && x.Run.ByOperator(x.Run.WriterOf(record)) {
+			stored = c.After
+		} else if w := record.Request; w != nil && facts.IsEvent(w.Object) && w.Denied() && x.Run.ByOperator(record) {
+			stored = w.Body // the operator has objected, even if its role keeps that from being seen
 		}
-		if event, _ := codec.Object(record.Change.After); event != nil && event.Object["type"] == corev1.EventTypeWarning {
-			warnings[fmt.Sprint(event.Object["reason"])] = fmt.Sprint(event.Object["message"])
+		if event := played.Decode(stored); event["type"] == corev1.EventTypeWarning {
+			warnings[fmt.Sprint(event["reason"])] = fmt.Sprint(cmp.Or(event["message"], event["note"]))
 		}
 	}
 	return warnings

@@ -61,6 +61,11 @@ func (t *trial) claimFailures() {
 	if joined, ok := blame.Of(t.handle).Claim().(interface{ Unwrap() []error }); ok {
 		t.errs = append(t.errs, joined.Unwrap()...)
 	}
+	// An audit goes on after an event that the role does not allow, which would otherwise end every run. A rule finds it in the records.
+	t.errs = slices.DeleteFunc(t.errs, func(err error) bool {
+		denied := denial.FindStringSubmatch(err.Error())
+		return t.plan.Pods != "" && denied != nil && denied[2] == "events" && (denied[1] == "create" || denied[1] == "patch") && !isExit(err)
+	})
 }
 
 func (t *trial) fail(f played.Failure) { t.run.Failures = append(t.run.Failures, f) }

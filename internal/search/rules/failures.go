@@ -2,8 +2,11 @@ package rules
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
@@ -67,7 +70,7 @@ var (
 func failure(kind played.FailureKind, headline string, rule *Rule) *Rule {
 	rule.scope = lastStep
 	rule.Judge = func(x evidence.Exhibit, step int) (all []Finding) {
-		for _, failed := range x.Run.Failures {
+		for _, failed := range slices.Concat(x.Run.Failures, deniedEvents(x)) {
 			if failed.Kind != kind {
 				continue
 			}
@@ -76,11 +79,12 @@ func failure(kind played.FailureKind, headline string, rule *Rule) *Rule {
 			switch kind {
 			case played.Panicked:
 				f.Certain, f.Field = true, failed.Source[strings.LastIndex(failed.Source, "/")+1:]+" "+f.Field
-				f.Headline += ": " + strings.TrimPrefix(failed.Detail, "runtime error: ")
+				f.Headline, f.Cause = f.Headline+": "+strings.TrimPrefix(failed.Detail, "runtime error: "), failed.Source
 			case played.InvariantBroken:
 				f.Certain = true
 			case played.Denied:
 				f.Certain, f.Headline = x.Plan.Tolerant, fmt.Sprint(headline, " ", failed.Detail, " ", failed.Object.Resource)
+				f.Cause = f.Headline
 			case played.Looping:
 				f.Certain, f.Object, f.Field = x.Plan.Tolerant, x.IDOf(failed.Object), unitOf(failed.Detail)
 				f.Headline += " " + aKind(x, failed.Object.Resource)
@@ -95,6 +99,24 @@ func failure(kind played.FailureKind, headline string, rule *Rule) *Rule {
 		return all
 	}
 	return rule
+}
+
+// deniedEvents returns the events that the operator's role has not let it write, which end no audit's run.
+// If the plain sample has those too, only the case that creates it tells them.
+func deniedEvents(x evidence.Exhibit) (all []played.Failure) {
+	isDenied := func(r *history.Record) bool {
+		return r.Request != nil && r.Request.Verb == "create" && facts.IsEvent(r.Request.Object) && r.Request.Denied()
+	}
+	own := x.Run.Own(x.Run.Records)
+	i := slices.IndexFunc(own, isDenied)
+	if i < 0 || x.Case.Sample == nil || x.Case.Plan.String() != x.Plain().Plan.String() && slices.ContainsFunc(x.Plain().Run.Records, isDenied) {
+		return nil
+	}
+	w := own[i].Request
+	return []played.Failure{{
+		Kind: played.Denied, Object: history.Object{Resource: w.Resource}, Detail: w.Verb, Focus: own[i].Seq,
+		Text: "the operator's events are lost: " + w.Message,
+	}}
 }
 
 // lostByThen tells which objects were missing or extra when a race has ended a run early.

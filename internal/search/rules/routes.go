@@ -78,6 +78,9 @@ func judgeRoute(kind compare.Kind) func(evidence.Exhibit, int) []Finding {
 			default:
 				f.Headline = fmt.Sprintf("%s has the wrong %s %s", child, short(f.Field), occasion(x, step))
 			}
+			if f.Cause != "" {
+				f.Cause = s.Object.Kind() + ": " + f.Cause
+			}
 			if !onlyFields {
 				f.Cause = ""
 			}

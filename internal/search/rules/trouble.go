@@ -81,8 +81,12 @@ func judgeRefusedWrites(x evidence.Exhibit, step int) (all []Finding) {
 		if w.Verb != "create" {
 			headline = fmt.Sprintf("the server refuses an update of %s, for %s", aKind(x, w.Resource), short(field))
 		}
+		cause := ""
+		if w.Source != "" { // the controllers of several kinds may share the code that writes it
+			cause = fmt.Sprint(w.Source, w.Spelled(), field)
+		}
 		all = append(all, Finding{
-			Object: compare.ID{Resource: w.Spelled()}, Field: field, Headline: headline, Message: w.Message, Source: w.Source, Focus: record.Seq,
+			Cause: cause, Object: compare.ID{Resource: w.Spelled()}, Field: field, Headline: headline, Message: w.Message, Source: w.Source, Focus: record.Seq,
 			Text: afterDamage(x, step) + fmt.Sprintf("the server refuses what the operator writes: %.400s", x.Hider.Hide(w.Message)),
 		})
 	}
