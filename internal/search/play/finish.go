@@ -70,7 +70,13 @@ func (t *trial) isCareful(hasHabit bool) bool { return hasHabit || t.care.Survey
 func (t *trial) requeuePatiently(ctx context.Context, progress *progressWatch) error {
 	err := t.requeue(ctx, settle.Options{Hasty: true}, progress)
 	if errors.Is(err, settle.ErrFailing) && t.isCareful(t.care.HealsLate) {
-		err = t.requeue(ctx, settle.Options{}, progress)
+		var patient settle.Options
+		// Behind the fence, little but the clock can heal an error, so that is moved in place of a wait.
+		if outlook, _ := settle.NextWake(ctx, t.clusters()); outlook.MovesNow && len(t.cfg.Operator.Command.Hosts) == 0 && t.plan.Pods != "" {
+			patient.Patience = time.Millisecond
+			t.running.Skip(soon)
+		}
+		err = t.requeue(ctx, patient, progress)
 		t.run.Habits.HealsLate = t.run.Habits.HealsLate || err == nil
 	}
 	if errors.Is(err, settle.ErrFailing) && t.plan.Tolerant {
