@@ -34,7 +34,8 @@ type loader struct {
 
 func (l *loader) load(ctx context.Context, cfg *Config, found *fromProject) error {
 	l.crds = map[string]*crdstate.CRD{}
-	given, err := l.read(ctx, cfg, cmp.Or(found.Namespace, metav1.NamespaceDefault))
+	home := cmp.Or(found.Namespace, metav1.NamespaceDefault)
+	given, err := l.read(ctx, cfg, home)
 	if err != nil {
 		return err
 	}
@@ -46,7 +47,7 @@ func (l *loader) load(ctx context.Context, cfg *Config, found *fromProject) erro
 		if err != nil {
 			return err
 		}
-		source := propose.Source{Optional: sample.Unlisted || i >= len(given), Others: objects[1+len(sample.Needs):]}
+		source := propose.Source{Optional: sample.Unlisted || i >= len(given), Others: objects[1+len(sample.Needs):], Home: home}
 		source.Name, source.Object, source.Needs = sample.Name, objects[0], slices.Clip(objects[1:1+len(sample.Needs)])
 		l.addVersions(&source.Sample)
 		l.proposer.Sources = append(l.proposer.Sources, source)

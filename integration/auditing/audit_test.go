@@ -215,7 +215,7 @@ func TestBadSamplesAreErrorsThatNameTheFile(t *testing.T) {
 	}
 }
 
-func TestASampleThatNobodyVouchesForIsPassedOverIfItOnlyFails(t *testing.T) {
+func TestASampleThatNobodyVouchesForIsPassedOverIfItOnlyFailsAndGetsWhatItLacks(t *testing.T) {
 	g, c := borrow(t, pool)
 	const stall = "apiVersion: market.example.com/v1\nkind: Stall\nmetadata: {name: %s}\nspec: {size: %d, login: login}\n"
 	dir := t.TempDir()
@@ -223,12 +223,14 @@ func TestASampleThatNobodyVouchesForIsPassedOverIfItOnlyFails(t *testing.T) {
 		"kustomization.yaml": "resources: [fish.yaml, login.yaml]",
 		"login.yaml":         "{apiVersion: v1, kind: Secret, metadata: {name: login}}",
 		"fish.yaml":          fmt.Sprintf(stall, "fish", 2),
-		"whale.yaml":         fmt.Sprintf(stall, "whale", 9),
+		"crab.yaml":          strings.Replace(fmt.Sprintf(stall, "crab", 3), "login: login", "login: shell", 1),
+		"a-whale.yaml":       fmt.Sprintf(stall, "a-whale", 9),
 	} {
 		g.Expect(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)).To(Succeed())
 	}
-	r := run(t, c, audit.Config{Operator: keeperWith(refusesLarge, runsNoPods), Samples: []string{dir}, MaxTrials: 2})
+	r := run(t, c, audit.Config{Operator: keeperWith(refusesLarge, runsNoPods), Samples: []string{dir}, MaxTrials: 18})
 	g.Expect(r).To(And(HaveField("Findings", BeEmpty()), HaveField("Coverage", ContainElement(MatchRegexp("whale.* was passed over.*no room")))))
+	g.Expect(r.Tried).To(HaveKey("Stall crab: create"), "the Secret that it names is made up")
 }
 
 func TestCasesBeginBeforeTheNextSampleIsSurveyed(t *testing.T) {

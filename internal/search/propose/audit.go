@@ -60,6 +60,10 @@ type Source struct {
 	Others []plan.Object
 	// Optional is set for one that the user has not asked for. If it cannot be judged, it is passed over.
 	Optional bool
+	// Home is the namespace for the inputs of a sample that has none.
+	Home string
+	// madeUp counts those of its needs that no file has.
+	madeUp int
 }
 
 // subject is a sample that can be judged.

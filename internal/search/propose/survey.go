@@ -86,6 +86,9 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 		source.Pods = plan.PodsHeld
 		return a.survey(ctx, b, source)
 	}
+	if completed, found := withMissingInput(source, x); found && source.Optional {
+		return a.survey(ctx, b, completed)
+	}
 	isIdle := len(x.Run.Failures) == 0 && len(x.Children(step)) == 0
 	condition, ready := facts.Readiness(x.Sample(step))
 	objects := x.Run.Skipped != "" || x.HasTrouble(step) || len(x.Warnings(step)) > 0 || condition != "" && !ready
@@ -96,9 +99,11 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	if err := obstacleIn(x, isIdle); err != nil {
 		return nil, err
 	}
-	if failing := x.Failing(step); source.Optional && isIdle && len(failing) > 0 && len(x.InvalidWrites(step)) == 0 {
+	if failing := x.Failing(step); source.Optional && len(failing) > 0 && len(x.InvalidWrites(step)) == 0 {
 		// Nobody has vouched for a sample that was found, and one from a manual may be full of placeholders.
-		return nil, obstacle(fmt.Sprintf("the operator makes nothing of it, and fails with: %.300s", x.Hider.Hide(failing[0].Error)))
+		if isIdle || source.madeUp > 0 || notFound.MatchString(failing[0].Error) {
+			return nil, obstacle(fmt.Sprintf("the operator cannot use it, and fails with: %.300s", x.Hider.Hide(failing[0].Error)))
+		}
 	}
 	if x.Run.IsSound() {
 		x = q.Survey(sample.Creating(), evidence.UsualRuns)
