@@ -94,7 +94,8 @@ func (e *Evidence) Plans() []plan.Plan {
 	direct, created := e.First(e.Case.Sample.Direct(e.Case.Edits...)), e.Case.Sample.CreateStep()
 	e.plans = []plan.Plan{direct.Plan}
 	if direct.Run.Passed(created) && (e.HasEffect() || direct.HasNewTrouble(created)) {
-		if !direct.hasGoneBothWays() {
+		// A sample whose work is over follows no change, by whatever route.
+		if !facts.HasFinished(e.Plain().Sample(created)) && !direct.hasGoneBothWays() {
 			e.plans = append(e.plans, e.Case.Plan)
 		}
 		e.plans = append(e.plans, direct.branchOut()...)
