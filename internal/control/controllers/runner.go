@@ -43,6 +43,7 @@ type Runner struct {
 	Names Names
 	CRDs  *crdstate.Index
 
+	cluster *running.Cluster
 	turn    poll.Lock // held by whoever may start or stop the process
 	changes changes
 	backlog running.BacklogMemo
@@ -62,7 +63,7 @@ func Start(ctx context.Context, c *running.Cluster, awaitQuiet program.AwaitQuie
 	servers := c.Describe().Blueprint.Servers
 	r := &Runner{
 		System: program.NewSystem(c, binaries.ControllerManager, servers.ControllerManager, quietPeriod, awaitQuiet),
-		Names:  servers.Controllers, CRDs: c.CRDs(), turn: poll.NewLock(), cancel: cancel,
+		Names:  servers.Controllers, CRDs: c.CRDs(), cluster: c, turn: poll.NewLock(), cancel: cancel,
 	}
 	r.changes = changes{wake: poll.NewSignal(), viewed: map[types.UID]bool{}}
 	r.healing.Go(func() { r.changes.watch(life, r.Clients) })

@@ -15,6 +15,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/control/conversion"
+	"github.com/steadyenv/steadyenv/internal/control/rewind"
 )
 
 // view is the custom resources that one run of the controllers works with.
@@ -39,13 +40,22 @@ func (r *Runner) look(ctx context.Context) (*view, error) {
 		}
 		v.crds = append(v.crds, crd)
 		for _, version := range crd.Spec.Versions {
-			if version.Served && (conversion.Lacks(crd, version.Name) || crdstate.Unconvertible(ctx, r.Clients, crd, version.Name)) {
+			resource := schema.GroupVersionResource{Group: crd.Spec.Group, Version: version.Name, Resource: crd.Spec.Names.Plural}
+			if version.Served && (conversion.Lacks(crd, version.Name) || !r.isLeftBehind(resource) && crdstate.Unconvertible(ctx, r.Clients, crd, version.Name)) {
 				v.mayHeal = v.mayHeal || !conversion.IsOff(crd)
-				v.hidden = append(v.hidden, schema.GroupVersionResource{Group: crd.Spec.Group, Version: version.Name, Resource: crd.Spec.Names.Plural})
+				v.hidden = append(v.hidden, resource)
 			}
 		}
 	}
 	return v, nil
+}
+
+// isLeftBehind reports whether the controllers are at work on a resource whose cache a Reset has left behind, because the operator
+// that converts it is down. A list of it would wait 3 s for that cache, and the controllers can go on as they are.
+func (r *Runner) isLeftBehind(resource schema.GroupVersionResource) bool {
+	storage, _ := r.cluster.Storage()
+	return storage != nil && r.Working() != nil && !slices.Contains(r.view.hidden, resource) &&
+		slices.ContainsFunc(storage.Rewinder.Behind(), func(mark rewind.CacheMark) bool { return mark.Resource == resource })
 }
 
 func (v *view) equal(other *view) bool {
