@@ -144,6 +144,9 @@ func (a *Audit) makeCases(ctx context.Context, b Bench, s *subject) error {
 // takeFirst returns the cases that do not wait for the other samples.
 func (s *subject) takeFirst(named []string) (first []plan.Case) {
 	most := max(2, firstCases-s.plain.Run.End().CountCreated("pods"))
+	if len(s.plain.Children(s.CreateStep())) == 0 {
+		most = 2
+	}
 	s.later = slices.DeleteFunc(s.later, func(c plan.Case) bool {
 		isFirst := len(first) < most || slices.Contains(named, c.Name)
 		if isFirst {
