@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 	"github.com/steadyenv/steadyenv/internal/search/rules"
@@ -17,10 +18,10 @@ import (
 // The excuses that blame the cluster, or what a case has given the operator.
 var (
 	MissingService = &Excuse{
-		Name: "missing-service", Unjudged: true, Rules: []*rules.Rule{rules.ReconcileFails, rules.FieldNeverWorks, rules.DeletionStuck, rules.NeverSettles},
-		Doc:     "The error is one of a connection that could not be made, or of a kind that the server does not know.",
+		Name: "missing-service", Unjudged: true, Rules: []*rules.Rule{rules.ReconcileFails, rules.FieldNeverWorks, rules.DeletionStuck, rules.NeverSettles, rules.WriteLoop},
+		Doc:     "The error is one of a connection that could not be made, or of a kind that the server does not know. An operator that never rests counts too, if the fence keeps refusing its dials.",
 		Reason:  "some cases were not judged, since the operator needs something that the cluster lacks",
-		Applies: saying(func(f rules.Finding) string { return facts.Lack(f.PlainText(f.Message)) }),
+		Applies: saying(lack),
 	}
 	UncalledWebhook = &Excuse{
 		Name: "uncalled-webhook", Unjudged: true, Applies: when(mightBeRefused),
@@ -59,6 +60,14 @@ var (
 		}),
 	}
 )
+
+func lack(f rules.Finding) string {
+	neverRests := f.Rule == rules.NeverSettles || f.Rule == rules.WriteLoop && objdiff.Within(f.Field, "status")
+	if address := f.RefusedDial(f.Step); neverRests && address != "" {
+		return facts.Lack("dial tcp " + f.PlainText(address))
+	}
+	return facts.Lack(f.PlainText(f.Message))
+}
 
 func mightBeRefused(f rules.Finding) bool {
 	s, isChange := f.Case.Sample, f.Plan.Step(f.Step).Action == plan.Change

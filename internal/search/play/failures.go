@@ -154,7 +154,7 @@ func (t *trial) lastRecord(wanted func(*history.Record) bool) history.Seq {
 
 // failureToSettle says why the operator has not finished a step.
 func (t *trial) failureToSettle(err error) played.Failure {
-	if loop, found := t.findLoop(); found && !errors.Is(err, settle.ErrFailing) {
+	if loop, found := t.findLoop(); found && !errors.Is(err, settle.ErrFailing) && !errors.Is(err, errDials) {
 		return loop
 	}
 	// What follows the cause has counts, times and the latest writes.

@@ -125,12 +125,13 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 // troubleWithPods returns why an operator is better audited with pods that never start, and so have no address, or "".
 func troubleWithPods(x evidence.Exhibit) string {
 	hangs := slices.ContainsFunc(x.Run.Failures, func(f played.Failure) bool { return f.Kind == played.Unsettled })
+	loops := slices.ContainsFunc(x.Run.Failures, func(f played.Failure) bool { return f.Kind == played.Looping })
 	isDialled := func(pod *unstructured.Unstructured) bool {
 		ip, _, _ := unstructured.NestedString(pod.Object, "status", "podIP")
 		return ip != "" && slices.ContainsFunc(x.Failing(x.Run.Last()), func(o facts.Outcome) bool { return strings.Contains(o.Error, ip+":") })
 	}
 	switch {
-	case len(x.Run.End().Pods(isDialled)) > 0 || hangs && x.RefusedDial(x.Run.Last()) != "":
+	case len(x.Run.End().Pods(isDialled)) > 0 || (hangs || loops) && x.RefusedDial(x.Run.Last()) != "":
 		return "the operator then dials them, and nothing answers; a stand-in in hosts would let it go on"
 	case hangs:
 		return "the operator hangs once they do"

@@ -87,7 +87,9 @@ func failure(kind played.FailureKind, headline string, rule *Rule) *Rule {
 				f.Cause = f.Headline
 			case played.Looping:
 				f.Certain, f.Object, f.Field = x.Plan.Tolerant, x.IDOf(failed.Object), unitOf(failed.Detail)
-				f.Headline += " " + aKind(x, failed.Object.Resource)
+				if f.Headline += " " + aKind(x, failed.Object.Resource); failed.Source != "" {
+					f.Cause = f.Headline + " at " + failed.Source
+				}
 			case played.Exited, played.Unsettled:
 				// Neither says where it has come from, so the field that was changed tells the causes apart.
 				if x.Case.Sample != nil && len(x.EditsAt(step)) > 0 {
