@@ -253,7 +253,7 @@ func (r *Run) RefusedRequests() (text string) {
 			continue
 		}
 		delete(refused, w.String())
-		if w.Code >= http.StatusBadRequest && (w.Verb != "get" || w.Code != http.StatusNotFound) {
+		if w.Code >= http.StatusBadRequest && (w.Verb != "get" && w.Verb != "delete" || w.Code != http.StatusNotFound) {
 			refused[w.String()] = w.Message
 		}
 	}
