@@ -124,19 +124,26 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 
 // troubleWithPods returns why an operator is better audited with pods that never start, and so have no address, or "".
 func troubleWithPods(x evidence.Exhibit) string {
-	hangs := slices.ContainsFunc(x.Run.Failures, func(f played.Failure) bool { return f.Kind == played.Unsettled })
-	loops := slices.ContainsFunc(x.Run.Failures, func(f played.Failure) bool { return f.Kind == played.Looping })
 	isDialled := func(pod *unstructured.Unstructured) bool {
 		ip, _, _ := unstructured.NestedString(pod.Object, "status", "podIP")
 		return ip != "" && slices.ContainsFunc(x.Failing(x.Run.Last()), func(o facts.Outcome) bool { return strings.Contains(o.Error, ip+":") })
 	}
 	switch {
-	case len(x.Run.End().Pods(isDialled)) > 0 || (hangs || loops) && x.RefusedDial(x.Run.Last()) != "":
+	case len(x.Run.End().Pods(isDialled)) > 0 || keepsDialling(x):
 		return "the operator then dials them, and nothing answers; a stand-in in hosts would let it go on"
-	case hangs:
+	case endsWith(x, played.Unsettled):
 		return "the operator hangs once they do"
 	}
 	return ""
+}
+
+func endsWith(x evidence.Exhibit, kinds ...played.FailureKind) bool {
+	return slices.ContainsFunc(x.Run.Failures, func(f played.Failure) bool { return slices.Contains(kinds, f.Kind) })
+}
+
+// keepsDialling reports whether a run has ended because the operator does not rest while the fence refuses its dials.
+func keepsDialling(x evidence.Exhibit) bool {
+	return endsWith(x, played.Unsettled, played.Looping) && x.RefusedDial(x.Run.Last()) != ""
 }
 
 // obstacleIn returns what keeps the first run of a sample from showing anything about the operator, or nil.
@@ -148,6 +155,8 @@ func obstacleIn(x evidence.Exhibit, isIdle bool) error {
 		return obstacle("the server refuses " + x.Hider.Hide(x.Run.Skipped))
 	case s.UncalledMutating && (!x.Run.IsSound() || x.HasTrouble(step)):
 		return obstacle("it fails without the operator's webhooks, which the cluster does not call; install their configurations")
+	case keepsDialling(x):
+		return obstacle("the operator does not rest while it cannot reach " + x.RefusedDial(x.Run.Last()) + ", for which it can be given a stand-in")
 	case !isIdle || len(x.InvalidWrites(step)) > 0:
 		return nil
 	}
