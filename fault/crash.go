@@ -19,7 +19,7 @@ type Crash struct {
 }
 
 func (f Crash) rule(i *tap.Injection) (tap.Rule, error) {
-	crash := i.Crash()
+	crash := i.Crasher()
 	if crash == nil {
 		return tap.Rule{}, errors.New("a proxy cannot crash its callers; inject it into the operator")
 	}

@@ -31,7 +31,7 @@ type olderState struct {
 }
 
 func (f OlderState) rule(i *tap.Injection) (tap.Rule, error) {
-	if i.Crash() == nil {
+	if i.Crasher() == nil {
 		return tap.Rule{}, errors.New("a proxy cannot tell when its callers restart; inject it into the operator")
 	}
 	s := &olderState{OlderState: f, injection: i}

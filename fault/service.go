@@ -94,7 +94,7 @@ func (s *Service) answer(req *http.Request) *http.Response {
 }
 
 func (s *Service) crashCaller() {
-	if crash := tap.Of(s.caller()).Crash(); crash != nil {
+	if crash := tap.Of(s.caller()).Crasher(); crash != nil {
 		crash()
 	} else {
 		blame.Of(s).Add(errors.New("a stand-in can crash its caller only on a cluster with one operator; inject the Crash into the operator"))

@@ -120,11 +120,11 @@ func (i *Injection) IsTotal() (total bool) {
 	return total
 }
 
-// Crash returns what crashes the fault's actor, or nil if that cannot crash.
-func (i *Injection) Crash() func() { return i.tap.cfg.Crash }
+// Crasher returns what crashes the fault's actor, or nil if that cannot crash.
+func (i *Injection) Crasher() func() { return i.tap.cfg.Crash }
 
-// Crash returns what ends the tap's actor at once and has it started again, or nil if that actor cannot crash.
-func (t *Tap) Crash() func() { return t.cfg.Crash }
+// Crasher returns what ends the tap's actor at once and has it started again, or nil if that actor cannot crash.
+func (t *Tap) Crasher() func() { return t.cfg.Crash }
 
 // Link returns the way by which the exchange has come, which is another in each life of its actor.
 func (x *Exchange) Link() *Link { return x.link }

@@ -215,7 +215,7 @@ func (t *trial) restart(ctx context.Context) error {
 	t.claimFailures()
 	t.finished = false
 	t.countStatements(ctx)
-	tap.Of(t.handle).Crash()
+	tap.Of(t.handle).Crasher()()
 	return t.handle.WaitReady(ctx)
 }
 
