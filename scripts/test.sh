@@ -19,6 +19,10 @@ IFS=$'\n'
 if [ "$part" = ordinary ]; then
 	"${run[@]}" -skip "^$names" $others
 else
-	"${run[@]}" $(grep -E "$packages" <<<"$all")
-	"${run[@]}" -run "^$names" $(for dir in $others; do ! grep -qsE "^func $names" "$dir"/*_test.go || echo "$dir"; done)
+	# Some of the first wait for a minute at a time, so the two run side by side.
+	"${run[@]}" $(grep -E "$packages" <<<"$all") &
+	status=0
+	"${run[@]}" -run "^$names" $(for dir in $others; do ! grep -qsE "^func $names" "$dir"/*_test.go || echo "$dir"; done) || status=$?
+	wait $!
+	exit $status
 fi
