@@ -39,9 +39,6 @@ func (l *loader) load(ctx context.Context, cfg *Config, found *fromProject) erro
 	if err != nil {
 		return err
 	}
-	for _, note := range found.Notes {
-		l.proposer.Say("%s", note)
-	}
 	for i, sample := range slices.Concat(given, found.Candidates) {
 		objects, err := l.objects(ctx, slices.Concat([]samples.Object{sample.Object}, sample.Needs, sample.Others))
 		if err != nil {

@@ -80,6 +80,7 @@ func run(ctx context.Context, c *cluster.Cluster, cfg *Config) (_ *explore.Repor
 		}
 	}
 	r, err := search.Run(ctx, c, opts, l.proposer)
+	r.Coverage = append(r.Coverage, found.Notes...)
 	if cfg.Command.Package != "" && cfg.Replay == "" && r.Trials > 0 && ctx.Err() == nil {
 		said, uncounted := describeStatements(ctx, cfg.Command, counters)
 		if uncounted != nil {

@@ -4,6 +4,7 @@ import (
 	"encoding/xml"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -56,4 +57,10 @@ func TestAMergedTimelineLeadsBackToItsNewNumber(t *testing.T) {
 	g.Expect(err).To(Succeed())
 	saved, err := os.ReadFile(path)
 	g.Expect(string(Renumbered(saved, 7)), err).To(And(ContainSubstring("index.html#finding-7"), Not(ContainSubstring("#finding-1"))))
+}
+
+func TestALongCoverageIsShortenedInTheTerminal(t *testing.T) {
+	r := &Report{Coverage: append(slices.Repeat([]string{strings.Repeat("A sample was passed over. ", 20)}, 30), "The cases have reached 3 of 8 fields.")}
+	NewWithT(t).Expect(r.Terminal()).To(ContainSubstring("Coverage:\n    The cases have reached"))
+	NewWithT(t).Expect(len(r.Terminal())).To(BeNumerically("<", 3000))
 }

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/report/story"
 	"github.com/steadyenv/steadyenv/internal/search/excuses"
 	"github.com/steadyenv/steadyenv/internal/search/rules"
 )
@@ -63,7 +64,26 @@ func (r *Report) Terminal() (text string) {
 		}
 		text += labelled("Timeline", f.Timeline) + labelled("Repeat", f.Command) + "\n"
 	}
-	return fmt.Sprintf("%s\n%s\nVerdict: %s\n", text, r, r.Verdict)
+	short := *r
+	short.Coverage = shortened(r.Coverage)
+	return fmt.Sprintf("%s\n%s\nVerdict: %s\n", text, &short, r.Verdict)
+}
+
+// shortened keeps the coverage of a large project from pushing the findings off the screen. Its sums come first.
+func shortened(coverage []string) []string {
+	const most, width = 12, 200
+	if len(coverage) <= most {
+		return coverage
+	}
+	var sums, others []string
+	for _, line := range coverage {
+		if line = story.OneLine(line, width); shardLine.MatchString(line) {
+			sums = append(sums, line)
+		} else {
+			others = append(others, line)
+		}
+	}
+	return append(slices.Concat(sums, others)[:most], "The page and the JSON have all of this in full.")
 }
 
 func counted(n int, noun string) string {
