@@ -104,7 +104,7 @@ func arrange(records []*history.Record, hider secrets.Hider, decoded map[*histor
 			if in := s.runOf(r); in != nil {
 				in.requests = append(in.requests, r)
 			}
-			if w := r.Request; w.Kind != "" && w.Kind != "Status" && w.Subresource == "" && s.kinds[w.Resource] == "" {
+			if w := r.Request; w.Kind != "" && w.Kind != "Status" && w.Kind != "PartialObjectMetadata" && w.Subresource == "" && s.kinds[w.Resource] == "" {
 				s.kinds[w.Resource] = w.Kind
 			}
 		}

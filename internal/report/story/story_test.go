@@ -266,6 +266,13 @@ func TestMissingWatchOfAnotherProcess(t *testing.T) {
 	}
 }
 
+func TestWhatAnEarlierTestHasLeftDecidesNothing(t *testing.T) {
+	s := script.New()
+	s.Request(operator, "patch", "Gadget ns/old", func(r *history.Request) { r.Kind = "PartialObjectMetadata" })
+	s.Write(test, "create", "Gadget ns/b", "")
+	NewWithT(t).Expect(strings.Join(tell(s), "\n")).To(And(ContainSubstring("the test created Gadget ns/b"), Not(ContainSubstring("no controller watches"))))
+}
+
 func TestErrorIsSaidOnce(t *testing.T) {
 	g, s := NewWithT(t), begun()
 	const message = `pods is forbidden: User "u" cannot delete it`

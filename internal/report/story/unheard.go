@@ -155,7 +155,11 @@ func ownersOf(object Object) string {
 
 // unheardActions finds the test's writes that no controller has ever taken up.
 func (sc *scene) unheardActions() (causes []cause) {
-	if sc.action == nil || !slices.ContainsFunc(sc.Records, sc.isLive) {
+	// A request or a log line can come after its operator has stopped, so neither shows that one is running.
+	isRunning := func(r *history.Record) bool {
+		return sc.isLive(r) && (r.Reconcile != nil || r.Mark != nil && r.Mark.Kind == history.Started)
+	}
+	if sc.action == nil || !slices.ContainsFunc(sc.Records, isRunning) {
 		return nil
 	}
 	nothingFollowed := !slices.ContainsFunc(sc.records, func(r *history.Record) bool {
