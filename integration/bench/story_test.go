@@ -55,7 +55,9 @@ func BenchmarkAlwaysOverManyObjects(b *testing.B) {
 		for i := range objects {
 			check(c.Client().Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: fmt.Sprint("m", i)}}))
 		}
-		must(watcher.Stop(ctx))
+		if violation := must(watcher.Stop(ctx)); violation != nil {
+			b.Fatal(violation)
+		}
 		b.Logf("%d objects, copied: %t, all lists: %s", objects, len(opts) == 0, listing)
 		return 1e6 * listing.Seconds() / float64(objects*objects/2)
 	}

@@ -209,7 +209,7 @@ func (a *Audit) Cover(r *report.Report) {
 	if left := len(a.Sources) - a.surveyed; left > 0 && len(a.subjects) > 0 {
 		a.Say("The audit has ended before it came to %d further samples.", left)
 	}
-	a.Coverage.cover(r)
+	a.cover(r)
 }
 
 // races returns those of the first sample of each kind, and those that are named.

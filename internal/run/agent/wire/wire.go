@@ -75,7 +75,7 @@ type Answer struct {
 // Order sets the leads of the clocks, then acts on items by their IDs, and then looks if it is asked to.
 type Order struct {
 	// Count has a binary that was built with -cover write its counters.
-	Count bool
+	Count       bool
 	Wall, Mono  time.Duration
 	Forget, Add []int
 	Look        bool
