@@ -72,9 +72,9 @@ type Options struct {
 	Tolerant bool
 	// Patience is how long it must have failed, if its error may heal with time; 10 s by default.
 	Patience time.Duration
-	// Hasty gives [ErrFailing] as soon as the first three retries of a key have failed, unless an earlier wait has tolerated it.
+	// Hasty gives [ErrFailing] as soon as the first quick retries of a key have failed, unless an earlier wait has tolerated it.
 	Hasty bool
-	// Sparing looks at intervals, and not at each sign of work. It also stops sooner for a key that asks to go on and changes nothing.
+	// Sparing looks at intervals, and not at each sign of work. It also stops sooner for a key that keeps failing, or asking to go on in vain.
 	Sparing bool
 	// MaxWrites, unless it is 0, is how many changes an operator may make before that counts as [ErrLoop].
 	MaxWrites int

@@ -22,8 +22,8 @@ const (
 	// for errors that heal with time, so that minRetries take about two seconds.
 	promptRetries, minRetries = 10, 30
 	retryPause, longestPause  = 10 * time.Millisecond, 250 * time.Millisecond
-	// hastyRetries is how often a hasty wait tries a key again. Its caches have caught up before each.
-	hastyRetries = 3
+	// sparingRetries is how often a sparing wait tries a key again. Its caches have caught up before each.
+	sparingRetries = 3
 	// defaultPatience is how long an error may take to heal, as when a dependency is starting.
 	defaultPatience = 10 * time.Second
 	// idleRequeues is how often a key may ask to go on while nothing changes, before it counts as waiting.
@@ -82,7 +82,7 @@ func (s *session) fireWork(ctx context.Context, v view) (fired bool, err error) 
 				return false, fmt.Errorf("%s delays %v again each time that it comes due", d.Tracker.Name, d.Key)
 			case d.Kind == queues.Batched:
 				batches, pause = append(batches, d), 0
-			case d.Kind != queues.Failing && f.count < idleRequeues && (!s.Sparing || f.count < hastyRetries):
+			case d.Kind != queues.Failing && f.count < idleRequeues && (!s.Sparing || f.count < sparingRetries):
 				others, pause = append(others, d), 0
 			case d.Kind == queues.Failing:
 				again, err := s.triesAgain(m, d, f)
@@ -124,7 +124,7 @@ func (s *session) triesAgain(m member, d queues.Delayed, f *firings) (bool, erro
 		return f.count == 0, nil
 	case s.Tolerant && tolerated:
 		return f.count < promptRetries, nil
-	case s.Hasty && f.count >= hastyRetries:
+	case s.Hasty && (f.count >= promptRetries || s.Sparing && f.count >= sparingRetries):
 		return false, s.failure(d)
 	case f.count < minRetries || mayHeal(d.Err) && poll.Since(f.since) < cmp.Or(s.Patience, defaultPatience):
 		return true, nil
