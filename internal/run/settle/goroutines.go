@@ -1,6 +1,7 @@
 package settle
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime"
@@ -137,6 +138,12 @@ func (s *session) detectStarvedCache(ctx context.Context, v view, why reason) er
 		cause = why.heldError()
 	}
 	if cause != nil && slices.ContainsFunc(v.census(s.interim, s.writes.progressed).Workers, func(w goroutines.Worker) bool { return w.Activity == goroutines.Syncing }) {
+		// The reconcile that waits for the cache says more than whatever the last look has happened to find.
+		for _, m := range v {
+			for _, q := range m.Queues {
+				why.busy = cmp.Or(q.Reconciling(), why.busy)
+			}
+		}
 		return fmt.Errorf("%w; %s", cause, why.busy)
 	}
 	return nil
