@@ -101,12 +101,15 @@ func (p *Project) FindSamples(ctx context.Context, c *cluster.Cluster, choose bo
 
 // isSafeToRun keeps an operator that nothing fences in from the services that a manual names. The project has written config/samples to be applied.
 func (p *Project) isSafeToRun(e *example) bool {
+	if p.executable(p.operator).Package != "" || strings.HasPrefix(e.File, samplesDir) {
+		return true
+	}
 	hasAddress := false
 	samples.Walk(facts.Content(e.Unstructured), func(key string, part any) {
 		text, isText := part.(string)
 		hasAddress = hasAddress || isText && !strings.Contains(text, e.GroupVersionKind().Group) && vary.IsAddress(key, text)
 	})
-	return !hasAddress || p.executable(p.operator).Package != "" || strings.HasPrefix(e.File, samplesDir)
+	return !hasAddress
 }
 
 // acceptedOf returns the distinct examples of a kind that the server accepts, and notes those that it refuses.

@@ -130,6 +130,9 @@ func (x Exhibit) IsSuperseded(step int) bool {
 // branchOut makes a starting point of a varied sample that gets a new kind of child. Its plan deletes one child of each such kind, and then the sample.
 func (x Exhibit) branchOut() []plan.Plan {
 	s := x.Case.Sample
+	if len(x.Case.Edits) > 1 || x.HasNewTrouble(s.CreateStep()) {
+		return nil
+	}
 	start, known := s.Creating(x.Case.Edits...), sets.New("namespaces")
 	for _, key := range x.Plain().Children(s.CreateStep()) {
 		known.Insert(key.Resource)
@@ -141,7 +144,7 @@ func (x Exhibit) branchOut() []plan.Plan {
 			p = p.Then(plan.Damaging(plan.Delete, "delete", x.Names().PlainText(key.String()))...)
 		}
 	}
-	if len(p.Steps) == len(start.Steps) || len(x.Case.Edits) > 1 || x.HasNewTrouble(s.CreateStep()) {
+	if len(p.Steps) == len(start.Steps) {
 		return nil
 	}
 	return []plan.Plan{p.Then(s.Deleting())}

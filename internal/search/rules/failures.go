@@ -70,7 +70,11 @@ var (
 func failure(kind played.FailureKind, headline string, rule *Rule) *Rule {
 	rule.scope = lastStep
 	rule.Judge = func(x evidence.Exhibit, step int) (all []Finding) {
-		for _, failed := range slices.Concat(x.Run.Failures, deniedEvents(x)) {
+		failures := x.Run.Failures
+		if kind == played.Denied {
+			failures = slices.Concat(failures, deniedEvents(x))
+		}
+		for _, failed := range failures {
 			if failed.Kind != kind {
 				continue
 			}
