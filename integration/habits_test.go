@@ -121,6 +121,7 @@ func TestSettleIsNeverEarly(t *testing.T) {
 		}),
 		"a call to another service":       inBackground(func(context.Context) { _ = must(bank.Client().Get(bank.URL)).Body.Close() }),
 		"a client-go retry":               clientGoController(afterThree(reconcile.Result{}, failure)),
+		"a client-go delay":               delayingBy(10 * moment),
 		"an unmanaged controller's retry": unmanaged(afterThree(reconcile.Result{}, failure)),
 		"a RequeueAfter of a nanosecond":  controlling(nil, afterThree(reconcile.Result{RequeueAfter: 1}, nil)),
 		"a RequeueAfter of 5 ms":          controlling(nil, afterThree(reconcile.Result{RequeueAfter: 5 * time.Millisecond}, nil)),
@@ -131,6 +132,21 @@ func TestSettleIsNeverEarly(t *testing.T) {
 			startOperator(t, c, operator.Config{Setup: habit})
 			expectEchoes(t, c, testkit.Volume(3, 500), nil)
 		})
+	}
+}
+
+// delayingBy has a client-go queue whose keys wait, with no request that shows it.
+func delayingBy(delay time.Duration) setup {
+	return func(ctx context.Context, mgr manager.Manager) error {
+		queue := workqueue.NewTypedDelayingQueue[string]()
+		context.AfterFunc(ctx, queue.ShutDown)
+		go func() {
+			for name, over := queue.Get(); !over; name, over = queue.Get() {
+				_, _ = ensure(ctx, mgr.GetClient(), secret(name))
+				queue.Done(name)
+			}
+		}()
+		return reconciling(&corev1.ConfigMap{}, func(_ context.Context, _ client.Client, name string) { queue.AddAfter(name, delay) })(ctx, mgr)
 	}
 }
 

@@ -299,9 +299,6 @@ func (m *managers) observe(seen *running.Observation) {
 
 func (m *managers) inspect() settle.Inside {
 	in := settle.Inside{Expects: m.expects, AllowDenied: m.allowDenied, Memory: &m.settling}
-	in.ResyncsWithin = func(d time.Duration) bool {
-		return slices.ContainsFunc(m.current(), func(r *replica.Replica) bool { return r.ResyncsWithin(d) })
-	}
 	for _, r := range m.current() {
 		if isUp(r) {
 			in.Queues, in.Goroutines = append(in.Queues, r.Queues()...), append(in.Goroutines, r.Goroutines())

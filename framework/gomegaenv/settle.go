@@ -23,7 +23,7 @@ import (
 //	gomegaenv.SettleFirst(GinkgoT(), c)
 //
 // Eventually also wakes on writes, as with [WakeOnWrites]. Consistently ends as soon as the operators
-// are idle and none of their timers can come due in its time.
+// are idle and nothing in the process can wake in its time, so its function must not go by the clock.
 //
 // Settling never fails a spec. If a reconcile keeps failing, or the spec is holding the operator,
 // the wait goes on as Gomega's own. The time before the first look does not count towards its time-out.

@@ -7,12 +7,17 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/client-go/tools/clientcmd"
-
 	"github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -72,6 +77,41 @@ func BenchmarkSettle(b *testing.B) {
 	}})
 	_, many := measure()
 	atMost(b, "Settle beside 2,000 parked goroutines, against one without", "s", few, many, 2)
+}
+
+// The controller is client-go's alone, and answers each ConfigMap with a Secret.
+func BenchmarkSettleBesideAClientGoQueue(b *testing.B) {
+	c := started(b, cluster.Config{})
+	operating(b, c, operator.Config{Run: func(ctx context.Context, cfg *rest.Config) error {
+		clients, queue := kubernetes.NewForConfigOrDie(cfg), workqueue.NewTypedDelayingQueue[string]()
+		context.AfterFunc(ctx, queue.ShutDown)
+		factory := informers.NewSharedInformerFactoryWithOptions(clients, 0, informers.WithNamespace("default"))
+		must(factory.Core().V1().ConfigMaps().Informer().AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+			AddFunc: func(o any) { queue.Add(o.(*corev1.ConfigMap).Name) },
+		}))
+		factory.Start(ctx.Done())
+		for name, over := queue.Get(); !over; name, over = queue.Get() {
+			must(clients.CoreV1().Secrets("default").Create(ctx, &corev1.Secret{ObjectMeta: anyName()}, metav1.CreateOptions{}))
+			queue.Done(name)
+		}
+		return nil
+	}})
+	measure := func() float64 {
+		var settles series
+		for range 40 {
+			createOne(c)
+			settles.add(timed(func() { check(operator.Settle(ctx, c)) }))
+		}
+		return settles.median()
+	}
+	knowing := measure()
+	// A ticker that is always due makes Settle wait out the silence.
+	ticking, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		_ = wait.PollUntilContextCancel(ticking, 10*time.Millisecond, false, func(context.Context) (bool, error) { return false, nil })
+	}()
+	faster(b, "Settle beside a client-go queue, against its silence", measure(), knowing, 10)
 }
 
 func BenchmarkWakingWait(b *testing.B) {

@@ -82,7 +82,8 @@ func Start(ctx context.Context, c *running.Cluster, check Check, failed func(err
 		return nil, fmt.Errorf("reading the state of cluster %q: %w", c.Name(), err)
 	}
 	ctx, w.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	go w.keepCollecting(ctx)
+	context.AfterFunc(ctx, w.queue.ShutDown)
+	w.keepCollecting(ctx)
 	go func() {
 		defer close(w.done)
 		defer w.cancel()
@@ -94,11 +95,11 @@ func Start(ctx context.Context, c *running.Cluster, check Check, failed func(err
 	return w, nil
 }
 
-// keepCollecting runs beside the checks, so that a slow check loses no state.
+// keepCollecting runs beside the checks, so that a slow check loses no state. Settle knows its timer by its function, and disregards it.
 func (w *Watcher) keepCollecting(ctx context.Context) {
-	defer w.queue.ShutDown()
-	for poll.Pause(ctx, collectEvery) == nil {
+	if ctx.Err() == nil {
 		w.collect()
+		time.AfterFunc(collectEvery, func() { w.keepCollecting(ctx) })
 	}
 }
 

@@ -199,39 +199,31 @@ func (l look) mayBelong(g goroutine, groups []*Group, hasWork bool) bool {
 	return hasWork && len(owners) == 0 || slices.ContainsFunc(owners, func(owner *Group) bool { return slices.Contains(groups, owner) })
 }
 
-// MayWakeItself reports whether a goroutine of the groups may be waiting for a timer of the operator's own, such as a ticker.
-func MayWakeItself(groups []*Group) bool {
+// MayWake reports whether any goroutine of the process may come to run the user's code through a ticker, or through an answer from outside.
+func MayWake() bool {
 	memory.Lock()
 	defer memory.Unlock()
-	l := look{all: dump(), labelled: sync.OnceValue(profile)}
-	for _, g := range l.all {
-		if function, _ := g.origin(); hasAnyPrefix(function, carriers) || !g.mayHaveTimer() {
-			continue
-		}
-		if owner, known := l.ownerOf(g); slices.Contains(groups, owner) || !known && l.mayBelong(g, groups, true) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(slices.Collect(maps.Values(dump())), goroutine.mayWake)
 }
 
-// mayHaveTimer is true for a wait in the user's code, and for one in a loop of package wait that the user's code has
-// started. A stack does not show whether a channel is a timer's.
-func (g goroutine) mayHaveTimer() bool {
-	if !g.is("select", "chan receive", "sleep") {
+// mayWake is true for a goroutine that works for the user's code. It is also true for one that waits for a channel
+// in that code, or in a loop of package wait that has been called from it, since a stack does not show whether a channel is a ticker's.
+func (g goroutine) mayWake() bool {
+	activity := g.activity()
+	if origin, _ := g.origin(); hasAnyPrefix(origin, carriers) || activity == "" && !g.is("select", "chan receive") {
 		return false
 	}
-	inLoop := false
+	anyCaller := activity != "" && activity != Pausing
 	for pair := range slices.Chunk(strings.Split(strings.TrimSpace(g.stack), "\n"), 2) {
 		function := strings.TrimPrefix(pair[0], "created by ")
 		file, _, _ := strings.Cut(pair[len(pair)-1], ".go:")
 		switch {
 		case isStandard(function):
 		case strings.HasPrefix(function, "k8s.io/apimachinery/pkg/util/wait."):
-			inLoop = true
+			anyCaller = true
 		case !caller.IsLibrary(function, file+".go"):
 			return true
-		case !inLoop:
+		case !anyCaller:
 			return false
 		}
 	}

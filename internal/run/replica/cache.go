@@ -44,11 +44,6 @@ func (r *Replica) guardCache(opts *manager.Options) {
 		if _, metadataOnly := obj.(*metav1.PartialObjectMetadata); metadataOnly {
 			drainOnStop(lw)
 		}
-		r.update(func() {
-			if at := time.Now().Add(resync); resync > 0 && (r.firstResync.IsZero() || at.Before(r.firstResync)) {
-				r.firstResync = at
-			}
-		})
 		return guardedInformer{newInformer(lw, obj, resync, indexers), r, r.kinds.resourceOf(obj)}
 	}
 	opts.NewCache = func(config *rest.Config, opts cache.Options) (cache.Cache, error) {
@@ -59,13 +54,6 @@ func (r *Replica) guardCache(opts *manager.Options) {
 		}
 		return promptCache{c, r}, nil
 	}
-}
-
-// ResyncsWithin reports whether one of the manager's informers may resync within d. From the first resync on, that is always assumed.
-func (r *Replica) ResyncsWithin(d time.Duration) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return !r.firstResync.IsZero() && time.Until(r.firstResync) <= d
 }
 
 // promptCache shortens a manager's start, which is mostly client-go's waits of

@@ -82,17 +82,16 @@ type Replica struct {
 	setUp      chan struct{} // closed when Setup has returned
 	exited     chan struct{}
 
-	mu          sync.Mutex
-	manager     manager.Manager
-	start       func(context.Context) error // in place of the manager's own
-	lease       types.NamespacedName
-	starts      []*start
-	queues      []*queues.Tracker
-	busy        map[*string]struct{}
-	confirmed   bool      // its start has been reported as a success
-	failed      error     // why it cannot start
-	firstResync time.Time // the earliest at which one of its informers resyncs, or zero
-	stopErr     error
+	mu        sync.Mutex
+	manager   manager.Manager
+	start     func(context.Context) error // in place of the manager's own
+	lease     types.NamespacedName
+	starts    []*start
+	queues    []*queues.Tracker
+	busy      map[*string]struct{}
+	confirmed bool  // its start has been reported as a success
+	failed    error // why it cannot start
+	stopErr   error
 	// unreadable is the last error of an informer that the server had answered.
 	unreadable   error
 	unreadableAt time.Time

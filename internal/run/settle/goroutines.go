@@ -95,7 +95,8 @@ const (
 	silenceStep  = 20 * time.Millisecond
 )
 
-// awaitSilence waits unless the operators have done nothing since they were last found silent, and reports whether it has waited.
+// awaitSilence waits unless the operators have done nothing since they were last found silent, and reports whether another look is needed.
+// It ends as soon as it is known that no timer can break the silence.
 func awaitSilence(ctx context.Context, v view) (waited bool) {
 	v = slices.DeleteFunc(slices.Clone(v), func(m member) bool { return m.Memory == nil })
 	changes, counts := v.changes(), make([]uint64, len(v))
@@ -104,6 +105,10 @@ func awaitSilence(ctx context.Context, v view) (waited bool) {
 		waited = waited || m.Memory.silentAt.Load() != counts[i]
 	}
 	for step := 0; waited && step < silenceSteps; step++ {
+		// A ticker that is no slower than the silence may be a priority queue's timer.
+		if goroutines.StaysAsleep(time.Duration(silenceSteps-step)*silenceStep, silenceSteps*silenceStep) {
+			break
+		}
 		if broken, err := poll.PauseOrAny(ctx, silenceStep, changes); broken || err != nil {
 			return true
 		}

@@ -56,26 +56,29 @@ func OperatorsIdle(ctx context.Context, c *running.Cluster) bool {
 	return err == nil && why.idle()
 }
 
-// Rests takes one look, and reports whether the clusters have operators that are idle and that no timer can wake within d.
-// That is known only of those in this process. activity is equal for two looks if they have done nothing in between.
+// Rests takes one look, and reports whether it is known that nothing happens to the clusters within d: their operators are idle
+// and in this process, and nothing in the process is about to wake. activity is equal for two looks if they have done nothing in between.
 func Rests(ctx context.Context, clusters []*running.Cluster, d time.Duration) (activity uint64, rests bool) {
 	s := newOnlooker(clusters)
 	s.began = time.Now()
 	v := s.view()
-	if len(v) == 0 || slices.ContainsFunc(v, func(m member) bool { return m.ResyncsWithin == nil || m.ResyncsWithin(d) }) {
+	isUnseen := func(m member) bool {
+		_, attached := m.cluster.Storage()
+		return attached != nil || m.Goroutines == nil || len(m.Tap.Lapses()) > 0
+	}
+	if len(v) == 0 || slices.ContainsFunc(v, isUnseen) {
 		return 0, false
 	}
 	why, err := s.look(ctx, v)
-	if err != nil || !why.idle() || why.held != "" || why.unseenQueues || slices.ContainsFunc(s.timers(), func(t timer) bool { return t.left <= d }) {
+	if err != nil || !why.idle() || why.held != "" || why.unseenQueues {
 		return 0, false
 	}
-	for _, m := range s.view() {
-		if _, attached := m.cluster.Storage(); attached != nil || len(m.Tap.Lapses()) > 0 ||
-			slices.ContainsFunc(m.delayed(), queues.Delayed.IsRetry) || goroutines.MayWakeItself(m.Goroutines) {
-			return 0, false
-		}
+	// A priority queue waits with a ticker, so its keys are asked for.
+	if len(s.view().delayed(queues.Requeued, queues.Failing)) > 0 || slices.ContainsFunc(s.timers(), func(t timer) bool { return t.left <= d }) {
+		return 0, false
 	}
-	return why.activity, v.activity() == why.activity && RefuseStrangers(clusters) == nil
+	rests = goroutines.StaysAsleep(d, 0) && !goroutines.MayWake() && RefuseStrangers(clusters) == nil
+	return why.activity, rests && v.activity() == why.activity
 }
 
 // RefuseStrangers returns an error if a controller that no operator owns is at work on the clusters, since nothing shows when that has finished.

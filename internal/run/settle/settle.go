@@ -48,9 +48,7 @@ type Inside struct {
 	// Unreadable is the error with which one of the operator's informers has last failed to decode a list, at UnreadableAt.
 	Unreadable   error
 	UnreadableAt time.Time
-	// ResyncsWithin reports whether one of its caches may hand out every object again within a time.
-	ResyncsWithin func(time.Duration) bool
-	Memory        *Memory
+	Memory       *Memory
 }
 
 // Memory is what one wait leaves for the next about one operator. Its zero value is ready.

@@ -1,0 +1,163 @@
+package goroutines
+
+import (
+	"go/version"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unsafe"
+)
+
+// No stack shows a time.AfterFunc, or how long a select will wait. So this file reads the runtime's heaps of
+// timers, of which each processor has one. It never writes to them. The types mirror those in runtime/time.go.
+type (
+	runtimeTimer struct {
+		_            uintptr
+		_, state     uint8
+		_            [2]bool
+		_            [2]uint32
+		when, period time.Duration
+		fire         func()
+		arg          any
+		_            uintptr
+		heap         *timerHeap
+	}
+	timerHeap struct {
+		lock    uintptr
+		entries []struct {
+			timer *runtimeTimer
+			_     int64
+		}
+	}
+	exportedTimer struct {
+		_ unsafe.Pointer
+		_ bool
+		runtimeTimer
+	}
+)
+
+const (
+	heapLocked = 1 // in a heap's lock
+	abandoned  = 4 // in the state of a timer that has been stopped, or that nobody waits for
+)
+
+// knowsTimers is true for the versions of Go whose source has been compared with these types. Earlier ones do not tell what can run.
+var knowsTimers = sync.OnceValue(func() bool {
+	release, _, _ := strings.Cut(runtime.Version(), " ")
+	return slices.Contains([]string{"go1.26", "go1.27"}, version.Lang(release))
+})
+
+// housekeeping begins the names of the timers' functions that only end or check a connection, or watch over the tests.
+var housekeeping = []string{
+	"runtime.netpoll", "runtime.(*scavengerState).", "net/http.", "net/http/internal/", "golang.org/x/net/http2.", "google.golang.org/grpc",
+	"testing.", module + "internal/base/poll.", module + "internal/report/",
+}
+
+// pendingTimer is a timer that will fire. function is what it calls.
+type pendingTimer struct {
+	when, period time.Duration
+	function     uintptr
+}
+
+// StaysAsleep reports whether it is known that no other goroutine of the process can run, and that no timer fires within d.
+// Of the tickers, it counts only those whose period is at most fastTicker.
+func StaysAsleep(d, fastTicker time.Duration) bool {
+	if !knowsTimers() {
+		return false
+	}
+	heaps := findHeaps()
+	now, afterFunc := specimen(time.Hour)
+	end := now.when - time.Hour + min(d, 100*365*24*time.Hour)
+	wakes := func(t pendingTimer) bool {
+		return t.when <= end && t.period <= fastTicker && !hasAnyPrefix(runtime.FuncForPC(t.function).Name(), housekeeping)
+	}
+	// A retry is by turns a timer and a goroutine that runs. It could escape both reads and the look between them only by taking under a millisecond.
+	for range 3 {
+		began := time.Now()
+		before, whole := readTimers(heaps, afterFunc)
+		if heaps == nil || !schedulerIsQuiet() {
+			break
+		}
+		after, alsoWhole := readTimers(heaps, afterFunc)
+		if whole && alsoWhole && time.Since(began) < time.Millisecond && slices.Equal(before, after) {
+			return !slices.ContainsFunc(after, wakes)
+		}
+	}
+	return false
+}
+
+// specimen returns a copy of a timer that was set for d, and the function with which the runtime fires a time.AfterFunc.
+//
+//go:norace
+func specimen(d time.Duration) (t runtimeTimer, afterFunc uintptr) {
+	timer := time.AfterFunc(d, func() {})
+	defer timer.Stop()
+	t = (*exportedTimer)(unsafe.Pointer(timer)).runtimeTimer
+	return t, reflect.ValueOf(t.fire).Pointer()
+}
+
+// readTimers returns the pending timers. whole is false if a heap was being changed.
+//
+//go:norace
+func readTimers(heaps []*timerHeap, afterFunc uintptr) (timers []pendingTimer, whole bool) {
+	whole = true
+	for _, heap := range heaps {
+		// The length is read before the array, which only ever grows.
+		for i := 0; whole && i < len(heap.entries); i++ {
+			t := unsafe.Slice(unsafe.SliceData(heap.entries), i+1)[i].timer
+			if whole = t != nil && heap.lock&heapLocked == 0; !whole || t.when <= 0 || t.state&abandoned != 0 {
+				continue
+			}
+			function := reflect.ValueOf(t.fire).Pointer()
+			if function == afterFunc {
+				function = reflect.ValueOf(t.arg).Pointer()
+			}
+			timers = append(timers, pendingTimer{t.when, t.period, function})
+		}
+	}
+	return timers, whole
+}
+
+var found struct {
+	sync.Mutex
+	processors int
+	heaps      []*timerHeap
+}
+
+// findHeaps returns the heaps of all processors, or nil. A new timer goes to that of the processor on which it
+// is set, so it keeps every processor busy with setting timers until it has met them all.
+func findHeaps() []*timerHeap {
+	found.Lock()
+	defer found.Unlock()
+	if n := runtime.GOMAXPROCS(0); n != found.processors {
+		found.processors, found.heaps = n, nil
+	}
+	var mu sync.Mutex
+	var searching sync.WaitGroup
+	meet := func() (all bool) {
+		t, _ := specimen(time.Hour)
+		mu.Lock()
+		defer mu.Unlock()
+		if t.heap != nil && !slices.Contains(found.heaps, t.heap) {
+			found.heaps = append(found.heaps, t.heap)
+		}
+		return len(found.heaps) >= found.processors
+	}
+	if began := time.Now(); !meet() {
+		for range found.processors {
+			searching.Go(func() {
+				for !meet() && time.Since(began) < 20*time.Millisecond {
+					runtime.Gosched()
+				}
+			})
+		}
+		searching.Wait()
+	}
+	if len(found.heaps) != found.processors {
+		return nil
+	}
+	return found.heaps
+}
