@@ -3,12 +3,16 @@ package integration
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/steadyenv/steadyenv/cluster"
@@ -50,6 +54,27 @@ func TestSettleFirst(t *testing.T) {
 			Expect(c.Client().Delete(t.Context(), secret("a"))).To(Succeed())
 			Eventually(answered, 500*time.Millisecond).Should(Succeed(), "it is made again")
 		})).To(ConsistOf(ContainSubstring("it is made again")))
+	})
+
+	t.Run("does not wait for a long queue", func(t *testing.T) {
+		var reconciles atomic.Int32
+		const keys = 1000
+		flooding := func(b *builder.Builder) {
+			b.Watches(&corev1.ConfigMap{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) (all []reconcile.Request) {
+				for i := range keys {
+					all = append(all, reconcile.Request{NamespacedName: key(o.GetNamespace(), fmt.Sprint(i))})
+				}
+				return all
+			}))
+		}
+		NewWithT(t).Expect(failuresUnderSettleFirst(t, c, controlling(flooding, func(context.Context, client.Client, string) (reconcile.Result, error) {
+			reconciles.Add(1)
+			time.Sleep(8 * time.Millisecond)
+			return reconcile.Result{}, nil
+		}), func() {
+			Eventually(reconciles.Load, time.Minute).Should(BeNumerically(">", 0))
+			Expect(reconciles.Load()).To(BeNumerically("<", keys))
+		})).To(BeEmpty())
 	})
 
 	t.Run("bears with an error and with a held reconcile", func(t *testing.T) {

@@ -25,8 +25,8 @@ import (
 // Eventually also wakes on writes, as with [WakeOnWrites]. Consistently ends as soon as the operators
 // are idle and nothing in the process can wake in its time, so its function must not go by the clock.
 //
-// Settling never fails a spec. If a reconcile keeps failing, or the spec is holding the operator,
-// the wait goes on as Gomega's own. The time before the first look does not count towards its time-out.
+// Settling never fails a spec. If a reconcile keeps failing, the spec is holding the operator, or over 200
+// keys are queued, the wait goes on as Gomega's own. The time before the first look does not count towards its time-out.
 func SettleFirst(t framework.TB, clusters ...*cluster.Cluster) {
 	t.Helper()
 	w := wrap(t, gomega.Default, clusters)
@@ -39,13 +39,15 @@ const (
 	leastPatience = 10 * time.Second
 	// heldAfter is how long they may be busy without a sign of life before the spec is taken to be holding them.
 	heldAfter = 2 * time.Second
+	// longQueue is the most keys that are waited for in one queue. A spec that makes more is about scale, and may need only one of them.
+	longQueue = 200
 )
 
 // letFinish reports whether the operators have finished. A reconcile that keeps failing gets only its first quick retries.
 func letFinish(ctx context.Context, clusters []*running.Cluster, timeout time.Duration) bool {
 	ctx, cancel := poll.Within(ctx, max(timeout, leastPatience))
 	defer cancel()
-	return settle.Wait(ctx, clusters, settle.Options{Hasty: true, Stall: heldAfter}) == nil
+	return settle.Wait(ctx, clusters, settle.Options{Hasty: true, Stall: heldAfter, MaxQueued: longQueue}) == nil
 }
 
 // settleFirst precedes a wait's first look. It marks the histories, so that a failure's story does not advise a Settle.

@@ -233,6 +233,13 @@ func (t *Tracker) Reconciling() string {
 	return t.reconciling()
 }
 
+// Queued counts the keys that are known to be due.
+func (t *Tracker) Queued() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.queued)
+}
+
 // Busy says what the controller is doing or about to do, or returns "".
 func (t *Tracker) Busy() string {
 	t.mu.Lock()

@@ -16,9 +16,6 @@ import (
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
-
-	"slices"
-
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -78,6 +75,8 @@ type Options struct {
 	MaxWrites int
 	// Stall, unless it is 0, is how long the operators may be busy without any activity.
 	Stall time.Duration
+	// MaxQueued, unless it is 0, is how many keys a controller may have queued.
+	MaxQueued int
 }
 
 // Wait returns when the components of the clusters are idle.
@@ -224,15 +223,20 @@ func (s *session) giveUp(ctx context.Context, v view, why reason) error {
 	return cmp.Or(s.detectStarvedCache(ctx, v, why), s.detectLoop(), s.detectStall(v, why))
 }
 
-// errStalled is the cause when a wait with [Options.Stall] gives up.
-var errStalled = errors.New("the operators have work, and are not getting on with it")
+// errStalled is the cause when a wait with [Options.Stall] or [Options.MaxQueued] gives up.
+var errStalled = errors.New("the operators will not finish their work soon")
 
-// detectStall takes operators that stay busy without any activity for ones that the test is holding.
+// detectStall finds a long queue, and operators that stay busy without any activity, which the test may be holding.
 func (s *session) detectStall(v view, why reason) error {
 	since := s.began
 	for _, m := range v {
-		if slices.ContainsFunc(m.Queues, func(q *queues.Tracker) bool { return q.Reconciling() != "" }) {
-			since = time.Time{} // a reconcile that is held through several waits costs only the first of them its time
+		for _, q := range m.Queues {
+			if s.MaxQueued > 0 && q.Queued() > s.MaxQueued && q.Reconciling() != "" {
+				return errStalled
+			}
+			if q.Reconciling() != "" {
+				since = time.Time{} // a reconcile that is held through several waits costs only the first of them its time
+			}
 		}
 	}
 	if s.Stall > 0 && !why.isSilence && poll.Since(v.lastActive(since)) > s.Stall {
