@@ -54,7 +54,8 @@ func TestConsistentlyUnderSettleFirst(t *testing.T) {
 		return func(ctx context.Context) {
 			var again func()
 			again = func() {
-				if wake(); ctx.Err() == nil {
+				if ctx.Err() == nil {
+					wake()
 					arm(again)
 				}
 			}
