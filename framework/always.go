@@ -2,6 +2,7 @@ package framework
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -28,6 +29,28 @@ import (
 // The cluster must be one that can be reset.
 func Always(t TB, c *cluster.Cluster, check func(context.Context, client.Reader) error) {
 	t.Helper()
+	watch(t, c, func(ctx context.Context, c *running.Cluster, failed func(error)) (*always.Watcher, error) {
+		return always.Start(ctx, c, check, failed)
+	})
+}
+
+// AlwaysEach is [Always] for an invariant of each object of a kind, in all namespaces. kind is an empty object of that kind.
+// The check is called again for an object only when that changes, or an object that the check has got for it,
+// or one of a kind that it has listed. So a check that only gets objects costs the same however many there are.
+func AlwaysEach[T client.Object](t TB, c *cluster.Cluster, kind T, check func(context.Context, client.Reader, T) error) {
+	t.Helper()
+	watch(t, c, func(ctx context.Context, c *running.Cluster, failed func(error)) (*always.Watcher, error) {
+		if check == nil || client.Object(kind) == nil {
+			return nil, errors.New("the check is nil, or the kind is")
+		}
+		return always.StartEach(ctx, c, kind, func(ctx context.Context, r client.Reader, obj client.Object) error {
+			return check(ctx, r, obj.(T))
+		}, failed)
+	})
+}
+
+func watch(t TB, c *cluster.Cluster, start func(context.Context, *running.Cluster, func(error)) (*always.Watcher, error)) {
+	t.Helper()
 	s, source := scopeOf(t), caller.Source()
 	acquire(s, func(ctx context.Context) (*invariant, error) {
 		rc, err := running.Of(c)
@@ -36,7 +59,7 @@ func Always(t TB, c *cluster.Cluster, check func(context.Context, client.Reader)
 		}
 		s.owner.Mention(blame.Of(c))
 		i := &invariant{scope: s, source: source, failures: blame.NewLog(blame.WithOwner(ctx, s.owner), nil)}
-		if i.watcher, err = always.Start(ctx, rc, check, i.fail); err != nil {
+		if i.watcher, err = start(ctx, rc, i.fail); err != nil {
 			_ = i.failures.Close() // it is empty
 			return nil, fmt.Errorf("framework.Always: %w", err)
 		}

@@ -65,6 +65,32 @@ func BenchmarkAlwaysOverManyObjects(b *testing.B) {
 	b.ReportMetric(costOfOne(2000, client.UnsafeDisableDeepCopy), "us/uncopied")
 }
 
+// The time is that of the whole watcher, which is held back until all objects exist.
+func BenchmarkAlwaysEach(b *testing.B) {
+	c := started(b, cluster.Config{})
+	cost := func(objects int) float64 {
+		check(c.Reset(ctx))
+		created := make(chan struct{})
+		var last time.Time
+		watcher := must(always.StartEach(ctx, must(running.Of(c)), &corev1.ConfigMap{}, func(ctx context.Context, r client.Reader, obj client.Object) error {
+			<-created
+			defer func() { last = time.Now() }()
+			return r.Get(ctx, client.ObjectKey{Name: obj.GetNamespace()}, &corev1.Namespace{})
+		}, nil))
+		for range objects {
+			createOne(c)
+		}
+		time.Sleep(200 * time.Millisecond) // until the watcher has collected the last changes
+		began := time.Now()
+		close(created)
+		if violation := must(watcher.Stop(ctx)); violation != nil {
+			b.Fatal(violation)
+		}
+		return last.Sub(began).Seconds()
+	}
+	atMost(b, "an invariant of each of 2,000 objects, against 200", "s", cost(200), cost(2000), 15)
+}
+
 func BenchmarkAlways(b *testing.B) {
 	c := started(b, cluster.Config{})
 	var without, with series

@@ -9,11 +9,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -36,14 +39,19 @@ const (
 // Check returns an error if the state that its reader shows breaks the invariant.
 type Check = func(context.Context, client.Reader) error
 
+// ObjectCheck returns an error if one object breaks the invariant, in the state that its reader shows.
+type ObjectCheck = func(context.Context, client.Reader, client.Object) error
+
 // Watcher checks one invariant, until it is broken or stopped.
 type Watcher struct {
 	cluster *running.Cluster
 	feed    *store.Feed
-	check   Check
-	state   *state
-	cancel  context.CancelFunc
-	done    chan struct{} // closed when no more is checked
+	// each, if it is not nil, is an object of the kind that the invariant is checked for object by object.
+	each   client.Object
+	check  ObjectCheck
+	state  *state
+	cancel context.CancelFunc
+	done   chan struct{} // closed when no more is checked
 	// failure is set before done is closed. It is a *Violation, or why not all could be checked.
 	failure error
 	// queue has the changes and the marks of Resets, in their order. A nil record stands for those that the history has lost.
@@ -62,11 +70,16 @@ func Start(ctx context.Context, c *running.Cluster, check Check, failed func(err
 	if check == nil {
 		return nil, errors.New("the check is nil")
 	}
+	return StartEach(ctx, c, nil, func(ctx context.Context, r client.Reader, _ client.Object) error { return check(ctx, r) }, failed)
+}
+
+// StartEach is [Start] for an invariant of each object of a kind. With a nil kind, the check is called once for a state, without an object.
+func StartEach(ctx context.Context, c *running.Cluster, kind client.Object, check ObjectCheck, failed func(error)) (*Watcher, error) {
 	storage, err := c.Storage()
 	if err != nil {
 		return nil, fmt.Errorf("checking every state needs the cluster's storage: %w", err)
 	}
-	w := &Watcher{cluster: c, feed: storage.Feed, check: check, queue: workqueue.NewTyped[*history.Record](), done: make(chan struct{})}
+	w := &Watcher{cluster: c, feed: storage.Feed, each: kind, check: check, queue: workqueue.NewTyped[*history.Record](), done: make(chan struct{})}
 	reading, cancel := poll.Within(ctx, startLimit)
 	defer cancel()
 	var base history.Revision
@@ -124,7 +137,19 @@ func (w *Watcher) collect() int64 {
 
 // run judges the state at the revision base, and each later one.
 func (w *Watcher) run(ctx context.Context, base history.Revision) error {
-	err, resetting := w.judge(ctx, nil), false
+	// due has the subjects that have not been checked since the last change that concerns them.
+	due, resource := sets.New(wholeCluster), ""
+	if w.each != nil {
+		k, objects, err := w.state.objectsOf(w.each)
+		if err != nil {
+			return err
+		}
+		due, resource = sets.New[client.ObjectKey](), k.stored()
+		for _, e := range objects {
+			due.Insert(e.key)
+		}
+	}
+	err, resetting := w.judge(ctx, due, nil), false
 	for err == nil {
 		w.judged.Add(1)
 		r, ended := w.queue.Get()
@@ -135,22 +160,48 @@ func (w *Watcher) run(ctx context.Context, base history.Revision) error {
 			return errors.New("the cluster has changed too fast for its history, so not every state could be checked")
 		case r.Mark != nil:
 			if resetting = r.Mark.Kind == history.ResetBegan; !resetting {
-				_ = w.call(ctx) // what a Reset has left is not judged, but the check may read other kinds in that state
+				_ = w.call(ctx, due) // what a Reset has left is not judged, but the check may read other objects in that state
 			}
-		case r.Change.Revision > base && w.state.apply(r.Change) && !resetting:
-			err = w.judge(ctx, r)
+		case r.Change.Revision > base:
+			maps.Copy(due, w.state.apply(r.Change))
+			if r.Change.Resource == resource {
+				due.Insert(client.ObjectKey{Namespace: r.Change.Namespace, Name: r.Change.Name})
+			} else if w.each == nil && len(w.state.readers) == 0 {
+				due.Insert(wholeCluster)
+			}
+			if !resetting {
+				err = w.judge(ctx, due, r)
+			}
 		}
 		w.queue.Done(r)
 	}
 	return err
 }
 
-func (w *Watcher) call(ctx context.Context) error {
-	return catch.Call("the check of an invariant", func() error { return w.check(ctx, w.state) })
+// call checks all the subjects that are due, which then are so no more. It returns the error of the first by name that fails.
+func (w *Watcher) call(ctx context.Context, due sets.Set[client.ObjectKey]) (first error) {
+	defer clear(due)
+	for _, subject := range slices.SortedFunc(maps.Keys(due), compareKeys) {
+		w.state.turnTo(subject)
+		first = cmp.Or(first, catch.Call("the check of an invariant", func() error {
+			if w.each == nil {
+				return w.check(ctx, w.state, nil)
+			}
+			obj := w.each.DeepCopyObject().(client.Object)
+			if err := w.state.Get(ctx, subject, obj); err != nil {
+				return client.IgnoreNotFound(err)
+			}
+			if err := w.check(ctx, w.state, obj); err != nil {
+				return fmt.Errorf("for %s: %w", strings.TrimPrefix(subject.String(), "/"), err)
+			}
+			return nil
+		}))
+	}
+	return first
 }
 
-func (w *Watcher) judge(ctx context.Context, change *history.Record) error {
-	err := w.call(ctx)
+func (w *Watcher) judge(ctx context.Context, due sets.Set[client.ObjectKey], change *history.Record) error {
+	err := w.call(ctx, due)
 	if err == nil || ctx.Err() != nil {
 		return nil
 	}

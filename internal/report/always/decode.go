@@ -40,6 +40,9 @@ type kind struct {
 	oneShape bool
 }
 
+// stored returns the kind's resource as the history spells it.
+func (k *kind) stored() string { return store.Dir(k.resource).Object().Resource }
+
 var crdKind = &kind{crdstate.GVR.GroupVersion().WithKind("CustomResourceDefinition"), crdstate.GVR.GroupResource(), true}
 
 // find looks for a custom kind among the CRDs of this very state, which the server may no longer have.
@@ -62,7 +65,7 @@ func (s *state) find(gvk schema.GroupVersionKind) (*kind, error) {
 		}
 	}
 	if !store.IsBuiltIn(gvk.Group) {
-		s.read.Insert(crds)
+		s.noteRead(crds, client.ObjectKey{})
 		return nil, &meta.NoKindMatchError{GroupKind: gvk.GroupKind(), SearchedVersions: []string{gvk.Version}}
 	}
 	resource, _ := meta.UnsafeGuessKindToResource(gvk) // every built-in kind follows the rule

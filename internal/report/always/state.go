@@ -15,10 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
-
-	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/store"
@@ -31,20 +30,26 @@ type state struct {
 	mu       sync.Mutex // a check may read from several goroutines
 	revision history.Revision
 	objects  map[string][]*entry // by resource, in the order of their keys
-	// read has the resources that the check has ever looked at. A change of any other cannot alter its verdict.
-	read sets.Set[string]
+	// subject is the object that the check is being called for, or [wholeCluster].
+	subject client.ObjectKey
+	// readers has the subjects whose check has ever read an object, or with only its Resource set, all of a kind.
+	// A change of anything else cannot alter their verdicts.
+	readers map[history.Object]sets.Set[client.ObjectKey]
 }
 
+// wholeCluster is the only subject of an invariant that is not checked object by object.
+var wholeCluster client.ObjectKey
+
 func newState(scheme *runtime.Scheme, records []store.Record) *state {
-	s := &state{scheme: scheme, objects: map[string][]*entry{}, read: sets.New[string]()}
+	s := &state{scheme: scheme, objects: map[string][]*entry{}, readers: map[history.Object]sets.Set[client.ObjectKey]{}}
 	for _, r := range records {
 		s.apply(&history.Change{Object: r.Key.Object(), Revision: r.Revision, After: r.Value})
 	}
 	return s
 }
 
-// apply moves on by one change, and reports whether the check may now come to another verdict.
-func (s *state) apply(c *history.Change) (matters bool) {
+// apply moves on by one change, and returns the subjects for which the check may now come to another verdict.
+func (s *state) apply(c *history.Change) sets.Set[client.ObjectKey] {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key, objects := client.ObjectKey{Namespace: c.Namespace, Name: c.Name}, s.objects[c.Resource]
@@ -57,7 +62,26 @@ func (s *state) apply(c *history.Change) (matters bool) {
 		objects = slices.Insert(objects, at, &entry{key, c.After, c.Revision, map[form]client.Object{}})
 	}
 	s.objects[c.Resource] = objects
-	return s.read.Has(c.Resource) || len(s.read) == 0
+	return s.readers[c.Object].Union(s.readers[history.Object{Resource: c.Resource}])
+}
+
+// noteRead notes that the check has read one object, or all of a resource if the key is empty. It needs the lock.
+func (s *state) noteRead(resource string, key client.ObjectKey) {
+	read := history.Object{Resource: resource}
+	if s.subject != wholeCluster {
+		read.Namespace, read.Name = key.Namespace, key.Name
+	}
+	if s.readers[read] == nil {
+		s.readers[read] = sets.Set[client.ObjectKey]{}
+	}
+	s.readers[read].Insert(s.subject)
+}
+
+// turnTo has the following reads count for a subject.
+func (s *state) turnTo(subject client.ObjectKey) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.subject = subject
 }
 
 // objectsOf returns the kind of an object or of a list's items, and all objects of that kind.
@@ -73,9 +97,7 @@ func (s *state) objectsOf(wanted runtime.Object) (*kind, []*entry, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	stored := store.Dir(k.resource).Object().Resource
-	s.read.Insert(stored)
-	return k, s.objects[stored], nil
+	return k, s.objects[k.stored()], nil
 }
 
 // Get implements [client.Reader].
@@ -88,6 +110,7 @@ func (s *state) Get(_ context.Context, key client.ObjectKey, obj client.Object, 
 	}
 	// A client ignores the namespace of a cluster-scoped kind.
 	for _, key := range []client.ObjectKey{key, {Name: key.Name}} {
+		s.noteRead(k.stored(), key)
 		if at, found := slices.BinarySearchFunc(objects, key, byKey); found {
 			decoded, err := s.decode(objects[at], k, reflect.TypeOf(obj))
 			if err == nil {
@@ -107,6 +130,7 @@ func (s *state) List(_ context.Context, list client.ObjectList, opts ...client.L
 	if err != nil {
 		return err
 	}
+	s.noteRead(k.stored(), client.ObjectKey{})
 	options := (&client.ListOptions{}).ApplyOptions(opts)
 	selects, err := selector(options)
 	if err != nil {
@@ -141,8 +165,10 @@ func (s *state) List(_ context.Context, list client.ObjectList, opts ...client.L
 	return meta.SetList(list, items)
 }
 
-func byKey(e *entry, key client.ObjectKey) int {
-	return cmp.Or(strings.Compare(e.key.Namespace, key.Namespace), strings.Compare(e.key.Name, key.Name))
+func byKey(e *entry, key client.ObjectKey) int { return compareKeys(e.key, key) }
+
+func compareKeys(a, b client.ObjectKey) int {
+	return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
 }
 
 // selector refuses a field that only the server or a cache's index could evaluate, which would otherwise match nothing.
