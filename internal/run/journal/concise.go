@@ -10,70 +10,47 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/go-logr/logr"
 	"github.com/go-logr/logr/funcr"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
-	"github.com/steadyenv/steadyenv/internal/api/secrets"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
 
-// concise passes on the lines that are worth a place in a test's output, without the values of Secrets.
-type concise struct {
-	next logr.Logger
-	// values are the logger's, as text.
-	values string
-	shown  *shown
-	hider  secrets.Hider
-}
-
-func newConcise(next logr.Logger, log *history.Log, hider secrets.Hider) logr.Logger {
-	return logr.New(concise{next: next, hider: hider, shown: &shown{log: log, checked: history.Now(), lines: map[string]history.Seq{}}})
-}
-
-func (concise) Init(logr.RuntimeInfo)    {}
-func (c concise) Enabled(level int) bool { return c.next.V(level).Enabled() }
-
-func (c concise) WithName(name string) logr.LogSink {
-	c.next, c.values = c.next.WithName(name), c.values+name
-	return c
-}
-
-func (c concise) WithValues(keysAndValues ...any) logr.LogSink {
-	for pair := range slices.Chunk(keysAndValues, 2) {
-		// The log file has these, which take up half of a line. The ID also differs for every retry.
-		if pair[0] != "reconcileID" && pair[0] != "controllerGroup" && pair[0] != "controllerKind" {
-			c.next, c.values = c.next.WithValues(c.hideAll(pair)...), c.values+fmt.Sprint(pair)
-		}
-	}
-	return c
-}
-
-// Info leaves out the libraries' lines, which say that things start and stop.
-func (c concise) Info(level int, msg string, keysAndValues ...any) {
-	if place, isLibrary := origin(); !isLibrary && c.shown.isNew(msg+c.values+fmt.Sprintln(keysAndValues...)) {
-		c.next.V(level).Info(c.hider.Hide(msg)+" ("+place+")", c.hideAll(keysAndValues)...)
-	}
-}
-
-// Error leaves out what the libraries say of a stop, and of a panic, which fails the test with its stack.
-func (c concise) Error(err error, msg string, keysAndValues ...any) {
-	text := fmt.Sprint(err)
+// show passes an entry on to the test's output if it is worth a place there, without the values of Secrets.
+func (j *Journal) show(e logs.Entry) {
 	place, isLibrary := origin()
-	if isLibrary && (errors.Is(err, context.Canceled) || strings.HasPrefix(text, "panic: ") || strings.HasPrefix(msg, "Observed a panic")) {
+	if isLibrary && isRoutine(e) {
 		return
 	}
-	if c.shown.isNew(msg + text + c.values + fmt.Sprintln(keysAndValues...)) {
-		c.next.Error(c.hider.Wrap(err), c.hider.Hide(msg)+" ("+place+")", c.hideAll(keysAndValues)...)
+	var values []any
+	for pair := range slices.Chunk(e.Values, 2) {
+		// These take up half of a line, and the log file has them. The ID also differs for every retry.
+		if pair[0] != "reconcileID" && pair[0] != "controllerGroup" && pair[0] != "controllerKind" {
+			values = append(values, pair...)
+		}
 	}
+	e.Values = values
+	if j.shown.isNew(e.String()) {
+		e.Message, e.Err = j.hider.Hide(e.Message)+" ("+place+")", j.hider.Wrap(e.Err)
+		e.Values, e.Pairs = j.hideAll(e.Values), j.hideAll(e.Pairs)
+		e.PassTo(j.output)
+	}
+}
+
+// isRoutine reports whether a library's entry only says that something starts or stops, or has panicked.
+// A panic fails the test with its stack anyway.
+func isRoutine(e logs.Entry) bool {
+	return !e.IsError || errors.Is(e.Err, context.Canceled) ||
+		strings.HasPrefix(fmt.Sprint(e.Err), "panic: ") || strings.HasPrefix(e.Message, "Observed a panic")
 }
 
 // hideAll replaces each value that shows a Secret's by its text without that. The others keep their types for the next logger.
-func (c concise) hideAll(keysAndValues []any) []any {
+func (j *Journal) hideAll(keysAndValues []any) []any {
 	safe := slices.Clone(keysAndValues)
 	for i := 1; i < len(safe); i += 2 {
 		_, text := funcr.NewFormatter(funcr.Options{}).FormatInfo(0, "", []any{"value", safe[i]})
 		_, text, _ = strings.Cut(text, `"value"=`)
-		if hidden := c.hider.Hide(text); hidden != text {
+		if hidden := j.hider.Hide(text); hidden != text {
 			safe[i] = strings.Trim(hidden, `"`)
 		}
 	}

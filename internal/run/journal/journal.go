@@ -10,13 +10,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/api/history"
-	"github.com/steadyenv/steadyenv/internal/api/secrets"
-	"github.com/steadyenv/steadyenv/internal/api/tap"
-
 	"github.com/go-logr/logr"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
 
@@ -28,8 +27,10 @@ const (
 
 // Journal is an operator's log: in the history, in a file, and in the test's output.
 type Journal struct {
-	own, output  logr.Logger
+	output       logr.Logger
 	sharesOutput bool
+	shown        shown
+	hider        secrets.Hider
 	// open is held for reading while a line is written, so that none reaches
 	// the output after close, when its test may be over.
 	open   sync.RWMutex
@@ -49,8 +50,10 @@ func Open(ctx context.Context, path string, t *tap.Tap, hider secrets.Hider) (*J
 	if err != nil {
 		return nil, err
 	}
-	j := &Journal{tap: t, file: file, output: newConcise(logr.FromContextOrDiscard(ctx), t.History(), hider), sharesOutput: logs.SharesOutput(ctx)}
-	j.own = logs.Lines(verbosity, j.write)
+	j := &Journal{
+		tap: t, file: file, output: logr.FromContextOrDiscard(ctx), sharesOutput: logs.SharesOutput(ctx), hider: hider,
+		shown: shown{log: t.History(), checked: history.Now(), lines: map[string]history.Seq{}},
+	}
 	journals.Store(j, nil)
 	return j, nil
 }
@@ -85,16 +88,18 @@ func (j *Journal) Close() error {
 	return j.file.Close()
 }
 
-// each hands write the journal's loggers, unless it is closed.
-func (j *Journal) each(write func(logr.Logger), withOutput bool) {
+// wants reports whether the journal or the test's output takes the lines of a level.
+func (j *Journal) wants(level int) bool { return level <= verbosity || j.output.V(level).Enabled() }
+
+// take keeps an entry, unless the journal is closed.
+func (j *Journal) take(e logs.Entry, withOutput bool) {
 	j.open.RLock()
 	defer j.open.RUnlock()
-	if j.closed {
-		return
+	if !j.closed && e.Level <= verbosity {
+		j.write(e.String())
 	}
-	write(j.own)
-	if withOutput {
-		write(j.output)
+	if !j.closed && withOutput && (e.IsError || j.output.V(e.Level).Enabled()) {
+		j.show(e)
 	}
 }
 
@@ -105,17 +110,16 @@ func (j *Journal) Logger(user logr.Logger) logr.Logger {
 		user = logf.Log
 	}
 	withOutput := !j.sharesOutput || !user.Enabled()
-	if !withOutput {
-		// It stands in for the test's output, which every Reset would fill with the manager's stop and start.
-		user = logs.Skipping(user, func() bool {
-			_, isLibrary := origin()
-			return isLibrary
-		})
-	}
-	return logr.New(logs.FanOut(func(write func(logr.Logger)) {
-		j.each(write, withOutput)
-		write(user)
-	}))
+	return logs.Func(func(level int) bool { return j.wants(level) || user.V(level).Enabled() }, func(e logs.Entry) {
+		j.take(e, withOutput)
+		// If the user's logger stands in for the test's output, every Reset would fill it with the manager's stop and start.
+		if !withOutput && !e.IsError && e.Level == 0 {
+			if _, isLibrary := origin(); isLibrary {
+				return
+			}
+		}
+		e.PassTo(user)
+	})
 }
 
 var journals sync.Map // the set of open journals
@@ -126,13 +130,18 @@ var journals sync.Map // the set of open journals
 var ownGlobalLogger = sync.OnceValue(func() bool {
 	var asked sync.Once
 	ours := false
-	logf.SetLogger(logr.New(logs.FanOut(func(write func(logr.Logger)) {
+	logf.SetLogger(logs.Func(func(level int) (wanted bool) {
 		asked.Do(func() { ours = true })
-		journals.Range(func(j, _ any) bool {
-			j.(*Journal).each(write, true)
-			return true
-		})
-	})))
+		for j := range journals.Range {
+			wanted = wanted || j.(*Journal).wants(level)
+		}
+		return wanted
+	}, func(e logs.Entry) {
+		for j := range journals.Range {
+			j.(*Journal).take(e, true)
+		}
+	}))
+	// controller-runtime does not tell whether it has taken our logger. If it has, this call reaches the function above.
 	logf.Log.Enabled()
 	asked.Do(func() {})
 	return ours
