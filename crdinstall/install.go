@@ -1,7 +1,6 @@
 package crdinstall
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/retry"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
@@ -50,15 +50,7 @@ func (t *task) install(ctx context.Context) error {
 		}
 		return err
 	}
-	err = crdstate.Await(ctx, &t.retrier, "watch its objects", func(ctx context.Context) error {
-		return crdstate.Answers(ctx, t.clients, t.stored)
-	})
-	if err != nil {
-		return err
-	}
-	return crdstate.Await(ctx, &t.retrier, "discovery", func(ctx context.Context) error {
-		return crdstate.Listed(ctx, t.clients, t.stored)
-	})
+	return crdstate.AwaitServed(ctx, t.clients, []*crdstate.CRD{t.stored})
 }
 
 // write stores the CRD. A write whose reply was lost shows up as AlreadyExists
@@ -142,23 +134,18 @@ func (t *task) awaitEstablished(ctx context.Context) error {
 		err := verdict(t.stored)
 		return err == nil || errors.Is(err, errRejected)
 	}
-	err := poll.Until(ctx, func(ctx context.Context) error {
-		if decided() {
-			return nil
-		}
-		err := t.retrier.Do(ctx, "watch", func(ctx context.Context) error { return t.watchUntil(ctx, decided) })
+	for !decided() {
+		err := retry.Do(ctx, "watch", func(ctx context.Context) error { return t.watchUntil(ctx, decided) })
 		if err == nil && !decided() {
+			// The watch has ended early. The pause keeps a server that ends each one at once from being flooded.
+			_ = poll.Pause(ctx, 10*time.Millisecond)
 			err = t.fetch(ctx)
 		}
-		if err != nil && ctx.Err() == nil {
-			return poll.Final(err)
+		if err != nil {
+			return fmt.Errorf("%w: %w", verdict(t.stored), err)
 		}
-		if decided() {
-			return nil
-		}
-		return errors.Join(verdict(t.stored), err)
-	})
-	return cmp.Or(err, verdict(t.stored))
+	}
+	return verdict(t.stored)
 }
 
 // watchUntil follows the stored CRD until done, or until the watch ends.

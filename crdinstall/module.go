@@ -13,6 +13,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
+	"github.com/steadyenv/steadyenv/internal/host/child"
 )
 
 // Module reads a directory of a Go module, at the version or replacement that
@@ -76,15 +77,13 @@ func goJSON(ctx context.Context, into any, args ...string) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, "go", args...)
+	cmd := exec.Command("go", args...)
 	if s.Offline {
 		cmd.Env = append(cmd.Environ(), "GOPROXY=off")
 	}
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
+	out, err := child.Output(ctx, cmd)
 	if err != nil {
-		return fmt.Errorf("go %s: %w: %s", strings.Join(args, " "), err, bytes.TrimSpace(append(stderr.Bytes(), out...)))
+		return fmt.Errorf("go %s: %w%s", strings.Join(args, " "), err, bytes.TrimSpace(out))
 	}
 	return json.Unmarshal(out, into)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -29,7 +30,7 @@ type task struct {
 	verb    string
 	timeout time.Duration
 	clients *kube.Clients
-	retrier retry.Retrier
+	retries atomic.Int64
 	stored  *crdstate.CRD // as last seen on the server
 }
 
@@ -75,7 +76,7 @@ func inTurn(ctx context.Context, tasks []*task, pause time.Duration, step func(*
 }
 
 func (t *task) run(ctx context.Context, step func(*task, context.Context) error) error {
-	ctx, cancel := poll.Within(logs.With(ctx, "crd", t.Object.Name), t.timeout)
+	ctx, cancel := poll.Within(retry.Counting(logs.With(ctx, "crd", t.Object.Name), &t.retries), t.timeout)
 	defer cancel()
 	if err := step(t, ctx); err != nil {
 		return t.explain(err)
@@ -91,22 +92,22 @@ func (t *task) explain(err error) error {
 	for _, c := range cmp.Or(t.stored, &crdstate.CRD{}).Status.Conditions {
 		conditions = append(conditions, fmt.Sprintf("%s=%s (%s: %s)", c.Type, c.Status, c.Reason, c.Message))
 	}
-	attempts := fmt.Sprintf("%d attempts", t.retrier.Attempts())
-	if t.retrier.Attempts() == 1 {
-		attempts = "1 attempt"
+	attempts := "1 attempt"
+	if retries := t.retries.Load(); retries > 0 {
+		attempts = fmt.Sprintf("%d attempts", retries+1)
 	}
 	return fmt.Errorf("%s CRD %s from %s failed after %s: %w; last conditions: %s",
 		t.verb, t.Object.Name, cmp.Or(t.Origin, "a Go object"), attempts, err, cmp.Or(strings.Join(conditions, ", "), "none"))
 }
 
-// request begins a request for CRDs. client-go does not retry it, since the task's retrier does.
+// request begins a request for CRDs. client-go does not retry it, since package retry does.
 func (t *task) request(verb string) *rest.Request {
 	return t.clients.CRDs.RESTClient().Verb(verb).Resource(crdstate.GVR.Resource).MaxRetries(0)
 }
 
 // send makes a request, with retries, and keeps the CRD that it returns.
 func (t *task) send(ctx context.Context, what string, request func() *rest.Request) error {
-	return t.retrier.Do(ctx, what, func(ctx context.Context) error {
+	return retry.Do(ctx, what, func(ctx context.Context) error {
 		var crd crdstate.CRD
 		if err := request().Do(ctx).Into(&crd); err != nil {
 			return err

@@ -1,16 +1,18 @@
 package crdinstall
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/retry"
 )
 
 // Uninstall deletes the CRDs and their objects, last first. It returns when
@@ -25,31 +27,23 @@ func Uninstall(ctx context.Context, cfg *rest.Config, crds []CRD, opts Options) 
 }
 
 func (t *task) uninstall(ctx context.Context) error {
-	listed := t.Object
-	if err := t.fetch(ctx); err == nil {
-		listed = t.stored
-		if err := t.delete(ctx); err != nil {
-			return err
-		}
-		if err := t.awaitRemoved(ctx); err != nil {
-			return err
-		}
-	} else if !apierrors.IsNotFound(err) {
+	err := t.fetch(ctx)
+	if err == nil {
+		err = t.delete(ctx)
+	}
+	if err == nil {
+		err = t.awaitRemoved(ctx)
+	}
+	if client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	return crdstate.Await(ctx, &t.retrier, "discovery", func(ctx context.Context) error {
-		return crdstate.Unlisted(ctx, t.clients, listed)
-	})
+	return crdstate.AwaitUnlisted(ctx, t.clients, []*crdstate.CRD{cmp.Or(t.stored, t.Object)})
 }
 
 func (t *task) delete(ctx context.Context) error {
-	err := t.retrier.Do(ctx, "delete", func(ctx context.Context) error {
-		return t.request("DELETE").Name(t.Object.Name).Do(ctx).Error()
+	return retry.Do(ctx, "delete", func(ctx context.Context) error {
+		return client.IgnoreNotFound(t.request("DELETE").Name(t.Object.Name).Do(ctx).Error())
 	})
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }
 
 func (t *task) awaitRemoved(ctx context.Context) error {

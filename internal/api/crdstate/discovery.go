@@ -19,23 +19,14 @@ import (
 // CRD is short for the API type.
 type CRD = apiextensionsv1.CustomResourceDefinition
 
-// Lag is an answer of the server that shows that it has not caught up yet.
-type Lag string
+// lag is an answer of the server that shows that it has not caught up yet.
+type lag string
 
-func (l Lag) Error() string { return string(l) }
+func (l lag) Error() string { return string(l) }
 
-// Listed returns a [Lag] unless every form of discovery lists exactly the
-// served versions of each CRD.
-func Listed(ctx context.Context, c *kube.Clients, crds ...*CRD) error {
-	return compareDiscovery(ctx, c, crds, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Served })
-}
-
-// Unlisted returns a [Lag] while any form of discovery lists one of the CRDs.
-func Unlisted(ctx context.Context, c *kube.Clients, crds ...*CRD) error {
-	return compareDiscovery(ctx, c, crds, func(apiextensionsv1.CustomResourceDefinitionVersion) bool { return false })
-}
-
-func compareDiscovery(ctx context.Context, c *kube.Clients, crds []*CRD, want func(apiextensionsv1.CustomResourceDefinitionVersion) bool) error {
+// compareDiscovery returns a [lag] unless every form of discovery lists exactly the served versions of CRDs that exist,
+// or none of the versions of CRDs that do not.
+func compareDiscovery(ctx context.Context, c *kube.Clients, crds []*CRD, exist bool) error {
 	var aggregated apidiscoveryv2.APIGroupDiscoveryList
 	if err := getJSON(ctx, c, &aggregated, discovery.AcceptV2+","+discovery.AcceptV1, "apis"); err != nil {
 		return err
@@ -48,7 +39,7 @@ func compareDiscovery(ctx context.Context, c *kube.Clients, crds []*CRD, want fu
 	for _, crd := range crds {
 		group, plural := crd.Spec.Group, crd.Spec.Names.Plural
 		for _, v := range crd.Spec.Versions {
-			gv := group + "/" + v.Name
+			gv, wanted := group+"/"+v.Name, exist && v.Served
 			if lists[gv] == nil {
 				lists[gv] = &metav1.APIResourceList{}
 				if err := getJSON(ctx, c, lists[gv], discovery.AcceptV1, "apis", gv); err != nil && !apierrors.IsNotFound(err) {
@@ -57,7 +48,7 @@ func compareDiscovery(ctx context.Context, c *kube.Clients, crds []*CRD, want fu
 			}
 			resources := lists[gv].APIResources
 			listed := slices.ContainsFunc(resources, func(r metav1.APIResource) bool { return r.Name == plural })
-			agrees := listed == want(v)
+			agrees := listed == wanted
 			if aggregated.Kind == "APIGroupDiscoveryList" {
 				agrees = agrees && inAggregated(aggregated, group, v.Name, plural) == listed
 			}
@@ -66,10 +57,10 @@ func compareDiscovery(ctx context.Context, c *kube.Clients, crds []*CRD, want fu
 			if agrees && inGroups(groups, gv) == (len(resources) > 0) {
 				continue
 			}
-			if want(v) {
-				return Lag(fmt.Sprintf("discovery does not list %s in %s yet", plural, gv))
+			if wanted {
+				return lag(fmt.Sprintf("discovery does not list %s in %s yet", plural, gv))
 			}
-			return Lag(fmt.Sprintf("discovery still lists %s in %s", plural, gv))
+			return lag(fmt.Sprintf("discovery still lists %s in %s", plural, gv))
 		}
 	}
 	return nil

@@ -45,10 +45,10 @@ func openWatch(ctx context.Context, c *kube.Clients, crd *CRD, version string) (
 		Param("watch", "true").Param("resourceVersion", "0").Param("fieldSelector", "metadata.name=steadyenv-probe").Stream(ctx)
 }
 
-// Answers returns a [Lag] unless every served version accepts a watch. The
+// answers returns a [lag] unless every served version accepts a watch. The
 // first request builds a version's storage and cache, and only a watch shows
 // that the cache has filled: gets and paged lists bypass it.
-func Answers(ctx context.Context, c *kube.Clients, crd *CRD) error {
+func answers(ctx context.Context, c *kube.Clients, crd *CRD) error {
 	for _, v := range crd.Spec.Versions {
 		if !v.Served {
 			continue
@@ -62,7 +62,7 @@ func Answers(ctx context.Context, c *kube.Clients, crd *CRD) error {
 		case apierrors.IsTooManyRequests(err) && Unconvertible(ctx, c, crd, v.Name):
 			// This cache cannot fill before the operator runs.
 		case apierrors.IsNotFound(err), apierrors.IsTooManyRequests(err) && strings.Contains(err.Error(), "initializing"):
-			return Lag(fmt.Sprintf("version %s of %s does not answer yet: %v", v.Name, crd.Name, err))
+			return lag(fmt.Sprintf("version %s of %s does not answer yet: %v", v.Name, crd.Name, err))
 		default:
 			return err
 		}
@@ -81,23 +81,10 @@ func Unconvertible(ctx context.Context, c *kube.Clients, crd *CRD, version strin
 	return err != nil && strings.Contains(err.Error(), "conversion webhook")
 }
 
-// Await repeats check while it reports a [Lag], and retries failed requests.
-func Await(ctx context.Context, r *retry.Retrier, what string, check func(context.Context) error) error {
-	return poll.Until(ctx, func(ctx context.Context) error {
-		var lag Lag
-		err := r.Do(ctx, what, func(ctx context.Context) error {
-			if err := check(ctx); !errors.As(err, &lag) {
-				return err
-			}
-			return nil
-		})
-		switch {
-		case err != nil && ctx.Err() == nil:
-			return poll.Final(err)
-		case lag != "":
-			return lag
-		}
-		return err
+// await repeats check while it reports a [lag], and retries failed requests.
+func await(ctx context.Context, what string, check func(context.Context) error) error {
+	return retry.Do(ctx, what, func(ctx context.Context) error {
+		return poll.While(ctx, func(err error) bool { return errors.As(err, new(lag)) }, check)
 	})
 }
 
@@ -110,12 +97,12 @@ func AwaitServed(ctx context.Context, c *kube.Clients, crds []*CRD) error {
 	}
 	crds = slices.SortedStableFunc(slices.Values(crds), func(a, b *CRD) int { return sizes[b] - sizes[a] })
 	err := catch.Each(ctx, 2*runtime.GOMAXPROCS(0), crds, func(ctx context.Context, crd *CRD) error {
-		return Await(ctx, &retry.Retrier{}, "watch "+crd.Name, func(ctx context.Context) error { return Answers(ctx, c, crd) })
+		return await(ctx, "watch "+crd.Name, func(ctx context.Context) error { return answers(ctx, c, crd) })
 	})
 	if err != nil || len(crds) == 0 {
 		return err
 	}
-	return Await(ctx, &retry.Retrier{}, "discovery", func(ctx context.Context) error { return Listed(ctx, c, crds...) })
+	return await(ctx, "discovery", func(ctx context.Context) error { return compareDiscovery(ctx, c, crds, true) })
 }
 
 // AwaitUnlisted waits until deleted CRDs have left discovery.
@@ -123,10 +110,10 @@ func AwaitUnlisted(ctx context.Context, c *kube.Clients, crds []*CRD) error {
 	if len(crds) == 0 {
 		return nil
 	}
-	return Await(ctx, &retry.Retrier{}, "discovery", func(ctx context.Context) error { return Unlisted(ctx, c, crds...) })
+	return await(ctx, "discovery", func(ctx context.Context) error { return compareDiscovery(ctx, c, crds, false) })
 }
 
-// Handler stands for the code that serves a CRD's objects at one moment.
+// Handler is the code in the API server that serves a CRD's objects. The server replaces it when the CRD's spec changes.
 type Handler struct{ watch io.ReadCloser }
 
 // CurrentHandler is called before a CRD's spec changes. Nothing but the end of
@@ -140,12 +127,10 @@ func CurrentHandler(ctx context.Context, c *kube.Clients, crd *CRD) Handler {
 	filling, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	var h Handler
-	_ = poll.Until(filling, func(context.Context) (err error) {
+	// After any other error there is no handler that could be stale.
+	_ = poll.While(filling, apierrors.IsTooManyRequests, func(context.Context) (err error) {
 		h.watch, err = openWatch(ctx, c, crd, version)
-		if apierrors.IsTooManyRequests(err) {
-			return err
-		}
-		return nil // otherwise there is no handler that could be stale
+		return err
 	})
 	return h
 }

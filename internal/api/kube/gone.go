@@ -56,11 +56,5 @@ func FinalIfRefused(err error) error {
 
 // UntilNoConflict repeats write for as long as it meets a conflict, or until ctx ends.
 func UntilNoConflict(ctx context.Context, write func() error) error {
-	return poll.Until(ctx, func(context.Context) error {
-		err := write()
-		if apierrors.IsConflict(err) {
-			return err
-		}
-		return poll.Final(err)
-	})
+	return poll.While(ctx, apierrors.IsConflict, func(context.Context) error { return write() })
 }

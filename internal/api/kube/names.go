@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"regexp"
 	"strings"
 
@@ -26,10 +27,7 @@ func UniqueName(text string) string { return Slug(text, 54) + "-" + rand.String(
 
 // DescribeBlocker names an object that has not gone away, and its finalizers.
 func DescribeBlocker(resource schema.GroupResource, obj metav1.Object) string {
-	name := obj.GetName()
-	if obj.GetNamespace() != "" {
-		name = obj.GetNamespace() + "/" + name
-	}
+	name := path.Join(obj.GetNamespace(), obj.GetName())
 	if len(obj.GetFinalizers()) == 0 {
 		return fmt.Sprintf("%s %s (no finalizers)", resource, name)
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,16 +21,20 @@ import (
 // this was lost on the way.
 const requestLimit = 40 * time.Second
 
-// Retrier counts the attempts of a series of requests.
-type Retrier struct{ retries int }
+// Do calls request until it succeeds, fails for good, or ctx ends.
+type counterKey struct{}
 
-// Attempts is one more than the number of retries so far.
-func (r *Retrier) Attempts() int { return r.retries + 1 }
+// Counting returns a context in which [Do] adds each of its retries to count.
+func Counting(ctx context.Context, count *atomic.Int64) context.Context {
+	return context.WithValue(ctx, counterKey{}, count)
+}
 
 // Do calls request until it succeeds, fails for good, or ctx ends.
-func (r *Retrier) Do(ctx context.Context, what string, request func(context.Context) error) error {
+func Do(ctx context.Context, what string, request func(context.Context) error) error {
 	attempts, err := backoff.Do(ctx, what, 50*time.Millisecond, rule, func() error { return once(ctx, request) })
-	r.retries += attempts - 1
+	if count, counts := ctx.Value(counterKey{}).(*atomic.Int64); counts {
+		count.Add(int64(attempts - 1))
+	}
 	return err
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync/atomic"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -37,11 +38,11 @@ func TestClasses(t *testing.T) {
 func TestDoStopsAtTheFirstLastingError(t *testing.T) {
 	g, lasting := NewWithT(t), apierrors.NewBadRequest("no")
 	answers := []error{io.EOF, lasting, nil}
-	var r Retrier
-	g.Expect(r.Do(t.Context(), "a request", func(context.Context) error {
+	var retries atomic.Int64
+	g.Expect(Do(Counting(t.Context(), &retries), "a request", func(context.Context) error {
 		answer := answers[0]
 		answers = answers[1:]
 		return answer
 	})).To(MatchError(lasting))
-	g.Expect(r.Attempts()).To(Equal(2))
+	g.Expect(retries.Load()).To(BeEquivalentTo(1))
 }

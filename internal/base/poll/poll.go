@@ -27,6 +27,17 @@ func Until(ctx context.Context, check func(context.Context) error) error {
 	return UntilOn(ctx, nil, check)
 }
 
+// While is [Until] for a check whose errors are final, except those for which isPassing is true.
+func While(ctx context.Context, isPassing func(error) bool, check func(context.Context) error) error {
+	return Until(ctx, func(ctx context.Context) error {
+		err := check(ctx)
+		if isPassing(err) || ctx.Err() != nil {
+			return err
+		}
+		return Final(err)
+	})
+}
+
 // UntilOn is [Until] whose pauses end when changed is sent.
 func UntilOn(ctx context.Context, changed Signal, check func(context.Context) error) error {
 	start := time.Now()

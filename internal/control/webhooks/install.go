@@ -34,7 +34,7 @@ func objects(o *envtest.WebhookInstallOptions) map[client.Object]schema.GroupRes
 func Install(ctx context.Context, c inforce.Prover, o *envtest.WebhookInstallOptions) error {
 	api, all := c.AdmissionregistrationV1().RESTClient(), objects(o)
 	for config, resource := range all {
-		err := new(retry.Retrier).Do(ctx, "webhook configuration "+config.GetName(), func(ctx context.Context) error {
+		err := retry.Do(ctx, "webhook configuration "+config.GetName(), func(ctx context.Context) error {
 			write, version := api.Post(), ""
 			old, err := c.Metadata.Resource(resource.WithVersion("v1")).Get(ctx, config.GetName(), metav1.GetOptions{})
 			if err == nil {
