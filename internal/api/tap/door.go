@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -32,12 +31,12 @@ import (
 // It passes requests on to an API server as one user, for callers that have its token.
 type Door struct {
 	config  *rest.Config
+	token   string
 	server  *loopback.Server
 	link    *Link
 	closers []func()
 
-	upstream     string // its host
-	impersonates bool   // the upstream config does
+	impersonates bool // the upstream config does
 	mayActAs     atomic.Bool
 
 	target    *url.URL
@@ -54,28 +53,24 @@ func (t *Tap) OpenDoor(upstream *rest.Config, filter Handler) (*Door, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Door{upstream: target.Host, impersonates: upstream.Impersonate.UserName != "", target: target, anonymous: rest.AnonymousClientConfig(upstream)}
+	d := &Door{
+		token: rand.Text(), target: target, impersonates: upstream.Impersonate.UserName != "", anonymous: rest.AnonymousClientConfig(upstream),
+	}
 	// A process that hangs up may have ended.
 	d.link = &Link{tap: t, filter: filter, isDoor: true, ending: func() bool { return true }}
 	transport, err := d.transport(upstream)
 	if err != nil {
 		return nil, err
 	}
-	cert, caPEM, err := loopback.Certificate()
-	if err != nil {
-		return nil, err
-	}
-	listener, err := net.Listen("tcp4", ports.Address(0))
-	if err != nil {
+	if d.server, err = loopback.Listen(tls.NoClientCert, d.guard(d.proxy(transport))); err != nil {
 		return nil, err
 	}
 	d.config = &rest.Config{
-		Host: "https://" + listener.Addr().String(), BearerToken: rand.Text(),
-		TLSClientConfig: rest.TLSClientConfig{CAData: caPEM},
+		Host: "https://" + ports.Address(d.server.Port), BearerToken: d.token,
+		TLSClientConfig: rest.TLSClientConfig{CAData: d.server.CA},
 		ContentConfig:   upstream.ContentConfig, UserAgent: upstream.UserAgent,
 		QPS: upstream.QPS, Burst: upstream.Burst, Timeout: upstream.Timeout,
 	}
-	d.server = loopback.Serve(listener, []tls.Certificate{cert}, d.guard(d.proxy(transport)))
 	hosts.Store(Host(d.config), d)
 	return d, nil
 }
@@ -122,7 +117,7 @@ func (d *Door) transport(upstream *rest.Config) (http.RoundTripper, error) {
 }
 
 func (d *Door) hasToken(req *http.Request) bool {
-	return subtle.ConstantTimeCompare([]byte(req.Header.Get("Authorization")), []byte("Bearer "+d.config.BearerToken)) == 1
+	return subtle.ConstantTimeCompare([]byte(req.Header.Get("Authorization")), []byte("Bearer "+d.token)) == 1
 }
 
 func (d *Door) guard(next *httputil.ReverseProxy) http.Handler {

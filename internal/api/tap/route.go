@@ -58,7 +58,7 @@ func RouteTo(host string) (route Route) {
 		found, _ := hosts.Load(host)
 		switch found := found.(type) {
 		case *Door:
-			host, route.doors = found.upstream, append(route.doors, found)
+			host, route.doors = found.target.Host, append(route.doors, found)
 			continue
 		case *Server:
 			route.Server = *found

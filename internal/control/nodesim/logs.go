@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -20,7 +19,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/podlife"
 	"github.com/steadyenv/steadyenv/internal/host/loopback"
-	"github.com/steadyenv/steadyenv/internal/host/ports"
 )
 
 // With a colon and a space in them, the API server would read these as a Status in YAML, and lose the text.
@@ -36,14 +34,6 @@ func (s *Simulator) serveLogs(rc *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	certificate, _, err := loopback.Certificate()
-	if err != nil {
-		return err
-	}
-	listener, err := net.Listen("tcp4", ports.Address(0))
-	if err != nil {
-		return err
-	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("/containerLogs/{namespace}/{pod}/{container}", func(w http.ResponseWriter, req *http.Request) {
 		if isFromAPIServer(req, trust) {
@@ -53,9 +43,8 @@ func (s *Simulator) serveLogs(rc *rest.Config) error {
 		}
 	})
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, noContainers, http.StatusBadRequest) })
-	config := &tls.Config{Certificates: []tls.Certificate{certificate}, ClientAuth: tls.RequestClientCert, MinVersion: tls.VersionTLS12}
-	s.server, s.port = loopback.ServeWith(listener, config, mux), int32(listener.Addr().(*net.TCPAddr).Port)
-	return nil
+	s.server, err = loopback.Listen(tls.RequestClientCert, mux)
+	return err
 }
 
 // isFromAPIServer keeps the machine's other users from the logs. The caller must have a certificate that we would accept from the API server.

@@ -80,7 +80,7 @@ func (s *Simulator) describe(n Node) *corev1.Node {
 			Capacity: capacity, Allocatable: capacity, DeclaredFeatures: declaredFeatures,
 			// The API server sends logs and exec to the host name.
 			Addresses:       []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: s.nodeAddresses.next()}, {Type: corev1.NodeHostName, Address: ports.Loopback}},
-			DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: s.port}},
+			DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: int32(s.server.Port)}},
 			NodeInfo: corev1.NodeSystemInfo{
 				KubeletVersion: "v" + s.version.String(), ContainerRuntimeVersion: "simulated://1",
 				OperatingSystem: nodeLabels[corev1.LabelOSStable], Architecture: nodeLabels[corev1.LabelArchStable],
@@ -98,7 +98,7 @@ func (s *Simulator) describe(n Node) *corev1.Node {
 
 // mark returns the annotations of this kubelet's objects. They have its port, which tells them from another kubelet's.
 func (s *Simulator) mark() map[string]string {
-	return map[string]string{simulatedAnnotation: strconv.Itoa(int(s.port))}
+	return map[string]string{simulatedAnnotation: strconv.Itoa(s.server.Port)}
 }
 
 func (s *Simulator) made(object metav1.Object) bool {

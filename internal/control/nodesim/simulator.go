@@ -37,7 +37,6 @@ type Simulator struct {
 	schedules bool
 	// server answers the requests that the API server passes on to a node.
 	server *loopback.Server
-	port   int32
 	// version is the API server's, which the nodes claim too.
 	version *version.Version
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/host/certs"
+	"github.com/steadyenv/steadyenv/internal/host/ports"
 )
 
 // Silent swallows net/http's complaints about connections that were cut on purpose.
@@ -24,6 +25,9 @@ var Silent = log.New(io.Discard, "", 0)
 
 // Server is a running HTTPS server.
 type Server struct {
+	// Port is where it listens, and CA has signed its certificate. Only [Listen] sets them.
+	Port     int
+	CA       []byte
 	http     *http.Server
 	listener net.Listener
 	cancel   context.CancelFunc
@@ -33,11 +37,25 @@ type Server struct {
 
 // Serve answers on listener, over HTTP/2 and HTTP/1.1.
 func Serve(listener net.Listener, certs []tls.Certificate, handler http.Handler) *Server {
-	return ServeWith(listener, &tls.Config{Certificates: certs, MinVersion: tls.VersionTLS12}, handler)
+	return serve(listener, &tls.Config{Certificates: certs, MinVersion: tls.VersionTLS12}, handler)
 }
 
-// ServeWith is [Serve] with a TLS configuration of the caller's.
-func ServeWith(listener net.Listener, config *tls.Config, handler http.Handler) *Server {
+// Listen is [Serve] on a free port, with a new [Certificate]. clientAuth says whether callers are asked for theirs.
+func Listen(clientAuth tls.ClientAuthType, handler http.Handler) (*Server, error) {
+	cert, ca, err := Certificate()
+	if err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp4", ports.Address(0))
+	if err != nil {
+		return nil, err
+	}
+	s := serve(listener, &tls.Config{Certificates: []tls.Certificate{cert}, ClientAuth: clientAuth, MinVersion: tls.VersionTLS12}, handler)
+	s.Port, s.CA = listener.Addr().(*net.TCPAddr).Port, ca
+	return s, nil
+}
+
+func serve(listener net.Listener, config *tls.Config, handler http.Handler) *Server {
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &Server{listener: listener, cancel: cancel, done: make(chan struct{}), http: &http.Server{
 		Handler:           handler,
