@@ -20,8 +20,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/base/logs"
-	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/host/filelock"
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
@@ -202,14 +200,7 @@ func (s *Store) Lock(ctx context.Context, key string) (unlock func(), err error)
 	}
 	// Lock files are never removed, so keys share a bounded number of them.
 	file := filepath.Join(dir, "build-"+Key(s.Dir, key)[:2]+".lock")
-	ctx, cancel := poll.ByDefault(ctx, time.Hour)
-	defer cancel()
-	unlock, err = filelock.Acquire(ctx, []string{file}, func() { logs.Info(ctx, "waiting for another start to save this configuration") })
-	if errors.Is(err, filelock.ErrStalled) {
-		logs.Warn(ctx, "not waiting for another start to save this configuration: %v", err)
-		return func() {}, nil
-	}
-	return unlock, err
+	return filelock.AcquireOrSkip(ctx, "another start to save this configuration", file)
 }
 
 // Writable returns an error if Put cannot work.

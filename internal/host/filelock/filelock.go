@@ -13,6 +13,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
@@ -28,6 +29,19 @@ var ErrStalled = errors.New("the process that holds the lock is suspended")
 // Acquire waits for any one of the lock files. It calls waiting once if all are taken.
 func Acquire(ctx context.Context, paths []string, waiting func()) (release func(), err error) {
 	return acquire(ctx, paths, sync.OnceFunc(waiting), silence)
+}
+
+// AcquireOrSkip is [Acquire] for a lock that only saves work, and logs its wait for what the lock guards.
+// A suspended process does no work, so the caller goes on without the lock if every holder is suspended.
+func AcquireOrSkip(ctx context.Context, what string, paths ...string) (release func(), err error) {
+	ctx, cancel := poll.ByDefault(ctx, time.Hour)
+	defer cancel()
+	release, err = Acquire(ctx, paths, func() { logs.Info(ctx, "waiting for "+what) })
+	if errors.Is(err, ErrStalled) {
+		logs.Warn(ctx, "not waiting for %s: %v", what, err)
+		return func() {}, nil
+	}
+	return release, err
 }
 
 func acquire(ctx context.Context, paths []string, waiting func(), silence time.Duration) (release func(), err error) {

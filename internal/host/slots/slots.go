@@ -3,19 +3,12 @@ package slots
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
-	"time"
 
-	"github.com/steadyenv/steadyenv/internal/base/logs"
-	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/host/filelock"
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
-
-// queueLimit is the default deadline of the wait for a slot.
-const queueLimit = time.Hour
 
 // Acquire waits for one of n slots, and returns the function that frees it.
 // Suspended processes use no CPU, so it goes ahead if they hold every slot.
@@ -24,14 +17,7 @@ func Acquire(ctx context.Context, n int) (release func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := poll.ByDefault(ctx, queueLimit)
-	defer cancel()
-	release, err = filelock.Acquire(ctx, files, func() { logs.Info(ctx, "waiting for a start slot", "slots", n) })
-	switch {
-	case errors.Is(err, filelock.ErrStalled):
-		logs.Warn(ctx, "starting without a slot: %v", err)
-		return func() {}, nil
-	case err != nil:
+	if release, err = filelock.AcquireOrSkip(ctx, "a start slot", files...); err != nil {
 		return nil, fmt.Errorf("all %d start slots are taken (see STEADYENV_MAX_STARTS): %w", n, err)
 	}
 	return release, nil
