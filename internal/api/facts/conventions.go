@@ -29,8 +29,8 @@ func IsRoutine(o history.Object) bool {
 	return IsEvent(o) || o.Resource == "leases.coordination.k8s.io" || o.Resource == "ipaddresses.networking.k8s.io"
 }
 
-// builtIn has only Kubernetes' own groups, whereas suites add theirs to client-go's scheme.
-var builtIn = sync.OnceValue(func() *kruntime.Scheme {
+// Scheme has only Kubernetes' own groups, whereas suites add theirs to client-go's scheme.
+var Scheme = sync.OnceValue(func() *kruntime.Scheme {
 	s := kruntime.NewScheme()
 	utilruntime.Must(clientgoscheme.AddToScheme(s))
 	return s
@@ -39,7 +39,7 @@ var builtIn = sync.OnceValue(func() *kruntime.Scheme {
 // IsBuiltIn reports whether Kubernetes itself defines a resource.
 func IsBuiltIn(resource string) bool {
 	_, group, _ := strings.Cut(resource, ".")
-	return builtIn().IsGroupRegistered(group)
+	return Scheme().IsGroupRegistered(group)
 }
 
 // IsWorkload reports whether the objects of a resource are pods, or make pods.

@@ -8,24 +8,15 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-
-	"github.com/steadyenv/steadyenv/internal/api/history"
-
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
 // Key is where the API server stores an object, without the cluster's prefix:
 // "configmaps/default/a" or "example.com/widgets/default/a".
 type Key string
-
-// builtInGroups is apart from client-go's global scheme, to which users add their types.
-var builtInGroups = sync.OnceValue(func() *runtime.Scheme {
-	s := runtime.NewScheme()
-	_ = scheme.AddToScheme(s) // client-go panics at initialisation if this can fail
-	return s
-})
 
 var irregular = map[string]Key{
 	"nodes": "minions/", "services": "services/specs/", "endpoints": "services/endpoints/",
@@ -34,14 +25,14 @@ var irregular = map[string]Key{
 
 // IsBuiltIn reports whether the API server itself serves a group.
 func IsBuiltIn(group string) bool {
-	return builtInGroups().IsGroupRegistered(group) || group == crdGroup || group == apiServiceGroup
+	return facts.Scheme().IsGroupRegistered(group) || group == crdGroup || group == apiServiceGroup
 }
 
 const crdGroup, apiServiceGroup = "apiextensions.k8s.io", "apiregistration.k8s.io"
 
 // Dir returns what the keys of a built-in or custom resource begin with.
 func Dir(resource schema.GroupResource) Key {
-	if !builtInGroups().IsGroupRegistered(resource.Group) {
+	if !facts.Scheme().IsGroupRegistered(resource.Group) {
 		return Key(resource.Group + "/" + resource.Resource + "/")
 	}
 	if dir, ok := irregular[resource.Resource]; ok {
@@ -98,7 +89,7 @@ func (k Key) Dir() Key {
 // that share one, such as that of events, it has the core group or else the newer.
 var builtInResources = sync.OnceValue(func() map[Key]string {
 	resources := map[Key]string{}
-	for kind, t := range builtInGroups().AllKnownTypes() {
+	for kind, t := range facts.Scheme().AllKnownTypes() {
 		plural, _ := meta.UnsafeGuessKindToResource(kind)
 		dir := Dir(plural.GroupResource())
 		if _, isObject := t.FieldByName("ObjectMeta"); isObject && kind.Group != "extensions" && (resources[dir] == "" || kind.Group == "") {
