@@ -63,17 +63,17 @@ type Record struct {
 	// that it went to, or the server's host if that is no cluster of ours.
 	Cluster string
 	// Actor is nil for a change, and for a mark that is about the whole cluster.
-	Actor *Actor
+	Actor *Actor `json:",omitempty"`
 	// Goroutine is set for the test's requests and calls. It tells parallel tests on one cluster apart.
-	Goroutine uint64
+	Goroutine uint64 `json:",omitempty"`
 
-	Request   *Request
-	Change    *Change
-	Event     *Event
-	Reconcile *Reconcile
-	Result    *Result
-	Line      *Line
-	Mark      *Mark
+	Request   *Request   `json:",omitempty"`
+	Change    *Change    `json:",omitempty"`
+	Event     *Event     `json:",omitempty"`
+	Reconcile *Reconcile `json:",omitempty"`
+	Result    *Result    `json:",omitempty"`
+	Line      *Line      `json:",omitempty"`
+	Mark      *Mark      `json:",omitempty"`
 }
 
 // Change is a write as etcd has stored it. It can be recorded a moment before or

@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/report/story"
@@ -86,17 +85,8 @@ func showsEvents(s *story.Story) bool {
 
 // saved is a record as it goes to a file: with its object decoded, and without a request's body or a Secret's values.
 type saved struct {
-	Seq       history.Seq
-	Time      time.Time
-	Cluster   string
-	Actor     *history.Actor     `json:",omitempty"`
-	Request   *history.Request   `json:",omitempty"`
-	Change    *savedChange       `json:",omitempty"`
-	Event     *history.Event     `json:",omitempty"`
-	Reconcile *history.Reconcile `json:",omitempty"`
-	Result    *history.Result    `json:",omitempty"`
-	Line      *history.Line      `json:",omitempty"`
-	Mark      *history.Mark      `json:",omitempty"`
+	history.Record
+	Change *savedChange `json:",omitempty"`
 }
 
 type savedChange struct {
@@ -111,7 +101,7 @@ func writeHistory(w io.Writer, s *story.Story, since history.Seq) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
 	for _, r := range s.After(since) {
-		out := saved{Seq: r.Seq, Time: r.Time, Cluster: r.Cluster, Actor: r.Actor, Event: r.Event, Reconcile: r.Reconcile}
+		out := saved{Record: *r}
 		switch {
 		case r.Request != nil:
 			request := *r.Request
