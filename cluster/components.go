@@ -6,7 +6,6 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
-	"github.com/steadyenv/steadyenv/internal/control/backing"
 	"github.com/steadyenv/steadyenv/internal/control/controllers"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/scheduler"
@@ -14,32 +13,21 @@ import (
 )
 
 // startComponents starts what runs against servers of ours: the controllers, the scheduler and the kubelet.
-func (s *starter) startComponents(ctx context.Context) error {
-	if s.blueprint.Servers.Nodes == 0 {
-		return s.startControllers(ctx)
-	}
-	if s.blueprint.Servers.Scheduler == "" {
-		if err := s.startKubelet(ctx); err != nil {
-			return err
+func (s *starter) startComponents(ctx context.Context) (err error) {
+	var placer *scheduler.Runner
+	if s.blueprint.Servers.Scheduler != "" {
+		s.enter(ctx, "starting the scheduler and the nodes")
+		if placer, err = scheduler.Start(ctx, s.running, s.awaitQuiet); err == nil {
+			err = s.join(ctx, placer)
 		}
-		return s.startControllers(ctx)
 	}
-	s.enter(ctx, "starting the scheduler and the nodes")
-	version, err := backing.ServerVersion(ctx, s.running.Clients())
-	if err != nil {
-		return err
-	}
-	placer, err := scheduler.Start(s.running, version, s.awaitQuiet)
-	if err == nil {
-		err = s.join(ctx, placer)
-	}
-	if err == nil {
+	if err == nil && s.blueprint.Servers.Nodes > 0 {
 		err = s.startKubelet(ctx)
 	}
 	if err == nil {
 		err = s.startControllers(ctx)
 	}
-	if err != nil {
+	if err != nil || placer == nil {
 		return err
 	}
 	s.phase = "waiting for a pod to run"

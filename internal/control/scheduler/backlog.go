@@ -57,7 +57,7 @@ func (r *Runner) taskFor(pod *corev1.Pod) running.Task {
 		task.Certain, task.Reaction = verdict == nil && !mayWait, waitingTime
 		return task
 	}
-	if v, err := version.ParseGeneric(r.Kubernetes); err != nil || !v.AtLeast(version.MajorMinor(1, 33)) {
+	if v, err := version.ParseGeneric(r.kubernetes); err != nil || !v.AtLeast(version.MajorMinor(1, 33)) {
 		task.Reaction += olderBackOff
 	}
 	if hasClaims {

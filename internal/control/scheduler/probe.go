@@ -1,18 +1,15 @@
 package scheduler
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
-	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
@@ -46,12 +43,4 @@ func probePod(scheduler string) *corev1.Pod {
 			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		}}},
 	}}
-}
-
-// withoutProbeEvents keeps the scheduler's events about the probe out of the cluster.
-func withoutProbeEvents(x *tap.Exchange, next tap.Send) (*http.Response, error) {
-	if x.Verb == "create" && x.GVR.Resource == "events" && bytes.Contains(x.Body, []byte(inforce.Prefix)) {
-		return x.Respond(http.StatusCreated, x.HTTP.Header.Get("Content-Type"), x.Body), nil
-	}
-	return next()
 }

@@ -2,13 +2,17 @@
 package scheduler
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
+	"github.com/steadyenv/steadyenv/internal/control/backing"
 	"github.com/steadyenv/steadyenv/internal/control/program"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
@@ -20,7 +24,7 @@ const quietPeriod = 10 * time.Millisecond
 // Runner keeps the scheduler running. It is a [running.Component].
 type Runner struct {
 	*program.System
-	Kubernetes string // the server's version
+	kubernetes string // the server's version
 	// profiles has the names under which pods ask for this scheduler.
 	profiles []string
 	args     []string
@@ -34,9 +38,10 @@ type Runner struct {
 }
 
 // Start launches the scheduler. [Runner.Probe] waits until it works.
-func Start(c *running.Cluster, kubernetes string, awaitQuiet program.AwaitQuiet) (*Runner, error) {
-	r := &Runner{System: program.NewSystem(c, binaries.Scheduler, c.Describe().Blueprint.Servers.Scheduler, quietPeriod, awaitQuiet), Kubernetes: kubernetes}
-	if err := r.configure(); err != nil {
+func Start(ctx context.Context, c *running.Cluster, awaitQuiet program.AwaitQuiet) (_ *Runner, err error) {
+	r := &Runner{System: program.NewSystem(c, binaries.Scheduler, c.Describe().Blueprint.Servers.Scheduler, quietPeriod, awaitQuiet)}
+	r.kubernetes, err = backing.ServerVersion(ctx, r.Clients)
+	if err := cmp.Or(err, r.configure()); err != nil {
 		return nil, err
 	}
 	return r, r.launch()
@@ -65,7 +70,11 @@ func (r *Runner) filter(x *tap.Exchange, next tap.Send) (*http.Response, error) 
 	if x.Stores && x.Verb != "create" {
 		r.mayWriteLater.Store(true)
 	}
-	return withoutProbeEvents(x, next)
+	// The scheduler's events about the probe stay out of the cluster.
+	if x.Verb == "create" && x.GVR.Resource == "events" && bytes.Contains(x.Body, []byte(inforce.Prefix)) {
+		return x.Respond(http.StatusCreated, x.HTTP.Header.Get("Content-Type"), x.Body), nil
+	}
+	return next()
 }
 
 // Stop ends the scheduler for good.
