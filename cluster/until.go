@@ -26,20 +26,10 @@ func Until(ctx context.Context, check func(context.Context) error, clusters ...*
 	if err != nil {
 		return fmt.Errorf("waiting for a condition: %w", err)
 	}
-	return running.Do(ctx, "waiting for a condition", all, func(ctx context.Context) (last error) {
+	return running.Do(ctx, "waiting for a condition", all, func(ctx context.Context) error {
 		ctx, cancel := poll.ByDefault(ctx, untilLimit)
 		defer cancel()
-		for waker := settle.NewWaker(all); ; {
-			err := check(ctx)
-			if err == nil {
-				return nil
-			}
-			if last == nil || ctx.Err() == nil {
-				last = err
-			}
-			if waker.Sleep(ctx, 250*time.Millisecond) != nil {
-				return last
-			}
-		}
+		waker := settle.NewWaker(all)
+		return poll.Repeat(ctx, check, func() error { return waker.Sleep(ctx, 250*time.Millisecond) })
 	})
 }

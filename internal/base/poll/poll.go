@@ -41,6 +41,13 @@ func While(ctx context.Context, isPassing func(error) bool, check func(context.C
 // UntilOn is [Until] whose pauses end when changed is sent.
 func UntilOn(ctx context.Context, changed Signal, check func(context.Context) error) error {
 	start := time.Now()
+	return Repeat(ctx, check, func() error {
+		return pause(ctx, min(max(time.Since(start)/10, time.Millisecond), 50*time.Millisecond), changed)
+	})
+}
+
+// Repeat is [Until] with the caller's own pause, which fails when ctx ends.
+func Repeat(ctx context.Context, check func(context.Context) error, pause func() error) error {
 	var last error
 	for {
 		err := check(ctx)
@@ -53,8 +60,7 @@ func UntilOn(ctx context.Context, changed Signal, check func(context.Context) er
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		d := min(max(time.Since(start)/10, time.Millisecond), 50*time.Millisecond)
-		if pause(ctx, d, changed) != nil {
+		if pause() != nil {
 			return WithCause(ctx, last)
 		}
 	}
