@@ -22,6 +22,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/hooklist"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
+	"github.com/steadyenv/steadyenv/internal/control/podlife"
 )
 
 // DeploymentOptions tune [Deployment].
@@ -92,9 +93,7 @@ func (r rollout) once(ctx context.Context) (pods []corev1.Pod, generation int64,
 	if err != nil {
 		return nil, 0, err
 	}
-	pods = slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
-		return pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
-	})
+	pods = slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil || podlife.HasEnded(&pod) })
 	if err = rolledOut(d, pods); err == nil {
 		err = r.reachable(ctx, d, pods)
 	}
@@ -117,17 +116,8 @@ func rolledOut(d *appsv1.Deployment, pods []corev1.Pod) error {
 	return nil
 }
 
-func readyCondition(pod corev1.Pod) corev1.PodCondition {
-	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.PodReady {
-			return c
-		}
-	}
-	return corev1.PodCondition{}
-}
-
 func isReady(pod corev1.Pod) bool {
-	return readyCondition(pod).Status == corev1.ConditionTrue &&
+	return podlife.Holds(&pod, corev1.PodReady) &&
 		!slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
 			return c.State.Terminated != nil || c.State.Waiting != nil
 		})
@@ -141,7 +131,7 @@ func containers(pod corev1.Pod) []corev1.ContainerStatus {
 func identify(pods []corev1.Pod) string {
 	var id strings.Builder
 	for _, pod := range pods {
-		fmt.Fprint(&id, pod.UID, readyCondition(pod).LastTransitionTime)
+		fmt.Fprint(&id, pod.UID, cmp.Or(podlife.Condition(&pod, corev1.PodReady), &corev1.PodCondition{}).LastTransitionTime)
 		for _, c := range containers(pod) {
 			fmt.Fprint(&id, " ", c.RestartCount)
 		}
