@@ -175,9 +175,9 @@ func TestADownloadIsTriedAgain(t *testing.T) {
 	for _, code := range []int{404, 503, 504, 200, 403, 429, 500, 502, 503, 504} {
 		codes <- code
 	}
-	g.Expect(getText(t.Context(), server.URL)).To(Equal("200"))
-	g.Expect(getText(t.Context(), server.URL)).Error().To(MatchError(HaveSuffix("403 Forbidden")))
-	g.Expect(getText(t.Context(), server.URL)).Error().To(MatchError(ContainSubstring("tried 5 times")))
+	g.Expect(get(t.Context(), server.URL)).To(BeEquivalentTo("200"))
+	g.Expect(get(t.Context(), server.URL)).Error().To(MatchError(HaveSuffix("403 Forbidden")))
+	g.Expect(get(t.Context(), server.URL)).Error().To(MatchError(ContainSubstring("tried 5 times")))
 	g.Expect(passing{retryAfter: "7"}.wait(time.Second)).To(Equal(7 * time.Second))
 	g.Expect(passing{retryAfter: "soon"}.wait(time.Second)).To(Equal(time.Second))
 }

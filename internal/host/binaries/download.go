@@ -2,6 +2,7 @@ package binaries
 
 import (
 	"archive/tar"
+	"bytes"
 	"cmp"
 	"compress/gzip"
 	"context"
@@ -12,7 +13,6 @@ import (
 	"io"
 	"os"
 	"path"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -35,8 +35,8 @@ func (f *Finder) downloadEnvtest(ctx context.Context, dir string) (*version.Vers
 	if err != nil {
 		return nil, err
 	}
-	archive := filepath.Join(dir, "archive")
-	if err := getChecked(ctx, r.link, archive, sha512.New(), r.sum); err != nil {
+	archive, err := getChecked(ctx, r.link, sha512.New(), r.sum)
+	if err != nil {
 		return nil, err
 	}
 	if err := unpack(archive, dir); err != nil {
@@ -54,14 +54,14 @@ type envtestRelease struct {
 // chooseRelease takes a pre-release only if it was asked for by name.
 func (f *Finder) chooseRelease(ctx context.Context) (envtestRelease, error) {
 	indexURL := cmp.Or(f.env.DownloadBinaryAssetsIndexURL, f.settings.EnvtestIndexURL, envtest.DefaultBinaryAssetsIndexURL)
-	text, err := getText(ctx, indexURL)
+	text, err := get(ctx, indexURL)
 	if err != nil {
 		return envtestRelease{}, err
 	}
 	var index struct {
 		Releases map[string]map[string]struct{ Hash, SelfLink string }
 	}
-	if err := yaml.Unmarshal([]byte(text), &index); err != nil {
+	if err := yaml.Unmarshal(text, &index); err != nil {
 		return envtestRelease{}, fmt.Errorf("reading %s: %w", indexURL, err)
 	}
 	var releases []envtestRelease
@@ -96,22 +96,21 @@ func (f *Finder) downloadCompanion(ctx context.Context, name string, v *version.
 	ctx, cancel := poll.ByDefault(ctx, downloadLimit)
 	defer cancel()
 	link := fmt.Sprintf("%s/v%s/bin/%s/%s/%s", strings.TrimSuffix(f.settings.ReleaseURL, "/"), v, goos, runtime.GOARCH, name)
-	sum, err := getText(ctx, link+".sha256")
+	sum, err := get(ctx, link+".sha256")
 	if err != nil {
 		return err
 	}
-	digest, _, _ := strings.Cut(strings.TrimSpace(sum), " ")
-	return getChecked(ctx, link, executable(dir, name), sha256.New(), digest)
+	digest, _, _ := strings.Cut(strings.TrimSpace(string(sum)), " ")
+	content, err := getChecked(ctx, link, sha256.New(), digest)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(executable(dir, name), content, 0o700)
 }
 
 // unpack writes the archive's regular files into dir, by their base names only.
-func unpack(archive, dir string) error {
-	f, err := os.Open(archive)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	unzipped, err := gzip.NewReader(f)
+func unpack(archive []byte, dir string) error {
+	unzipped, err := gzip.NewReader(bytes.NewReader(archive))
 	if err != nil {
 		return err
 	}
@@ -127,20 +126,9 @@ func unpack(archive, dir string) error {
 		if header.Typeflag != tar.TypeReg || name != APIServer && name != Etcd && name != Kubectl {
 			continue
 		}
-		err = writeExecutable(executable(dir, name), func(w io.Writer) error {
-			_, err := io.Copy(w, files)
-			return err
-		})
-		if err != nil {
+		content, err := io.ReadAll(files)
+		if err := errors.Join(err, os.WriteFile(executable(dir, name), content, 0o700)); err != nil {
 			return err
 		}
 	}
-}
-
-func writeExecutable(name string, fill func(io.Writer) error) error {
-	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o700)
-	if err != nil {
-		return err
-	}
-	return errors.Join(fill(f), f.Close())
 }

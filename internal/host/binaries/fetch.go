@@ -43,60 +43,55 @@ func (p passing) wait(otherwise time.Duration) time.Duration {
 	return otherwise
 }
 
-func withRetries(ctx context.Context, url string, attempt func() error) error {
-	n, err := backoff.Do(ctx, "GET "+url, firstBackoff, func(err error, n int, usual time.Duration) (time.Duration, bool) {
+// get returns the content at a URL, and tries again after a failure that can pass.
+func get(ctx context.Context, url string) (content []byte, err error) {
+	rule := func(err error, n int, usual time.Duration) (time.Duration, bool) {
 		var p passing
 		again := errors.As(err, &p) && n < fetchAttempts
 		return min(p.wait(usual), longestBackoff), again
-	}, attempt)
+	}
+	n, err := backoff.Do(ctx, "GET "+url, firstBackoff, rule, func() (err error) {
+		content, err = getOnce(ctx, url)
+		return err
+	})
 	if err != nil && n > 1 {
-		return fmt.Errorf("tried %d times: %w", n, err)
+		err = fmt.Errorf("tried %d times: %w", n, err)
 	}
-	return err
+	return content, err
 }
 
-func getText(ctx context.Context, url string) (string, error) {
-	var text strings.Builder
-	err := withRetries(ctx, url, func() error {
-		text.Reset()
-		return get(ctx, url, &text)
-	})
-	return text.String(), err
-}
-
-func getChecked(ctx context.Context, url, file string, h hash.Hash, want string) error {
+// getChecked is [get] for content whose checksum is known. Nothing reaches the disk before it has been checked.
+func getChecked(ctx context.Context, url string, h hash.Hash, want string) ([]byte, error) {
 	logs.Info(ctx, "downloading", "url", url)
-	err := withRetries(ctx, url, func() error {
-		h.Reset()
-		return writeExecutable(file, func(w io.Writer) error { return get(ctx, url, io.MultiWriter(w, h)) })
-	})
+	content, err := get(ctx, url)
+	h.Write(content)
 	if got := hex.EncodeToString(h.Sum(nil)); err == nil && !strings.EqualFold(got, want) {
-		return fmt.Errorf("%w for %s: got %s, want %s", errChecksum, url, got, want)
+		return nil, fmt.Errorf("%w for %s: got %s, want %s", errChecksum, url, got, want)
 	}
-	return err
+	return content, err
 }
 
-func get(ctx context.Context, url string, w io.Writer) error {
+func getOnce(ctx context.Context, url string) ([]byte, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	req.Close = true
 	resp, err := http.DefaultClient.Do(req)
 	if err != nil {
-		return passing{error: err}
+		return nil, passing{error: err}
 	}
 	defer resp.Body.Close()
-	if code := resp.StatusCode; code != http.StatusOK {
-		err := errors.New(resp.Status)
-		// The release host now and then answers 404 for a file that it has.
-		if code == http.StatusNotFound || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError {
-			return passing{err, resp.Header.Get("Retry-After")}
-		}
-		return err
+	switch code := resp.StatusCode; {
+	// The release host now and then answers 404 for a file that it has.
+	case code == http.StatusNotFound || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError:
+		return nil, passing{errors.New(resp.Status), resp.Header.Get("Retry-After")}
+	case code != http.StatusOK:
+		return nil, errors.New(resp.Status)
 	}
-	if _, err := io.Copy(w, resp.Body); err != nil {
-		return passing{error: err}
+	content, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return nil, passing{error: err}
 	}
-	return nil
+	return content, nil
 }
