@@ -42,7 +42,6 @@ func startFollower(s *Simulator) *follower {
 	caller.Labelled("nodes", func() {
 		f.queue = workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[item](5*time.Millisecond, time.Second))
 	})
-	var informers []toolscache.Controller
 	for _, kind := range followed {
 		add := func(object any) {
 			f.queue.Add(item{kind.resource, keyOf(object)})
@@ -52,9 +51,7 @@ func startFollower(s *Simulator) *follower {
 			ListerWatcher: toolscache.NewListWatchFromClient(s.clients.CoreV1().RESTClient(), kind.resource, "", fields.Everything()), ObjectType: kind.example,
 			Handler: toolscache.ResourceEventHandlerFuncs{AddFunc: add, UpdateFunc: func(_, object any) { add(object) }, DeleteFunc: add},
 		})
-		f.stores[kind.resource], informers = store, append(informers, informer)
-	}
-	for _, informer := range informers {
+		f.stores[kind.resource] = store
 		f.running.Go(func() { informer.RunWithContext(ctx) })
 	}
 	for range workers {

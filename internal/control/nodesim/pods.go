@@ -46,7 +46,7 @@ func (p planner) podChore(pod *corev1.Pod, node *corev1.Node, change func(*podli
 	if !ours {
 		return c, nil
 	}
-	around := &surroundings{planner: p, pod: pod, known: map[reference]*unstructured.Unstructured{}}
+	around := &surroundings{planner: p, pod: pod, known: map[string]*unstructured.Unstructured{}}
 	step := &podlife.Step{Pod: pod.DeepCopy(), Node: node, Orders: orders, Now: metav1.Now().Rfc3339Copy(), Surroundings: around}
 	step.EnforcesTaints = p.version.LessThan(taintControllerWorks)
 	c.atOnce = node == nil

@@ -20,26 +20,22 @@ import (
 type surroundings struct {
 	planner
 	pod   *corev1.Pod
-	known map[reference]*unstructured.Unstructured // nil for an object that does not exist
+	known map[string]*unstructured.Unstructured // by kind and name; nil for an object that does not exist
 	err   error
-}
-
-type reference struct {
-	kind podlife.Kind
-	name string
 }
 
 func (s *surroundings) Keys(kind podlife.Kind, name string) (keys []string, exists bool) {
 	if name == "" || len(rest.IsValidPathSegmentName(name)) > 0 {
 		return nil, false // a pod can refer to a name that no object can have
 	}
-	object, asked := s.known[reference{kind, name}]
+	key := string(kind) + "/" + name
+	object, asked := s.known[key]
 	if !asked {
 		var err error
 		resource := corev1.Resource(strings.TrimPrefix(string(kind), "bound ") + "s")
 		s.reads(resource)
 		object, err = s.clients.Dynamic.Resource(resource.WithVersion("v1")).Namespace(s.pod.Namespace).Get(s.ctx, name, metav1.GetOptions{})
-		s.known[reference{kind, name}], s.err = object, cmp.Or(s.err, client.IgnoreNotFound(err))
+		s.known[key], s.err = object, cmp.Or(s.err, client.IgnoreNotFound(err))
 	}
 	if object == nil {
 		return nil, false

@@ -141,7 +141,7 @@ func nonEmpty(name *string) *string {
 
 // refusal leaves a claim pending, and says why in an event, once.
 func (p planner) refusal(claim *corev1.PersistentVolumeClaim, obstacle string) chore {
-	c, key := chore{again: blockedPause, atOnce: true}, refusedClaim{claim.UID, obstacle}
+	c, key := chore{again: blockedPause, atOnce: true}, string(claim.UID)+obstacle
 	if _, said := p.refusedClaims.Load(key); !said {
 		p.reads(corev1.Resource("events"))
 		c.do = func(ctx context.Context) error {
@@ -151,11 +151,6 @@ func (p planner) refusal(claim *corev1.PersistentVolumeClaim, obstacle string) c
 		}
 	}
 	return c
-}
-
-type refusedClaim struct {
-	uid      types.UID
-	obstacle string
 }
 
 // obstacleTo returns why a claim gets no volume, or "".
