@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
@@ -22,9 +23,10 @@ import (
 // That way ends at the router, whichever operator is behind it, so each version
 // of a configuration is proved once.
 func (r *Router) Prove(ctx context.Context, c inforce.Prover, hooks []Hook) error {
-	r.mu.Lock()
-	hooks = slices.DeleteFunc(slices.Clone(hooks), func(h Hook) bool { return r.proven[h.Identity()] })
-	r.mu.Unlock()
+	hooks = slices.DeleteFunc(slices.Clone(hooks), func(h Hook) bool {
+		proven, _ := r.proven.Load(h.Identity())
+		return proven == true
+	})
 	if len(hooks) == 0 {
 		return nil
 	}
@@ -34,10 +36,8 @@ func (r *Router) Prove(ctx context.Context, c inforce.Prover, hooks []Hook) erro
 		}
 		return c.Await(ctx, inforce.MutatingWebhooks)
 	}, func(ctx context.Context) error { return r.reach(ctx, c, hooks) })
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	for _, hook := range hooks {
-		r.proven[hook.Identity()] = err == nil
+		r.proven.Store(hook.Identity(), err == nil)
 	}
 	return err
 }
@@ -47,15 +47,9 @@ func (r *Router) reach(ctx context.Context, c inforce.Prover, hooks []Hook) erro
 		logs.Info(ctx, "cannot confirm that webhooks are reached, because the ValidatingAdmissionWebhook plugin is turned off")
 		return nil
 	}
-	token, reached := inforce.NewName(), map[string]bool{}
-	r.mu.Lock()
-	r.probes[token] = reached
-	r.mu.Unlock()
-	defer func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.probes, token)
-	}()
+	token, reached := inforce.NewName(), &sync.Map{}
+	r.probes.Store(token, reached)
+	defer r.probes.Delete(token)
 	var targets []admissionv1.WebhookClientConfig
 	for _, hook := range hooks {
 		targets = append(targets, hook.Config)
@@ -71,10 +65,8 @@ func (r *Router) reach(ctx context.Context, c inforce.Prover, hooks []Hook) erro
 			if err := try(ctx); err != nil {
 				return explainCall(err, token, hooks)
 			}
-			r.mu.Lock()
-			defer r.mu.Unlock()
 			for _, hook := range hooks {
-				if !reached[hook.Path] {
+				if _, called := reached.Load(hook.Path); !called {
 					return fmt.Errorf("the API server has not called %s at %s yet", hook.What, hook.Path)
 				}
 			}

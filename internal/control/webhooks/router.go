@@ -50,18 +50,17 @@ type route struct {
 type Router struct {
 	Address
 
+	proven sync.Map // for each hook's identity, whether it has been proved
+	probes sync.Map // for each probe's token, the set of the paths that it has reached
+
 	mu     sync.Mutex
 	routes []*route
 	turns  map[string]int
-	probes map[string]map[string]bool // by token, the paths reached
 	server *loopback.Server
-	proven map[string]bool // by Hook.Identity
 }
 
 // NewRouter returns a router that is not listening.
-func NewRouter(a Address) *Router {
-	return &Router{Address: a, turns: map[string]int{}, proven: map[string]bool{}, probes: map[string]map[string]bool{}}
-}
+func NewRouter(a Address) *Router { return &Router{Address: a, turns: map[string]int{}} }
 
 // Add routes calls to backend. The claimed paths must not be another owner's,
 // but for that of conversion, whose calls go to whoever knows the kind.
@@ -215,13 +214,11 @@ func (r *Router) answerProbe(w http.ResponseWriter, path string, body []byte) bo
 		review.Request == nil || !strings.HasPrefix(review.Request.Name, inforce.Prefix) {
 		return false
 	}
-	r.mu.Lock()
-	for token, reached := range r.probes {
-		if bytes.Contains(body, []byte(token)) {
-			reached[path] = true
+	for token, reached := range r.probes.Range {
+		if bytes.Contains(body, []byte(token.(string))) {
+			reached.(*sync.Map).Store(path, nil)
 		}
 	}
-	r.mu.Unlock()
 	review.Request, review.Response = nil, &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true}
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(review) // the proof fails if this is lost
