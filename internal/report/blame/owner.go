@@ -1,9 +1,9 @@
 package blame
 
 import (
+	"cmp"
 	"context"
 	"slices"
-
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
@@ -27,7 +27,7 @@ type Owner struct {
 	key    any
 	parent *Owner
 	began  moment
-	ties   []*tie
+	ties   map[*Log]*tie
 	// since is the last record of the histories before it was opened, and goroutine the one that opened it.
 	since     history.Seq
 	goroutine uint64
@@ -37,7 +37,6 @@ type Owner struct {
 
 // tie is a test's connection with a log that it need not own.
 type tie struct {
-	log *Log
 	// since is the last record of the histories before the test had to do with the log.
 	since history.Seq
 	// subscribed is when the test asked for the log's failures. It is zero if
@@ -52,10 +51,12 @@ type Evidence interface {
 	Name() string
 }
 
-// Subject is a thing that a test's diagnostics cover.
+// Subject is a running thing that has evidence.
 type Subject struct {
 	Log      *Log
 	Evidence Evidence
+	// IsCovered is set if the test has mentioned it, or if the test or an enclosing one has started it.
+	IsCovered bool
 	// Since is the last record of the histories before the test had to do with it.
 	Since history.Seq
 }
@@ -103,20 +104,9 @@ func (o *Owner) Subscribe(l *Log) (first bool) {
 	return first
 }
 
-func (o *Owner) findTie(l *Log) *tie {
-	if i := slices.IndexFunc(o.ties, func(t *tie) bool { return t.log == l }); i >= 0 {
-		return o.ties[i]
-	}
-	return nil
-}
-
 func (o *Owner) tieTo(l *Log) *tie {
-	t := o.findTie(l)
-	if t == nil {
-		t = &tie{log: l, since: o.since}
-		o.ties = append(o.ties, t)
-	}
-	return t
+	o.ties[l] = cmp.Or(o.ties[l], &tie{since: o.since})
+	return o.ties[l]
 }
 
 // within reports whether o is other, or a subtest of it.
@@ -141,11 +131,8 @@ func (o *Owner) runsInside(other *Owner) bool { return o.within(other) || o.Seri
 
 // concerns reports whether the test must be told of a failure.
 func (o *Owner) concerns(e *entry) bool {
-	l, cluster := e.log, e.log
-	if l.parent != nil {
-		cluster = l.parent
-	}
-	t := o.findTie(cluster)
+	l, cluster := e.log, cmp.Or(e.log.parent, e.log)
+	t := o.ties[cluster]
 	switch {
 	case o.key == GuardKey{}:
 		// What failed earlier is left to its owner, if it has one.
@@ -175,7 +162,7 @@ func (o *Owner) Collect(l *Log) error {
 	registry.Lock()
 	defer registry.Unlock()
 	entries := slices.DeleteFunc(o.due([]*Log{l}), func(e *entry) bool { return e.log != l && e.log.owner == o })
-	if t := o.findTie(l); t != nil {
+	if t := o.ties[l]; t != nil {
 		t.told = append(t.told, entries...)
 	}
 	return tell(entries)
@@ -215,19 +202,19 @@ func (o *Owner) IsExplained() bool {
 	return o.explained
 }
 
-// Subjects returns the running things that the test's diagnostics cover: those
-// that it has mentioned, and those that it or an enclosing test has started.
+// Subjects returns all running things, and says which of them the test's diagnostics cover.
 func (o *Owner) Subjects() (subjects []Subject) {
 	registry.Lock()
 	defer registry.Unlock()
 	for _, l := range registry.logs {
-		t := o.findTie(l)
-		switch {
+		switch t := o.ties[l]; {
 		case l.closed || l.evidence == nil:
 		case t != nil:
-			subjects = append(subjects, Subject{l, l.evidence, t.since})
+			subjects = append(subjects, Subject{l, l.evidence, true, t.since})
 		case o.key == GuardKey{}, l.owner != nil && o.runsInside(l.owner):
-			subjects = append(subjects, Subject{l, l.evidence, o.since})
+			subjects = append(subjects, Subject{l, l.evidence, true, o.since})
+		default:
+			subjects = append(subjects, Subject{l, l.evidence, false, history.Now()})
 		}
 	}
 	return subjects

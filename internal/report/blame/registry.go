@@ -3,7 +3,6 @@ package blame
 import (
 	"strings"
 	"sync"
-
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
@@ -18,14 +17,14 @@ const longAgo moment = 1
 
 // registry is the process's only state about tests and failures. Its mutex
 // also guards every log and owner.
-var registry struct {
+var registry = struct {
 	sync.Mutex
 	now    moment
 	logs   []*Log // those without a parent, until they are closed and reported
 	owners map[any]*Owner
 	// tests has the name of the test that each goroutine has first acted for. Those that have ended stay.
 	tests map[uint64]string
-}
+}{owners: map[any]*Owner{}, tests: map[uint64]string{}}
 
 func tick() moment {
 	registry.now = max(registry.now, longAgo) + 1
@@ -50,16 +49,16 @@ func Open(key any, test Test) (o *Owner, made bool) {
 	if known := registry.owners[key]; known != nil {
 		return known, false
 	}
-	o = &Owner{Test: test, Opened: time.Now(), key: key, began: tick(), since: history.Now(), goroutine: caller.Goroutine()}
+	o = &Owner{
+		Test: test, Opened: time.Now(), key: key, ties: map[*Log]*tie{}, began: tick(), since: history.Now(), goroutine: caller.Goroutine(),
+	}
 	// Package testing shows a subtest's parent in its name alone.
 	for _, other := range registry.owners {
 		if strings.HasPrefix(test.Name, other.Name+"/") && (o.parent == nil || len(other.Name) > len(o.parent.Name)) {
 			o.parent = other
 		}
 	}
-	if registry.owners == nil {
-		registry.owners, registry.tests = map[any]*Owner{}, map[uint64]string{}
-	}
+
 	if registry.tests[o.goroutine] == "" && !test.Serial {
 		registry.tests[o.goroutine] = test.Name
 	}
@@ -79,16 +78,7 @@ func (o *Owner) IsOthers(r *history.Record) bool {
 }
 
 // Everything returns all running things, whoever has started them.
-func Everything() (subjects []Subject) {
-	registry.Lock()
-	defer registry.Unlock()
-	for _, l := range registry.logs {
-		if !l.closed && l.evidence != nil {
-			subjects = append(subjects, Subject{l, l.evidence, history.Now()})
-		}
-	}
-	return subjects
-}
+func Everything() []Subject { return new(Owner).Subjects() }
 
 // Find returns the open owner that has the key, or nil.
 func Find(key any) *Owner {

@@ -57,12 +57,7 @@ func Report(o *blame.Owner, ownDir func() string, said ...string) string {
 // inquire returns nil for a test that has to do with nothing of ours.
 func inquire(o *blame.Owner, ownDir func() string) *inquiry {
 	q := &inquiry{test: o, ownDir: ownDir, told: story.Options{Since: history.Now(), ByOthers: o.IsOthers}}
-	subjects := o.Subjects()
-	for _, s := range blame.Everything() {
-		i := slices.IndexFunc(subjects, func(known blame.Subject) bool { return known.Log == s.Log })
-		if i >= 0 {
-			s = subjects[i]
-		}
+	for _, s := range o.Subjects() {
 		cluster, isCluster := s.Evidence.(*clusterEvidence)
 		var first *history.Record
 		if isCluster {
@@ -70,7 +65,7 @@ func inquire(o *blame.Owner, ownDir func() string) *inquiry {
 			first = cluster.firstRecord(o.HasMade)
 		}
 		switch {
-		case i < 0 && first == nil:
+		case !s.IsCovered && first == nil:
 			continue
 		case isCluster:
 			q.clusters, q.told.Since = append(q.clusters, cluster), min(q.told.Since, max(cluster.since, min(s.Since, before(first))))
