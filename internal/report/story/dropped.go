@@ -49,7 +49,7 @@ func (sc *scene) droppedFields() (causes []cause) {
 func (sc *scene) dropped(write *history.Record, rank rank, fields []string, because string) cause {
 	path, _, _ := strings.Cut(fields[0], " = ")
 	text := fmt.Sprintf("%s sent %s when it asked to %s%s",
-		sc.doer(write), enumerate(fields, fieldsShown, ", "), sc.attempt("", write), at(write.Request.Source))
+		sc.doer(write), enumerate(fields, fieldsShown, ", "), sc.attempt(write), at(write.Request.Source))
 	gist := fmt.Sprintf("the server dropped %s, because %s", path, because)
 	return cause{gist, line{text: text}, rank, write.Seq, fmt.Sprint(write.Request.Resource, because)}
 }

@@ -1,13 +1,12 @@
 package story
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"regexp"
 	"slices"
 	"strings"
-
-	"cmp"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
@@ -63,7 +62,7 @@ func (sc *scene) refusals() (causes []cause) {
 			continue
 		}
 		c := cause{
-			gist: fmt.Sprintf("the server refused to %s (%s)", sc.attempt("", r), w.Refusal()),
+			gist: fmt.Sprintf("the server refused to %s (%s)", sc.attempt(r), w.Refusal()),
 			line: line{text: sc.doer(r) + " " + sc.Write(r), quote: w.Message},
 			seq:  r.Seq, like: fmt.Sprint("refused", r.Actor, w.Verb, w.Resource),
 		}

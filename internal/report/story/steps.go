@@ -121,21 +121,21 @@ func (s *Story) runStep(r *run) step {
 	deeds := "changed nothing"
 	switch {
 	case len(telling) > 0:
-		deeds = enumerate(s.deeds(namespace, telling), writesShown, "; ")
+		deeds = enumerate(s.deeds(telling), writesShown, "; ")
 	case len(writes) > 0:
-		deeds = enumerate(s.deeds(namespace, writes), 2, "; ")
+		deeds = enumerate(s.deeds(writes), 2, "; ")
 	}
 	if read, _ := s.staleRead(r); read != nil && len(telling) > 0 {
-		deeds = "read an outdated version of " + s.nameFrom(namespace, read.Request.Object) + "; " + deeds
+		deeds = "read an outdated version of " + s.Name(read.Request.Object) + "; " + deeds
 	}
-	deeds = OneLine(deeds, lineWidth-200) // the result must fit
+	deeds = OneLine(within(namespace, deeds), lineWidth-200) // the result must fit
 	outcome, err := "is still running", ""
 	if r.result != nil {
 		outcome, err = Outcome(r.result.Result), r.result.Result.Error
 	}
 	because := ""
-	if triggers := s.triggers(namespace, r); len(triggers) > 0 {
-		because = ", as " + enumerate(triggers, 2, ", ")
+	if triggers := s.triggers(r); len(triggers) > 0 {
+		because = within(namespace, ", as "+enumerate(triggers, 2, ", "))
 	}
 	st := step{line: line{text: fmt.Sprintf("%s%s: %s; %s", r, because, deeds, outcome), quote: err}, count: 1, seq: r.Seq}
 	st.quiet = len(telling) == 0 && err == "" && r.result != nil
@@ -147,7 +147,7 @@ func (s *Story) runStep(r *run) step {
 }
 
 // deeds describes writes, and names only the first of several objects that one line of code has created or deleted.
-func (s *Story) deeds(namespace string, writes []*history.Record) (texts []string) {
+func (s *Story) deeds(writes []*history.Record) (texts []string) {
 	for _, alike := range groupBy(writes, func(r *history.Record) string {
 		w := r.Request
 		if w.Verb == "create" || w.Verb == "delete" {
@@ -155,7 +155,7 @@ func (s *Story) deeds(namespace string, writes []*history.Record) (texts []strin
 		}
 		return fmt.Sprint(r.Seq)
 	}) {
-		text := s.writeFrom(namespace, alike[0])
+		text := s.Write(alike[0])
 		if len(alike) > 1 {
 			text += fmt.Sprintf(" and %d more", len(alike)-1)
 		}
@@ -213,10 +213,7 @@ type voice struct {
 }
 
 func (v *voice) say(l line) string {
-	text := v.Hide(l.text)
-	if v.namespace != "" {
-		text = strings.ReplaceAll(text, " "+v.namespace+"/", " ")
-	}
+	text := within(v.namespace, v.Hide(l.text))
 	if l.quote == "" {
 		return OneLine(text, lineWidth)
 	}

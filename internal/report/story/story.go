@@ -179,5 +179,5 @@ func isRead(r *history.Record) bool {
 
 // IsDerived reports whether Kubernetes keeps an object beside every Service or StatefulSet, so that it would only take up room.
 func IsDerived(o history.Object) bool {
-	return o.Resource == "endpoints" || o.Resource == "endpointslices.discovery.k8s.io" || o.Resource == "controllerrevisions.apps"
+	return o.Resource == "endpoints" || o.Resource == "endpointslices.discovery.k8s.io" || o.Resource == facts.Revisions
 }

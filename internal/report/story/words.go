@@ -22,19 +22,22 @@ const (
 )
 
 // Name returns an object's kind, where the history has shown it, and its key.
-func (s *Story) Name(o history.Object) string { return s.nameFrom("", o) }
-
-// nameFrom leaves out the namespace that the reader has just been told.
-func (s *Story) nameFrom(namespace string, o history.Object) string {
+func (s *Story) Name(o history.Object) string {
 	switch {
-	case o.Name == "" && o.Namespace != "" && o.Namespace != namespace:
+	case o.Name != "":
+		return s.kind(o.Resource) + " " + keyOf(o)
+	case o.Namespace != "":
 		return o.Resource + " in " + o.Namespace
-	case o.Name == "":
-		return o.Resource
-	case o.Namespace == namespace:
-		o.Namespace = ""
 	}
-	return s.kind(o.Resource) + " " + keyOf(o)
+	return o.Resource
+}
+
+// within leaves out of the names in a text the namespace that the reader has just been told.
+func within(namespace, text string) string {
+	if namespace == "" {
+		return text
+	}
+	return strings.ReplaceAll(text, " "+namespace+"/", " ")
 }
 
 func (s *Story) kind(resource string) string { return cmp.Or(s.kinds[resource], resource) }
@@ -70,9 +73,6 @@ func at(source string) string {
 	return " at " + path.Base(source)
 }
 
-// Write describes a write without its actor: what it went to, the fields that it has changed, and its line of code.
-func (s *Story) Write(write *history.Record) string { return s.writeFrom("", write) }
-
 // Cause describes a change by the write that has made it, with its actor or reconcile.
 func (s *Story) Cause(change *history.Record) string {
 	if write := s.WriterOf(change); write != nil {
@@ -91,7 +91,8 @@ func verbOf(change *history.Record) string {
 	return "changed"
 }
 
-func (s *Story) writeFrom(namespace string, write *history.Record) string {
+// Write describes a write without its actor: what it went to, the fields that it has changed, and its line of code.
+func (s *Story) Write(write *history.Record) string {
 	w := write.Request
 	fault := ""
 	if w.Fault != "" {
@@ -101,7 +102,7 @@ func (s *Story) writeFrom(namespace string, write *history.Record) string {
 		return fmt.Sprintf("called the stand-in to %s %s%s%s%s", w.Verb, w.Name, at(w.Source), inBrackets(w.Refusal()), fault)
 	}
 	if !w.Accepted() && !w.Stored {
-		return fmt.Sprintf("tried to %s%s (%s%s)", s.attempt(namespace, write), at(w.Source), w.Refusal(), fault)
+		return fmt.Sprintf("tried to %s%s (%s%s)", s.attempt(write), at(w.Source), w.Refusal(), fault)
 	}
 	if !w.Accepted() {
 		fault = ", but the answer was lost" + fault
@@ -111,21 +112,21 @@ func (s *Story) writeFrom(namespace string, write *history.Record) string {
 	if slices.ContainsFunc(s.ChangesOf(write), isCreation) {
 		verb, effect = "created", "" // as an apply can
 	}
-	return cmp.Or(verb, w.Verb) + " " + s.target(namespace, write) + inBrackets(effect) + at(w.Source) + fault
+	return cmp.Or(verb, w.Verb) + " " + s.target(write) + inBrackets(effect) + at(w.Source) + fault
 }
 
 // attempt says what a request has asked for, like "update the status of Pod a".
-func (s *Story) attempt(namespace string, request *history.Record) string {
-	return strings.TrimSuffix(request.Request.Verb, "collection") + " " + s.target(namespace, request)
+func (s *Story) attempt(request *history.Record) string {
+	return strings.TrimSuffix(request.Request.Verb, "collection") + " " + s.target(request)
 }
 
-func (s *Story) target(namespace string, request *history.Record) string {
+func (s *Story) target(request *history.Record) string {
 	r := request.Request
 	o := r.Object
 	if o.Name == "" && r.GenerateName != "" {
 		o.Name = r.GenerateName + "*"
 	}
-	text := cmp.Or(s.nameFrom(namespace, o), r.Path)
+	text := cmp.Or(s.Name(o), r.Path)
 	if r.Subresource != "" {
 		text = "the " + r.Subresource + " of " + text
 	}
@@ -198,13 +199,6 @@ func isDetail(f objdiff.Field) bool {
 	return strings.HasSuffix(f.Path, "Time")
 }
 
-func enumerate(items []string, most int, separator string) string {
-	if len(items) <= most {
-		return strings.Join(items, separator)
-	}
-	return fmt.Sprintf("%s%sand %d more", strings.Join(items[:most], separator), separator, len(items)-most)
-}
-
 // OneLine makes any text one line of at most width characters, with no control characters.
 func OneLine(text string, width int) string {
 	text = strings.Map(func(r rune) rune {
@@ -227,9 +221,7 @@ func times(n int) string {
 }
 
 // Trigger says what has asked for a reconcile, like "Pod a changed".
-func (s *Story) Trigger(trigger *history.Record) string { return s.triggerFrom("", trigger) }
-
-func (s *Story) triggerFrom(namespace string, trigger *history.Record) string {
+func (s *Story) Trigger(trigger *history.Record) string {
 	switch {
 	case trigger.Result != nil && trigger.Result.Error != "":
 		return "its last attempt failed"
@@ -240,15 +232,15 @@ func (s *Story) triggerFrom(namespace string, trigger *history.Record) string {
 	case trigger.Event.Type == history.Generic:
 		return "a key came from no watch"
 	case trigger.Event.Type == history.Updated:
-		return s.nameFrom(namespace, trigger.Event.Object) + " changed"
+		return s.Name(trigger.Event.Object) + " changed"
 	}
-	return s.nameFrom(namespace, trigger.Event.Object) + " was " + string(trigger.Event.Type)
+	return s.Name(trigger.Event.Object) + " was " + string(trigger.Event.Type)
 }
 
-func (s *Story) triggers(namespace string, r *run) (texts []string) {
+func (s *Story) triggers(r *run) (texts []string) {
 	for _, seq := range r.Reconcile.Triggers {
 		if trigger := s.At(seq); trigger != nil {
-			texts = append(texts, s.triggerFrom(namespace, trigger))
+			texts = append(texts, s.Trigger(trigger))
 		}
 	}
 	return distinct(texts)
@@ -296,4 +288,11 @@ func (s *Story) Mark(r *history.Record) string {
 		text = fmt.Sprintf("%s was kept from dialing %s, for which Hosts names no stand-in", Who(r.Actor), m.Text)
 	}
 	return s.Hide(text) + at(m.Source)
+}
+
+func enumerate(items []string, most int, separator string) string {
+	if len(items) <= most {
+		return strings.Join(items, separator)
+	}
+	return fmt.Sprintf("%s%sand %d more", strings.Join(items[:most], separator), separator, len(items)-most)
 }

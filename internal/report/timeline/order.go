@@ -18,23 +18,20 @@ type moment struct {
 // putCausesFirst sorts and times the rows. A write is recorded with its answer, which can come after all that it has caused.
 // So it goes to where it was sent, or behind the write that the server stored before it if that was sent later.
 func (l *layout) putCausesFirst(rows []*row) {
-	bySeq := map[history.Seq]*row{}
-	for _, r := range rows {
-		bySeq[r.Seq] = r
-	}
+
 	lastSent := map[string]history.Seq{} // by cluster
 	for _, change := range l.Records {
 		write := l.WriterOf(change)
-		if write == nil || bySeq[write.Seq] == nil || l.ChangesOf(write)[0] != change {
+		if write == nil || l.rows[write.Seq] == nil || l.ChangesOf(write)[0] != change {
 			continue
 		}
 		lastSent[change.Cluster] = max(lastSent[change.Cluster], write.Request.Began)
-		bySeq[write.Seq].at = moment{lastSent[change.Cluster], change.Change.Revision, change.Time}
+		l.rows[write.Seq].at = moment{lastSent[change.Cluster], change.Change.Revision, change.Time}
 	}
 	// A change by an unknown client can also be recorded after its first event.
 	for _, r := range rows {
 		if r.Kind == "event" && len(r.Causes) > 0 {
-			if cause := bySeq[r.Causes[0]]; cause != nil && cause.at.after > r.at.after {
+			if cause := l.rows[r.Causes[0]]; cause != nil && cause.at.after > r.at.after {
 				cause.at.after, cause.at.rank = r.at.after, r.at.rank-1
 			}
 		}

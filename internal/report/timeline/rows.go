@@ -64,9 +64,9 @@ func (r *row) note(name, text string) {
 type layout struct {
 	*story.Story
 	lanes []lane
-	// reconciles has their rows by place, and byID by controller-runtime's ID.
-	reconciles map[history.Seq]*row
-	byID       map[string]*row
+	// rows has each record's row, and byID each reconcile's by controller-runtime's ID.
+	rows map[history.Seq]*row
+	byID map[string]*row
 	// changes has those of all clusters, since an event does not say which cluster it is from.
 	changes map[objectVersion]*history.Record
 }
@@ -77,7 +77,10 @@ type objectVersion struct {
 }
 
 func layOut(s *story.Story, since history.Seq) ([]lane, []*row) {
-	l := &layout{Story: s, lanes: []lane{{"test", history.Test}}, reconciles: map[history.Seq]*row{}, byID: map[string]*row{}, changes: map[objectVersion]*history.Record{}}
+	l := &layout{
+		Story: s, lanes: []lane{{"test", history.Test}},
+		rows: map[history.Seq]*row{}, byID: map[string]*row{}, changes: map[objectVersion]*history.Record{},
+	}
 	records, rows := s.After(since), []*row{}
 	for _, r := range records {
 		if r.Change != nil {
@@ -94,7 +97,7 @@ func layOut(s *story.Story, since history.Seq) ([]lane, []*row) {
 		for i := range out.Notes {
 			out.Notes[i][1] = s.Hide(out.Notes[i][1])
 		}
-		rows = append(rows, out)
+		rows, l.rows[r.Seq] = append(rows, out), out
 	}
 	l.putCausesFirst(rows)
 	return l.lanes, rows
@@ -130,7 +133,7 @@ func (l *layout) join(out, reconcile *row, actor *history.Actor) {
 func (l *layout) fill(out *row, r *history.Record) {
 	switch {
 	case r.Request != nil:
-		l.join(out, l.reconciles[r.Request.Reconcile], r.Actor)
+		l.join(out, l.rows[r.Request.Reconcile], r.Actor)
 		l.fillRequest(out, r)
 	case r.Change != nil:
 		out.Kind, out.Lane, out.Text, out.Object, out.Minor = "write", l.laneOf(nil, ""), l.Cause(r), l.Name(r.Change.Object), true
@@ -144,9 +147,11 @@ func (l *layout) fill(out *row, r *history.Record) {
 		}
 	case r.Reconcile != nil:
 		out.Kind, out.Lane, out.Text, out.Causes = "reconcile", l.laneOf(r.Actor, r.Reconcile.Controller), "reconcile "+r.Reconcile.Key, r.Reconcile.Triggers
-		l.reconciles[r.Seq], l.byID[r.Reconcile.ID] = out, out
+		if id := r.Reconcile.ID; id != "" {
+			l.byID[id] = out
+		}
 	case r.Result != nil:
-		reconcile := l.reconciles[r.Result.Reconcile]
+		reconcile := l.rows[r.Result.Reconcile]
 		l.join(out, reconcile, r.Actor)
 		out.Kind, out.Minor, out.Bad = "result", r.Result.Error == "", r.Result.Error != ""
 		out.Text = strings.TrimSuffix(story.Outcome(r.Result)+": "+r.Result.Error, ": ")
@@ -155,11 +160,7 @@ func (l *layout) fill(out *row, r *history.Record) {
 		}
 	case r.Line != nil:
 		text, id := story.SplitLog(r.Line)
-		var reconcile *row
-		if id != "" {
-			reconcile = l.byID[id]
-		}
-		l.join(out, reconcile, r.Actor)
+		l.join(out, l.byID[id], r.Actor)
 		out.Kind, out.Text, out.Minor, out.Bad = "log", text, true, errorLevel.MatchString(text)
 	case r.Mark != nil:
 		out.Kind, out.Text, out.Bad = "mark", l.Mark(r), r.Mark.Kind == history.Violated
