@@ -54,7 +54,7 @@ func compareDiscovery(ctx context.Context, c *kube.Clients, crds []*CRD, exist b
 			}
 			// A version that is named in /apis and has no resources makes
 			// clients report a failed discovery.
-			if agrees && inGroups(groups, gv) == (len(resources) > 0) {
+			if agrees && slices.Contains(metav1.ExtractGroupVersions(&groups), gv) == (len(resources) > 0) {
 				continue
 			}
 			if wanted {
@@ -84,10 +84,4 @@ func inAggregated(list apidiscoveryv2.APIGroupDiscoveryList, group, version, plu
 		}
 	}
 	return false
-}
-
-func inGroups(list metav1.APIGroupList, groupVersion string) bool {
-	return slices.ContainsFunc(list.Groups, func(g metav1.APIGroup) bool {
-		return slices.ContainsFunc(g.Versions, func(v metav1.GroupVersionForDiscovery) bool { return v.GroupVersion == groupVersion })
-	})
 }

@@ -1,10 +1,12 @@
 package crdstate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"runtime"
 	"slices"
 	"strings"
@@ -116,42 +118,33 @@ func AwaitUnlisted(ctx context.Context, c *kube.Clients, crds []*CRD) error {
 // Handler is the code in the API server that serves a CRD's objects. The server replaces it when the CRD's spec changes.
 type Handler struct{ watch io.ReadCloser }
 
-// CurrentHandler is called before a CRD's spec changes. Nothing but the end of
-// the old handler's watches shows that the server has taken up the change.
-// Close the result.
+// CurrentHandler is called before a CRD's spec changes. Only the end of the old
+// handler's watches shows that the server has taken up the change. Close the result.
 func CurrentHandler(ctx context.Context, c *kube.Clients, crd *CRD) Handler {
-	version := Resource(crd).Version
-	if version == "" {
-		return Handler{}
-	}
 	filling, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	var h Handler
-	// After any other error there is no handler that could be stale.
-	_ = poll.While(filling, apierrors.IsTooManyRequests, func(context.Context) (err error) {
-		h.watch, err = openWatch(ctx, c, crd, version)
-		return err
-	})
-	return h
+	var watch io.ReadCloser
+	if version := Resource(crd).Version; version != "" {
+		// After any other error there is no handler that could be stale.
+		_ = poll.While(filling, apierrors.IsTooManyRequests, func(context.Context) (err error) {
+			watch, err = openWatch(ctx, c, crd, version)
+			return err
+		})
+	}
+	return Handler{cmp.Or[io.ReadCloser](watch, http.NoBody)}
 }
 
 // AwaitReplaced waits for the handler's end. That comes a second after the
 // server has stopped using it, or later if requests are stuck in it, so the
 // wait is bounded.
 func (h Handler) AwaitReplaced() {
-	if h.watch == nil {
-		return
-	}
+
 	defer time.AfterFunc(10*time.Second, h.Close).Stop()
 	_, _ = io.Copy(io.Discard, h.watch)
 }
 
 // Close lets go of the handler.
-func (h Handler) Close() {
-	if h.watch != nil {
-		_ = h.watch.Close()
-	}
-}
+func (h Handler) Close() { _ = h.watch.Close() }
 
 // Established reports whether the server has accepted the CRD.
 func Established(crd *CRD) bool {

@@ -62,8 +62,8 @@ func (t *Tap) CarryCall(req *http.Request, from Caller, serve func(*http.Request
 		return t.carry(inner, func() (*http.Response, error) {
 			resp := serve(inner.HTTP)
 			for _, x := range []*Exchange{outer, inner} {
-				if x.sent = true; x.Stores {
-					x.answer = &answer{code: resp.StatusCode, object: &metav1.PartialObjectMetadata{}}
+				if x.sent = true; x.Stores && resp.StatusCode/100 == 2 {
+					x.stored = &metav1.PartialObjectMetadata{}
 				}
 			}
 			return resp, nil

@@ -51,8 +51,8 @@ type Exchange struct {
 
 	editEvent func(frames.Event)
 
-	sent   bool    // it has been passed on to the server
-	answer *answer // set once the server has answered a write
+	sent   bool                          // it has been passed on to the server
+	stored *metav1.PartialObjectMetadata // what the server has answered to a write that it has accepted, or nil
 
 	// Guarded by the tap's lock.
 	fault         string
@@ -61,12 +61,6 @@ type Exchange struct {
 	lapsed        bool             // the end of its watch has been noted
 	stream        *Stream
 	interruptions []interruption
-}
-
-// answer is what the server has said to a write.
-type answer struct {
-	code   int
-	object *metav1.PartialObjectMetadata
 }
 
 // parse reads a request, whose context is ctx from here on.
@@ -127,10 +121,10 @@ func (x *Exchange) parseBody() {
 func (x *Exchange) send(next http.RoundTripper) (*http.Response, error) {
 	x.sent = true
 	resp, err := next.RoundTrip(x.HTTP)
-	if err == nil && x.Stores {
-		x.answer = &answer{code: resp.StatusCode, object: &metav1.PartialObjectMetadata{}}
-		if resp.StatusCode/100 == 2 && x.Verb != "deletecollection" {
-			x.answer.object = codec.MetaOrEmpty(peek(&resp.Body))
+	if err == nil && x.Stores && resp.StatusCode/100 == 2 {
+		x.stored = &metav1.PartialObjectMetadata{}
+		if x.Verb != "deletecollection" {
+			x.stored = codec.MetaOrEmpty(peek(&resp.Body))
 		}
 	}
 	return resp, err
@@ -157,10 +151,10 @@ func (x *Exchange) Cancel() { x.cancel() }
 // outcome returns the request's record, given what its caller gets.
 func (x *Exchange) outcome(resp *http.Response, err error) *history.Request {
 	r := x.Request
-	if a := x.answer; a != nil && a.code/100 == 2 {
+	if object := x.stored; object != nil {
 		r.Stored, r.Removed = true, x.removed()
-		if a.object.Kind != "Status" {
-			r.Kind, r.Name, r.Revision = cmp.Or(a.object.Kind, r.Kind), cmp.Or(r.Name, a.object.Name), history.ParseRevision(a.object.ResourceVersion)
+		if object.Kind != "Status" {
+			r.Kind, r.Name, r.Revision = cmp.Or(object.Kind, r.Kind), cmp.Or(r.Name, object.Name), history.ParseRevision(object.ResourceVersion)
 		}
 	}
 	if err != nil {
@@ -182,7 +176,7 @@ func (x *Exchange) outcome(resp *http.Response, err error) *history.Request {
 
 // removed reports whether an accepted write has taken its object out of storage.
 func (x *Exchange) removed() bool {
-	object := x.answer.object
+	object := x.stored
 	switch {
 	case x.Verb == "delete" && object.DeletionTimestamp == nil:
 		return true
@@ -202,10 +196,10 @@ func (x *Exchange) Change(next Send) (resp *http.Response, changed bool, err err
 		}
 	}
 	resp, err = next()
-	if x.answer == nil || x.answer.code/100 != 2 {
+	if x.stored == nil {
 		return resp, false, err
 	}
-	revision := history.ParseRevision(x.answer.object.ResourceVersion)
+	revision := history.ParseRevision(x.stored.ResourceVersion)
 	return resp, revision == 0 || revision > before || x.removed(), err
 }
 
