@@ -63,9 +63,11 @@ func (p *Plane) Front(ctx context.Context, group *keeper.Group, k Kept) (err err
 	if p.etcd, err = group.Adopt(binaries.Etcd); err != nil {
 		return err
 	}
-	if p.apiServer, err = group.Adopt(binaries.APIServer); err != nil {
+	apiServer, err := group.Adopt(binaries.APIServer)
+	if err != nil {
 		return err
 	}
+	p.apiServer.Store(apiServer)
 	for server, way := range map[string]struct{ network, from, to string }{
 		binaries.Etcd:      {"unix", p.cp.Etcd.URL.Path, etcdSocket},
 		binaries.APIServer: {"tcp4", ports.Address(api.SecurePort), ports.Address(k.Port)},

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -55,8 +56,9 @@ type Plane struct {
 	apiServerEnv []string
 	etcdVersion  string
 
-	mu              sync.Mutex // guards apiServer, and the CA's serial numbers
-	etcd, apiServer *child.Process
+	etcd      *child.Process
+	apiServer atomic.Pointer[child.Process]
+	mu        sync.Mutex // guards the serial numbers of the authenticator's CA
 
 	// Set by Start.
 	Store   *store.Store
@@ -198,11 +200,7 @@ func (p *Plane) Shape(ctx context.Context) ([]string, error) {
 func (p *Plane) Etcd() *child.Process { return p.etcd }
 
 // APIServer returns the API server's latest process.
-func (p *Plane) APIServer() *child.Process {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.apiServer
-}
+func (p *Plane) APIServer() *child.Process { return p.apiServer.Load() }
 
 // Died returns the error of a server that has exited, or nil.
 func (p *Plane) Died() error {

@@ -152,9 +152,7 @@ func (p *Plane) launchAPIServer() error {
 		Log: filepath.Join(p.cfg.LogDir, "kube-apiserver.log"), Out: api.Out, Err: api.Err,
 	})
 	if err == nil {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.apiServer = process
+		p.apiServer.Store(process)
 	}
 	return err
 }

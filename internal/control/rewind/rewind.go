@@ -215,11 +215,13 @@ func (r *Rewinder) applyCRDs(ctx context.Context, steps []*step) error {
 	if err != nil {
 		return err
 	}
+	indexOf := func(crd *crdstate.CRD) int {
+		return slices.IndexFunc(steps, func(s *step) bool { return s.key == store.CRDs+store.Key(crd.Name) })
+	}
 	var removed []*crdstate.CRD
 	var outdated []crdstate.Handler
 	for _, crd := range before {
-		i := slices.IndexFunc(steps, func(s *step) bool { return s.key == store.CRDs+store.Key(crd.Name) })
-		switch {
+		switch i := indexOf(crd); {
 		case i < 0:
 		case steps[i].remove:
 			removed = append(removed, crd)
@@ -245,7 +247,6 @@ func (r *Rewinder) applyCRDs(ctx context.Context, steps []*step) error {
 	if err != nil {
 		return err
 	}
-	return crdstate.AwaitServed(ctx, r.Prover.Clients, slices.DeleteFunc(after, func(crd *crdstate.CRD) bool {
-		return !crdstate.Established(crd) || !slices.ContainsFunc(steps, func(s *step) bool { return s.key == store.CRDs+store.Key(crd.Name) })
-	}))
+	after = slices.DeleteFunc(after, func(crd *crdstate.CRD) bool { return !crdstate.Established(crd) || indexOf(crd) < 0 })
+	return crdstate.AwaitServed(ctx, r.Prover.Clients, after)
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/base/caller"
-
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
@@ -21,16 +20,14 @@ import (
 func Do(ctx context.Context, what string, clusters []*Cluster, operation func(context.Context) error) error {
 	var names []string
 	var hider secrets.Hider
+	var err error
 	for _, c := range clusters {
 		var cancel context.CancelFunc
 		ctx, cancel = poll.AlsoUntil(ctx, c.life)
 		defer cancel()
 		names, hider = append(names, c.Name()), hider.With(c.Hider())
-		c.test.Record(history.Record{Mark: &history.Mark{Kind: history.Call, Text: what, Source: caller.Source()}})
-	}
-	var err error
-	for _, c := range clusters {
 		err = cmp.Or(err, c.Ended())
+		c.test.Record(history.Record{Mark: &history.Mark{Kind: history.Call, Text: what, Source: caller.Source()}})
 	}
 	if err == nil {
 		err = operation(logs.With(ctx, "cluster", strings.Join(names, ", ")))
