@@ -44,9 +44,8 @@ func (t *task) endCreateDelay(ctx context.Context) error {
 	}
 }
 
-// awaitPromptCreates confirms that the handler has seen the new time, by
-// sending creates that cannot be decoded until one is refused without delay.
-// At worst the delay runs out meanwhile.
+// awaitPromptCreates returns when the server has seen the backdated condition. It sends creates that cannot be decoded until one is
+// refused without delay. At worst the delay runs out meanwhile.
 func (t *task) awaitPromptCreates(ctx context.Context) {
 	gvr := crdstate.Resource(t.stored)
 	if gvr.Version == "" {

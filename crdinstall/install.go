@@ -30,7 +30,7 @@ import (
 func Install(ctx context.Context, cfg *rest.Config, crds []CRD, opts Options) error {
 	return withTasks("installing", cfg, crds, opts, func(tasks []*task) error {
 		err := inTurn(ctx, tasks, opts.Pause, (*task).install)
-		// The newest goes first, since the older ones then need less waiting, or none.
+		// The newest CRD goes first, since the delays of the older ones run out meanwhile.
 		for i := len(tasks) - 1; i >= 0 && err == nil; i-- {
 			err = tasks[i].run(ctx, (*task).endCreateDelay)
 		}

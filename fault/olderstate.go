@@ -67,7 +67,7 @@ func (s *olderState) onRequest(x *tap.Exchange, next tap.Send) (*http.Response, 
 			s.injection.Count(x)
 		}
 	})
-	if streams { // after which an informer lists at any version
+	if streams { // an informer whose streaming list is refused makes a plain list
 		return x.Refuse(apierrors.NewBadRequest("injected fault: this server has no streaming lists").Status()), nil
 	}
 	return next()

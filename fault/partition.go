@@ -45,7 +45,7 @@ func (f Partition) rule(i *tap.Injection) (tap.Rule, error) {
 	}, nil
 }
 
-// An informer backs off from an eventless watch that lasts under a second.
+// shortWatch is how long a watch without events must last before it is cut. An informer backs off if one ends within a second.
 const shortWatch = 1200 * time.Millisecond
 
 // cut ends a watch with a plain EOF, from which clients resume at once.

@@ -16,10 +16,10 @@ import (
 // its output. When it has printed the kubeconfig's path, it writes a line to the holder's input
 // and exits. If that input ends without the line, nobody has learnt of the clusters, and the holder stops.
 
-// detachedFlag tells the holder what it is.
+// detachedFlag marks the process that is the holder.
 const detachedFlag = "detached-holder"
 
-// startDetached is the starter.
+// startDetached runs the holder, and returns when that has printed the kubeconfig's path or has ended.
 func startDetached(signals <-chan os.Signal) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -75,9 +75,10 @@ func relay(output io.Reader) error {
 	}
 }
 
-// followStarter is the holder's part.
+// followStarter has the holder stop if its input ends before the starter has written a line to it.
 func followStarter(signals chan<- os.Signal) {
-	// Writing to the output that the starter has closed must not end us. To ignore the signal would pass that on to the servers.
+	// A write to the output that the starter has closed must not end this process. The signal is caught and not ignored, since the
+	// servers would inherit an ignored one.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	go func() {
 		_, err := os.Stdin.Read(make([]byte, 1))

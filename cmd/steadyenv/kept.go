@@ -23,7 +23,7 @@ import (
 // downLimit is how long an up may take to stop.
 const downLimit = 2 * time.Minute
 
-// lasting is an up or a kept cluster, as ps lists it.
+// lasting is an up or a kept cluster, with the columns that ps prints for it.
 type lasting struct {
 	id, holder, timeLeft, configuration string
 	// end returns false for a kept cluster that a test is using.

@@ -17,7 +17,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
 
-// marker is the extension by which we know our own clusters in a kubeconfig, also after kubectl has rewritten it.
+// marker is the name of the extension that marks our own clusters in a kubeconfig. It survives when kubectl rewrites the file.
 const marker = "steadyenv"
 
 var marked = map[string]runtime.Object{marker: &runtime.Unknown{Raw: []byte(`{"temporary":true}`)}}

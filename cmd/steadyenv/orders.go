@@ -48,7 +48,8 @@ func orderCommand(verb controlsocket.Verb, timeout time.Duration, short string) 
 	return cmd
 }
 
-// findHolder goes by the server that kubectl would talk to, so that a copy of the kubeconfig serves as well.
+// findHolder returns the run or up that an order is for. It goes by the server that kubectl would talk to, so that a copy of the
+// kubeconfig serves as well.
 func findHolder(ctx context.Context, ids []string, kubeconfig string) (none controlsocket.Holder, err error) {
 	holders, err := controlsocket.List(ctx)
 	if err != nil {

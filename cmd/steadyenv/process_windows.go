@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// A job object does not take the console from a command.
+// inForeground is always false, since a command in a job object can still read the console.
 func inForeground() bool { return false }
 
 // detach has a command start without our console.
@@ -16,5 +16,5 @@ func detach(cmd *exec.Cmd) error {
 	return nil
 }
 
-// There is no shell to do this, so the file stays until the next up replaces it.
+// removeIfKilled does nothing, since Windows has no shell for it. The file stays until the next up replaces it.
 func removeIfKilled(_, _ string) (dismiss func(), err error) { return func() {}, nil }

@@ -24,7 +24,7 @@ import (
 	"github.com/steadyenv/steadyenv/operator"
 )
 
-// maxClusters would take 30 GB of memory.
+// maxClusters is the most that a command starts. That many take 30 GB of memory.
 const maxClusters = 100
 
 // sessionFlags are the flags that run and up share.
@@ -225,7 +225,7 @@ func (s *session) stop(ctx context.Context) (err error) {
 func (s *session) obey(ctx context.Context, verb controlsocket.Verb) error {
 	s.orders.Add(1)
 	defer s.orders.Add(-1)
-	defer s.running[0].Test().Activity().Add() // an order is a use
+	defer s.running[0].Test().Activity().Add() // an order restarts the idle time of a detached up
 	switch verb {
 	case controlsocket.Settle:
 		err := operator.Settle(ctx, s.clusters...)

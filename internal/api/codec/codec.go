@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
-// A decoder that knows no types fills whatever it is given.
+// anyType knows no types, and so fills whichever object it is given. builtIn knows Kubernetes' own types.
 var anyType, builtIn = decoderFor(runtime.NewScheme()), decoderFor(scheme.Scheme)
 
 func decoderFor(s *runtime.Scheme) runtime.Decoder {

@@ -70,8 +70,8 @@ func NewIndex(records []*Record) *Index {
 	return x
 }
 
-// attribute refuses a change that was there before the write began, or that an earlier
-// answer has claimed: a write that changes nothing returns the revision of the one before it.
+// attribute credits a change to a write, unless the change was there before the write began or another write has it already. A write
+// that changes nothing is answered with the revision of the write before it.
 func (x *Index) attribute(write, change *Record) {
 	if change != nil && change.Seq > write.Request.Began && x.writers[change] == nil {
 		x.writers[change], x.changes[write] = write, append(x.changes[write], change)
@@ -81,8 +81,8 @@ func (x *Index) attribute(write, change *Record) {
 // changeLag is how long after a write's answer its changes may be recorded.
 const changeLag = time.Second
 
-// attributeSweep is for a write whose answer has no revision, such as a binding or a
-// deletecollection. It gets the changes around it to its objects that no other write has made.
+// attributeSweep handles a write whose answer has no revision, such as a binding or a deletecollection. The write is credited with the
+// changes to its objects that were recorded around the same time, and that no other write has made.
 func (x *Index) attributeSweep(sweep *Record) {
 	w := sweep.Request
 	for _, r := range x.After(w.Began) {

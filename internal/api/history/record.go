@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// Seq is a record's place in the order of all records of this process. It is never 0.
+// Seq is a record's place in the order of all records of this process. Places begin at 1, so 0 stands for no record.
 type Seq uint64
 
 // Revision counts etcd's writes. An object's resource version is that of its last write.
@@ -27,7 +27,7 @@ func ParseRevision(resourceVersion string) Revision {
 // String returns the revision as a resource version.
 func (r Revision) String() string { return strconv.FormatInt(int64(r), 10) }
 
-// Role says whose an actor is.
+// Role says on whose behalf an actor makes its requests.
 type Role string
 
 // The values of [Role].
@@ -125,7 +125,7 @@ const (
 	Delivered EventOutcome = "delivered"
 )
 
-// Reconcile is the beginning of one. Its requests and its [Result] carry this record's Seq.
+// Reconcile records that a reconcile has begun. Its requests and its [Result] carry this record's Seq.
 type Reconcile struct {
 	Controller string
 	Key        string

@@ -92,7 +92,7 @@ func (p Prover) limitRanges(ctx context.Context) error {
 		}, dryRun)
 		return err
 	}
-	_ = try(ctx) // as for quotas
+	_ = try(ctx) // this makes admission cache that there is none, as for quotas
 	sentinel := &corev1.LimitRange{
 		ObjectMeta: metav1.ObjectMeta{Name: NewName()},
 		Spec:       corev1.LimitRangeSpec{Limits: []corev1.LimitRangeItem{{Type: corev1.LimitTypePersistentVolumeClaim, Max: storage("1")}}},

@@ -44,7 +44,8 @@ type reader struct {
 	await     func(Prover, context.Context) error
 }
 
-// Webhooks come first, and in turn: a stale one could refuse the other probes.
+// stages has the readers in the order in which they are awaited. The webhooks come first and one at a time, since an outdated webhook
+// could refuse the other probes.
 var stages = [][]reader{
 	{{mutatingPlugin, []schema.GroupResource{MutatingWebhooks}, Prover.mutatingWebhooks}},
 	{{validatingPlugin, []schema.GroupResource{ValidatingWebhooks}, Prover.validatingWebhooks}},

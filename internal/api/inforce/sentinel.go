@@ -27,13 +27,14 @@ import (
 const (
 	// Prefix begins the name of every probe and sentinel.
 	Prefix = "steadyenv-probe-"
-	// Namespace holds them: every cluster has it, and tests do not use it.
+	// Namespace holds the probes and sentinels. Every cluster has it, and tests do not use it.
 	Namespace = "kube-node-lease"
 
 	label = "steadyenv.io/probe"
 )
 
-// unknownServerPatience is when we conclude that a server whose flags we cannot see does not enforce a kind.
+// unknownServerPatience is how long a server whose flags we cannot see may ignore a sentinel, before we conclude that it does not
+// enforce that kind.
 const unknownServerPatience = 10 * time.Second
 
 // unprovenWait takes the place of a proof that a webhook of the user's prevents.
@@ -83,8 +84,8 @@ func refusedByWebhook(err error) bool {
 
 func mentions(err error, text string) bool { return err != nil && strings.Contains(err.Error(), text) }
 
-// until repeats try until seen accepts its outcome. A webhook of the user's
-// that refuses every probe for a second is in force and hides the sentinel.
+// until repeats try until seen accepts its outcome. It also returns if a webhook of the user's refuses every probe for a second, since
+// the sentinel's effect cannot be seen behind that refusal.
 func (p Prover) until(ctx context.Context, what string, try func(context.Context) error, seen func(error) bool) error {
 	began := time.Now()
 	var hiddenSince time.Time

@@ -16,7 +16,7 @@ var leaseCreates = admissionv1.RuleWithOperations{
 	Rule:       admissionv1.Rule{APIGroups: []string{"coordination.k8s.io"}, APIVersions: []string{"v1"}, Resources: []string{"leases"}},
 }
 
-// nowhere makes a webhook call fail without any traffic.
+// nowhere names a Service that does not exist, so that a call to it fails without any traffic.
 var nowhere = admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: Namespace, Name: Prefix + "nowhere"}}
 
 func selecting(token string) *metav1.LabelSelector {

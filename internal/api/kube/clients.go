@@ -114,12 +114,12 @@ func OwnConnections(cfg *rest.Config) (_ *rest.Config, closeAll func()) {
 	}
 	dialer := connrotation.NewDialer(dial)
 	cfg.Dial = dialer.DialContext
-	// client-go would keep a transport for each dialer for ever. It caches none
-	// that has a proxy function, so name its default one.
+	// client-go would cache a transport for each dialer for ever. It caches none that has a proxy function, so the config gets the
+	// default function explicitly.
 	if cfg.Proxy == nil {
 		cfg.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
-	// Nor does it ever stop watching certificate files. An error here comes again on first use.
+	// client-go would also watch certificate files for ever, so they are read now. An error comes again on first use.
 	_ = rest.LoadTLSFiles(cfg)
 	return cfg, dialer.CloseAll
 }

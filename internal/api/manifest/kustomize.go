@@ -132,7 +132,8 @@ func WithKubectl(ctx context.Context, find func() string) context.Context {
 	return context.WithValue(ctx, kubectlKey{}, find)
 }
 
-// findKubectl does without package binaries, which would bring envtest and its -kubeconfig flag into crdinstall.
+// findKubectl returns the path of the kubectl that builds kustomizations. It does not use package binaries, which would bring envtest
+// and its -kubeconfig flag into crdinstall.
 func findKubectl(ctx context.Context) (string, error) {
 	var given string
 	if find, ok := ctx.Value(kubectlKey{}).(func() string); ok {

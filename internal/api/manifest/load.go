@@ -25,7 +25,7 @@ type Kind struct {
 // CSV is the kind in which an OLM bundle has the operator's permissions and webhooks.
 var CSV = Kind{GroupVersionKind: schema.GroupVersionKind{Group: "operators.coreos.com", Version: "v1alpha1", Kind: "ClusterServiceVersion"}, Fragment: Whole}
 
-// Whole is the [Kind.Fragment] of a kind whose patches cannot be told from its objects.
+// Whole is the [Kind.Fragment] of a kind whose patches look like whole objects. It takes every object for a whole one.
 func Whole(Object) string { return "" }
 
 // Patch is the usual answer of [Kind.Fragment].
@@ -75,7 +75,7 @@ func Cleaned(m metav1.ObjectMeta) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: m.Namespace, Name: m.Name, Labels: m.Labels, Annotations: m.Annotations, Finalizers: m.Finalizers}
 }
 
-// Invalid words the error of decoding an object.
+// Invalid returns the error for an object that cannot be decoded, and names a Helm template as the cause if it has one.
 func (o Object) Invalid(err error) error {
 	if HasTemplate(o.JSON) {
 		err = fmt.Errorf("%w (%w)", ErrTemplate, err)

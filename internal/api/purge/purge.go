@@ -55,8 +55,7 @@ func (p Purger) deleteOptions() metav1.DeleteOptions {
 	return opts
 }
 
-// Object deletes an object, and returns when it is gone. One of the same name
-// that a test has put in its place is deleted just the same.
+// Object deletes the object of that name, whoever has created it, and returns when it is gone.
 func (p Purger) Object(ctx context.Context, gvr schema.GroupVersionResource, key client.ObjectKey) error {
 	if gvr.GroupResource() == namespaces.GroupResource() {
 		return p.Namespace(ctx, key.Name)

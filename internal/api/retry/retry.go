@@ -43,7 +43,7 @@ func rule(err error, _ int, usual time.Duration) (time.Duration, bool) {
 	return max(usual, wait.Jitter(time.Duration(min(seconds, 5))*time.Second, 0.2)), Transient(err)
 }
 
-// once leaves time for another attempt when this one gets no answer.
+// once makes one attempt. Its time limit leaves time for another attempt if this one gets no answer.
 func once(ctx context.Context, request func(context.Context) error) error {
 	limit := requestLimit
 	if deadline, ok := ctx.Deadline(); ok {
@@ -58,7 +58,7 @@ func once(ctx context.Context, request func(context.Context) error) error {
 func Transient(err error) bool {
 	var status apierrors.APIStatus
 	if !errors.As(err, &status) {
-		// No answer arrived. Only a wrong address or certificate is for good.
+		// No answer has arrived. A later attempt may get one, unless the host name or the certificate is wrong.
 		var certificate *tls.CertificateVerificationError
 		var dns *net.DNSError
 		return !errors.As(err, &certificate) && (!errors.As(err, &dns) || !dns.IsNotFound)

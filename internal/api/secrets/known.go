@@ -24,7 +24,7 @@ const Resource = "secrets"
 const (
 	// shortest is the length from which a value is looked for outside its Secret. A shorter one would match by chance.
 	shortest = 6
-	// telling is the length from which the beginning of a value is hidden even though the rest does not follow.
+	// telling is the length from which the mere beginning of a value is hidden, as when a text has been cut short.
 	telling = 64
 )
 
@@ -36,7 +36,8 @@ type Known struct {
 	read    history.Seq // the last record of log that has been learnt
 	objects sets.Set[history.Object]
 	values  sets.Set[string]
-	// parts are found by the first bytes of their spellings. They are indexed only when a text is hidden, and until then their values are pending.
+	// parts has each part under the first bytes of its spellings. A value stays in pending until the next text is hidden, and is indexed
+	// only then.
 	parts   map[string][]part
 	pending []string
 }

@@ -50,7 +50,7 @@ func CallerOf(req *http.Request) (caller Caller, known bool) {
 	return caller, known
 }
 
-// callLink stands for the way of all calls, which belongs to no life of an actor and is never cut.
+// callLink is the link of every call to a stand-in. It belongs to no life of an actor, and is never cut.
 var callLink = &Link{}
 
 // CarryCall takes a call through the caller's faults and then the stand-in's own, whose tap t is, and records it in both.

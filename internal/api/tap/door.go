@@ -56,7 +56,7 @@ func (t *Tap) OpenDoor(upstream *rest.Config, filter Handler) (*Door, error) {
 	d := &Door{
 		token: rand.Text(), target: target, impersonates: upstream.Impersonate.UserName != "", anonymous: rest.AnonymousClientConfig(upstream),
 	}
-	// A process that hangs up may have ended.
+	// The door cannot tell whether a process that hangs up has ended, so it lets each of its writes finish.
 	d.link = &Link{tap: t, filter: filter, isDoor: true, ending: func() bool { return true }}
 	transport, err := d.transport(upstream)
 	if err != nil {

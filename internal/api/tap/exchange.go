@@ -133,8 +133,8 @@ func (x *Exchange) send(next http.RoundTripper) (*http.Response, error) {
 // EditEvents has edit called with each event of a watch that has yet to be sent. It may change the event's Frame in place.
 func (x *Exchange) EditEvents(edit func(frames.Event)) { x.editEvent = edit }
 
-// OwesNothing reports whether a caller that has read so many bytes of the
-// answer has all that the tap will give it for now: the events of a watch so far, or nothing while a fault is in the way.
+// OwesNothing reports whether a caller that has read so many bytes of the answer can expect no more for now. That is so if it has every
+// event of a watch so far, or if a fault keeps back the whole answer.
 func (x *Exchange) OwesNothing(read int) bool {
 	held := x.Obstacle() != nil
 	x.tap.mu.Lock()

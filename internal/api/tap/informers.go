@@ -18,14 +18,14 @@ const longestBackoff = time.Minute
 // UnreadLists is how many lists in a row, with no watch after them, show that an informer cannot read what it gets.
 const UnreadLists = 3
 
-// Lapse is an informer that has no watch, through no wish of its own.
+// Lapse is an informer whose watch has ended or been refused, and that has no new one yet.
 type Lapse struct {
 	// Exchange is its last request, and Outcome is nil unless that was refused or got no answer.
 	Exchange *Exchange
 	Outcome  *history.Request
 	// At is when it was last heard of.
 	At time.Time
-	// Sure is set if it must be trying again. Otherwise the watch may have been one that its caller needs no more.
+	// Sure is set if the informer is certain to try again. Otherwise its caller may have closed the watch on purpose.
 	Sure bool
 	// Lists has its latest lists, if the server has answered them and no lasting watch has followed.
 	Lists []*history.Request

@@ -19,8 +19,8 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
-// How long a write goes on when its actor has ended. A proxy on its way may be
-// holding it on purpose, and sees through the writes that it has passed on.
+// These say how long a write may go on after its actor has ended. The time is short for a write that passes through a proxy, since the
+// proxy may be holding it on purpose, and itself waits for the writes that it has passed on.
 const (
 	directGrace  = 5 * time.Second
 	proxiedGrace = 250 * time.Millisecond
@@ -33,7 +33,7 @@ var ErrCutOff = errors.New("the operator has been stopped or killed")
 // a copy of the test's, and so lead through both taps. Only the first one then sees the request.
 type tappedKey struct{}
 
-// Link is an actor's way to its tap, for one life of that actor.
+// Link connects an actor with its tap, from one start of that actor until it ends.
 type Link struct {
 	tap *Tap
 	// ending reports whether the actor is ending, and not merely giving up on one request.
@@ -144,9 +144,8 @@ func (l *Link) Drain(ctx context.Context) error {
 	return err
 }
 
-// finisher sees writes through to the server's answer after their caller has
-// given up. The server may store a cancelled write at any later time, so this
-// is the only way to know that none is on its way.
+// finisher waits for the server's answer to each write, even after the caller has given up. The server may store a cancelled write at
+// any later time, so only its answer shows that the write is over.
 type finisher struct {
 	running sync.Map // the set of channels that are closed when a write has ended
 }

@@ -90,7 +90,7 @@ func (t *Tap) Blocking(host string) *Injection {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, i := range t.active {
-		// A hold meets the events that are queued already, and a skew only new ones.
+		// Only a hold has both hooks, since it also keeps back the events that are queued already. A skew has only OnEvent.
 		if i.rule.Total || i.rule.OnEvent != nil && i.rule.OnOpen != nil {
 			return i
 		}

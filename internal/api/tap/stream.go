@@ -157,9 +157,9 @@ func (s *Stream) holds(i *Injection) bool {
 	return slices.ContainsFunc(s.queue, func(e *Event) bool { return slices.Contains(e.holds, i) })
 }
 
-// owes reports whether something that i held back is still on its way out.
+// owes reports whether the caller has yet to get an event or an interruption that a fault has kept back, and that no other fault keeps.
 func (s *Stream) owes(i *Injection) bool {
-	// Nothing can be awaited behind a fault that keeps everything back.
+	// While a total fault keeps everything back, nothing is on its way out.
 	if slices.ContainsFunc(s.x.interruptions, func(in interruption) bool { return in.by.rule.Total && in.by.InEffect() }) {
 		return false
 	}

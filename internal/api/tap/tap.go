@@ -11,12 +11,11 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/steadyenv/steadyenv/internal/base/caller"
-
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/base/caller"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
@@ -167,7 +166,7 @@ func (t *Tap) count(x *Exchange) {
 	}
 }
 
-// answered records the exchange, and keeps it open for as long as its response is being read.
+// answered records the exchange, and counts it as open for as long as its response is being read.
 func (t *Tap) answered(x *Exchange, resp *http.Response, err error) *history.Record {
 	outcome := x.outcome(resp, err)
 	t.mu.Lock()

@@ -36,12 +36,13 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
-// specimenLimit is how long the specimens get to show all their names. They need a millisecond.
+// specimenLimit is how long the specimens may take to reach all the functions. They usually need a millisecond.
 var specimenLimit = 30 * time.Second
 
 var functions = []string{InformerRuns, InformerWatches, InformerNotifies, WaitsForCache, Requests, ReadsWatch, DelaysKeys, DelaysPriority, SendsEvent, SendsOldEvent}
 
-// missingFunctions brings a goroutine to rest in each of the functions, and looks for their names in a dump.
+// missingFunctions starts small informers, queues and recorders whose goroutines block in the functions, and returns the names that a
+// goroutine dump then lacks.
 func missingFunctions(names []string) []string {
 	ctx, cancel := poll.Within(logr.NewContext(context.Background(), logr.Discard()), specimenLimit)
 	defer cancel()

@@ -20,7 +20,7 @@ func Info(ctx context.Context, msg string, keysAndValues ...any) {
 
 type heldKey struct{}
 
-// heldLimit bounds the lines that wait, since a context can outlive its call.
+// heldLimit bounds the lines that are held back, since a context can be used long after the call that has made it.
 const heldLimit = 50
 
 type heldLines struct {

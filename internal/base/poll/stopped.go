@@ -15,7 +15,7 @@ const (
 	leastStop = 2 * time.Second
 )
 
-// stops is when the process has not run.
+// stops records the periods in which the process has not run.
 type stops struct {
 	mu       sync.Mutex
 	lastSeen time.Time

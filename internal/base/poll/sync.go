@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// Counter counts events, and tells those who ask of the next one. Its zero value is ready.
+// Counter counts events, and can signal the next one. Its zero value is ready.
 type Counter struct {
 	mu    sync.Mutex
 	count uint64

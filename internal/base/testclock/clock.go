@@ -100,7 +100,8 @@ type Pending struct {
 	Due    Instant
 	Period time.Duration // the time that it was last set for
 	Fire   func()        // does nothing before it is due
-	// Waiter is the goroutine that has set it. It is 0 for a ticker, which nobody waits out.
+	// Waiter is the goroutine that has set the timer. It is 0 for a ticker, since a goroutine that ticks is not waiting to finish its
+	// work.
 	Waiter uint64
 }
 

@@ -16,17 +16,17 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/podlife"
 )
 
-// chore is what the simulator should do next about one object.
+// chore is the simulator's next step for one object.
 type chore struct {
-	// do is nil if there is nothing.
+	// do takes the step. It is nil if there is none to take.
 	do func(context.Context) error
-	// atOnce is set if it does not wait for the operators.
+	// atOnce is set if the step does not wait until the operators are idle.
 	atOnce bool
 	// again is when to look at the object even if it has not changed, or 0.
 	again time.Duration
 }
 
-// blockedPause is the time between two looks at an object that waits for others, which are not watched.
+// blockedPause is the time between two looks at an object that waits for another, such as a Secret, which the simulator does not watch.
 const blockedPause = 500 * time.Millisecond
 
 // Reads is told of each resource that an answer depends on, and returns the options for listing it.
@@ -50,7 +50,7 @@ var followed = []struct {
 	{"persistentvolumeclaims", &corev1.PersistentVolumeClaim{}}, {"persistentvolumes", &corev1.PersistentVolume{}},
 }
 
-// choreFor takes a followed object. nodeNamed returns nil for a node that does not exist.
+// choreFor returns the chore for an object of a followed kind. nodeNamed returns nil for a node that does not exist.
 func (p planner) choreFor(object any, nodeNamed func(string) (*corev1.Node, error)) (chore, error) {
 	switch object := object.(type) {
 	case *corev1.Pod:
@@ -141,7 +141,8 @@ func (p planner) list(resource string) ([]runtime.Object, error) {
 	return meta.ExtractList(list)
 }
 
-// describePending also has the follower look at the blocked objects now, since what they wait for may have come.
+// describePending says what is pending. It also has the follower look at the blocked objects now, since what they wait for may have
+// come.
 func (s *Simulator) describePending(next item) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -21,7 +21,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/host/loopback"
 )
 
-// With a colon and a space in them, the API server would read these as a Status in YAML, and lose the text.
+// These texts must not contain a colon and a space. The API server would read such a text as a Status in YAML, and lose it.
 const (
 	noContainers = "exec, attach and port-forward do not work, because the pod is on a node that steadyenv simulates and has no containers"
 	noLog        = "the pod is on a node that steadyenv simulates, and has no log until the rule kubelet.Log or the annotation " + podlife.LogAnnotation + " gives it one"

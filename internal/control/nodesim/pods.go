@@ -84,7 +84,7 @@ func (s *Simulator) binding(pod *corev1.Pod) chore {
 	}}
 }
 
-// deletePod gives the pod its own grace period if none is given.
+// deletePod deletes a pod, with the pod's own grace period if graceSeconds is nil.
 func (s *Simulator) deletePod(ctx context.Context, pod *corev1.Pod, graceSeconds *int64) error {
 	options := metav1.DeleteOptions{GracePeriodSeconds: graceSeconds, Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
 	return client.IgnoreNotFound(s.clients.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options))
@@ -107,7 +107,7 @@ func (s *Simulator) storeStatus(ctx context.Context, step *podlife.Step) error {
 	return nil
 }
 
-// node asks the server, and returns nil for one that does not exist.
+// node reads a node from the server, and returns nil if it does not exist.
 func (p planner) node(name string) (*corev1.Node, error) {
 	if name == "" {
 		return nil, nil
@@ -119,7 +119,7 @@ func (p planner) node(name string) (*corev1.Node, error) {
 	return node, nil
 }
 
-// pod asks the server for a pod and its node.
+// pod reads a pod and its node from the server.
 func (p planner) pod(key client.ObjectKey) (*corev1.Pod, *corev1.Node, error) {
 	pod, err := p.clients.CoreV1().Pods(key.Namespace).Get(p.ctx, key.Name, metav1.GetOptions{})
 	if err != nil {

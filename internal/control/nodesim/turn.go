@@ -9,12 +9,11 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
-// fairTime is how long operators that stay busy can keep the nodes waiting.
+// fairTime is the longest that the nodes wait for operators that stay busy.
 const fairTime = 3 * time.Second
 
-// turn makes the nodes slower than the operators, as real ones are. Otherwise
-// an operator that lacks a watch could see a pod ready in a reconcile that
-// something else has caused, and would pass by luck.
+// turn has the nodes wait until the operators are idle, since real nodes are slower than operators too. Otherwise an operator that lacks
+// a watch could see a pod ready in a reconcile that something else has caused, and would pass by luck.
 type turn struct {
 	operatorsIdle func() bool
 

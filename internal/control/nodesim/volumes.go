@@ -33,7 +33,7 @@ const (
 	provisionedBy    = "pv.kubernetes.io/provisioned-by"
 )
 
-// addStorageClass leaves it to a class of that name that is there already.
+// addStorageClass creates the default storage class, unless one of that name exists.
 func (s *Simulator) addStorageClass(ctx context.Context) error {
 	class := &storagev1.StorageClass{
 		ObjectMeta: metav1.ObjectMeta{Name: StorageClass, Annotations: s.mark()}, Provisioner: Provisioner,
@@ -62,7 +62,7 @@ func (s *Simulator) volumeChore(volume *corev1.PersistentVolume) chore {
 		return chore{}
 	}
 	return chore{do: func(ctx context.Context) error {
-		// A populator may be giving it to another claim.
+		// A volume populator may be giving the volume to another claim, so it is deleted only if it has not changed.
 		unchanged := &metav1.Preconditions{ResourceVersion: &volume.ResourceVersion}
 		return client.IgnoreNotFound(s.clients.CoreV1().PersistentVolumes().Delete(ctx, volume.Name, metav1.DeleteOptions{Preconditions: unchanged}))
 	}}

@@ -29,7 +29,7 @@ func (p *Plane) etcdFlags() ([]string, error) {
 		"advertise-client-urls": {clients},
 		"listen-peer-urls":      {peers},
 		"unsafe-no-fsync":       {"true"},
-		// A lone member still waits for an election time-out before it leads.
+		// These times are short, since even a lone member waits for an election time-out before it leads.
 		"heartbeat-interval": {"10"},
 		"election-timeout":   {"50"},
 	})
@@ -129,8 +129,7 @@ func Flag(args []string, name string) string {
 	return ""
 }
 
-// shapesNoData has the prefixes of flags that differ between runs and leave
-// no trace in a snapshot.
+// shapesNoData has the prefixes of the flags that differ between runs, and that do not affect the data in a snapshot.
 var shapesNoData = []string{
 	"--audit-", "--bind-address=", "--cert-dir=", "--client-ca-file=", "--etcd-servers=", "--kubelet-client-", "--secure-port=",
 	"--service-account-issuer=", "--service-account-key-file=", "--service-account-signing-key-file=",

@@ -45,8 +45,8 @@ func (p *Plane) ChooseFrontPort(k *Kept) (err error) {
 	return err
 }
 
-// Front is [Plane.Start] for servers that a group already runs. It returns when
-// they have answered. [Plane.Stop] and [Plane.Discard] then leave them running.
+// Front connects the plane to kept servers that a group already runs, in place of [Plane.Start]. It returns when they have answered.
+// [Plane.Stop] and [Plane.Discard] then leave them running.
 func (p *Plane) Front(ctx context.Context, group *keeper.Group, k Kept) (err error) {
 	api, etcdSocket := p.cp.APIServer, filepath.Join(group.Dir, clientSocket)
 	api.CA, p.cp.Etcd.DataDir, p.front = k.CA, filepath.Join(group.Dir, "etcd"), map[string]*forward.Forwarder{}

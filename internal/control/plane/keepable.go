@@ -28,7 +28,7 @@ func namesAFile(name, value string) bool {
 	return err == nil && info.Mode().IsRegular() || pathFlag.MatchString(name) && value != "" && value != "-"
 }
 
-// CheckKeepable says what ties the Env's servers to one run, if anything does.
+// CheckKeepable returns an error if something in the Env or the settings ties the servers to one run, so that they cannot be kept.
 func CheckKeepable(env *envtest.Environment, s settings.Settings) error {
 	api, etcd := *cmp.Or(env.ControlPlane.APIServer, &envtest.APIServer{}), *cmp.Or(env.ControlPlane.Etcd, &envtest.Etcd{})
 	switch {

@@ -157,8 +157,8 @@ func (p *Plane) launchAPIServer() error {
 	return err
 }
 
-// usable passes over two hooks that sleep a second before they create their
-// objects. The rest of the start needs neither, and can go on meanwhile.
+// usable checks the server's readiness without two start-up hooks that sleep a second before they create their objects. The rest of the
+// start needs neither, and can go on meanwhile.
 func (p *Plane) usable(ctx context.Context) error {
 	return p.Ready(ctx, "poststarthook/rbac/bootstrap-roles", "poststarthook/scheduling/bootstrap-system-priority-classes")
 }

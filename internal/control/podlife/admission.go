@@ -21,7 +21,7 @@ func (s *Step) admission() *Warning {
 	if hasItsPlace(s.Pod) {
 		return nil
 	}
-	// Pods that came earlier get their places first, whichever the kubelet comes to first.
+	// Older pods get their room first, so that the result does not depend on the order in which the kubelet looks at them.
 	var placed, earlier []*corev1.Pod
 	for _, other := range s.neighbours() {
 		if hasItsPlace(other) {
@@ -50,7 +50,7 @@ func hasItsPlace(pod *corev1.Pod) bool {
 	return pod.Status.StartTime != nil || pod.Spec.SchedulerName == corev1.DefaultSchedulerName && Condition(pod, corev1.PodScheduled) != nil
 }
 
-// byAge tells pods of the same second apart by their resource versions, which are numbers.
+// byAge orders pods by their creation, and those of the same second by their resource versions, which are numbers.
 func byAge(a, b *corev1.Pod) int {
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), len(a.ResourceVersion)-len(b.ResourceVersion), strings.Compare(a.ResourceVersion, b.ResourceVersion))
 }

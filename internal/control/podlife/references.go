@@ -40,7 +40,8 @@ func (s *Step) missing(kind Kind, name string, optional *bool, wanted ...string)
 	return ""
 }
 
-// missingForPod looks for the service account, and for the volumes that a container uses. A kubelet mounts no others.
+// missingForPod describes what is missing of the pod's service account and volumes, or returns "". Like a kubelet, it passes over the
+// volumes that no container uses.
 func (s *Step) missingForPod() string {
 	if account := s.Pod.Spec.ServiceAccountName; account != "" {
 		if missing := s.missing(ServiceAccount, account, nil); missing != "" {
@@ -101,7 +102,7 @@ func keysOf(items []corev1.KeyToPath) (keys []string) {
 	return keys
 }
 
-// missingForContainer looks for the sources of its environment, which are read at each start.
+// missingForContainer describes a missing source of a container's variables, or returns "". A kubelet reads those sources at each start.
 func (s *Step) missingForContainer(c container) (missing string) {
 	for _, source := range c.EnvFrom {
 		if from := source.SecretRef; from != nil {

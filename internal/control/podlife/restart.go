@@ -13,7 +13,7 @@ const stay action = ""
 
 const restartingAll = "RestartingAllContainers"
 
-// actionAfter goes by the container's rules, then by its own policy, and then by the pod's.
+// actionAfter returns what follows a container's exit. The container's rules decide first, then its own policy, and then the pod's.
 func (s *Step) actionAfter(c container, code int32) action {
 	for _, rule := range c.RestartPolicyRules {
 		if codes := rule.ExitCodes; codes != nil && slices.Contains(codes.Values, code) == (codes.Operator == corev1.ContainerRestartRuleOnExitCodesOpIn) {

@@ -269,7 +269,7 @@ func (s *Step) backdateForJob() {
 			end.StartedAt, end.FinishedAt = past, past
 		}
 	}
-	// It goes by this condition if a container has never run.
+	// The Job controller takes the time from this condition if a container has never run.
 	s.setCondition(corev1.PodReady, false, "PodFailed", "")
 	Condition(s.Pod, corev1.PodReady).LastTransitionTime = past
 }

@@ -59,7 +59,7 @@ func (r *Rewinder) awaitCaches(ctx context.Context, latest revisions) (err error
 		crds, err := r.CRDs.List(ctx)
 		switch crd := crdstate.Named(crds, m.Resource.GroupResource().String()); {
 		case err != nil, crd != nil && conversion.Lacks(crd, m.Resource.Version):
-			return err // such a cache never fills
+			return err // the cache of a version whose conversion is off never fills
 		case crd != nil && crdstate.Converts(crd) && crdstate.Resource(crd) != m.Resource && !r.Converting(ctx):
 			// While its conversion webhook is down, a cache retries its next event, even a deletion, for 30 s.
 			r.behind.Store(m.Resource, mark)

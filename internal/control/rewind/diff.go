@@ -11,7 +11,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
-// step deletes a key, writes it, or does both in turn.
+// step is the work for one key: its deletion, a write of its saved value, or both in turn.
 type step struct {
 	key     store.Key
 	remove  bool
@@ -66,10 +66,8 @@ func (r *Rewinder) diff(ctx context.Context, s State) (steps []*step, err error)
 	return steps, nil
 }
 
-// isAnother reports whether a change must reach informers as a deletion and an
-// addition. No update gives an object another UID, or takes back its deletion.
-// And the server's cache cannot decode an update from a storage version that
-// the restored CRD does not have.
+// isAnother reports whether a change must reach informers as a deletion and an addition. No update can give an object another UID or
+// take back its deletion. Nor can the server's cache decode an update from a storage version that the restored CRD lacks.
 func isAnother(was, becomes *metav1.PartialObjectMetadata) bool {
 	return was.UID != becomes.UID || was.DeletionTimestamp != nil && becomes.DeletionTimestamp == nil || was.APIVersion != becomes.APIVersion
 }

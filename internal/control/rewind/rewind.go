@@ -46,7 +46,7 @@ type Rewinder struct {
 	behind      sync.Map         // of CacheMark, by resource
 	kinds       sync.Map         // of metav1.APIResource, by directory
 	written     history.Revision // the last revision of the last rewind
-	compactable history.Revision // written, at the last call of Compact
+	compactable history.Revision // the value of written at the last call of Compact
 }
 
 // New returns a rewinder.
@@ -100,7 +100,7 @@ func (r *Rewinder) Compact(ctx context.Context) error {
 	return r.Etcd.Compact(ctx, before)
 }
 
-// apply orders the steps so that a CRD outlives its objects and precedes them.
+// apply carries out the steps. It removes a CRD after its objects, and restores it before them.
 func (r *Rewinder) apply(ctx context.Context, steps []*step) error {
 	namespaces, steps := split(steps, store.Namespaces)
 	crds, others := split(steps, store.CRDs)
@@ -148,8 +148,8 @@ func split(steps []*step, dir store.Key) (with, without []*step) {
 	return with, without
 }
 
-// A writer performs its half of a step, and returns the object and the
-// revision; nil if the step has no such half.
+// writer performs either the deletion or the write of a step, and returns the object and the revision. The object is nil if the step has
+// no such part.
 type writer func(context.Context, *step) (*metav1.PartialObjectMetadata, history.Revision, error)
 
 func (r *Rewinder) remove(ctx context.Context, s *step) (*metav1.PartialObjectMetadata, history.Revision, error) {

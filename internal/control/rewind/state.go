@@ -72,7 +72,7 @@ func (r *Rewinder) Read(ctx context.Context, keys []store.Key) (State, error) {
 	return s, err
 }
 
-// leftAlone tells the keys that belong to running processes, not to the state.
+// leftAlone returns a function that reports whether a key belongs to a running process, and so is no part of a state.
 func (r *Rewinder) leftAlone() func(store.Key) bool {
 	ofComponents := r.LeftAlone()
 	return func(key store.Key) bool { return key.IsTheServers() || slices.Contains(ofComponents, key) }

@@ -5,11 +5,10 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/steadyenv/steadyenv/internal/api/history"
-
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/manifest"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/control/store"
@@ -48,7 +47,7 @@ func (c *Cluster) SetAPIServer(ctx context.Context, up bool) error {
 	if err := crdstate.AwaitServed(ctx, c.Clients(), slices.DeleteFunc(crds, func(crd *crdstate.CRD) bool { return !crdstate.Established(crd) })); err != nil {
 		return err
 	}
-	// A restart is quicker than their informers' back-off.
+	// The components are restarted, since that is quicker than waiting out their informers' back-off.
 	resume, err := Pause(ctx, Restart, c.List(history.System))
 	return errors.Join(err, resume(ctx))
 }

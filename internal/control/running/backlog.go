@@ -25,12 +25,12 @@ type Backlog struct {
 // Task is one piece of a backlog.
 type Task struct {
 	What string
-	// Certain is set if the component must act. Otherwise it may have a reason
-	// not to that we cannot see, and doing nothing for its Reaction is its answer.
+	// Certain is set if the component must act. Otherwise it may have a reason not to that we cannot see, and the task counts as
+	// declined once the component has done nothing for its Reaction.
 	Certain bool
 	// Reaction is how long it may take to act, unless it is backing off.
 	Reaction time.Duration
-	// Subject is an object whose change makes it act even then, or nil.
+	// Subject is an object whose change makes the component act even during a back-off, or nil.
 	Subject *Subject
 }
 

@@ -72,7 +72,7 @@ type Storage struct {
 	Etcd *store.Store
 	// Feed records its writes in the cluster's history.
 	Feed *store.Feed
-	// Rewinder resets the cluster. Its user must have [Exclusively].
+	// Rewinder resets the cluster. It may be used only inside [Exclusively].
 	Rewinder *rewind.Rewinder
 }
 
@@ -106,7 +106,8 @@ func New(ctx, life context.Context, d Description) (*Cluster, error) {
 // History returns the record of what has happened on the cluster.
 func (c *Cluster) History() *history.Log { return c.history }
 
-// Hider returns one that knows every Secret which the cluster's history has ever shown, or [Cluster.ReadSecrets] has found.
+// Hider returns a hider for the values of every Secret that the cluster's history has ever shown, or that [Cluster.ReadSecrets] has
+// found.
 func (c *Cluster) Hider() secrets.Hider { return secrets.NewHider(c.secrets) }
 
 // ReadSecrets tells the hider of the present Secrets. The history lacks those of an attached cluster, and those that are stored encrypted.

@@ -9,13 +9,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/api/history"
-	"github.com/steadyenv/steadyenv/internal/api/tap"
-
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/host/child"
 )
@@ -36,9 +35,9 @@ type Component interface {
 type PauseMode int
 
 const (
-	// KeepRunning leaves it its memory.
+	// KeepRunning leaves the component running, so that it keeps its memory.
 	KeepRunning PauseMode = iota
-	// Restart stops it, and starts it again at the end.
+	// Restart stops the component, and starts it again when the pause ends.
 	Restart
 )
 

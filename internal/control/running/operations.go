@@ -40,7 +40,7 @@ func Do(ctx context.Context, what string, clusters []*Cluster, operation func(co
 
 // Exclusively calls operation while no Reset, checkpoint or new operator can begin on the clusters.
 func Exclusively(ctx context.Context, clusters []*Cluster, operation func() error) error {
-	// One order for all callers, so that none waits for another in a circle.
+	// All callers take the locks in one order, so that they cannot deadlock.
 	for _, c := range slices.SortedFunc(slices.Values(clusters), func(a, b *Cluster) int { return cmp.Compare(a.serial, b.serial) }) {
 		if err := c.exclusive.Acquire(ctx); err != nil {
 			return fmt.Errorf("waiting for a Reset to end: %w", err)

@@ -37,7 +37,7 @@ func (c *Cluster) Skip(d time.Duration) {
 	if lead == 0 {
 		b.leads, b.noted, b.firstSkip = map[stamp]time.Duration{}, 0, time.Now()
 	}
-	records, _ := c.history.Since(b.noted) // an object that it has forgotten is old enough to be told by its time
+	records, _ := c.history.Since(b.noted) // an object whose records are gone is so old that its timestamp gives its lead
 	for _, r := range records {
 		b.noted = r.Seq
 		if r.Change == nil || len(r.Change.After) == 0 || r.Time.Before(b.firstSkip.Add(-timestampStep)) {

@@ -20,7 +20,7 @@ func (r *Runner) configure() error {
 	given := r.Blueprint.Servers.SchedulerArgs
 	config := map[string]any{
 		"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
-		// The least that it accepts.
+		// One second is the shortest back-off that the scheduler accepts.
 		"podInitialBackoffSeconds": 1, "podMaxBackoffSeconds": 1,
 	}
 	var names struct {

@@ -17,8 +17,8 @@ import (
 	"github.com/steadyenv/steadyenv/internal/host/cache"
 )
 
-// ofThisRun begins the keys that name this run's addresses, host or credentials.
-// Each server writes its own.
+// ofThisRun has the prefixes of the keys that name this run's addresses, host or credentials. They are not saved, since each server
+// writes its own.
 var ofThisRun = []store.Key{store.Leases, "events/", "secrets/", "endpointslices/", "services/endpoints/"}
 
 // Save stores the cluster's keys, if this start is the one that builds the entry. The cluster

@@ -127,7 +127,7 @@ func (f *Feed) Covers(ctx context.Context, resource schema.GroupResource) bool {
 	if _, known := f.custom.Load(resource); known || IsBuiltIn(resource.Group) {
 		return true
 	}
-	crd, _ := f.store.read(ctx, CRDs+Key(resource.String()), clientv3.WithKeysOnly()) // in doubt, it is not
+	crd, _ := f.store.read(ctx, CRDs+Key(resource.String()), clientv3.WithKeysOnly()) // after an error the resource counts as not stored here
 	if len(crd) > 0 {
 		f.custom.Store(resource, nil)
 	}

@@ -85,8 +85,8 @@ func (k Key) Dir() Key {
 	return Key(first + "/")
 }
 
-// builtInResources spells the resource of each built-in directory. Of two groups
-// that share one, such as that of events, it has the core group or else the newer.
+// builtInResources has the resource that is stored in each built-in directory. Where two groups share a directory, as for events, it has
+// the core group or else the newer one.
 var builtInResources = sync.OnceValue(func() map[Key]string {
 	resources := map[Key]string{}
 	for kind, t := range facts.Scheme().AllKnownTypes() {

@@ -28,7 +28,7 @@ var kinds = []manifest.Kind{
 	manifest.CSV,
 }
 
-// fragment takes a configuration for a patch if none of its webhooks has rules or review versions.
+// fragment reports a configuration as a kustomize patch if none of its webhooks has rules or review versions.
 func fragment(o manifest.Object) string {
 	var config admissionv1.ValidatingWebhookConfiguration
 	whole := func(h admissionv1.ValidatingWebhook) bool { return len(h.Rules)+len(h.AdmissionReviewVersions) > 0 }
@@ -114,8 +114,8 @@ func addObjects[T any](ctx context.Context, all *configurations, kind string, ob
 	return nil
 }
 
-// add keeps the configurations of two projects apart, though every kubebuilder
-// project names its own alike. Two that share a webhook are one project's, and must be equal.
+// add adds a configuration. Every kubebuilder project gives its own the same name, so one that shares no webhook with its namesakes is
+// renamed. Two that share a webhook are one project's, and must be equal.
 func (all *configurations) add(ctx context.Context, config configuration) error {
 	config.APIVersion, config.Namespace, config.givenName = admissionv1.SchemeGroupVersion.String(), "", config.Name
 	hooks, namesakes := sets.New[string](), 0

@@ -20,8 +20,7 @@ import (
 // reached the router with each one's own URL and CA. A sentinel makes the
 // calls, so this holds whatever a hook's rules and failure policy are.
 //
-// That way ends at the router, whichever operator is behind it, so each version
-// of a configuration is proved once.
+// The API server's calls end at the router, whichever operator is behind it, so each version of a configuration is proved only once.
 func (r *Router) Prove(ctx context.Context, c inforce.Prover, hooks []Hook) error {
 	hooks = slices.DeleteFunc(slices.Clone(hooks), func(h Hook) bool {
 		proven, _ := r.proven.Load(h.Identity())
@@ -54,8 +53,8 @@ func (r *Router) reach(ctx context.Context, c inforce.Prover, hooks []Hook) erro
 	for _, hook := range hooks {
 		targets = append(targets, hook.Config)
 	}
-	// A wildcard webhook of the user's also brings the probe here. So that it
-	// cannot pass for the sentinel, one more path belongs to the sentinel alone.
+	// A wildcard webhook of the user's also brings the probe here, and could be mistaken for the sentinel. So the sentinel also calls
+	// one path that no other webhook has.
 	own := "https://" + r.Public + "/" + token
 	targets = append(targets, admissionv1.WebhookClientConfig{URL: &own, CABundle: r.CA})
 	hooks = append(slices.Clone(hooks), Hook{Hook: hooklist.Hook{What: "the webhook address " + r.Public}, Path: "/" + token})

@@ -49,7 +49,8 @@ func NewRemote(a Address, hostPort string, paths []string) (*Remote, error) {
 	return r, nil
 }
 
-// TrustAnyCertificate is for a process that has one of its own, for a name other than loopback's. Call it before the first request.
+// TrustAnyCertificate is for a process that serves with a certificate of its own, for a name other than loopback's. Call it before the
+// first request.
 func (r *Remote) TrustAnyCertificate() { r.transport.TLSClientConfig.InsecureSkipVerify = true }
 
 // Serves reports whether path is one of the process's.

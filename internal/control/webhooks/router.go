@@ -114,7 +114,7 @@ func (r *Router) remove(ctx context.Context, gone *route) {
 		gone.calls.Wait()
 		close(drained)
 	}()
-	_ = poll.Receive(ctx, drained) // closing cuts what is left
+	_ = poll.Receive(ctx, drained) // closing the server cuts the calls that are left
 
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -127,7 +127,7 @@ func find[T any, P interface {
 				What:    fmt.Sprintf("%s has yet to act on %s %s", controller, from.kind, path.Join(object.GetNamespace(), object.GetName())),
 				Certain: lag == certainly, Reaction: reaction,
 			}
-			// No event hurries these two.
+			// These two controllers act only on their own timers, so there is no object whose change would wake them.
 			if controller != autoscalers && controller != taintEviction {
 				task.Subject = &running.Subject{Resource: from.resource, Kind: from.kind, Namespace: object.GetNamespace(), Name: object.GetName()}
 			}

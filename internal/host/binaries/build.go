@@ -59,7 +59,7 @@ func (b builder) build(ctx context.Context, why, query string, names ...string) 
 	return v, nil
 }
 
-// announce also writes to the terminal, since go test shows a test's log only at its end.
+// announce logs a line and also writes it to the terminal, since go test shows a test's log only when the test ends.
 func announce(ctx context.Context, line string) {
 	logs.Warn(ctx, "%s", line)
 	if terminal, err := os.OpenFile("/dev/tty", os.O_WRONLY, 0); err == nil {
@@ -95,7 +95,7 @@ func (b builder) writeModule(ctx context.Context, query string) (*version.Versio
 	if err != nil {
 		return nil, err
 	}
-	// Ours is theirs under another name, with the published modules in place of the staging directories.
+	// Our go.mod is that of Kubernetes under another name, with the published modules in place of the staging directories.
 	err = errors.Join(file.AddModuleStmt("build"), file.AddRequire(kubernetesModule, module.Version))
 	for _, r := range file.Replace {
 		if modfile.IsDirectoryPath(r.New.Path) {

@@ -165,7 +165,8 @@ func (f *Finder) FindCompanion(ctx context.Context, name string, apiServer Binar
 	return found, nil
 }
 
-// besides puts the API server's directory first, after the one that the user chose.
+// besides returns the places with the API server's directory first. If the Env names the API server, KUBEBUILDER_ASSETS stays ahead of
+// that.
 func besides(apiServer Binary, places []place) []place {
 	at := 0
 	if len(places) > 0 && places[0].from == "KUBEBUILDER_ASSETS" && apiServer.From == "Env" {

@@ -19,7 +19,8 @@ import (
 	"github.com/steadyenv/steadyenv/internal/host/cache"
 )
 
-// smallestServer tells a real binary from a script, whose answer may depend on other files.
+// smallestServer is the size from which a file counts as a real binary. A smaller one may be a script, whose answer can depend on other
+// files.
 const smallestServer = 10 << 20
 
 // Stamp identifies a file on this machine, without reading it.

@@ -110,7 +110,7 @@ func (f *Finder) getCompanion(ctx context.Context, name string, v *version.Versi
 	return got, nil
 }
 
-// alone calls do with an empty directory, in one process at a time for each name.
+// alone calls do with an empty directory. Only one process at a time does so for each name.
 func alone(ctx context.Context, store, name string, do func(staging string) error) error {
 	if err := os.MkdirAll(store, 0o700); err != nil {
 		return err

@@ -83,8 +83,8 @@ func (f *Finder) downloadDir() string {
 	return f.ownDir()
 }
 
-// ownDir is in the cache, or in the temporary directory if the cache is off or
-// cannot be written. No other tool reads it, so a version there may be incomplete.
+// ownDir returns the directory for our own downloads and builds. It is in the cache, or in the shared temporary directory if the cache
+// is off or cannot be written. No other tool reads it, so a version there may be incomplete.
 func (f *Finder) ownDir() string {
 	if f.settings.CacheDir != "" {
 		if dir := filepath.Join(f.settings.CacheDir, "bin"); exists(dir) || canCreate(dir) {

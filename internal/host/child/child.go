@@ -134,7 +134,7 @@ func (p *Process) State() *os.ProcessState {
 // Terminated reports whether the process has ended as one does on SIGTERM.
 func (p *Process) Terminated() bool {
 	if p.State() == nil {
-		return true // only its parent could tell
+		return true // the status of an adopted process is known only to its parent
 	}
 	status, ok := p.State().Sys().(syscall.WaitStatus)
 	return p.State().Success() || ok && status.Signaled() && status.Signal() == syscall.SIGTERM

@@ -101,7 +101,8 @@ var crashOutput = regexp.MustCompile(`(?m)^ *(panic: |fatal error: |WARNING: DAT
 // raceDetectorStatus is the exit status of a Go program in which a race was found.
 const raceDetectorStatus = 66
 
-// crashed tells a crash from the many ways in which programs obey SIGTERM.
+// crashed reports whether a process that we were stopping has crashed. Programs obey SIGTERM with many exit statuses, so a failing
+// status alone does not count.
 func (p *Process) crashed() bool {
 	state := p.state
 	if state == nil {

@@ -99,7 +99,7 @@ func Shared() (string, error) {
 	return dir, nil
 }
 
-// Claim is [Private] in a place where others can write.
+// Claim is [Private] for a directory whose parent other users can write to. It first refuses one that they may have prepared.
 func Claim(dir string) error {
 	if err := Own(dir); err != nil {
 		return err

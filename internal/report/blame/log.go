@@ -65,7 +65,7 @@ func (l *Log) siblings() *[]*Log {
 	return &registry.logs
 }
 
-// SetEvidence gives the thing a say in the diagnostics of failed tests.
+// SetEvidence sets what the thing contributes to the diagnostics of a failed test.
 func (l *Log) SetEvidence(e Evidence) {
 	registry.Lock()
 	defer registry.Unlock()
@@ -137,7 +137,7 @@ func (l *Log) Err() error {
 	return join(l.entries)
 }
 
-// Peek is [Log.Err] for a caller that will not pass the failures on.
+// Peek is [Log.Err] for a caller that will not pass the failures on, so they do not count as seen.
 func (l *Log) Peek() error {
 	registry.Lock()
 	defer registry.Unlock()
@@ -167,8 +167,8 @@ func (l *Log) Close() error {
 	return join(unseen)
 }
 
-// Summary returns the first line of each failure that is news to a test, with a panic's line of code: all
-// of the log's own, and those of its children that were not reported before the test began.
+// Summary returns the first line of each failure that a test should see, with a panic's line of code. Those are all of the log's own
+// failures, and those of its children that were not reported before the test began.
 func (l *Log) Summary(o *Owner) (lines []string) {
 	registry.Lock()
 	defer registry.Unlock()

@@ -18,7 +18,7 @@ type Test struct {
 	Diagnoser interface{ Diagnose() }
 }
 
-// Owner is a test, as the one to whom failures are reported.
+// Owner stands for a test to which background failures are reported.
 type Owner struct {
 	Test
 	// Opened is the time of the test's first call.
@@ -45,7 +45,7 @@ type tie struct {
 	told       []*entry
 }
 
-// Evidence is what a thing contributes to a failed test's diagnostics. Package diagnose knows its types.
+// Evidence is what a cluster, proxy or fault contributes to a failed test's diagnostics. Package diagnose has its implementations.
 type Evidence interface {
 	// Name begins the thing's lines, and names its files.
 	Name() string
@@ -68,7 +68,7 @@ func WithOwner(ctx context.Context, o *Owner) context.Context {
 	return context.WithValue(ctx, ownerKey{}, o)
 }
 
-// Own gives o the log of a thing that is made without a context, and cannot have failed yet.
+// Own makes o the owner of a log that was made without a context. No failure may have been added to it yet.
 func (o *Owner) Own(l *Log) {
 	registry.Lock()
 	defer registry.Unlock()
@@ -126,7 +126,8 @@ func (o *Owner) Enclosing() (owners []*Owner) {
 	return owners
 }
 
-// runsInside reports whether other surrounds o. Among serial tests, every open one surrounds the one that runs.
+// runsInside reports whether other is o or encloses it. Serial tests run one at a time, so each one that is open encloses the one that
+// runs.
 func (o *Owner) runsInside(other *Owner) bool { return o.within(other) || o.Serial && other.Serial }
 
 // concerns reports whether the test must be told of a failure.

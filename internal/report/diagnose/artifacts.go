@@ -47,7 +47,7 @@ func newArtifactDir(name string, ownDir func() string) (string, error) {
 	return os.MkdirTemp(base, "steadyenv-"+kube.Slug(name, 80)+"-")
 }
 
-// NoOwnDir is for a failure that has no test's directory to go to.
+// NoOwnDir is the ownDir of a failure that belongs to no test with a directory for artifacts.
 func NoOwnDir() string { return "" }
 
 // unused numbers a path if there is a directory or log of that name already.

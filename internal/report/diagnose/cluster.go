@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,8 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/sets"
-
-	"cmp"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/hooklist"
@@ -41,7 +40,7 @@ type clusterEvidence struct {
 	// ready is the resource version when the cluster had started, and since the last record by then.
 	ready string
 	since history.Seq
-	// down is what examine has found out, so that save does not wait again.
+	// down is set if examine has found the servers frozen or ended, so that no later step waits for them again.
 	down atomic.Bool
 }
 
@@ -103,7 +102,7 @@ func (e *clusterEvidence) hasOperators() bool {
 	return e.cluster.Ended() == nil && len(e.cluster.List(history.Operator)) > 0
 }
 
-// examine brings the history up to date. It returns an error for a server that is frozen, which nobody else reports.
+// examine brings the history up to date. It returns an error if a server is frozen, since no failure in the background reports that.
 func (e *clusterEvidence) examine(ctx context.Context) (frozen error) {
 	ctx, cancel := poll.Within(ctx, answerLimit)
 	defer cancel()
@@ -117,7 +116,7 @@ func (e *clusterEvidence) examine(ctx context.Context) (frozen error) {
 	return frozen
 }
 
-// notes returns what the history does not have. opened is when the test has begun, and began when it first wrote.
+// notes returns the lines about what the history does not show. opened is when the test began, and began is when it first wrote.
 func (e *clusterEvidence) notes(ctx context.Context, since history.Seq, opened, began time.Time, isOurs func(history.Object) bool) (lines []string) {
 	for _, component := range e.cluster.List() {
 		if noter, ok := component.(running.Noter); ok {
@@ -131,7 +130,7 @@ func (e *clusterEvidence) notes(ctx context.Context, since history.Seq, opened, 
 	return slices.Concat(lines, admissions, e.unserved(ctx, strings.Join(slices.Concat(admissions, conversions), "\n")), e.warnings(ctx, e.versionAt(since), isOurs), conversions)
 }
 
-// unserved explains the calls that failed for want of an operator.
+// unserved explains each failed webhook call whose path no running operator serves.
 func (e *clusterEvidence) unserved(ctx context.Context, failedCalls string) (lines []string) {
 	// What cannot be read is left out: this is a best effort for a test that has already failed.
 	all, _ := hooklist.All(ctx, e.cluster.Clients(), e.cluster.CRDs())

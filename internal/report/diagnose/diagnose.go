@@ -25,7 +25,8 @@ import (
 const (
 	lineWidth = 400
 	timeLimit = 20 * time.Second
-	// afterglow is how long a failure waits for what the operators were about to do, which is often its cause.
+	// afterglow is how long the diagnostics wait after a failure. An operator's write in that time often shows that the test looked too
+	// early.
 	afterglow = time.Second
 )
 
@@ -35,7 +36,7 @@ type inquiry struct {
 	ownDir   func() string
 	told     story.Options
 	clusters []*clusterEvidence
-	// rest has what is no cluster, such as a proxy.
+	// rest has the evidence of everything other than a cluster, such as a proxy.
 	rest []Notes
 }
 
@@ -131,7 +132,7 @@ func (q *inquiry) explain() string {
 	for _, e := range q.clusters {
 		q.told.Notes = append(q.told.Notes, prefixed(e.Name(), e.notes(ctx, q.told.Since, q.test.Opened, began, isOurs))...)
 	}
-	// A heading, the directory, and what could not be saved.
+	// The three lines that are left are for the heading, the directory, and what could not be saved.
 	q.told.Lines = story.MaxLines - 3
 	told := s.Tell(q.told)
 	lines := told.Lines

@@ -48,7 +48,7 @@ type cause struct {
 	rank rank
 	// seq is the record that shows it.
 	seq history.Seq
-	// like is equal for the causes of which only the likeliest is told.
+	// like is equal for causes of one kind. Only the likeliest of them is told.
 	like string
 }
 

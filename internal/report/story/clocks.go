@@ -23,7 +23,8 @@ func (sc *scene) missingTimer() []cause {
 	return []cause{{gist: "no reconcile had asked for a RequeueAfter", line: line{text: text}, rank: rankNoTimer, seq: lastOf(sc.lastRuns).Seq}}
 }
 
-// realClock finds a timer that a FastForward has fired, and that was then set for nearly as long again. A poll would ask for the very same time.
+// realClock finds a timer that a FastForward has fired, and that the reconcile has then set for slightly less than before. That shows a
+// countdown by the real clock, since a reconcile that polls asks for the same time again.
 func (sc *scene) realClock() (causes []cause) {
 	if sc.action == nil || !isFastForward(sc.action) {
 		return nil

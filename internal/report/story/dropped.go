@@ -54,7 +54,8 @@ func (sc *scene) dropped(write *history.Record, rank rank, fields []string, beca
 	return cause{gist, line{text: text}, rank, write.Seq, fmt.Sprint(write.Request.Resource, because)}
 }
 
-// pruned returns the fields that the server has warned of. Go's empty times are not the author's doing.
+// pruned returns the unknown fields that the server has warned of. It leaves out creationTimestamp, which Go sends even if it is not
+// set.
 func pruned(write *history.Record) (fields []string) {
 	for _, warning := range write.Request.Warnings {
 		if match := unknownField.FindStringSubmatch(warning); match != nil && !strings.HasSuffix(match[1], ".creationTimestamp") {

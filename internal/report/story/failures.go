@@ -88,7 +88,7 @@ func (sc *scene) refusals() (causes []cause) {
 				continue
 			}
 		case in != nil && (in.result == nil || in.result.Result.Error != "" || outdated && in != lastOf(sc.runsOf[in.task()])):
-			continue // its error speaks for it, or a later reconcile has had its chance
+			continue // the reconcile's own error is a cause already, or a later reconcile could have repeated the write
 		default:
 			c.rank = rankIgnoredRefusal
 			if outdated {
@@ -103,7 +103,7 @@ func (sc *scene) refusals() (causes []cause) {
 	return causes
 }
 
-// wentOnAfter reports whether the test has waited after a request, which shows that it has not failed by it.
+// wentOnAfter reports whether the test has made another call after a request, which shows that the request has not ended the test.
 func (sc *scene) wentOnAfter(request *history.Record) bool {
 	return slices.ContainsFunc(sc.records, func(r *history.Record) bool { return r.Seq > request.Seq && isMark(r, history.Call) })
 }

@@ -17,7 +17,7 @@ func (s *Story) changedSomething(r *history.Record) bool {
 // lateWrite finds an operator's write that came after a Settle, when nothing in the history had asked for it.
 func (sc *scene) lateWrite() (causes []cause) {
 	for _, settled := range filter(sc.records, func(r *history.Record) bool { return isMark(r, history.Settled) }) {
-		// Whatever another test does can be a cause too.
+		// The search covers all records, since another test's write or call can explain the operator's write too.
 		next := sc.After(settled.Seq)
 		i := slices.IndexFunc(next, func(r *history.Record) bool {
 			return sc.changedSomething(r) && !has(r, history.Proxy) || r.Mark != nil && !isWait(r)
@@ -180,7 +180,7 @@ func (sc *scene) staleReads() (causes []cause) {
 		}
 		c.gist = fmt.Sprintf("%s read an outdated version of %s from its cache", r, sc.Name(read.Request.Object))
 		c.text = fmt.Sprintf("the cache did not yet show that %s %s", author, sc.Write(missed))
-		// To create or delete the same again is the classic harm.
+		// An outdated read does most harm when the reconcile then repeats a create or a deletion.
 		again := findLast(deeds, func(w *history.Record) bool {
 			return w.Request.Verb == "delete" || w.Request.Verb == "create" && (w.Request.GenerateName != "" || sc.runOf(missed) != nil && createsTheLike(sc.runOf(missed), w))
 		})

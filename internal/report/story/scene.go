@@ -98,8 +98,8 @@ func isFastForward(r *history.Record) bool {
 	return isMark(r, history.Call) && strings.HasPrefix(r.Mark.Text, "fast-forwarding")
 }
 
-// cleanUp returns the last place before a failed test's deferred deletions and Resets, or 0. They
-// are those after which it has neither read nor waited, so it cannot have failed by them.
+// cleanUp returns the last place before a failed test's deferred deletions and Resets, or 0. A deletion or Reset counts as deferred if
+// the test has neither read nor waited after it, since the test cannot have failed by it then.
 func cleanUp(records []*history.Record) (end history.Seq) {
 	for _, r := range slices.Backward(records) {
 		switch {
@@ -114,7 +114,7 @@ func cleanUp(records []*history.Record) (end history.Seq) {
 			return end
 		}
 	}
-	return 0 // they are all that it has done
+	return 0 // the test has done nothing but delete, so those deletions are its actions
 }
 
 // writtenByTest returns the test's objects, the one that it wrote last first.

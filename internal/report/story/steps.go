@@ -85,7 +85,8 @@ func causesFirst(records []*history.Record) []*history.Record {
 	return slices.SortedStableFunc(slices.Values(records), func(a, b *history.Record) int { return cmp.Compare(place(a), place(b)) })
 }
 
-// isWait reports whether a mark is of a call that changes nothing, or nothing that the test's writes do not show.
+// isWait reports whether a mark is of a call that needs no line in the story, since it changes nothing or the test's writes show its
+// changes.
 func isWait(r *history.Record) bool {
 	return isMark(r, history.Settled) || isMark(r, history.Call) && slices.Contains([]string{"settling", "waiting for a condition", "creating fixtures", "binding RBAC", "taking a checkpoint"}, r.Mark.Text)
 }
@@ -203,7 +204,7 @@ func shorten(steps []step, limit int) (lines []line) {
 // lineWidth bounds every line of a story.
 const lineWidth = 700
 
-// voice turns lines into text, and says no error twice.
+// voice turns lines into text, and replaces an error that it has given before by a reference to it.
 type voice struct {
 	secrets.Hider
 	said []string

@@ -20,7 +20,7 @@ type Story struct {
 	versions map[place][]*history.Record // each object's changes
 	events   map[version][]*history.Record
 	kinds    map[string]string // by resource
-	// hearers has the actors whose events are recorded.
+	// hearers has the actors whose informers' events are in the history.
 	hearers map[*history.Actor]bool
 	// stores has the clusters whose changes are recorded.
 	stores map[string]bool

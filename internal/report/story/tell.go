@@ -92,14 +92,15 @@ func wholes(causes []cause, limit int) (lines []line) {
 	return lines
 }
 
-// quotes reports whether a text has an error, whose end and wrapping differ by who reports it.
+// quotes reports whether a text contains an error. It compares only the error's beginning, since each reporter wraps and ends it
+// differently.
 func quotes(text, err string) bool {
 	const telling = 60
 	err = strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(err, "panic: "), "Internal error occurred: "), " [recovered]")
 	return err != "" && strings.Contains(text, err[:min(len(err), telling)])
 }
 
-// news returns the texts that do not have the error of a line that is told anyway, in at most limit lines.
+// news returns, in at most limit lines, the texts that do not repeat the error of a line that is told anyway.
 func news(texts []string, told []line, limit int) (lines []line) {
 	for _, text := range distinct(texts) {
 		if !slices.ContainsFunc(told, func(l line) bool { return quotes(text, l.quote) }) {
@@ -114,7 +115,8 @@ func news(texts []string, told []line, limit int) (lines []line) {
 
 func withHeading(lines int) int { return lines + min(lines, 1) }
 
-// actionBegan is before the action's own record, since a reconcile can begin before the test has its answer.
+// actionBegan returns where the test's last action began. That is before its record, since a reconcile can begin before the test has its
+// answer.
 func (sc *scene) actionBegan() history.Seq {
 	if sc.action.Request != nil {
 		return sc.action.Request.Began

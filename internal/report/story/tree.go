@@ -14,11 +14,11 @@ const (
 	factsShown = 10
 )
 
-// tree returns the test's objects with their children, in at most limit lines. It gives up depth first.
+// tree returns the test's objects with their children, in at most limit lines. To fit, it first leaves out the deepest children.
 func (sc *scene) tree(limit int) (lines []line) {
 	roots := filter(sc.writtenByTest(), func(p place) bool { return p.Resource != "namespaces" && sc.lastChange(p) != nil })
 	roots = roots[:min(len(roots), 10*rootsShown)]
-	// An object that the test has only meddled with is shown below its owner.
+	// An object that the test has changed, and whose owner has changed too, is shown below that owner.
 	roots = filter(roots, func(p place) bool {
 		return !slices.ContainsFunc(sc.lastSeen(sc.lastChange(p)).owners(), func(owner Object) bool { return sc.isChanged(owner.text("uid")) })
 	})
@@ -38,7 +38,8 @@ func (sc *scene) isChanged(uid string) bool {
 	return uid != "" && slices.ContainsFunc(sc.changed, func(p place) bool { return sc.uidOf(p) == uid })
 }
 
-// branches has a line for each kind and state among the children of some objects. Those with nothing to say share one.
+// branches returns a line for each kind and state among the children of some objects. The children that have no state and no children
+// share one line.
 func (sc *scene) branches(parents []place, indent string, depth int) (lines []line) {
 	if depth == 0 {
 		return nil

@@ -10,10 +10,10 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 )
 
-// interest is why a reconcile should hear of an object's changes.
+// interest is an object whose changes should cause a reconcile.
 type interest struct {
 	place
-	// own is set for its subject and its children. Of other objects, only the test's changes count.
+	// own is set for the reconcile's subject and its children. Of any other object, only the test's changes count.
 	own bool
 	// seen is the version that it has read, or 0.
 	seen history.Revision
