@@ -138,7 +138,7 @@ func (f *auditFlags) chooseOperator(ctx context.Context, cmd *cobra.Command, arg
 	switch dash := cmd.ArgsLenAtDash(); {
 	case dash > 0 || dash < 0 && len(args) > 1:
 		return nil, errors.New("give a directory, or an operator after --; usage: " + cmd.UseLine())
-	case dash == 0 && len(args) > 0, f.operator.pkg != "" && len(args) == 0:
+	case dash == 0 && len(args) > 0, f.operator.given.Package != "" && len(args) == 0:
 		return args, f.discover(ctx)
 	}
 	f.config.Project = append(args, ".")[0]
@@ -157,13 +157,13 @@ func (f *auditFlags) chooseOperator(ctx context.Context, cmd *cobra.Command, arg
 // check finds the mistakes that need no cluster to show, and reads the flags that have a syntax.
 func (f *auditFlags) check(argv []string) error {
 	binary := ""
-	if f.operator.pkg == "" && len(argv) > 0 {
+	if f.operator.given.Package == "" && len(argv) > 0 {
 		binary = argv[0]
 	}
 	if f.clusters == 0 {
 		f.clusters = 1
 		// A binary without the agent may use fixed ports, and a stand-in serves one run at a time.
-		if binary == "" && f.previous == "" && f.beforeRun == "" && len(f.operator.hosts) == 0 {
+		if binary == "" && f.previous == "" && f.beforeRun == "" && len(f.operator.given.Hosts) == 0 {
 			f.clusters = min(runtime.GOMAXPROCS(0)*3/2, mostDefaultClusters) // a run waits for a third of its time
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 // discover fills in the paths that no flag has given from kubebuilder's layout. It is for an operator that the user has named.
 func (f *auditFlags) discover(ctx context.Context) error {
-	ctx, err := withKubectl(ctx, f.servers.version)
+	ctx, err := withKubectl(ctx, f.servers.given.KubernetesVersion)
 	if err != nil {
 		return err
 	}

@@ -13,32 +13,27 @@ import (
 
 // serverFlags describe one cluster.
 type serverFlags struct {
-	crds, controllers []string
-	nodes             int
-	version           string
-
-	apiServerArgs, controllerManagerArgs, schedulerArgs []string
+	// given has the values of the flags that are fields of a configuration.
+	given               cluster.Config
+	crds, apiServerArgs []string
 }
 
 func (f *serverFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.crds, "crds", nil, "a file or directory of CRDs to install; can be repeated")
-	flags.StringSliceVar(&f.controllers, "controllers", nil, `kube-controller-manager's controllers to run, or "common"`)
-	flags.IntVar(&f.nodes, "nodes", 0, "how many simulated nodes each cluster has, with the real scheduler and workload controllers")
-	flags.StringVar(&f.version, "kubernetes", "", "the Kubernetes version, such as 1.36")
+	flags.StringSliceVar(&f.given.Controllers, "controllers", nil, `kube-controller-manager's controllers to run, or "common"`)
+	flags.IntVar(&f.given.Nodes, "nodes", 0, "how many simulated nodes each cluster has, with the real scheduler and workload controllers")
+	flags.StringVar(&f.given.KubernetesVersion, "kubernetes", "", "the Kubernetes version, such as 1.36")
 	flags.StringArrayVar(&f.apiServerArgs, "apiserver-arg", nil, "a flag for kube-apiserver, as --NAME=VALUE; can be repeated")
-	flags.StringArrayVar(&f.controllerManagerArgs, "controller-manager-arg", nil, "a flag for kube-controller-manager; can be repeated")
-	flags.StringArrayVar(&f.schedulerArgs, "scheduler-arg", nil, "a flag for kube-scheduler; can be repeated")
+	flags.StringArrayVar(&f.given.ControllerManagerArgs, "controller-manager-arg", nil, "a flag for kube-controller-manager; can be repeated")
+	flags.StringArrayVar(&f.given.SchedulerArgs, "scheduler-arg", nil, "a flag for kube-scheduler; can be repeated")
 }
 
 // config returns a new configuration, with an Env of its own.
 func (f *serverFlags) config() (cluster.Config, error) {
-	cfg := cluster.Config{
-		Env: &envtest.Environment{}, CRDs: []crdinstall.Source{crdinstall.Paths(f.crds...)},
-		Controllers: f.controllers, Nodes: f.nodes, KubernetesVersion: f.version,
-		ControllerManagerArgs: f.controllerManagerArgs, SchedulerArgs: f.schedulerArgs,
-	}
-	for _, args := range [][]string{f.apiServerArgs, f.controllerManagerArgs, f.schedulerArgs} {
+	cfg := f.given
+	cfg.Env, cfg.CRDs = &envtest.Environment{}, []crdinstall.Source{crdinstall.Paths(f.crds...)}
+	for _, args := range [][]string{f.apiServerArgs, f.given.ControllerManagerArgs, f.given.SchedulerArgs} {
 		for _, arg := range args {
 			if name, _, _ := strings.Cut(arg, "="); !strings.HasPrefix(name, "--") || name == "--" || strings.Contains(name, " ") {
 				return cfg, fmt.Errorf("a server's flag must have the form --NAME or --NAME=VALUE, and %q does not", arg)

@@ -57,7 +57,7 @@ func (f *sessionFlags) register(cmd *cobra.Command) {
 }
 
 func (f *sessionFlags) hasOperator() bool {
-	return f.binary != "" || f.operator.pkg != "" || f.project != ""
+	return f.binary != "" || f.operator.given.Package != "" || f.project != ""
 }
 
 // configs checks the flags, and returns the clusters' configurations.
@@ -143,7 +143,7 @@ func (s *session) start(ctx context.Context, f *sessionFlags) error {
 
 func (s *session) startOperator(ctx context.Context, f *sessionFlags) error {
 	argv := f.args
-	if f.operator.pkg == "" {
+	if f.operator.given.Package == "" {
 		argv = append([]string{f.binary}, argv...)
 	}
 	command, err := f.operator.command(ctx, s.clusters[0], argv)
