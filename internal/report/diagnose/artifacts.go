@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"sigs.k8s.io/yaml"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
@@ -112,12 +111,9 @@ func (e *clusterEvidence) saveObjects(ctx context.Context, file string, hider se
 			fmt.Fprintf(&out, "# %s could not be listed: %q\n", gvr.GroupResource(), err)
 			continue
 		}
-		changed := slices.DeleteFunc(list.Items, func(obj unstructured.Unstructured) bool { return !kube.Newer(obj.GetResourceVersion(), e.ready) })
+		changed := slices.DeleteFunc(list.Items, func(obj unstructured.Unstructured) bool { return revisionOf(&obj) <= e.ready })
 		if len(changed) > objectsPerKind || list.GetContinue() != "" {
-			slices.SortFunc(changed, func(a, b unstructured.Unstructured) int {
-				order, _ := resourceversion.CompareResourceVersion(b.GetResourceVersion(), a.GetResourceVersion())
-				return order
-			})
+			slices.SortFunc(changed, func(a, b unstructured.Unstructured) int { return cmp.Compare(revisionOf(&b), revisionOf(&a)) })
 			changed = changed[:min(len(changed), objectsPerKind)]
 			cut := fmt.Errorf("%s has only the %d newest of the changed %s that were read", filepath.Base(file), len(changed), gvr.GroupResource())
 			errs = append(errs, cut)

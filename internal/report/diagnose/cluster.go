@@ -15,13 +15,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/hooklist"
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
-	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/conversion"
@@ -37,8 +35,8 @@ const answerLimit = 3 * time.Second
 // clusterEvidence is what a cluster contributes to a failed test's diagnostics.
 type clusterEvidence struct {
 	cluster *running.Cluster
-	// ready is the resource version when the cluster had started, and since the last record by then.
-	ready string
+	// ready is the cluster's revision when it had started, and since is the last record by then.
+	ready history.Revision
 	since history.Seq
 	// down is set if examine has found the servers frozen or ended, so that no later step waits for them again.
 	down atomic.Bool
@@ -49,7 +47,7 @@ func Cluster(ctx context.Context, c *running.Cluster) blame.Evidence {
 	e := &clusterEvidence{cluster: c, since: history.Now()}
 	// Without it, as for a user who may not list, every object is saved.
 	if list, err := c.Clients().CoreV1().Namespaces().List(ctx, metav1.ListOptions{Limit: 1}); err == nil {
-		e.ready = list.ResourceVersion
+		e.ready = history.ParseRevision(list.ResourceVersion)
 	}
 	return e
 }
@@ -64,13 +62,13 @@ func Clusters() (clusters []*running.Cluster) {
 	return clusters
 }
 
-// versionAt returns the cluster's resource version at a place, as far as its history tells.
-func (e *clusterEvidence) versionAt(place history.Seq) string {
+// revisionAt returns the cluster's revision at a place, as far as its history tells.
+func (e *clusterEvidence) revisionAt(place history.Seq) history.Revision {
 	if next := e.firstRecord(func(r *history.Record) bool { return r.Seq > place && r.Change != nil }); next != nil {
-		return (next.Change.Revision - 1).String()
+		return next.Change.Revision - 1
 	}
 	if storage, _ := e.cluster.Storage(); storage != nil {
-		return storage.Feed.Reached().String()
+		return storage.Feed.Reached()
 	}
 	return e.ready
 }
@@ -127,7 +125,7 @@ func (e *clusterEvidence) notes(ctx context.Context, since history.Seq, opened, 
 	if e.down.Load() {
 		return slices.Concat(lines, admissions, conversions)
 	}
-	return slices.Concat(lines, admissions, e.unserved(ctx, strings.Join(slices.Concat(admissions, conversions), "\n")), e.warnings(ctx, e.versionAt(since), isOurs), conversions)
+	return slices.Concat(lines, admissions, e.unserved(ctx, strings.Join(slices.Concat(admissions, conversions), "\n")), e.warnings(ctx, e.revisionAt(since), isOurs), conversions)
 }
 
 // unserved explains each failed webhook call whose path no running operator serves.
@@ -172,24 +170,25 @@ func (e *clusterEvidence) failedCalls(opened, began time.Time) (admissions, conv
 }
 
 // warnings returns the test's last two Warning events that differ in their reason.
-func (e *clusterEvidence) warnings(ctx context.Context, after string, isOurs func(history.Object) bool) (lines []string) {
+func (e *clusterEvidence) warnings(ctx context.Context, after history.Revision, isOurs func(history.Object) bool) (lines []string) {
 	list, err := e.cluster.Clients().CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "type=" + corev1.EventTypeWarning})
 	if err != nil {
 		return nil
 	}
-	slices.SortStableFunc(list.Items, func(a, b corev1.Event) int {
-		order, _ := resourceversion.CompareResourceVersion(b.ResourceVersion, a.ResourceVersion)
-		return order
-	})
+	slices.SortStableFunc(list.Items, func(a, b corev1.Event) int { return cmp.Compare(revisionOf(&b), revisionOf(&a)) })
 	reasons := sets.New[string]()
 	for _, event := range list.Items {
 		o := event.InvolvedObject
-		if len(lines) < 2 && !reasons.Has(event.Reason) && kube.Newer(event.ResourceVersion, after) && isOurs(history.Object{Namespace: o.Namespace, Name: o.Name}) {
+		if len(lines) < 2 && !reasons.Has(event.Reason) && revisionOf(&event) > after && isOurs(history.Object{Namespace: o.Namespace, Name: o.Name}) {
 			reasons.Insert(event.Reason)
 			lines = append(lines, fmt.Sprintf("Warning event %s on %s %s/%s: %s", event.Reason, o.Kind, o.Namespace, o.Name, event.Message))
 		}
 	}
 	return lines
+}
+
+func revisionOf(o metav1.Object) history.Revision {
+	return history.ParseRevision(o.GetResourceVersion())
 }
 
 func (e *clusterEvidence) save(ctx context.Context, dir string, hider secrets.Hider) error {
