@@ -39,3 +39,7 @@ func TestTimersFireInOrderAndEndWithTheirOperator(t *testing.T) {
 		g.Eventually(c.Pending, time.Minute).Should(BeEmpty())
 	}
 }
+
+func TestTickWithoutAPeriodIsNilAsOnTheRealClock(t *testing.T) {
+	NewWithT(t).Expect(New().For(t.Context(), nil).Tick(0)).To(BeNil())
+}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/base/caller"
-
 	"k8s.io/utils/clock"
+
+	"github.com/steadyenv/steadyenv/internal/base/caller"
 )
 
 // For returns the clock as one operator sees it. Its timers end with life, and
@@ -33,7 +33,6 @@ type view struct {
 func (v *view) Since(t time.Time) time.Duration        { return v.Now().Sub(t) }
 func (v *view) NewTimer(d time.Duration) clock.Timer   { return v.set(d, 0, nil) }
 func (v *view) After(d time.Duration) <-chan time.Time { return v.NewTimer(d).C() }
-func (v *view) Tick(d time.Duration) <-chan time.Time  { return v.NewTicker(d).C() }
 
 func (v *view) AfterFunc(d time.Duration, f func()) clock.Timer { return v.set(d, 0, f) }
 
@@ -43,6 +42,14 @@ func (v *view) Sleep(d time.Duration) {
 	case <-v.After(d):
 	case <-v.life.Done():
 	}
+}
+
+// Tick returns nil for a period that is not positive, as [time.Tick] does.
+func (v *view) Tick(d time.Duration) <-chan time.Time {
+	if d <= 0 {
+		return nil
+	}
+	return v.NewTicker(d).C()
 }
 
 func (v *view) NewTicker(d time.Duration) clock.Ticker {
