@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -63,9 +62,7 @@ func watch(t TB, c *cluster.Cluster, start func(context.Context, *running.Cluste
 			_ = i.failures.Close() // it is empty
 			return nil, fmt.Errorf("framework.Always: %w", err)
 		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.invariants = append(s.invariants, i)
+		s.invariants.Add(i)
 		return i, nil
 	}, func(_ context.Context, i *invariant) error {
 		defer i.failures.Close()
@@ -90,17 +87,14 @@ func (i *invariant) fail(err error) {
 			i.failures.Add(err)
 			return
 		}
-		i.scope.remember(err)
+		i.scope.said.Add(err.Error())
 		i.scope.t.Errorf("%v", err)
 	})
 }
 
 // CatchUp returns when the test's invariants have been checked in every state so far.
 func (s *scope) CatchUp() {
-	s.mu.Lock()
-	invariants := slices.Clone(s.invariants)
-	s.mu.Unlock()
-	for _, i := range invariants {
+	for _, i := range s.invariants.All() {
 		if err := i.watcher.CatchUp(s.logger()); err != nil {
 			i.fail(err)
 		}
@@ -109,11 +103,7 @@ func (s *scope) CatchUp() {
 
 // endInvariants stops the test's invariants before the first teardown, whose states they must not judge.
 func (s *scope) endInvariants() {
-	s.mu.Lock()
-	invariants := s.invariants
-	s.invariants = nil
-	s.mu.Unlock()
-	for _, i := range invariants {
+	for _, i := range s.invariants.Cut(0) {
 		if _, err := i.watcher.Stop(s.logger()); err != nil {
 			i.fail(err)
 		}

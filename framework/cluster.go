@@ -81,32 +81,25 @@ func Take(t TB, p *cluster.Pool) *cluster.Cluster {
 	if held := s.holds(p); held > 0 && held >= p.Size() {
 		t.Fatalf("framework.Take: this test, with those around it, holds all %d of the pool's clusters, so it would wait for itself; make the pool larger", held)
 	}
+	var giveBack func()
 	return acquire(s, func(ctx context.Context) (*cluster.Cluster, error) {
 		c, err := p.Take(ctx)
 		if err == nil {
 			s.owner.Subscribe(blame.Of(c))
-			s.count(p, +1)
+			giveBack = s.taken.Add(p)
 		}
 		return c, err
 	}, func(ctx context.Context, c *cluster.Cluster) error {
-		defer s.count(p, -1)
+		defer giveBack()
 		return errors.Join(s.owner.Collect(blame.Of(c)), p.Release(ctx, c))
 	})
-}
-
-func (s *scope) count(p *cluster.Pool, n int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.taken[p] += n
 }
 
 // holds counts the pool's clusters that cannot come back before the test ends.
 func (s *scope) holds(p *cluster.Pool) (n int) {
 	for _, owner := range s.owner.Enclosing() {
 		if other, ok := owner.Diagnoser.(*scope); ok {
-			other.mu.Lock()
-			n += other.taken[p]
-			other.mu.Unlock()
+			n += len(slices.DeleteFunc(other.taken.All(), func(pool *cluster.Pool) bool { return pool != p }))
 		}
 	}
 	return n

@@ -2,7 +2,6 @@ package framework
 
 import (
 	"flag"
-	"slices"
 	"testing"
 
 	"github.com/steadyenv/steadyenv/internal/report/blame"
@@ -27,9 +26,7 @@ func (s *scope) Diagnose() {
 	if s.diagnosed.Swap(true) {
 		return
 	}
-	s.mu.Lock()
-	said := slices.Clone(s.said)
-	s.mu.Unlock()
+	said := s.said.All()
 	if message := s.lastMessage(); message != "" {
 		said = append(said, message)
 	}

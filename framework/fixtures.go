@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +23,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/purge"
+	"github.com/steadyenv/steadyenv/internal/base/locked"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
@@ -59,8 +59,9 @@ func Create(t TB, c *cluster.Cluster, objs ...client.Object) {
 	check(t, "Create", err)
 	s := scopeOf(t)
 	s.owner.Mention(blame.Of(c))
-	f := &fixtures{cluster: rc}
-	s.fixture(f.remove)
+	f, older := &fixtures{cluster: rc}, len(s.fixtures.All())
+	s.fixtures.Add(f.remove)
+	s.cleanup(func(ctx context.Context) error { return s.removeFixtures(ctx, older) })
 	s.must(func(ctx context.Context) error {
 		return running.Do(ctx, "creating fixtures", []*running.Cluster{rc}, func(ctx context.Context) error {
 			for _, obj := range objs {
@@ -75,11 +76,9 @@ func Create(t TB, c *cluster.Cluster, objs ...client.Object) {
 
 // fixtures are the objects of one call.
 type fixtures struct {
-	cluster *running.Cluster
-
-	mu         sync.Mutex
-	list       []fixture
-	unenforced []schema.GroupResource
+	cluster    *running.Cluster
+	list       locked.List[fixture]
+	unenforced locked.List[schema.GroupResource]
 }
 
 type fixture struct {
@@ -113,11 +112,9 @@ func (f *fixtures) create(ctx context.Context, cl client.Client, obj client.Obje
 	if mapping.Scope.Name() == meta.RESTScopeNameRoot {
 		key.Namespace = ""
 	}
-	f.mu.Lock()
-	if f.list = append(f.list, fixture{mapping.Resource, key}); enforced {
-		f.unenforced = append(f.unenforced, resource)
+	if f.list.Add(fixture{mapping.Resource, key}); enforced {
+		f.unenforced.Add(resource)
 	}
-	f.mu.Unlock()
 	switch resource {
 	case corev1.Resource("namespaces"):
 		return f.cluster.AwaitNamespace(ctx, key.Name)
@@ -139,20 +136,13 @@ func (f *fixtures) awaitServed(ctx context.Context, name string) error {
 }
 
 func (f *fixtures) awaitEnforced(ctx context.Context) error {
-	f.mu.Lock()
-	resources := f.unenforced
-	f.unenforced = nil
-	f.mu.Unlock()
 	ctx, cancel := poll.Within(ctx, 2*purge.Patience)
 	defer cancel()
-	return f.cluster.Prover().Await(ctx, resources...)
+	return f.cluster.Prover().Await(ctx, f.unenforced.Cut(0)...)
 }
 
 func (f *fixtures) remove(ctx context.Context) error {
-	f.mu.Lock()
-	list := slices.Clone(f.list)
-	f.mu.Unlock()
-	c := f.cluster
+	list, c := f.list.All(), f.cluster
 	if len(list) == 0 || c.Ended() != nil {
 		return nil
 	}
@@ -176,9 +166,7 @@ func (f *fixtures) remove(ctx context.Context) error {
 			errs = append(errs, fmt.Errorf("deleting %s %s in cluster %q: %w", one.resource.GroupResource(), one.key.Name, c.Name(), err))
 			patience = purge.Patience / 15 // what blocks one object tends to block the rest
 		}
-		f.mu.Lock()
-		f.unenforced = append(f.unenforced, one.resource.GroupResource())
-		f.mu.Unlock()
+		f.unenforced.Add(one.resource.GroupResource())
 	}
 	// The next test must not meet what this one has deleted.
 	if err := f.awaitEnforced(ctx); c.Ended() == nil {
@@ -196,28 +184,12 @@ func servesNoFinalizers(c *running.Cluster) bool {
 	return attached == nil && len(c.List(history.Operator)) == 0 && settle.RefuseStrangers([]*running.Cluster{c}) == nil
 }
 
-// fixture registers the deletion of something that the test has created.
-func (s *scope) fixture(remove func(context.Context) error) {
-	s.t.Helper()
-	s.mu.Lock()
-	older := len(s.fixtures)
-	s.fixtures = append(s.fixtures, remove)
-	s.mu.Unlock()
-	s.cleanup(func(ctx context.Context) error { return s.removeFixtures(ctx, older) })
-}
-
 // removeFixtures deletes all but the oldest n fixtures, newest first.
-func (s *scope) removeFixtures(ctx context.Context, n int) error {
-	s.mu.Lock()
-	n = min(n, len(s.fixtures))
-	due := slices.Clone(s.fixtures[n:])
-	s.fixtures = s.fixtures[:n]
-	s.mu.Unlock()
-	var errs []error
-	for _, remove := range slices.Backward(due) {
-		errs = append(errs, remove(ctx))
+func (s *scope) removeFixtures(ctx context.Context, n int) (err error) {
+	for _, remove := range slices.Backward(s.fixtures.Cut(n)) {
+		err = errors.Join(err, remove(ctx))
 	}
-	return errors.Join(errs...)
+	return err
 }
 
 // endOutage starts an API server that the test has left stopped, for a cleanup that needs it.

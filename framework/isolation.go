@@ -3,12 +3,11 @@ package framework
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/base/locked"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 )
 
@@ -68,47 +67,27 @@ func Fixture(t TB, back Return, build func(), clusters ...*cluster.Cluster) (ent
 	}
 	Checkpoint(t, clusters...)
 	backAtTheEnd()
-	older := s.fixtureCount()
+	older := len(s.fixtures.All())
 	build()
 	Checkpoint(t, clusters...)
-	if s.fixtureCount() > older {
+	if len(s.fixtures.All()) > older {
 		// Those are deleted one by one, which what the last subtest has left could block with a finalizer.
 		backAtTheEnd()
 	}
-	var users turns
+	var users locked.List[string]
 	return func(t TB) {
 		t.Helper()
-		leave, err := users.take(t.Name())
-		check(t, "Fixture", err)
-		t.Cleanup(leave)
+		t.Cleanup(users.Add(t.Name()))
+		// Only the tests around this one may still be using it. Of two parallel tests, the later fails.
+		for _, user := range users.All() {
+			if user == t.Name() {
+				break
+			}
+			if !strings.HasPrefix(t.Name(), user+"/") {
+				t.Fatalf("framework.Fixture: %s is still using the fixture, and would lose its objects; parallel tests each need a cluster from a pool", user)
+			}
+		}
 		back(t, clusters...)
 		Use(t, clusters...)
 	}
-}
-
-func (s *scope) fixtureCount() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.fixtures)
-}
-
-// turns admits one test at a time, and that test's subtests.
-type turns struct {
-	mu   sync.Mutex
-	test string
-}
-
-func (u *turns) take(test string) (leave func(), err error) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	before := u.test
-	if before != "" && !strings.HasPrefix(test+"/", before+"/") {
-		return nil, fmt.Errorf("%s is still using the fixture, and would lose its objects; parallel tests each need a cluster from a pool", before)
-	}
-	u.test = test
-	return func() {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		u.test = before
-	}, nil
 }

@@ -5,10 +5,10 @@ import (
 	"reflect"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/steadyenv/steadyenv/internal/api/upstream"
+	"github.com/steadyenv/steadyenv/internal/base/locked"
 )
 
 // testMessage matches what one call of Errorf or Logf has written. The operators' lines begin with no file's name.
@@ -16,7 +16,7 @@ var testMessage = regexp.MustCompile(`(?m)^    \S+\.go:\d+: .*(\n        .*)*`)
 
 // lastMessage returns the test's last message, which is most likely its failed assertion, or "".
 func (s *scope) lastMessage() string {
-	messages := testMessage.FindAllString(withheldOutput(s.t)+s.printed.last(), -1)
+	messages := testMessage.FindAllString(withheldOutput(s.t)+strings.Join(s.printed.message.All(), ""), -1)
 	return strings.TrimSpace(strings.Join(messages[max(0, len(messages)-1):], ""))
 }
 
@@ -51,9 +51,8 @@ type relay struct {
 	test string
 	// printing names the test whose text is being written, which can be a subtest.
 	printing *string
-
-	mu      sync.Mutex
-	message string
+	// message has the lines of the last message.
+	message locked.List[string]
 }
 
 // attach gives t a printer of its own that writes to the relay, until detach is called. It does nothing without -v.
@@ -94,19 +93,12 @@ func (r *relay) Write(p []byte) (int, error) {
 }
 
 func (r *relay) keep(line string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	switch {
 	case *r.printing != r.test:
 	case testMessage.MatchString(line):
-		r.message = line
+		r.message.Cut(0)
+		r.message.Add(line)
 	case strings.HasPrefix(line, "        "):
-		r.message += line
+		r.message.Add(line)
 	}
-}
-
-func (r *relay) last() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.message
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/go-logr/logr"
 
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/base/locked"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 	"github.com/steadyenv/steadyenv/internal/report/crash"
@@ -44,12 +45,10 @@ type scope struct {
 	logging sync.RWMutex
 	ended   bool
 
-	mu       sync.Mutex
-	fixtures []func(context.Context) error
-	taken    map[*cluster.Pool]int
-	// said has the errors that the test has been given.
-	said       []string
-	invariants []*invariant
+	fixtures   locked.List[func(context.Context) error]
+	taken      locked.List[*cluster.Pool] // once for each cluster that the test holds
+	said       locked.List[string]        // the errors that the test has been given, which the story does not repeat
+	invariants locked.List[*invariant]
 }
 
 // scopeOf returns the scope of t, and makes it at the first call. What is started in a scope ends with t.
@@ -61,7 +60,7 @@ func scopeOf(t TB) *scope {
 		t.Fatalf("this framework call starts something that must end with the test, but Ginkgo takes no DeferCleanup here; " +
 			"call it from a setup or subject node, and not from a container's body, a DeferCleanup or a reporting node")
 	}
-	s := &scope{t: t, opened: make(chan struct{}), taken: map[*cluster.Pool]int{}}
+	s := &scope{t: t, opened: make(chan struct{})}
 	owner, made := blame.Open(keyOf(t), blame.Test{Name: t.Name(), Serial: isGinkgo(t), Diagnoser: s})
 	if !made {
 		s = owner.Diagnoser.(*scope)
@@ -175,16 +174,9 @@ func (s *scope) must(call func(context.Context) error) {
 	}
 	if err := call(ctx); err != nil {
 		showProgress()
-		s.remember(err)
+		s.said.Add(err.Error())
 		s.t.Fatalf("%v", err)
 	}
-}
-
-// remember notes that the test has been given an error, so that the story does not repeat it.
-func (s *scope) remember(err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.said = append(s.said, err.Error())
 }
 
 // cleanup registers teardown, with diagnostics before it if the test has

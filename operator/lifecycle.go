@@ -14,16 +14,15 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
-
-	"github.com/steadyenv/steadyenv/internal/api/tap"
-
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/locked"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
@@ -108,8 +107,10 @@ type lifecycle struct {
 	// crashing is held while a crash kills the operator, so that it cannot kill the next life.
 	crashing sync.Mutex
 
-	mu       sync.Mutex
-	expected []*string
+	// expected has the texts of the reconcile errors that tests have declared.
+	expected locked.List[string]
+
+	mu sync.Mutex
 	// denials has the refusals since the last restart.
 	denials  []string
 	recovery recovery
@@ -177,12 +178,7 @@ func (l *lifecycle) Inject(f fault.Fault) (*fault.Injection, error) { return fau
 // contains text, until done is called. [Settle] then tries such a key once
 // more, and leaves it to its back-off. An empty text matches every error.
 // Without the agent a binary's reconciles cannot be seen, so its errors need no declaring.
-func (l *lifecycle) ExpectReconcileError(text string) (done func()) {
-	l.update(func() { l.expected = append(l.expected, &text) })
-	return func() {
-		l.update(func() { l.expected = slices.DeleteFunc(l.expected, func(other *string) bool { return other == &text }) })
-	}
-}
+func (l *lifecycle) ExpectReconcileError(text string) (done func()) { return l.expected.Add(text) }
 
 // Kill ends the operator as a crash would, and is no failure. When it returns, nothing
 // more that the operator sends reaches a server, and its webhooks are not served. It stays
@@ -252,9 +248,7 @@ func (l *lifecycle) update(change func()) {
 }
 
 func (l *lifecycle) expects(err error) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.ContainsFunc(l.expected, func(text *string) bool { return strings.Contains(err.Error(), *text) })
+	return slices.ContainsFunc(l.expected.All(), func(text string) bool { return strings.Contains(err.Error(), text) })
 }
 
 // halt stops the operator for a restart, after which its denied requests count anew.

@@ -7,19 +7,19 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/run/journal"
-
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 	"github.com/steadyenv/steadyenv/internal/run/hookcheck"
+	"github.com/steadyenv/steadyenv/internal/run/journal"
 	"github.com/steadyenv/steadyenv/internal/run/replica"
 	"github.com/steadyenv/steadyenv/internal/run/settle"
 )
@@ -34,11 +34,12 @@ type managers struct {
 	progress poll.Signal // sent when a replica has one thing less to wait for
 	settling settle.Memory
 	elected  bool // a replica has used our lease
+	// started is false before the first start, and from the beginning of each halt or start to the end of that start.
+	started atomic.Bool
+	exits   atomic.Int32
 
 	// Guarded by the lifecycle's mutex.
 	replicas []*replica.Replica // nil where stopped
-	starting bool
-	exits    int
 }
 
 func (m *managers) snapshot() []*replica.Replica {
@@ -70,6 +71,7 @@ func (m *managers) launch(i int) *replica.Replica {
 	cfg := replica.Config{
 		Name: m.describe(), Index: i, Several: len(m.replicas) > 1, Setup: m.cfg.Setup, Options: m.cfg.Options, Lease: m.lease, Patience: m.provideTimeout(),
 		Cluster: m.cluster, Owner: m.hooks.Owner, REST: m.config, Tap: m.tap, Journal: m.journal, Failures: m.failures, Progress: m.progress,
+		Unreadable: m.settling.NoteUnreadable,
 	}
 	if cfg.Several {
 		cfg.Name = fmt.Sprintf("replica %d of %s", i, cfg.Name)
@@ -84,8 +86,8 @@ func (m *managers) launch(i int) *replica.Replica {
 
 // startSome starts the given replicas, or leaves none of them running.
 func (m *managers) startSome(ctx context.Context, indexes []int) (err error) {
-	m.update(func() { m.starting = true })
-	defer m.update(func() { m.starting = false })
+	m.started.Store(false)
+	defer m.started.Store(true)
 	if len(indexes) == 0 {
 		return nil
 	}
@@ -220,12 +222,7 @@ func (m *managers) stop(ctx context.Context, indexes []int) (err error) {
 const maxExits = 5
 
 func (m *managers) exited(err error) {
-	looping := false
-	m.update(func() {
-		m.exits++
-		looping = m.exits > maxExits
-	})
-	if looping {
+	if m.exits.Add(1) > maxExits {
 		m.failures.Add(fmt.Errorf("%s has been restarted %d times: %w", m.describe(), maxExits, err))
 		return
 	}
@@ -237,12 +234,9 @@ func (m *managers) start(ctx context.Context) error { return m.startSome(ctx, m.
 func (m *managers) halt(ctx context.Context) (running.Resume, error) {
 	replicas := m.snapshot()
 	again := slices.DeleteFunc(m.every(), func(i int) bool { return replicas[i] == nil || replicas[i].Killed() })
-	m.update(func() {
-		m.starting = true
-		if m.recovery.recovered == m.recovery.crashes {
-			m.exits = 0
-		}
-	})
+	if m.started.Store(false); m.recovering() == nil {
+		m.exits.Store(0)
+	}
 	return func(ctx context.Context) error { return m.startSome(ctx, again) }, m.stop(ctx, m.every())
 }
 
@@ -287,11 +281,9 @@ func (m *managers) leases() (leases []types.NamespacedName) {
 }
 
 func (m *managers) observe(seen *running.Observation) {
-	m.update(func() {
-		if m.starting {
-			seen.Unready = cmp.Or(seen.Unready, fmt.Errorf("%s is starting", m.name))
-		}
-	})
+	if !m.started.Load() {
+		seen.Unready = cmp.Or(seen.Unready, fmt.Errorf("%s is starting", m.name))
+	}
 	if seen.Unready == nil {
 		seen.Unready = m.notRunning()
 	}
@@ -303,9 +295,6 @@ func (m *managers) inspect() settle.Inside {
 		if isUp(r) {
 			in.Queues, in.Goroutines = append(in.Queues, r.Queues()...), append(in.Goroutines, r.Goroutines())
 			in.Declared = append(in.Declared, r.Declared()...)
-			if at, err := r.Unreadable(); at.After(in.UnreadableAt) {
-				in.Unreadable, in.UnreadableAt = err, at
-			}
 		}
 	}
 	return in

@@ -76,8 +76,7 @@ func Start(ctx context.Context, c *cluster.Cluster, cfg Config) (*Operator, erro
 		return nil, fmt.Errorf("starting an operator: %w", err)
 	}
 	m := &managers{
-		lifecycle: l, cfg: cfg, starting: true,
-		replicas: make([]*replica.Replica, max(cfg.Replicas, 1)), progress: poll.NewSignal(),
+		lifecycle: l, cfg: cfg, replicas: make([]*replica.Replica, max(cfg.Replicas, 1)), progress: poll.NewSignal(),
 	}
 	if m.journal, err = journal.Open(ctx, l.logFile(), l.tap, l.cluster.Hider()); err != nil {
 		return nil, errors.Join(l.explain("starting", err), l.failures.Close())

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
@@ -17,30 +17,19 @@ import (
 // changes watches the CRDs' metadata.
 type changes struct {
 	wake poll.Signal
-
-	mu     sync.Mutex
-	viewed map[types.UID]bool
+	// viewed has the UIDs of the CRDs that have been in a view.
+	viewed sync.Map
 	// missed is set when a CRD was made and deleted between two views. The views are then
 	// equal, but the controllers may have discovered that CRD, and so must be restarted.
-	missed bool
+	missed atomic.Bool
 }
 
 // adopt notes a new view, and reports whether a CRD was missed since the last.
 func (c *changes) adopt(v *view) (missed bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-
 	for _, crd := range v.crds {
-		c.viewed[crd.UID] = true
+		c.viewed.Store(crd.UID, nil)
 	}
-	missed, c.missed = c.missed, false
-	return missed
-}
-
-func (c *changes) missedOne() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.missed
+	return c.missed.Swap(false)
 }
 
 func (c *changes) watch(ctx context.Context, clients *kube.Clients) {
@@ -58,9 +47,9 @@ func (c *changes) watch(ctx context.Context, clients *kube.Clients) {
 		c.wake.Send() // for what happened while no watch was open
 		for event := range w.ResultChan() {
 			if crd, ok := event.Object.(metav1.Object); ok && event.Type == watch.Deleted {
-				c.mu.Lock()
-				c.missed = c.missed || !c.viewed[crd.GetUID()]
-				c.mu.Unlock()
+				if _, viewed := c.viewed.Load(crd.GetUID()); !viewed {
+					c.missed.Store(true)
+				}
 			}
 			c.wake.Send()
 		}

@@ -20,7 +20,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
@@ -65,7 +64,7 @@ func Start(ctx context.Context, c *running.Cluster, awaitQuiet program.AwaitQuie
 		System: program.NewSystem(c, binaries.ControllerManager, servers.ControllerManager, quietPeriod, awaitQuiet),
 		Names:  servers.Controllers, CRDs: c.CRDs(), cluster: c, turn: poll.NewLock(), cancel: cancel,
 	}
-	r.changes = changes{wake: poll.NewSignal(), viewed: map[types.UID]bool{}}
+	r.changes.wake = poll.NewSignal()
 	r.healing.Go(func() { r.changes.watch(life, r.Clients) })
 	if err := r.FollowCRDs(ctx, func() error { return nil }); err != nil {
 		return nil, errors.Join(err, r.Stop(ctx))
@@ -162,7 +161,7 @@ func (r *Runner) launchWatching(ctx context.Context, v *view) error {
 	defer cancel(nil)
 	watching.Go(func() {
 		for poll.Pause(ctx, 500*time.Millisecond) == nil {
-			if now, err := r.look(ctx); err == nil && ctx.Err() == nil && (!now.equal(v) || r.changes.missedOne()) {
+			if now, err := r.look(ctx); err == nil && ctx.Err() == nil && (!now.equal(v) || r.changes.missed.Load()) {
 				cancel(errOutdated)
 			}
 		}

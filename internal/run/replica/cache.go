@@ -110,8 +110,9 @@ func (c promptCache) GetInformer(ctx context.Context, obj client.Object, opts ..
 	})
 	switch {
 	case meta.IsNoMatchError(err):
-		c.replica.failStart(fmt.Errorf("a controller watches %s, which is not installed after %s; "+
-			"add its CRD to the cluster, or raise ProvideTimeout if the operator installs it: %w", c.kindOf(obj), c.replica.cfg.Patience, err))
+		gvk, _ := apiutil.GVKForObject(obj, c.replica.kinds.scheme) // the cache has got that far
+		c.replica.failStart(fmt.Errorf("a controller watches kind %s of %s, which is not installed after %s; "+
+			"add its CRD to the cluster, or raise ProvideTimeout if the operator installs it: %w", gvk.Kind, gvk.GroupVersion(), c.replica.cfg.Patience, err))
 	case runtime.IsNotRegisteredError(err):
 		c.replica.failStart(fmt.Errorf("a controller watches %T, which is not in the scheme: %w", obj, err))
 	}
@@ -119,14 +120,6 @@ func (c promptCache) GetInformer(ctx context.Context, obj client.Object, opts ..
 		return nil, err
 	}
 	return informer, awaitSynced(ctx, informer.HasSynced)
-}
-
-func (c promptCache) kindOf(obj client.Object) string {
-	gvk, err := apiutil.GVKForObject(obj, c.replica.kinds.scheme)
-	if err != nil {
-		return fmt.Sprintf("%T", obj)
-	}
-	return fmt.Sprintf("kind %s of %s", gvk.Kind, gvk.GroupVersion())
 }
 
 func awaitSynced(ctx context.Context, synced func() bool) error {
@@ -174,44 +167,40 @@ func (k *kinds) resourceOf(obj runtime.Object) string {
 }
 
 func (c promptCache) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
-	err := c.Cache.Get(ctx, key, obj, opts...)
 	read := history.Request{Verb: "get", Object: history.Object{Namespace: key.Namespace, Name: key.Name}}
-	switch {
-	case err == nil:
-		c.replica.date(obj)
-		read.Code, read.Revision = http.StatusOK, history.ParseRevision(obj.GetResourceVersion())
-		c.replica.recordRead(ctx, read, obj)
-	case apierrors.IsNotFound(err):
-		read.Code = http.StatusNotFound
-		c.replica.recordRead(ctx, read, obj)
-	case ctx.Err() == nil:
-		read.Message = err.Error()
-		c.replica.recordRead(ctx, read, obj)
-	}
-	return err
+	return c.replica.finishRead(ctx, read, obj, c.Cache.Get(ctx, key, obj, opts...))
 }
 
 func (c promptCache) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	read := history.Request{Verb: "list", Object: history.Object{Namespace: new(client.ListOptions).ApplyOptions(opts).Namespace}}
-	if err := c.Cache.List(ctx, list, opts...); err != nil {
-		if read.Message = err.Error(); ctx.Err() == nil {
-			c.replica.recordRead(ctx, read, list)
-		}
-		return err
-	}
-	read.Code = http.StatusOK
-	_ = meta.EachListItem(list, func(item runtime.Object) error { // the cache has just filled it
+	return c.replica.finishRead(ctx, read, list, c.Cache.List(ctx, list, opts...))
+}
+
+// finishRead dates the object or the list that the cache has filled, records the read, and returns its error.
+func (r *Replica) finishRead(ctx context.Context, read history.Request, filled runtime.Object, err error) error {
+	take := func(item runtime.Object) error {
 		if object, ok := item.(client.Object); ok {
-			c.replica.date(object)
+			r.date(object)
 			read.Revision = max(read.Revision, history.ParseRevision(object.GetResourceVersion()))
 		}
 		return nil
-	})
-	c.replica.recordRead(ctx, read, list)
-	return nil
-}
-
-func (r *Replica) recordRead(ctx context.Context, read history.Request, obj runtime.Object) {
-	read.Resource, read.Cached, read.Sent, read.Reconcile = r.kinds.resourceOf(obj), true, time.Now(), history.ReconcileOf(ctx)
+	}
+	switch {
+	case err == nil:
+		read.Code = http.StatusOK
+		if read.Verb == "get" {
+			_ = take(filled)
+		} else {
+			_ = meta.EachListItem(filled, take) // the cache has just filled it
+		}
+	case apierrors.IsNotFound(err):
+		read.Code = http.StatusNotFound
+	case ctx.Err() != nil:
+		return err
+	default:
+		read.Message = err.Error()
+	}
+	read.Resource, read.Cached, read.Sent, read.Reconcile = r.kinds.resourceOf(filled), true, time.Now(), history.ReconcileOf(ctx)
 	r.cfg.Tap.Record(history.Record{Request: &read})
+	return err
 }

@@ -7,18 +7,15 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/steadyenv/steadyenv/internal/api/upstream"
-
-	"sigs.k8s.io/controller-runtime/pkg/controller"
-
-	"github.com/steadyenv/steadyenv/internal/api/history"
-	"github.com/steadyenv/steadyenv/internal/api/tap"
-
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/control/conversion"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
@@ -38,7 +35,7 @@ func (g *guarded) adoptController() error {
 	*upstream.ControllerRecovers.Of(g.inner) = ptr.To(true)
 	g.queue = queues.NewTracker(g.what, r.cfg.Name, r.cfg.Cluster.Clock(), r.cfg.Tap)
 	g.queue.Lead = r.lead
-	r.update(func() { r.queues = append(r.queues, g.queue) })
+	r.queues.Add(g.queue)
 	do, newQueue := upstream.ControllerDo.Of(g.inner), upstream.ControllerNewQueue.Of(g.inner)
 	if do == nil { // it has a request type of its own, and its panics are left to onPanic
 		g.queue.FollowTyped(newQueue, upstream.ControllerLogger.Of(g.inner))
@@ -90,10 +87,10 @@ func (r *Replica) converts(kind schema.GroupKind) bool {
 // followQueue takes the queue that an event handler feeds, and follows it if its controller is one that the manager was not given.
 func (r *Replica) followQueue(queue any, watched string) {
 	r.update(func() {
-		if !slices.ContainsFunc(r.queues, func(t *queues.Tracker) bool { return t.Follows(queue) }) {
+		if !slices.ContainsFunc(r.queues.All(), func(t *queues.Tracker) bool { return t.Follows(queue) }) {
 			t := queues.NewTracker("the unmanaged controller that watches "+watched, r.cfg.Name, r.cfg.Cluster.Clock(), r.cfg.Tap)
 			t.FollowForeign(queue)
-			r.queues = append(r.queues, t)
+			r.queues.Add(t)
 		}
 	})
 }

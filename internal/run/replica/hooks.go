@@ -3,7 +3,6 @@ package replica
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"k8s.io/utils/clock"
 
@@ -48,31 +47,19 @@ func (r *Replica) spawn(fn func()) {
 
 // Busy records work that cannot be seen, until done is called.
 func (r *Replica) Busy(what string) (done func()) {
-	activity := r.cfg.Tap.Activity()
-	r.update(func() { r.busy[&what] = struct{}{} })
-	activity.Add()
+	remove := r.busy.Add(what)
+	r.cfg.Tap.Activity().Add()
 	return func() {
-		activity.Add()
-		r.update(func() { delete(r.busy, &what) })
+		r.cfg.Tap.Activity().Add()
+		remove()
 	}
 }
 
 // Declared returns the work that has been recorded with [Replica.Busy].
-func (r *Replica) Declared() (work []string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for what := range r.busy {
-		work = append(work, *what)
-	}
-	return work
-}
+func (r *Replica) Declared() []string { return r.busy.All() }
 
 // Queues returns the trackers of the replica's controllers.
-func (r *Replica) Queues() []*queues.Tracker {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Clip(r.queues)
-}
+func (r *Replica) Queues() []*queues.Tracker { return r.queues.All() }
 
 // Goroutines returns the replica's goroutines.
 func (r *Replica) Goroutines() *goroutines.Group { return r.goroutines }

@@ -65,15 +65,8 @@ func onError(_ context.Context, err error, _ string, _ ...any) {
 		return
 	}
 	if r, ok := goroutines.Current().(*Replica); ok {
-		r.update(func() { r.unreadable, r.unreadableAt = err, time.Now() })
+		r.cfg.Unreadable(err)
 	}
-}
-
-// Unreadable returns when one of the replica's informers last failed to take in a list, and why.
-func (r *Replica) Unreadable() (time.Time, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.unreadableAt, r.unreadable
 }
 
 // drainOnStop makes the watches of lw discard their last events when they are

@@ -49,7 +49,7 @@ func (r *Replica) options() manager.Options {
 			LockConfig: resourcelock.ResourceLockConfig{Identity: fmt.Sprintf("replica-%d-%s", r.cfg.Index, rand.String(5))},
 		}
 	}
-	r.update(func() { r.lease = leaseOf(opts) })
+	r.lease.Store(leaseOf(opts))
 	// Scaffolded suites give the stock server the Env's address, which is the router's.
 	if stock, ok := opts.WebhookServer.(*webhook.DefaultServer); ok || opts.WebhookServer == nil {
 		if ok && stock.Options.WebhookMux != nil {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
@@ -70,10 +69,9 @@ func (r *Replica) Confirmed() bool {
 
 // expect makes the replica unready until the returned function is called.
 func (r *Replica) expect(what string, leaderOnly bool) (done func()) {
-	s := &start{what, leaderOnly}
-	r.update(func() { r.starts = append(r.starts, s) })
+	remove := r.starts.Add(start{what, leaderOnly})
 	return func() {
-		r.update(func() { r.starts = slices.DeleteFunc(r.starts, func(other *start) bool { return other == s }) })
+		remove()
 		r.cfg.Progress.Send()
 	}
 }
@@ -81,10 +79,8 @@ func (r *Replica) expect(what string, leaderOnly bool) (done func()) {
 // Pending says what the replica is still waiting for, or returns nil.
 func (r *Replica) Pending() error {
 	leads := r.Leads()
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	var waiting []string
-	for _, s := range r.starts {
+	for _, s := range r.starts.All() {
 		if leads || !s.leaderOnly {
 			waiting = append(waiting, s.what)
 		}

@@ -12,21 +12,19 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/utils/lru"
-
-	"github.com/steadyenv/steadyenv/internal/api/upstream"
-
-	"github.com/steadyenv/steadyenv/internal/api/history"
-	"github.com/steadyenv/steadyenv/internal/api/tap"
-
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
+	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/harness"
+	"github.com/steadyenv/steadyenv/internal/base/locked"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
@@ -63,6 +61,8 @@ type Config struct {
 	Progress poll.Signal
 	// Exited, if set, is called in place of reporting a manager that has ended by itself after its start.
 	Exited func(error)
+	// Unreadable is given the error of an informer that could not take in the server's answer.
+	Unreadable func(error)
 }
 
 // Replica is one manager, from its making to its end.
@@ -82,19 +82,17 @@ type Replica struct {
 	setUp      chan struct{} // closed when Setup has returned
 	exited     chan struct{}
 
+	lease  atomic.Value // a types.NamespacedName
+	starts locked.List[start]
+	queues locked.List[*queues.Tracker]
+	busy   locked.List[string]
+
 	mu        sync.Mutex
 	manager   manager.Manager
 	start     func(context.Context) error // in place of the manager's own
-	lease     types.NamespacedName
-	starts    []*start
-	queues    []*queues.Tracker
-	busy      map[*string]struct{}
-	confirmed bool  // its start has been reported as a success
-	failed    error // why it cannot start
+	confirmed bool                        // its start has been reported as a success
+	failed    error                       // why it cannot start
 	stopErr   error
-	// unreadable is the last error of an informer that the server had answered.
-	unreadable   error
-	unreadableAt time.Time
 }
 
 // start is a runnable that the replica waits for.
@@ -105,7 +103,7 @@ type start struct {
 
 // Launch calls Setup and then starts the manager, both in the background.
 func Launch(cfg Config) *Replica {
-	r := &Replica{cfg: cfg, setUp: make(chan struct{}), exited: make(chan struct{}), busy: map[*string]struct{}{}, events: lru.New(1000)}
+	r := &Replica{cfg: cfg, setUp: make(chan struct{}), exited: make(chan struct{}), events: lru.New(1000)}
 	r.life, r.cancel = context.WithCancel(harness.With(context.Background(), r))
 	r.server, r.goroutines, r.link = newWebhookServer(r), goroutines.NewGroup(r), cfg.Tap.Link(r.life).Filtered(r.filter)
 	cfg.Tap.Mark(history.Started, cfg.Name)
@@ -274,7 +272,6 @@ func (r *Replica) Serves(path string) bool { return r.server.Serves(path) }
 
 // Lease returns the lease of the replica's election. Its name is empty if there is none.
 func (r *Replica) Lease() types.NamespacedName {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.lease
+	lease, _ := r.lease.Load().(types.NamespacedName)
+	return lease
 }

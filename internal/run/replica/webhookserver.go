@@ -11,14 +11,14 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-
-	"github.com/steadyenv/steadyenv/internal/api/upstream"
+	"sync/atomic"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/harness"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
@@ -31,21 +31,25 @@ type webhookServer struct {
 	logger  logr.Logger
 	mux     *http.ServeMux
 
+	// remove is set once the router has this server.
+	remove atomic.Pointer[func(context.Context)]
+
 	mu        sync.Mutex
 	registrar *webhook.DefaultServer // takes the handlers, and is never started
 	started   func()
-	remove    func(context.Context) // set while the router has this server
 }
 
 func newWebhookServer(r *Replica) *webhookServer {
 	return &webhookServer{replica: r, mux: http.NewServeMux(), started: func() {}}
 }
 
-// use makes the replica wait for this server. The manager starts it only if
-// someone has asked for it. The caller holds the lock.
-func (s *webhookServer) use() {
+// stock returns a stock server whose handlers this one serves. From the first call on the replica
+// waits for this server, which the manager starts only if someone has asked for it.
+func (s *webhookServer) stock() *webhook.DefaultServer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.registrar != nil {
-		return
+		return s.registrar
 	}
 	address := s.replica.cfg.Cluster.Router().Address
 	host, port, _ := net.SplitHostPort(address.Listen)
@@ -55,20 +59,13 @@ func (s *webhookServer) use() {
 	}}
 	// Its StartedChecker then dials the router, and its WebhookMux works before the first Register.
 	*upstream.WebhookStarted.Of(s.registrar), *upstream.WebhookMux.Of(s.registrar) = true, s.mux
-	if s.remove == nil {
+	if s.remove.Load() == nil {
 		s.started = s.replica.expect("its webhook server", false)
 	}
+	return s.registrar
 }
 
 func (s *webhookServer) NeedLeaderElection() bool { return false }
-
-// stock returns a stock server whose handlers this one serves.
-func (s *webhookServer) stock() *webhook.DefaultServer {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.use()
-	return s.registrar
-}
 
 func (s *webhookServer) WebhookMux() *http.ServeMux { return s.stock().WebhookMux() }
 
@@ -95,10 +92,9 @@ func (s *webhookServer) Start(ctx context.Context) error {
 		return err
 	}
 	s.mu.Lock()
-	s.remove = remove
-	started := s.started
+	s.remove.Store(&remove)
+	s.started()
 	s.mu.Unlock()
-	started()
 
 	<-ctx.Done()
 	drain, cancel := poll.Within(context.WithoutCancel(ctx), StopLimit)
@@ -109,19 +105,14 @@ func (s *webhookServer) Start(ctx context.Context) error {
 
 // withdraw takes the server off the router, and waits for its calls in flight.
 func (s *webhookServer) withdraw(ctx context.Context) {
-	s.mu.Lock()
-	remove := s.remove
-	s.mu.Unlock()
-	if remove != nil {
-		remove(ctx)
+	if remove := s.remove.Load(); remove != nil {
+		(*remove)(ctx)
 	}
 }
 
 func (s *webhookServer) StartedChecker() healthz.Checker {
 	return func(*http.Request) error {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.remove == nil {
+		if s.remove.Load() == nil {
 			return errors.New("the webhook server has not started")
 		}
 		return nil

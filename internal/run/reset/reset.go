@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
@@ -89,9 +88,9 @@ func toCheckpoints(ctx context.Context, clusters []*running.Cluster, mode runnin
 	operators := running.ListAll(clusters, history.Operator)
 	settled := len(operators) == 0 || mode == running.Restart
 	for round := 0; ; round++ {
-		changed, err := rewindAll(ctx, clusters)
+		undone, err := catch.Map(ctx, -1, clusters, rewindOne)
 		// A controller whose refusal stands in the checkpoint reports it again at each look.
-		changed = slices.DeleteFunc(changed, func(key store.Key) bool { return key.Object().Resource == "events" })
+		changed := slices.DeleteFunc(slices.Concat(undone...), func(key store.Key) bool { return key.Object().Resource == "events" })
 		var restless rewind.Restless
 		switch {
 		case errors.As(err, &restless):
@@ -126,18 +125,6 @@ func letFinish(ctx context.Context, clusters []*running.Cluster, opts settle.Opt
 	defer cancel()
 	opts.Tolerant = true
 	return settle.Wait(ctx, clusters, opts)
-}
-
-func rewindAll(ctx context.Context, clusters []*running.Cluster) (changed []store.Key, err error) {
-	var mu sync.Mutex
-	err = catch.Each(ctx, -1, clusters, func(ctx context.Context, c *running.Cluster) error {
-		keys, err := rewindOne(ctx, c)
-		mu.Lock()
-		defer mu.Unlock()
-		changed = append(changed, keys...)
-		return err
-	})
-	return changed, err
 }
 
 func rewindOne(ctx context.Context, c *running.Cluster) (changed []store.Key, err error) {

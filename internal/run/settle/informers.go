@@ -61,6 +61,14 @@ func describeLapse(lapse tap.Lapse) string {
 	return text
 }
 
+type unreadableList struct {
+	at  time.Time
+	err error
+}
+
+// NoteUnreadable takes the error with which an informer in this process has failed to decode a list.
+func (m *Memory) NoteUnreadable(err error) { m.unreadable.Store(&unreadableList{time.Now(), err}) }
+
 // detectUnreadable returns an error if an informer has failed to take in a list, and its objects have not changed since.
 // An informer in this process says so itself. Of another we see that it lists again and again, and never watches.
 func (s *session) detectUnreadable(m member, lapse tap.Lapse) error {
@@ -69,8 +77,8 @@ func (s *session) detectUnreadable(m member, lapse tap.Lapse) error {
 		return nil
 	}
 	list, cause := lapse.Lists[len(lapse.Lists)-1], errors.New("it lists them again and again without watching, and its log should say why")
-	if m.UnreadableAt.After(list.Sent) {
-		cause = m.Unreadable
+	if last := cmp.Or(m.Memory, &Memory{}).unreadable.Load(); last != nil && last.at.After(list.Sent) {
+		cause = last.err
 	} else if first := lapse.Lists[0]; len(lapse.Lists) == tap.UnreadLists && list.Sent.Sub(first.Sent) > 2*time.Second { // with back-offs between
 		list = first
 	} else {

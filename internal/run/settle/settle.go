@@ -42,10 +42,7 @@ type Inside struct {
 	// Expects reports whether a test has declared a reconcile's error expected.
 	Expects     func(error) bool
 	AllowDenied bool
-	// Unreadable is the error with which one of the operator's informers has last failed to decode a list, at UnreadableAt.
-	Unreadable   error
-	UnreadableAt time.Time
-	Memory       *Memory
+	Memory      *Memory
 }
 
 // Memory is what one wait leaves for the next about one operator. Its zero value is ready.
@@ -56,6 +53,7 @@ type Memory struct {
 	silentAt atomic.Uint64
 	// SkippedPastQueue is set once a FastForward has met a work queue whose delays it cannot shorten.
 	SkippedPastQueue atomic.Bool
+	unreadable       atomic.Pointer[unreadableList]
 }
 
 // ErrHeld is the cause when all that is left to do is kept back by a fault.
