@@ -26,29 +26,22 @@ import (
 //
 // A Reset's own writes are passed over, and so is the removal of t's fixtures.
 // The cluster must be one that can be reset.
-func Always(t TB, c *cluster.Cluster, check func(context.Context, client.Reader) error) {
+func Always(t TB, c *cluster.Cluster, holds func(context.Context, client.Reader) error) {
 	t.Helper()
-	watch(t, c, func(ctx context.Context, c *running.Cluster, failed func(error)) (*always.Watcher, error) {
-		return always.Start(ctx, c, check, failed)
-	})
+	check(t, "Always", given("check", holds))
+	watch(t, c, nil, func(ctx context.Context, r client.Reader, _ client.Object) error { return holds(ctx, r) })
 }
 
 // AlwaysEach is [Always] for an invariant of each object of a kind, in all namespaces. kind is an empty object of that kind.
 // The check is called again for an object only when that changes, or an object that the check has got for it,
 // or one of a kind that it has listed. So a check that only gets objects costs the same however many there are.
-func AlwaysEach[T client.Object](t TB, c *cluster.Cluster, kind T, check func(context.Context, client.Reader, T) error) {
+func AlwaysEach[T client.Object](t TB, c *cluster.Cluster, kind T, holds func(context.Context, client.Reader, T) error) {
 	t.Helper()
-	watch(t, c, func(ctx context.Context, c *running.Cluster, failed func(error)) (*always.Watcher, error) {
-		if check == nil || client.Object(kind) == nil {
-			return nil, errors.New("the check is nil, or the kind is")
-		}
-		return always.StartEach(ctx, c, kind, func(ctx context.Context, r client.Reader, obj client.Object) error {
-			return check(ctx, r, obj.(T))
-		}, failed)
-	})
+	check(t, "AlwaysEach", errors.Join(given("kind", kind), given("check", holds)))
+	watch(t, c, kind, func(ctx context.Context, r client.Reader, obj client.Object) error { return holds(ctx, r, obj.(T)) })
 }
 
-func watch(t TB, c *cluster.Cluster, start func(context.Context, *running.Cluster, func(error)) (*always.Watcher, error)) {
+func watch(t TB, c *cluster.Cluster, kind client.Object, holds always.ObjectCheck) {
 	t.Helper()
 	s, source := scopeOf(t), caller.Source()
 	acquire(s, func(ctx context.Context) (*invariant, error) {
@@ -58,7 +51,7 @@ func watch(t TB, c *cluster.Cluster, start func(context.Context, *running.Cluste
 		}
 		s.owner.Mention(blame.Of(c))
 		i := &invariant{scope: s, source: source, failures: blame.NewLog(blame.WithOwner(ctx, s.owner), nil)}
-		if i.watcher, err = start(ctx, rc, i.fail); err != nil {
+		if i.watcher, err = always.StartEach(ctx, rc, kind, holds, i.fail); err != nil {
 			_ = i.failures.Close() // it is empty
 			return nil, fmt.Errorf("framework.Always: %w", err)
 		}

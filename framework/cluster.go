@@ -31,15 +31,12 @@ func StartAll(t TB, cfgs ...cluster.Config) []*cluster.Cluster {
 	return startClusters(t, func(ctx context.Context) ([]*cluster.Cluster, error) { return cluster.StartAll(ctx, cfgs...) })
 }
 
-func startOne(t TB, start func(context.Context) (*cluster.Cluster, error)) (c *cluster.Cluster) {
+func startOne(t TB, start func(context.Context) (*cluster.Cluster, error)) *cluster.Cluster {
 	t.Helper()
-	startClusters(t, func(ctx context.Context) (_ []*cluster.Cluster, err error) {
-		if c, err = start(ctx); err != nil {
-			return nil, err
-		}
-		return []*cluster.Cluster{c}, nil
-	})
-	return c
+	return startClusters(t, func(ctx context.Context) ([]*cluster.Cluster, error) {
+		c, err := start(ctx)
+		return []*cluster.Cluster{c}, err
+	})[0]
 }
 
 func startClusters(t TB, start func(context.Context) ([]*cluster.Cluster, error)) []*cluster.Cluster {

@@ -71,7 +71,7 @@ func scopeOf(t TB) *scope {
 	detach := s.printed.attach(t)
 	close(s.opened)
 	cancel := func() {}
-	if blame.Find(blame.GuardKey{}) == nil || !owner.Serial {
+	if s.guard() == nil {
 		cancel = diagnose.BeforeTimeout(owner, t)
 	}
 	t.Cleanup(func() {

@@ -30,6 +30,7 @@ const defaultProvideTimeout = 5 * time.Second
 type managers struct {
 	*lifecycle
 	cfg      Config
+	patience time.Duration // the ProvideTimeout, or its default
 	journal  *journal.Journal
 	progress poll.Signal // sent when a replica has one thing less to wait for
 	settling settle.Memory
@@ -55,21 +56,16 @@ func (m *managers) current() []*replica.Replica {
 
 func isUp(r *replica.Replica) bool { return r != nil && !r.HasExited() && !r.Killed() }
 
-func (m *managers) every() []int {
-	indexes := make([]int, len(m.replicas))
-	for i := range indexes {
-		indexes[i] = i
+func (m *managers) every() (indexes []int) {
+	for i := range len(m.replicas) {
+		indexes = append(indexes, i)
 	}
 	return indexes
 }
 
-func (m *managers) provideTimeout() time.Duration {
-	return cmp.Or(m.cfg.ProvideTimeout, defaultProvideTimeout)
-}
-
 func (m *managers) launch(i int) *replica.Replica {
 	cfg := replica.Config{
-		Name: m.describe(), Index: i, Several: len(m.replicas) > 1, Setup: m.cfg.Setup, Options: m.cfg.Options, Lease: m.lease, Patience: m.provideTimeout(),
+		Name: m.describe(), Index: i, Several: len(m.replicas) > 1, Setup: m.cfg.Setup, Options: m.cfg.Options, Lease: m.lease, Patience: m.patience,
 		Cluster: m.cluster, Owner: m.hooks.Owner, REST: m.config, Tap: m.tap, Journal: m.journal, Failures: m.failures, Progress: m.progress,
 		Unreadable: m.settling.NoteUnreadable,
 	}
@@ -137,7 +133,7 @@ func (m *managers) proveWebhooks(ctx context.Context, hooks hookcheck.Hooks, r *
 	check := m.hooks
 	// With PartialWebhooks nothing tells which are still to come, so only a time that was given is waited out.
 	check.Partial = check.Partial && m.cfg.ProvideTimeout == 0
-	patience, cancel := poll.Within(ctx, m.provideTimeout())
+	patience, cancel := poll.Within(ctx, m.patience)
 	defer cancel()
 	waited := false
 	_ = poll.Until(patience, func(context.Context) error { // the checks below say what is still missing

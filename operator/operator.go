@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,7 +77,8 @@ func Start(ctx context.Context, c *cluster.Cluster, cfg Config) (*Operator, erro
 		return nil, fmt.Errorf("starting an operator: %w", err)
 	}
 	m := &managers{
-		lifecycle: l, cfg: cfg, replicas: make([]*replica.Replica, max(cfg.Replicas, 1)), progress: poll.NewSignal(),
+		lifecycle: l, cfg: cfg, patience: cmp.Or(cfg.ProvideTimeout, defaultProvideTimeout),
+		replicas: make([]*replica.Replica, max(cfg.Replicas, 1)), progress: poll.NewSignal(),
 	}
 	if m.journal, err = journal.Open(ctx, l.logFile(), l.tap, l.cluster.Hider()); err != nil {
 		return nil, errors.Join(l.explain("starting", err), l.failures.Close())
@@ -108,14 +110,7 @@ func (o *Operator) Leader() int {
 // StopReplica stops the i-th replica, counted from 0. If others are running, it
 // returns when one of them leads.
 func (o *Operator) StopReplica(ctx context.Context, i int) error {
-	return o.changeReplica(ctx, "stopping", i, func(ctx context.Context) error {
-		if err := o.managers.stop(ctx, []int{i}); err != nil {
-			return err
-		}
-		ctx, cancel := poll.Within(ctx, o.timeout)
-		defer cancel()
-		return o.managers.awaitRunning(ctx)
-	})
+	return o.changeReplica(ctx, "stopping", i, func(ctx context.Context) error { return o.managers.stop(ctx, []int{i}) })
 }
 
 // KillReplica ends the i-th replica as a crash would, and is no failure. If others are running, it returns
@@ -135,12 +130,9 @@ func (o *Operator) KillReplica(ctx context.Context, i int) error {
 		_ = o.managers.stop(ctx, []int{i}) // how a killed replica ends says nothing about it
 		// The lease of our own election is released even so, since that does not go through the replica's link.
 		if lease := r.Lease(); led && lease.Name != "" && lease != o.ownElection() {
-			err := o.cluster.Clients().CoordinationV1().Leases(lease.Namespace).Delete(ctx, lease.Name, metav1.DeleteOptions{})
-			if client.IgnoreNotFound(err) != nil {
-				return err
-			}
+			return client.IgnoreNotFound(o.cluster.Clients().CoordinationV1().Leases(lease.Namespace).Delete(ctx, lease.Name, metav1.DeleteOptions{}))
 		}
-		return o.managers.awaitRunning(ctx)
+		return nil
 	})
 }
 
@@ -154,11 +146,19 @@ func (o *Operator) StartReplica(ctx context.Context, i int) error {
 	})
 }
 
+// changeReplica calls do, and returns when one of the replicas that are left leads.
 func (o *Operator) changeReplica(ctx context.Context, verb string, i int, do func(context.Context) error) error {
 	if n := len(o.managers.replicas); i < 0 || i >= n {
 		return fmt.Errorf("%s has replicas 0 to %d, and no replica %d", o.describe(), n-1, i)
 	}
-	return o.change(ctx, fmt.Sprintf("%s replica %d of", verb, i), do)
+	return o.change(ctx, fmt.Sprintf("%s replica %d of", verb, i), func(ctx context.Context) error {
+		if err := do(ctx); err != nil {
+			return err
+		}
+		ctx, cancel := poll.Within(ctx, o.timeout)
+		defer cancel()
+		return o.managers.awaitRunning(ctx)
+	})
 }
 
 // StartWith has start called in place of the manager's Start. It is for a manager

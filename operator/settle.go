@@ -1,13 +1,11 @@
 package operator
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/steadyenv/steadyenv/cluster"
-	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/settle"
 )
@@ -48,12 +46,8 @@ var (
 //   - an informer whose cluster is down, or whose kind does not exist;
 //   - Kubernetes' own long timers, such as minReadySeconds and a CronJob's schedule.
 func Settle(ctx context.Context, clusters ...*cluster.Cluster) error {
-	all, err := running.All(clusters)
-	if err != nil {
-		return fmt.Errorf("settling: %w", err)
-	}
-	return running.Do(ctx, "settling", all, func(ctx context.Context) error {
-		return awaitSettled(all, func() error { return settle.Wait(ctx, all, settle.Options{}) })
+	return settling(ctx, "settling", clusters, func(ctx context.Context, all []*running.Cluster) error {
+		return settle.Wait(ctx, all, settle.Options{})
 	})
 }
 
@@ -63,28 +57,21 @@ func Settle(ctx context.Context, clusters ...*cluster.Cluster) error {
 // time.Now moves only in a [Command]'s Package, whose sleeps, tickers and other timers are fired as well.
 // It fails if no operator's timers are within its reach.
 func FastForward(ctx context.Context, d time.Duration, clusters ...*cluster.Cluster) error {
-	all, err := running.All(clusters)
-	for _, c := range all {
-		err = cmp.Or(err, c.Clock().CheckSkip(d))
-	}
-	if err != nil {
-		return fmt.Errorf("fast-forwarding: %w", err)
-	}
-	return running.Do(ctx, "fast-forwarding "+d.String(), all, func(ctx context.Context) error {
-		return awaitSettled(all, func() error { return settle.FastForward(ctx, all, d, settle.Options{}) })
+	return settling(ctx, "fast-forwarding "+d.String(), clusters, func(ctx context.Context, all []*running.Cluster) error {
+		return settle.FastForward(ctx, all, d, settle.Options{})
 	})
 }
 
-// awaitSettled calls wait, and marks the histories if all that works on the clusters has finished.
-func awaitSettled(clusters []*running.Cluster, wait func() error) error {
-	err := wait()
-	if err == nil {
-		err = settle.RefuseStrangers(clusters)
+// settling runs a wait as an operation on the clusters.
+func settling(ctx context.Context, what string, clusters []*cluster.Cluster, wait func(context.Context, []*running.Cluster) error) error {
+	all, err := running.All(clusters)
+	if err != nil {
+		return fmt.Errorf("%s: %w", what, err)
 	}
-	for _, c := range clusters {
-		if err == nil {
-			c.Test().Mark(history.Settled, "")
+	return running.Do(ctx, what, all, func(ctx context.Context) error {
+		if err := wait(ctx, all); err != nil {
+			return err
 		}
-	}
-	return err
+		return settle.Conclude(all)
+	})
 }

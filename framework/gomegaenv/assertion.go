@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/onsi/gomega/types"
+
+	"github.com/steadyenv/steadyenv/internal/run/settle"
 )
 
 // unset stands, as in Gomega, for an interval that has its default.
@@ -122,15 +124,14 @@ func (a *assertion) begin(matcher types.GomegaMatcher, wanted bool) types.Gomega
 	case a.ctx == nil || defaults.EnforceDefaultTimeoutsWhenUsingContexts:
 		timeout = defaults.EventuallyTimeout
 	}
-	settled := a.settleFirst(timeout)
+	clusters := a.from.clusters
+	settled := a.from.settles && letFinish(ctx, clusters, timeout) && settle.Conclude(clusters) == nil
 	switch {
 	case a.polls && !a.consistently:
 		a.pacer = a.newPacer(ctx, timeout, settled)
 		return pacedMatcher{matcher, wanted, a.pacer}
 	case a.polls && settled:
-		m := &restMatcher{GomegaMatcher: matcher, wanted: wanted, ctx: ctx, clusters: a.from.clusters, end: time.Now().Add(timeout)}
-		m.look()
-		return m
+		return &restMatcher{matcher, wanted, ctx, clusters, time.Now().Add(timeout), settle.Rests(ctx, clusters, timeout)}
 	}
 	return matcher
 }

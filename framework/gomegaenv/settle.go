@@ -1,7 +1,6 @@
 package gomegaenv
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -10,7 +9,6 @@ import (
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/framework"
-	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/settle"
@@ -29,9 +27,7 @@ import (
 // keys are queued, the wait goes on as Gomega's own. The time before the first look does not count towards its time-out.
 func SettleFirst(t framework.TB, clusters ...*cluster.Cluster) {
 	t.Helper()
-	w := wrap(t, gomega.Default, clusters)
-	w.settles = true
-	makeDefault(t, w)
+	wrapDefault(t, clusters, true)
 }
 
 const (
@@ -50,17 +46,6 @@ func letFinish(ctx context.Context, clusters []*running.Cluster, timeout time.Du
 	return settle.Wait(ctx, clusters, settle.Options{Hasty: true, Stall: heldAfter, MaxQueued: longQueue}) == nil
 }
 
-// settleFirst precedes a wait's first look. It marks the histories, so that a failure's story does not advise a Settle.
-func (a *assertion) settleFirst(timeout time.Duration) bool {
-	if !a.from.settles || !letFinish(cmp.Or(a.ctx, context.Background()), a.from.clusters, timeout) || settle.RefuseStrangers(a.from.clusters) != nil {
-		return false
-	}
-	for _, c := range a.from.clusters {
-		c.Test().Mark(history.Settled, "")
-	}
-	return true
-}
-
 func (w waking) Consistently(actualOrCtx any, args ...any) types.AsyncAssertion {
 	return w.await(true, 0, append([]any{actualOrCtx}, args...))
 }
@@ -77,13 +62,8 @@ type restMatcher struct {
 	clusters []*running.Cluster
 	end      time.Time
 
-	// rested is set if the operators were at rest after the poll before, with this count of activity.
-	rested   bool
-	activity uint64
-}
-
-func (m *restMatcher) look() {
-	m.activity, m.rested = settle.Rests(m.ctx, m.clusters, time.Until(m.end))
+	// rest is what [settle.Rests] has returned after the poll before.
+	rest uint64
 }
 
 func (m *restMatcher) Match(actual any) (bool, error) {
@@ -91,8 +71,8 @@ func (m *restMatcher) Match(actual any) (bool, error) {
 	if err != nil || matches != m.wanted {
 		return matches, err
 	}
-	rested, activity := m.rested, m.activity
-	if m.look(); rested && m.rested && activity == m.activity {
+	before := m.rest
+	if m.rest = settle.Rests(m.ctx, m.clusters, time.Until(m.end)); m.rest != 0 && m.rest == before {
 		err = gomega.StopTrying("nothing more can happen").Successfully()
 	}
 	return matches, err

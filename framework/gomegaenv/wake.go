@@ -31,12 +31,13 @@ import (
 // It replaces gomega.Default, so parallel tests in one process should use [Wrap].
 func WakeOnWrites(t framework.TB, clusters ...*cluster.Cluster) {
 	t.Helper()
-	makeDefault(t, wrap(t, gomega.Default, clusters))
+	wrapDefault(t, clusters, false)
 }
 
-func makeDefault(t framework.TB, w waking) {
+func wrapDefault(t framework.TB, clusters []*cluster.Cluster, settles bool) {
 	t.Helper()
-	before := gomega.Default
+	before, w := gomega.Default, wrap(t, gomega.Default, clusters)
+	w.settles = w.settles || settles
 	framework.Use(t) // which fails properly where t takes no cleanup
 	t.Cleanup(func() { gomega.Default = before })
 	gomega.Default = w

@@ -118,9 +118,7 @@ func (r *Runner) Pause(ctx context.Context, mode running.PauseMode) (running.Res
 func (r *Runner) Stop(ctx context.Context) error {
 	r.cancel()
 	r.healing.Wait()
-	if err := r.turn.Acquire(context.WithoutCancel(ctx)); err != nil {
-		return err
-	}
+	_ = r.turn.Acquire(context.WithoutCancel(ctx)) // fails only if its context ends
 	defer r.turn.Release()
 	r.stopped = true
 	r.Halt()

@@ -98,11 +98,7 @@ func (r *Registry) List() (groups []*Group) {
 
 // Trim ends the least recently used groups that nobody holds, until at most so many of those are left.
 func (r *Registry) Trim(most int) (err error) {
-	groups := r.List()
-	if len(groups) <= most {
-		return nil
-	}
-	free := slices.DeleteFunc(groups, func(g *Group) bool { return g.Status().Holder != 0 })
+	free := slices.DeleteFunc(r.List(), func(g *Group) bool { return g.Status().Holder != 0 })
 	for _, g := range free[min(most, len(free)):] {
 		if g.lock() {
 			err = errors.Join(err, g.End())

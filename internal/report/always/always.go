@@ -36,9 +36,6 @@ const (
 	catchUpLimit = 3 * time.Minute
 )
 
-// Check returns an error if the state that its reader shows breaks the invariant.
-type Check = func(context.Context, client.Reader) error
-
 // ObjectCheck returns an error if one object breaks the invariant, in the state that its reader shows.
 type ObjectCheck = func(context.Context, client.Reader, client.Object) error
 
@@ -66,10 +63,7 @@ type Watcher struct {
 
 // Start checks the present state, and each later one, in the background. If
 // failed is not nil, it gets the failure as soon as that is known.
-func Start(ctx context.Context, c *running.Cluster, check Check, failed func(error)) (*Watcher, error) {
-	if check == nil {
-		return nil, errors.New("the check is nil")
-	}
+func Start(ctx context.Context, c *running.Cluster, check func(context.Context, client.Reader) error, failed func(error)) (*Watcher, error) {
 	return StartEach(ctx, c, nil, func(ctx context.Context, r client.Reader, _ client.Object) error { return check(ctx, r) }, failed)
 }
 
@@ -140,7 +134,7 @@ func (w *Watcher) run(ctx context.Context, base history.Revision) error {
 	// due has the subjects that have not been checked since the last change that concerns them.
 	due, resource := sets.New(wholeCluster), ""
 	if w.each != nil {
-		k, objects, err := w.state.objectsOf(w.each)
+		k, objects, err := reader{state: w.state}.objectsOf(w.each)
 		if err != nil {
 			return err
 		}
@@ -182,16 +176,16 @@ func (w *Watcher) run(ctx context.Context, base history.Revision) error {
 func (w *Watcher) call(ctx context.Context, due sets.Set[client.ObjectKey]) (first error) {
 	defer clear(due)
 	for _, subject := range slices.SortedFunc(maps.Keys(due), compareKeys) {
-		w.state.turnTo(subject)
+		r := reader{w.state, subject}
 		first = cmp.Or(first, catch.Call("the check of an invariant", func() error {
 			if w.each == nil {
-				return w.check(ctx, w.state, nil)
+				return w.check(ctx, r, nil)
 			}
 			obj := w.each.DeepCopyObject().(client.Object)
-			if err := w.state.Get(ctx, subject, obj); err != nil {
+			if err := r.Get(ctx, subject, obj); err != nil {
 				return client.IgnoreNotFound(err)
 			}
-			if err := w.check(ctx, w.state, obj); err != nil {
+			if err := w.check(ctx, r, obj); err != nil {
 				return fmt.Errorf("for %s: %w", strings.TrimPrefix(subject.String(), "/"), err)
 			}
 			return nil
@@ -201,11 +195,10 @@ func (w *Watcher) call(ctx context.Context, due sets.Set[client.ObjectKey]) (fir
 }
 
 func (w *Watcher) judge(ctx context.Context, due sets.Set[client.ObjectKey], change *history.Record) error {
-	err := w.call(ctx, due)
-	if err == nil || ctx.Err() != nil {
-		return nil
+	if err := w.call(ctx, due); err != nil && ctx.Err() == nil {
+		return w.explain(ctx, change, err)
 	}
-	return w.explain(ctx, change, err)
+	return nil
 }
 
 // CatchUp returns when every state so far has been checked, or one has failed.

@@ -46,7 +46,7 @@ func (k *kind) stored() string { return store.Dir(k.resource).Object().Resource 
 var crdKind = &kind{crdstate.GVR.GroupVersion().WithKind("CustomResourceDefinition"), crdstate.GVR.GroupResource(), true}
 
 // find looks for a custom kind among the CRDs of this very state, which the server may no longer have.
-func (s *state) find(gvk schema.GroupVersionKind) (*kind, error) {
+func (s reader) find(gvk schema.GroupVersionKind) (*kind, error) {
 	crds := store.CRDs.Object().Resource
 	for _, e := range s.objects[crds] {
 		plural, group, _ := strings.Cut(e.key.Name, ".")

@@ -23,18 +23,23 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
-// state is all that a cluster has stored at one revision, as a [client.Reader].
+// state is all that a cluster has stored at one revision.
 type state struct {
 	scheme *runtime.Scheme
 
 	mu       sync.Mutex // a check may read from several goroutines
 	revision history.Revision
 	objects  map[string][]*entry // by resource, in the order of their keys
-	// subject is the object that the check is being called for, or [wholeCluster].
-	subject client.ObjectKey
 	// readers has the subjects whose check has ever read an object, or with only its Resource set, all of a kind.
 	// A change of anything else cannot alter their verdicts.
 	readers map[history.Object]sets.Set[client.ObjectKey]
+}
+
+// reader shows the state to a check, and notes what that reads.
+type reader struct {
+	*state
+	// subject is the object that the check is called for, or [wholeCluster].
+	subject client.ObjectKey
 }
 
 // wholeCluster is the only subject of an invariant that is not checked object by object.
@@ -66,7 +71,7 @@ func (s *state) apply(c *history.Change) sets.Set[client.ObjectKey] {
 }
 
 // noteRead notes that the check has read one object, or all of a resource if the key is empty. It needs the lock.
-func (s *state) noteRead(resource string, key client.ObjectKey) {
+func (s reader) noteRead(resource string, key client.ObjectKey) {
 	read := history.Object{Resource: resource}
 	if s.subject != wholeCluster {
 		read.Namespace, read.Name = key.Namespace, key.Name
@@ -77,15 +82,8 @@ func (s *state) noteRead(resource string, key client.ObjectKey) {
 	s.readers[read].Insert(s.subject)
 }
 
-// turnTo has the following reads count for a subject.
-func (s *state) turnTo(subject client.ObjectKey) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.subject = subject
-}
-
 // objectsOf returns the kind of an object or of a list's items, and all objects of that kind.
-func (s *state) objectsOf(wanted runtime.Object) (*kind, []*entry, error) {
+func (s reader) objectsOf(wanted runtime.Object) (*kind, []*entry, error) {
 	gvk, err := apiutil.GVKForObject(wanted, s.scheme)
 	if err != nil {
 		return nil, nil, err
@@ -101,7 +99,7 @@ func (s *state) objectsOf(wanted runtime.Object) (*kind, []*entry, error) {
 }
 
 // Get implements [client.Reader].
-func (s *state) Get(_ context.Context, key client.ObjectKey, obj client.Object, _ ...client.GetOption) error {
+func (s reader) Get(_ context.Context, key client.ObjectKey, obj client.Object, _ ...client.GetOption) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	k, objects, err := s.objectsOf(obj)
@@ -123,7 +121,7 @@ func (s *state) Get(_ context.Context, key client.ObjectKey, obj client.Object, 
 }
 
 // List implements [client.Reader]. It gives all items whatever the limit, as a server may.
-func (s *state) List(_ context.Context, list client.ObjectList, opts ...client.ListOption) error {
+func (s reader) List(_ context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	k, objects, err := s.objectsOf(list)

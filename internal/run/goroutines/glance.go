@@ -13,11 +13,8 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// A dump costs as much as a request once a process has about this many goroutines.
-const many = 500
-
-// AreMany reports whether the process has so many goroutines that [Glance] is worth its while for a single census.
-func AreMany() bool { return runtime.NumGoroutine() > many }
+// Many is the number of goroutines from which a dump costs as much as a request, so that [Glance] is worth its while for a single census.
+const Many = 500
 
 // resting has the stacks that were seen when a census found no work in the whole process.
 type resting struct {
@@ -30,7 +27,7 @@ type resting struct {
 // Glance is [Take] at a fraction of the cost, where it can be. It dumps nothing if no goroutine
 // can run, and each has a stack in which an earlier census has found one at rest.
 func Glance(groups []*Group, progressed time.Time) Census {
-	if !schedulerTells() {
+	if readScheduler()[0].Value.Kind() != metrics.KindUint64 { // before Go 1.26
 		return Take(groups, progressed)
 	}
 	known := groups[0].resting.Load()
@@ -111,9 +108,6 @@ func readScheduler() []metrics.Sample {
 	metrics.Read(samples)
 	return samples
 }
-
-// schedulerTells is false before Go 1.26.
-var schedulerTells = sync.OnceValue(func() bool { return readScheduler()[0].Value.Kind() == metrics.KindUint64 })
 
 // schedulerIsQuiet reports whether only the caller can run. A goroutine that has been
 // woken keeps the stack in which it slept, so a profile does not show that.

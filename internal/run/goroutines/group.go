@@ -29,20 +29,17 @@ type Group struct {
 // ID is the number that the runtime gives a goroutine.
 type ID uint64
 
-var known struct {
+var known = struct {
 	sync.Mutex
 	serial  int
 	byLabel map[string]*Group
 	byID    map[ID]*Group
-}
+}{byLabel: map[string]*Group{}, byID: map[ID]*Group{}}
 
 // NewGroup returns an empty group. Close it after use.
 func NewGroup(owner any) *Group {
 	known.Lock()
 	defer known.Unlock()
-	if known.byLabel == nil {
-		known.byLabel, known.byID = map[string]*Group{}, map[ID]*Group{}
-	}
 	known.serial++
 	g := &Group{Owner: owner, label: strconv.Itoa(known.serial)}
 	known.byLabel[g.label] = g

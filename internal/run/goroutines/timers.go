@@ -45,10 +45,7 @@ const (
 )
 
 // knowsTimers is true for the versions of Go whose source has been compared with these types. Earlier ones do not tell what can run.
-var knowsTimers = sync.OnceValue(func() bool {
-	release, _, _ := strings.Cut(runtime.Version(), " ")
-	return slices.Contains([]string{"go1.26", "go1.27"}, version.Lang(release))
-})
+var knowsTimers = slices.Contains([]string{"go1.26", "go1.27"}, version.Lang(strings.Fields(runtime.Version())[0]))
 
 // housekeeping begins the names of the timers' functions that only end or check a connection, or watch over the tests.
 var housekeeping = []string{
@@ -65,20 +62,26 @@ type pendingTimer struct {
 // StaysAsleep reports whether it is known that no other goroutine of the process can run, and that no timer fires within d.
 // Of the tickers, it counts only those whose period is at most fastTicker.
 func StaysAsleep(d, fastTicker time.Duration) bool {
-	if !knowsTimers() {
+	if !knowsTimers {
 		return false
 	}
-	heaps := findHeaps()
-	now, afterFunc := specimen(time.Hour)
-	end := now.when - time.Hour + min(d, 100*365*24*time.Hour)
+	heaps := knownHeaps()
+	if heaps == nil {
+		for range runtime.GOMAXPROCS(0) {
+			go seekHeaps()
+		}
+		return false
+	}
+	inAnHour, afterFunc := specimen()
+	now := inAnHour.when - time.Hour
 	wakes := func(t pendingTimer) bool {
-		return t.when <= end && t.period <= fastTicker && !hasAnyPrefix(runtime.FuncForPC(t.function).Name(), housekeeping)
+		return t.when-now <= d && t.period <= fastTicker && !hasAnyPrefix(runtime.FuncForPC(t.function).Name(), housekeeping)
 	}
 	// A retry is by turns a timer and a goroutine that runs. It could escape both reads and the look between them only by taking under a millisecond.
 	for range 3 {
 		began := time.Now()
 		before, whole := readTimers(heaps, afterFunc)
-		if heaps == nil || !schedulerIsQuiet() {
+		if !schedulerIsQuiet() {
 			break
 		}
 		after, alsoWhole := readTimers(heaps, afterFunc)
@@ -89,11 +92,11 @@ func StaysAsleep(d, fastTicker time.Duration) bool {
 	return false
 }
 
-// specimen returns a copy of a timer that was set for d, and the function with which the runtime fires a time.AfterFunc.
+// specimen returns a copy of a timer that was set for an hour, and the function with which the runtime fires a time.AfterFunc.
 //
 //go:norace
-func specimen(d time.Duration) (t runtimeTimer, afterFunc uintptr) {
-	timer := time.AfterFunc(d, func() {})
+func specimen() (t runtimeTimer, afterFunc uintptr) {
+	timer := time.AfterFunc(time.Hour, func() {})
 	defer timer.Stop()
 	t = (*exportedTimer)(unsafe.Pointer(timer)).runtimeTimer
 	return t, reflect.ValueOf(t.fire).Pointer()
@@ -127,37 +130,25 @@ var found struct {
 	heaps      []*timerHeap
 }
 
-// findHeaps returns the heaps of all processors, or nil. A new timer goes to that of the processor on which it
-// is set, so it keeps every processor busy with setting timers until it has met them all.
-func findHeaps() []*timerHeap {
+// knownHeaps notes the heap of the caller's processor, which is where a new timer goes. It returns all heaps, or nil if some have yet to be met.
+func knownHeaps() []*timerHeap {
 	found.Lock()
 	defer found.Unlock()
 	if n := runtime.GOMAXPROCS(0); n != found.processors {
 		found.processors, found.heaps = n, nil
 	}
-	var mu sync.Mutex
-	var searching sync.WaitGroup
-	meet := func() (all bool) {
-		t, _ := specimen(time.Hour)
-		mu.Lock()
-		defer mu.Unlock()
-		if t.heap != nil && !slices.Contains(found.heaps, t.heap) {
-			found.heaps = append(found.heaps, t.heap)
-		}
-		return len(found.heaps) >= found.processors
-	}
-	if began := time.Now(); !meet() {
-		for range found.processors {
-			searching.Go(func() {
-				for !meet() && time.Since(began) < 20*time.Millisecond {
-					runtime.Gosched()
-				}
-			})
-		}
-		searching.Wait()
+	if t, _ := specimen(); !slices.Contains(found.heaps, t.heap) {
+		found.heaps = append(found.heaps, t.heap)
 	}
 	if len(found.heaps) != found.processors {
 		return nil
 	}
 	return found.heaps
+}
+
+// seekHeaps keeps a processor busy for a moment, so that its like run on the others.
+func seekHeaps() {
+	for began := time.Now(); knownHeaps() == nil && time.Since(began) < 20*time.Millisecond; {
+		runtime.Gosched()
+	}
 }

@@ -13,14 +13,12 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/steadyenv/steadyenv/internal/api/history"
-	"github.com/steadyenv/steadyenv/internal/api/tap"
-
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/testclock"
 )
 
@@ -34,7 +32,7 @@ const TinyDelay = 10 * time.Millisecond
 type Tracker struct {
 	// Name names the controller and its operator, for messages.
 	Name string
-	// Lead, if it is set before the first reconcile, gives the Lead of each recorded result.
+	// Lead, which can be replaced before the first reconcile, gives the Lead of each recorded result.
 	Lead       func() time.Duration
 	controller string
 	clock      *testclock.Clock
@@ -96,7 +94,7 @@ type timer struct {
 func NewTracker(controller, operator string, clock *testclock.Clock, t *tap.Tap) *Tracker {
 	return &Tracker{
 		Name: controller + " of " + operator, controller: controller, clock: clock, tap: t, triggers: map[any][]history.Seq{}, failing: map[any]history.Seq{},
-		active: map[any]*outcome{}, retries: map[any]retry{}, timers: map[any]timer{},
+		Lead: func() time.Duration { return 0 }, active: map[any]*outcome{}, retries: map[any]retry{}, timers: map[any]timer{},
 		queued: sets.Set[any]{}, batched: sets.Set[any]{}, parked: sets.Set[any]{}, fired: sets.Set[any]{},
 	}
 }
@@ -131,11 +129,9 @@ func (t *Tracker) Returned(key any, result reconcile.Result, err error) {
 		return
 	}
 	record := &history.Result{Reconcile: o.reconcile, Requeue: result.Requeue, RequeueAfter: result.RequeueAfter} //nolint:staticcheck // operators still use it
+	record.Lead = t.Lead()
 	if err != nil {
 		record.Error, record.Terminal = err.Error(), errors.Is(err, reconcile.TerminalError(nil))
-	}
-	if t.Lead != nil {
-		record.Lead = t.Lead()
 	}
 	o.requeueAfter, o.err, o.result = result.RequeueAfter, err, t.tap.Record(history.Record{Result: record}).Seq
 	if err == nil {

@@ -25,6 +25,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
+	"github.com/steadyenv/steadyenv/internal/run/ages"
 )
 
 // startingKey marks the context with which a controller starts its sources.
@@ -180,7 +181,9 @@ func (c promptCache) List(ctx context.Context, list client.ObjectList, opts ...c
 func (r *Replica) finishRead(ctx context.Context, read history.Request, filled runtime.Object, err error) error {
 	take := func(item runtime.Object) error {
 		if object, ok := item.(client.Object); ok {
-			r.date(object)
+			if r.usesClock.Load() {
+				ages.Date(r.cfg.Cluster, object)
+			}
 			read.Revision = max(read.Revision, history.ParseRevision(object.GetResourceVersion()))
 		}
 		return nil

@@ -24,7 +24,7 @@ func (r *Replica) StartWith(start func(context.Context) error) error {
 	if poll.Closed(r.setUp) {
 		return errors.New("the manager has been started already; call StartWith in Setup")
 	}
-	r.update(func() { r.start = start })
+	r.start.Store(&start)
 	return nil
 }
 

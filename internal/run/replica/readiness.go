@@ -15,7 +15,7 @@ import (
 func (r *Replica) fail(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.confirmed {
+	if r.Confirmed() {
 		r.cfg.Failures.Add(fmt.Errorf("%s: %w", r.cfg.Name, err))
 	} else if r.failed == nil {
 		r.failed = err
@@ -26,7 +26,7 @@ func (r *Replica) fail(err error) {
 func (r *Replica) failStart(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.confirmed && r.failed == nil && r.life.Err() == nil {
+	if !r.Confirmed() && r.failed == nil && r.life.Err() == nil {
 		r.failed = err
 	}
 }
@@ -40,7 +40,7 @@ func (r *Replica) failStop(err error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.confirmed {
+	if r.Confirmed() {
 		r.stopErr = errors.Join(r.stopErr, err)
 	}
 }
@@ -56,16 +56,12 @@ func (r *Replica) StartFailure() error {
 func (r *Replica) Confirm() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.confirmed = r.failed == nil
+	r.confirmed.Store(r.failed == nil)
 	return r.failed
 }
 
 // Confirmed reports whether [Replica.Confirm] has succeeded.
-func (r *Replica) Confirmed() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.confirmed
-}
+func (r *Replica) Confirmed() bool { return r.confirmed.Load() }
 
 // expect makes the replica unready until the returned function is called.
 func (r *Replica) expect(what string, leaderOnly bool) (done func()) {
@@ -102,4 +98,3 @@ type cacheMarker struct{}
 
 func (cacheMarker) Start(context.Context) error { return nil }
 func (cacheMarker) NeedLeaderElection() bool    { return false }
-func (cacheMarker) String() string              { return "its caches to sync" }

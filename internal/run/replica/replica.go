@@ -82,17 +82,18 @@ type Replica struct {
 	setUp      chan struct{} // closed when Setup has returned
 	exited     chan struct{}
 
-	lease  atomic.Value // a types.NamespacedName
-	starts locked.List[start]
-	queues locked.List[*queues.Tracker]
-	busy   locked.List[string]
+	// confirmed is set, under the lock, once its start has been reported as a success.
+	confirmed atomic.Bool
+	lease     atomic.Value                                // a types.NamespacedName
+	start     atomic.Pointer[func(context.Context) error] // in place of the manager's own
+	starts    locked.List[start]
+	queues    locked.List[*queues.Tracker]
+	busy      locked.List[string]
 
-	mu        sync.Mutex
-	manager   manager.Manager
-	start     func(context.Context) error // in place of the manager's own
-	confirmed bool                        // its start has been reported as a success
-	failed    error                       // why it cannot start
-	stopErr   error
+	mu      sync.Mutex
+	manager manager.Manager
+	failed  error // why it cannot start
+	stopErr error
 }
 
 // start is a runnable that the replica waits for.
@@ -130,19 +131,17 @@ func (r *Replica) run() {
 		ctx, err = r.build()
 		return err
 	})
-	r.mu.Lock()
-	mgr, start := r.manager, r.start
-	r.failed = cmp.Or(err, r.failed)
-	r.mu.Unlock()
 	if err != nil {
+		r.update(func() { r.failed = err })
 		r.cancel()
 	}
 	close(r.setUp)
-	if mgr == nil {
+	if r.manager == nil { // only build sets it
 		return
 	}
-	if start == nil || err != nil {
-		start = mgr.Start // after a failed Setup this only closes what the manager has opened
+	start := r.manager.Start // after a failed Setup this only closes what the manager has opened
+	if given := r.start.Load(); given != nil && err == nil {
+		start = *given
 	}
 	err = catch.Call("the manager of "+r.cfg.Name, func() error { return start(cmp.Or(ctx, r.life)) })
 	switch {
@@ -185,7 +184,11 @@ func (r *Replica) build() (context.Context, error) {
 	if err := r.cfg.Setup(ctx, guarded); err != nil {
 		return ctx, err
 	}
-	return ctx, guarded.refuseUnstartedWrapper()
+	if guarded.multicluster.Load() && r.start.Load() == nil {
+		return ctx, errors.New("it has controllers of multicluster-runtime, whose provider runs only if that manager is started: " +
+			"call operator.StartWith(ctx, itsManager.Start) in Setup")
+	}
+	return ctx, nil
 }
 
 func (r *Replica) update(change func()) {

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -35,16 +34,6 @@ func (m *guardedManager) GetWebhookServer() webhook.Server {
 	return server
 }
 
-func (m *guardedManager) refuseUnstartedWrapper() (err error) {
-	m.replica.update(func() {
-		if m.multicluster.Load() && m.replica.start == nil {
-			err = errors.New("it has controllers of multicluster-runtime, whose provider runs only if that manager is started: " +
-				"call operator.StartWith(ctx, itsManager.Start) in Setup")
-		}
-	})
-	return err
-}
-
 type (
 	warmer      interface{ Warmup(context.Context) error }
 	cacheHolder interface{ GetCache() cache.Cache }
@@ -57,8 +46,8 @@ func (m *guardedManager) Add(inner manager.Runnable) error {
 		return m.Manager.Add(inner)
 	}
 	g := &guarded{replica: m.replica, inner: inner, what: fmt.Sprintf("runnable %T", inner)}
-	if marker, ok := inner.(cacheMarker); ok {
-		g.what = marker.String()
+	if _, ok := inner.(cacheMarker); ok {
+		g.what = "its caches to sync"
 	}
 	if isController(inner) {
 		if err := g.adoptController(); err != nil {

@@ -26,8 +26,14 @@ func FastForward(ctx context.Context, clusters []*running.Cluster, d time.Durati
 	s := newSession(clusters, opts)
 	s.skipping = true
 	defer s.close()
-	if err := s.view().refuseToSkipNothing(); err != nil {
-		return err
+	for _, c := range clusters {
+		if err := c.Clock().CheckSkip(d); err != nil {
+			return err
+		}
+	}
+	if !slices.ContainsFunc(s.view(), func(m member) bool { return m.Memory != nil }) {
+		return errors.New("no operator runs in this process or has the agent, so there is no timer to fire and no clock to move; " +
+			"start yours with StartOperator or as a Command's Package first, or give a reconciler that the test calls itself a fake clock")
 	}
 	defer func() {
 		for q := range s.holds {
@@ -120,15 +126,6 @@ func (l *timeLine) next(timers []timer) (next *timer, at time.Duration) {
 		}
 	}
 	return next, at
-}
-
-// refuseToSkipNothing returns an error if no operator has timers that we can fire.
-func (v view) refuseToSkipNothing() error {
-	if slices.ContainsFunc(v, func(m member) bool { return m.Memory != nil }) {
-		return nil
-	}
-	return errors.New("no operator runs in this process or has the agent, so there is no timer to fire and no clock to move; " +
-		"start yours with StartOperator or as a Command's Package first, or give a reconciler that the test calls itself a fake clock")
 }
 
 // Requeue settles, makes every RequeueAfter due at once without moving the clock, and

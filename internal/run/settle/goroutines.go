@@ -10,6 +10,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/run/goroutines"
+	"github.com/steadyenv/steadyenv/internal/run/queues"
 )
 
 // census looks at the operators' goroutines, and avoids a dump if cheap is set. progressed is the time of the last progress.
@@ -22,22 +23,15 @@ func (v view) census(cheap bool, progressed time.Time) goroutines.Census {
 		return goroutines.Census{}
 	}
 	runtime.Gosched() // the worker that woke us has yet to go to sleep
-	if cheap || goroutines.AreMany() {
+	if cheap || runtime.NumGoroutine() > goroutines.Many {
 		return goroutines.Glance(groups, progressed)
 	}
 	return goroutines.Take(groups, progressed)
 }
 
 func (s *session) checkGoroutines(ctx context.Context, v view, why *reason) error {
-	census, waiters, seen := v.census(s.interim, s.writes.progressed), s.clockWaiters(), 0
-	for _, m := range v {
-		for _, q := range m.Queues {
-			if q.SeesDelays() {
-				seen++
-			}
-		}
-	}
-	why.unseenQueues = census.Queues > seen
+	census, waiters := v.census(s.interim, s.writes.progressed), s.clockWaiters()
+	why.unseenQueues = census.Queues > len(slices.DeleteFunc(v.queues(), func(q *queues.Tracker) bool { return !q.SeesDelays() }))
 	if len(census.Workers) == 0 {
 		return nil
 	}
@@ -127,7 +121,9 @@ func (s *session) detectStarvedCache(ctx context.Context, v view, why reason) er
 	}
 	s.starvationSought = time.Now()
 	informers := s.judgeInformers(ctx, v)
-	cause := informers.failure
+	if informers.failure != nil {
+		return informers.failure
+	}
 	for _, m := range v {
 		for _, w := range m.Tap.Watches() {
 			if fault := w.Obstacle(); fault != nil && w.Progress().Listing {
@@ -135,21 +131,13 @@ func (s *session) detectStarvedCache(ctx context.Context, v view, why reason) er
 			}
 		}
 	}
-	if cause != nil {
-		return cause
-	}
-	cause = informers.allowedDenial
+	cause := informers.allowedDenial
 	if cause == nil && poll.Since(v.lastActive(s.began)) > time.Second {
 		cause = why.heldError()
 	}
 	if cause != nil && slices.ContainsFunc(v.census(s.interim, s.writes.progressed).Workers, func(w goroutines.Worker) bool { return w.Activity == goroutines.Syncing }) {
 		// The reconcile that waits for the cache says more than whatever the last look has happened to find.
-		for _, m := range v {
-			for _, q := range m.Queues {
-				why.busy = cmp.Or(q.Reconciling(), why.busy)
-			}
-		}
-		return fmt.Errorf("%w; %s", cause, why.busy)
+		return fmt.Errorf("%w; %s", cause, cmp.Or(v.reconciling(), why.busy))
 	}
 	return nil
 }

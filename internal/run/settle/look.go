@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"time"
-
 	"slices"
+	"time"
 
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/queues"
@@ -45,20 +44,28 @@ func (s *session) view() (v view) {
 	return v
 }
 
-// delayed returns the operator's keys that wait for a retry or a timer.
-func (m member) delayed() (keys []queues.Delayed) {
-	for _, q := range m.Queues {
-		keys = append(keys, q.Delayed()...)
+// queues returns the trackers of all controllers.
+func (v view) queues() (all []*queues.Tracker) {
+	for _, m := range v {
+		all = append(all, m.Queues...)
 	}
-	return keys
+	return all
 }
 
-// delayed returns the waiting keys of all operators that are of one of the kinds.
+// delayed returns the keys that wait for a retry or a timer. With kinds, it returns only those of one of them.
 func (v view) delayed(kinds ...queues.Kind) (keys []queues.Delayed) {
-	for _, m := range v {
-		keys = append(keys, m.delayed()...)
+	for _, q := range v.queues() {
+		keys = append(keys, q.Delayed()...)
 	}
-	return slices.DeleteFunc(keys, func(d queues.Delayed) bool { return !slices.Contains(kinds, d.Kind) })
+	return slices.DeleteFunc(keys, func(d queues.Delayed) bool { return len(kinds) > 0 && !slices.Contains(kinds, d.Kind) })
+}
+
+// reconciling names a key that is being reconciled, or returns "".
+func (v view) reconciling() (key string) {
+	for _, q := range v.queues() {
+		key = cmp.Or(key, q.Reconciling())
+	}
+	return key
 }
 
 // timerKinds are those of the keys that wait for a time, and not for a retry.

@@ -26,7 +26,7 @@ const promptRetry = 50 * time.Millisecond
 func (s *session) checkPromptWork(_ context.Context, v view, why *reason) error {
 	for _, m := range v {
 		_, active := m.Tap.Activity().Read()
-		for _, d := range m.delayed() {
+		for _, d := range (view{m}).delayed() {
 			if d.Kind == queues.Batched || apierrors.IsConflict(d.Err) || d.IsRetry() && time.Since(active) < promptRetry {
 				why.busy = fmt.Sprintf("%s is about to reconcile %v", d.Tracker.Name, d.Key)
 			}
@@ -56,9 +56,9 @@ func OperatorsIdle(ctx context.Context, c *running.Cluster) bool {
 	return err == nil && why.idle()
 }
 
-// Rests takes one look, and reports whether it is known that nothing happens to the clusters within d: their operators are idle
-// and in this process, and nothing in the process is about to wake. activity is equal for two looks if they have done nothing in between.
-func Rests(ctx context.Context, clusters []*running.Cluster, d time.Duration) (activity uint64, rests bool) {
+// Rests takes one look, and returns 0 unless it is known that nothing happens to the clusters within d: their operators are idle and
+// in this process, and nothing in the process is about to wake. Two looks return the same if the operators have done nothing in between.
+func Rests(ctx context.Context, clusters []*running.Cluster, d time.Duration) (activity uint64) {
 	s := newOnlooker(clusters)
 	s.began = time.Now()
 	v := s.view()
@@ -67,18 +67,26 @@ func Rests(ctx context.Context, clusters []*running.Cluster, d time.Duration) (a
 		return attached != nil || m.Goroutines == nil || len(m.Tap.Lapses()) > 0
 	}
 	if len(v) == 0 || slices.ContainsFunc(v, isUnseen) {
-		return 0, false
+		return 0
 	}
-	why, err := s.look(ctx, v)
-	if err != nil || !why.idle() || why.held != "" || why.unseenQueues {
-		return 0, false
+	switch why, err := s.look(ctx, v); {
+	case err != nil || !why.idle() || why.held != "" || why.unseenQueues:
+	case len(s.view().delayed(queues.Requeued, queues.Failing)) > 0 || slices.ContainsFunc(s.timers(), func(t timer) bool { return t.left <= d }):
+	case goroutines.StaysAsleep(d, 0) && !goroutines.MayWake() && RefuseStrangers(clusters) == nil && v.activity() == why.activity:
+		return why.activity + 1
 	}
-	// A priority queue waits with a ticker, so its keys are asked for.
-	if len(s.view().delayed(queues.Requeued, queues.Failing)) > 0 || slices.ContainsFunc(s.timers(), func(t timer) bool { return t.left <= d }) {
-		return 0, false
+	return 0
+}
+
+// Conclude follows a wait that has succeeded. Unless a stranger is at work, it marks the histories, so that a failure's story does not advise a Settle.
+func Conclude(clusters []*running.Cluster) error {
+	if err := RefuseStrangers(clusters); err != nil {
+		return err
 	}
-	rests = goroutines.StaysAsleep(d, 0) && !goroutines.MayWake() && RefuseStrangers(clusters) == nil
-	return why.activity, rests && v.activity() == why.activity
+	for _, c := range clusters {
+		c.Test().Mark(history.Settled, "")
+	}
+	return nil
 }
 
 // RefuseStrangers returns an error if a controller that no operator owns is at work on the clusters, since nothing shows when that has finished.

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -227,17 +228,13 @@ var errStalled = errors.New("the operators will not finish their work soon")
 // detectStall finds a long queue, and operators that stay busy without any activity, which the test may be holding.
 func (s *session) detectStall(v view, why reason) error {
 	since := s.began
-	for _, m := range v {
-		for _, q := range m.Queues {
-			if s.MaxQueued > 0 && q.Queued() > s.MaxQueued && q.Reconciling() != "" {
-				return errStalled
-			}
-			if q.Reconciling() != "" {
-				since = time.Time{} // a reconcile that is held through several waits costs only the first of them its time
-			}
-		}
+	if v.reconciling() != "" {
+		since = time.Time{} // a reconcile that is held through several waits costs only the first of them its time
 	}
-	if s.Stall > 0 && !why.isSilence && poll.Since(v.lastActive(since)) > s.Stall {
+	isLong := func(q *queues.Tracker) bool {
+		return s.MaxQueued > 0 && q.Queued() > s.MaxQueued && q.Reconciling() != ""
+	}
+	if slices.ContainsFunc(v.queues(), isLong) || s.Stall > 0 && !why.isSilence && poll.Since(v.lastActive(since)) > s.Stall {
 		return errStalled
 	}
 	return nil

@@ -72,7 +72,7 @@ func (s *session) fireWork(ctx context.Context, v view) (fired bool, err error) 
 	var batches, others []queues.Delayed
 	countWrites, pause := sync.OnceFunc(s.countWrites), longestPause
 	for _, m := range v {
-		for _, d := range m.delayed() {
+		for _, d := range (view{m}).delayed() {
 			if d.Kind == queues.Timer {
 				continue
 			}
