@@ -60,7 +60,8 @@ func (r *Runner) probeCollector(ctx context.Context, v *view) error {
 
 func (r *Runner) probeQuota(ctx context.Context, v *view) error {
 	plenty := resource.MustParse("1G")
-	hard := corev1.ResourceList{"count/configmaps": plenty}
+	// No controller creates this kind. A create that meets the quota's deletion gets a 404, after which the publisher of kube-root-ca.crt gives up.
+	hard := corev1.ResourceList{"count/replicationcontrollers": plenty}
 	for _, crd := range v.crds {
 		// No quota can name a resource whose name is longer than a label.
 		if crd.Spec.Scope == apiextensionsv1.NamespaceScoped && v.visible(crd) != "" && len(crd.Name) <= validation.DNS1123LabelMaxLength {
