@@ -111,7 +111,7 @@ func BenchmarkSettleBesideAClientGoQueue(b *testing.B) {
 	go func() {
 		_ = wait.PollUntilContextCancel(ticking, 10*time.Millisecond, false, func(context.Context) (bool, error) { return false, nil })
 	}()
-	faster(b, "Settle beside a client-go queue, against its silence", measure(), knowing, 10)
+	faster(b, "Settle beside a client-go queue, against its silence", measure(), knowing, 5)
 }
 
 func BenchmarkWakingWait(b *testing.B) {

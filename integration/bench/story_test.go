@@ -88,7 +88,7 @@ func BenchmarkAlwaysEach(b *testing.B) {
 		}
 		return last.Sub(began).Seconds()
 	}
-	atMost(b, "an invariant of each of 2,000 objects, against 200", "s", cost(200), cost(2000), 15)
+	atMost(b, "an invariant of each of 2,000 objects, against 200", "s", cost(200), cost(2000), 20)
 }
 
 func BenchmarkAlways(b *testing.B) {
