@@ -2,7 +2,6 @@ package goroutines
 
 import (
 	"go/version"
-	"reflect"
 	"runtime"
 	"slices"
 	"strings"
@@ -20,8 +19,9 @@ type (
 		_            [2]bool
 		_            [2]uint32
 		when, period time.Duration
-		fire         func()
-		arg          any
+		fire         *uintptr // a function value points to the address of its code
+		_            unsafe.Pointer
+		arg          *uintptr // for a time.AfterFunc, its function
 		_            uintptr
 		heap         *timerHeap
 	}
@@ -99,10 +99,11 @@ func specimen() (t runtimeTimer, afterFunc uintptr) {
 	timer := time.AfterFunc(time.Hour, func() {})
 	defer timer.Stop()
 	t = (*exportedTimer)(unsafe.Pointer(timer)).runtimeTimer
-	return t, reflect.ValueOf(t.fire).Pointer()
+	return t, *t.fire
 }
 
 // readTimers returns the pending timers. whole is false if a heap was being changed.
+// It passes none of the runtime's memory to another function, whose reads the race detector would report.
 //
 //go:norace
 func readTimers(heaps []*timerHeap, afterFunc uintptr) (timers []pendingTimer, whole bool) {
@@ -114,9 +115,9 @@ func readTimers(heaps []*timerHeap, afterFunc uintptr) (timers []pendingTimer, w
 			if whole = t != nil && heap.lock&heapLocked == 0; !whole || t.when <= 0 || t.state&abandoned != 0 {
 				continue
 			}
-			function := reflect.ValueOf(t.fire).Pointer()
-			if function == afterFunc {
-				function = reflect.ValueOf(t.arg).Pointer()
+			function := *t.fire
+			if function == afterFunc && t.arg != nil {
+				function = *t.arg
 			}
 			timers = append(timers, pendingTimer{t.when, t.period, function})
 		}
