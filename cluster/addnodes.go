@@ -9,13 +9,14 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/blueprint"
+	"github.com/steadyenv/steadyenv/internal/control/workloads"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
 )
 
 // addNodes gives a running cluster the workload controllers and one node on which every pod fits. remove gives it back the components that it had.
 // No kube-scheduler runs, since it takes a second for each pod that has a claim, and would keep back the pods that ask for several nodes.
 // The caller resets the cluster after that, which takes away the objects that the nodes and their controllers have made.
-func (s *starter) addNodes(ctx context.Context) (remove func(context.Context) error, err error) {
+func (s *starter) addNodes(ctx context.Context, withEndpoints bool) (remove func(context.Context) error, err error) {
 	b := s.blueprint
 	before := b.Servers
 	finder, err := binaries.NewFinder(b.Env, b.Settings, "")
@@ -27,6 +28,9 @@ func (s *starter) addNodes(ctx context.Context) (remove func(context.Context) er
 	if _, err := s.chooseCompanions(ctx, finder, &with, false); err != nil {
 		return nil, err
 	}
+	with.Controllers = slices.DeleteFunc(with.Controllers, func(name string) bool {
+		return !withEndpoints && slices.Contains(workloads.EndpointControllers, name) && !slices.Contains(before.Controllers, name)
+	})
 	replace := func(ctx context.Context, servers blueprint.Servers) error {
 		for _, component := range slices.Backward(s.running.List(history.System)) {
 			if err := component.Stop(ctx); err != nil {

@@ -263,6 +263,12 @@ func TestEveryPodFitsOnTheNodeThatAnAuditAdds(t *testing.T) {
 	g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("data.size"))), HaveField("Notes", BeEmpty())))
 }
 
+func TestServicesGetEndpointsOnceTheOperatorReadsThem(t *testing.T) {
+	g, c := borrow(t, pool)
+	r := run(t, c, replaying("raise spec.size", auditOf(readsEndpoints, observesOnce)))
+	g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("observedGeneration"))), HaveField("Notes", BeEmpty())))
+}
+
 func TestAnEventThatIsDeniedHidesNoOtherFinding(t *testing.T) {
 	g, c := borrow(t, pool)
 	cfg := auditOf(losesEvents, assumesExpose, runsNoPods)

@@ -16,6 +16,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -110,6 +111,7 @@ const (
 	dialsTills      trait = "fails to reach each pod that has an address"
 	runsJob         trait = "runs a Job first, and says how that has ended"
 	keepsBudget     trait = "makes a disruption budget for a size of 3"
+	readsEndpoints  trait = "fails for a size of 3 until its Service has an address"
 	changesSlowly   trait = "takes a second for each change"
 )
 
@@ -241,6 +243,8 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 		return result, errors.Join(err, k.meet(ctx, s, err))
 	case k.has(dialsTills):
 		return result, errors.Join(k.dialTills(ctx), k.report(ctx, s, "Open"))
+	case k.has(readsEndpoints) && s.Spec.Size == 3:
+		return result, k.findAddress(ctx)
 	case k.has(failsAlways):
 		return result, fmt.Errorf("the renderer has said: %s", "unknown key\n")
 	case k.has(runsJob):
@@ -278,6 +282,15 @@ func (k *keeper) dialTills(ctx context.Context) error {
 		if pod.Status.PodIP != "" {
 			return fmt.Errorf("dial tcp %s:80: no till answers", pod.Status.PodIP)
 		}
+	}
+	return err
+}
+
+func (k *keeper) findAddress(ctx context.Context) error {
+	var published discoveryv1.EndpointSliceList
+	err := k.reader.List(ctx, &published, client.MatchingLabels{discoveryv1.LabelServiceName: fish.Name})
+	if err == nil && !slices.ContainsFunc(published.Items, func(slice discoveryv1.EndpointSlice) bool { return len(slice.Endpoints) > 0 }) {
+		err = errors.New("the Service has no address")
 	}
 	return err
 }

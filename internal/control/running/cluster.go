@@ -43,7 +43,8 @@ type Description struct {
 	Backing     Backing
 	Failures    catch.Reporter
 	// AddNodes gives a cluster that has no nodes one on which every pod fits, with the workload controllers, until remove is called.
-	AddNodes func(context.Context) (remove func(context.Context) error, err error)
+	// The controllers of endpoints run only if they are asked for.
+	AddNodes func(ctx context.Context, withEndpoints bool) (remove func(context.Context) error, err error)
 }
 
 // Cluster is one running cluster. It is safe for concurrent use.

@@ -14,19 +14,19 @@ import (
 
 // findServices finds those whose ready endpoints are not their ready pods.
 func (r *reader) findServices(pods source[corev1.Pod]) {
-	endpoints := sourceOf[discoveryv1.EndpointSlice](r, discoveryv1.Resource("endpointslices"), r.clients.DiscoveryV1().EndpointSlices("").List)
+	published := sourceOf[discoveryv1.EndpointSlice](r, discoveryv1.Resource("endpointslices"), r.clients.DiscoveryV1().EndpointSlices("").List)
 	find(r, endpointSlices, batched, sourceOf[corev1.Service](r, corev1.Resource("services"), r.clients.CoreV1().Services("").List), func(service *corev1.Service) lag {
 		if len(service.Spec.Selector) == 0 || service.Spec.Type == corev1.ServiceTypeExternalName {
 			return upToDate
 		}
 		want, have, selector := sets.New[types.UID](), sets.New[types.UID](), labels.SelectorFromSet(service.Spec.Selector)
 		for _, pod := range pods.items() {
-			published := service.Spec.PublishNotReadyAddresses && !podlife.HasEnded(&pod)
-			if pod.Namespace == service.Namespace && pod.Status.PodIP != "" && (published || isReady(&pod)) && selector.Matches(labels.Set(pod.Labels)) {
+			anyway := service.Spec.PublishNotReadyAddresses && !podlife.HasEnded(&pod)
+			if pod.Namespace == service.Namespace && pod.Status.PodIP != "" && (anyway || isReady(&pod)) && selector.Matches(labels.Set(pod.Labels)) {
 				want.Insert(pod.UID)
 			}
 		}
-		for _, slice := range endpoints.items() {
+		for _, slice := range published.items() {
 			for _, endpoint := range slice.Endpoints {
 				if metav1.IsControlledBy(&slice, service) && endpoint.TargetRef != nil && ptr.Deref(endpoint.Conditions.Ready, true) {
 					have.Insert(endpoint.TargetRef.UID)

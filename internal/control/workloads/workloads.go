@@ -33,9 +33,12 @@ import (
 // Controllers are kube-controller-manager's names of those that a cluster with nodes runs beside the common ones.
 var Controllers = []string{
 	deployments, replicaSets, statefulSets, daemonSets, jobs, endpointSlices, volumeBinder, disruptionBudgets, taintEviction, RootCAPublisher,
-	"cronjob-controller", "replicationcontroller-controller", "ttl-after-finished-controller", "endpoints-controller",
+	"cronjob-controller", "replicationcontroller-controller", "ttl-after-finished-controller", endpoints,
 	"ephemeral-volume-controller", "serviceaccount-token-controller", "resourceclaim-controller",
 }
+
+// EndpointControllers are those among them that list the pods of each Service. They make half of the requests of a rollout.
+var EndpointControllers = []string{endpoints, endpointSlices}
 
 // RootCAPublisher puts the ConfigMap kube-root-ca.crt into each namespace.
 const RootCAPublisher = "root-ca-certificate-publisher-controller"
@@ -46,6 +49,7 @@ const (
 	statefulSets      = "statefulset-controller"
 	daemonSets        = "daemonset-controller"
 	jobs              = "job-controller"
+	endpoints         = "endpoints-controller"
 	endpointSlices    = "endpointslice-controller"
 	volumeBinder      = "persistentvolume-binder-controller"
 	disruptionBudgets = "disruption-controller"

@@ -103,7 +103,9 @@ type Lab struct {
 	// undo has what takes the lab's checkpoints and nodes away again, in the order in which those came.
 	undo    []func(context.Context) error
 	writers writers
-	secrets *sharedSecrets
+	// lacksEndpoints is set while the lab has added nodes without the controllers of endpoints.
+	lacksEndpoints bool
+	secrets        *sharedSecrets
 
 	// handle is the operator that was started last, from started. It serves run after run.
 	handle  operator.Handle
@@ -182,26 +184,6 @@ func (l *Lab) ShareSecrets(other *Lab) {
 	other.secrets.Lock()
 	defer other.secrets.Unlock()
 	l.secrets, other.secrets.hider = other.secrets, other.secrets.hider.With(l.running.Hider())
-}
-
-// HasNodes reports whether pods can run.
-func (l *Lab) HasNodes() bool { return l.cluster.Kubelet() != nil }
-
-// AddNodes gives the cluster a simulated node until the lab is closed, unless it has nodes.
-func (l *Lab) AddNodes(ctx context.Context) error {
-	if l.HasNodes() {
-		return nil
-	}
-	if err := l.rewind(ctx); err != nil {
-		return err
-	}
-	// A start that is cut off would leave the cluster without its own controllers.
-	remove, err := l.running.Describe().AddNodes(context.WithoutCancel(ctx))
-	if err != nil {
-		return err
-	}
-	l.undo = append(l.undo, remove)
-	return l.pushCheckpoint(ctx)
 }
 
 // Close leaves the cluster as it was found.

@@ -73,6 +73,12 @@ func (l *Lab) Play(ctx context.Context, p plan.Plan, care played.Care) (*played.
 		return nil, err
 	}
 	r := t.run
+	if l.hasMissedEndpoints(r) {
+		if err := l.replaceNodes(ctx, true); err != nil {
+			return nil, err
+		}
+		return l.Play(ctx, p, care)
+	}
 	if r.Last() == 0 && len(r.Failures) > 0 && !t.wasHit() {
 		which := map[bool]string{false: "the operator", true: "the previous release"}[p.Previous]
 		return nil, fmt.Errorf("%s does not start: %s%s", which, l.Hider().Hide(r.Failures[0].Text), l.Hider().Hide(r.RefusedRequests()))

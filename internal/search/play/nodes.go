@@ -1,0 +1,52 @@
+package play
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/search/played"
+)
+
+// HasNodes reports whether pods can run.
+func (l *Lab) HasNodes() bool { return l.cluster.Kubelet() != nil }
+
+// AddNodes gives the cluster a simulated node until the lab is closed, unless it has nodes.
+// Services get their endpoints only once somebody reads those, since they double the cost of a rollout.
+func (l *Lab) AddNodes(ctx context.Context) error {
+	if l.HasNodes() {
+		return nil
+	}
+	return l.replaceNodes(ctx, l.cfg.Always != nil)
+}
+
+func (l *Lab) replaceNodes(ctx context.Context, withEndpoints bool) error {
+	if err := l.rewind(ctx); err != nil {
+		return err
+	}
+	// A start that is cut off would leave the cluster without its own controllers.
+	remove, err := l.running.Describe().AddNodes(context.WithoutCancel(ctx), withEndpoints)
+	if err != nil {
+		return err
+	}
+	l.undo, l.lacksEndpoints = append(l.undo, remove), !withEndpoints
+	return l.pushCheckpoint(ctx)
+}
+
+// hasMissedEndpoints reports whether an operator has asked for the endpoints that the lab has left out.
+func (l *Lab) hasMissedEndpoints(r *played.Run) bool {
+	asked := sets.New[string]()
+	for _, record := range r.Records {
+		if record.Request != nil && record.Actor.Role == history.Operator {
+			asked.Insert(record.Request.Resource)
+		}
+	}
+	// A program beside the operator has opened its watches before the run.
+	for _, program := range l.running.List(history.Operator) {
+		for _, watch := range program.Observe().Tap.Watches() {
+			asked.Insert(watch.Resource)
+		}
+	}
+	return l.lacksEndpoints && asked.HasAny("endpoints", "endpointslices.discovery.k8s.io")
+}
