@@ -58,6 +58,7 @@ func run(ctx context.Context, c *cluster.Cluster, cfg *Config) (_ *explore.Repor
 		return nil, err
 	}
 	l := &loader{cluster: c, running: rc, proposer: &propose.Audit{Limit: cfg.MaxPerCheck, Upgrade: cfg.Previous != nil}}
+	l.proposer.Screens = cfg.MaxPerCheck == 0 && cfg.MaxTrials == 0
 	if err := l.load(ctx, cfg, found); err != nil {
 		return nil, err
 	}

@@ -30,7 +30,7 @@ func Judge(ctx context.Context, all ...*evidence.Evidence) *report.Report {
 	var missing []string
 	for i, e := range slices.SortedStableFunc(slices.Values(all), func(a, b *evidence.Evidence) int { return replays(b) - replays(a) }) {
 		outcome := s.examiner.Conclude(e, sightings[e])
-		s.entries = append(s.entries, &entry{Case: e.Case, order: i, tried: true, skipped: outcome.Skipped})
+		s.entries = append(s.entries, &entry{Case: e.Case, order: []int{i}, tried: true, skipped: outcome.Skipped})
 		s.add(s.entries[i], outcome)
 		if len(e.Missing) > 0 {
 			missing = append(missing, fmt.Sprintf("%s needs a run that was not saved: %s", e.Case.Name, e.Missing[0]))

@@ -40,7 +40,7 @@ const (
 // Run tries the proposer's cases, from the cluster's state at the call, and leaves the cluster as it found it.
 // It always returns a report. The error says what has ended the search early, or why one without findings may not pass.
 func Run(ctx context.Context, c *cluster.Cluster, opts Options, proposer propose.Proposer) (*report.Report, error) {
-	s := &search{Options: opts, proposer: proposer, began: time.Now(), tally: newTally()}
+	s := &search{Options: opts, proposer: proposer, began: time.Now(), tally: newTally(), listed: sets.New[string]()}
 	err := s.run(ctx, c)
 	r := s.report(ctx, err)
 	if s.Replay != "" && len(r.Unjudged) == 0 {
@@ -63,6 +63,10 @@ type search struct {
 	// entries has the cases of this shard in their order, of which taken have been handed out.
 	entries []*entry
 	taken   int
+	// listed has their names.
+	listed sets.Set[string]
+	// screening counts the screens that are being tried, and so may add cases.
+	screening int
 	// proposedAll is set once the proposer has no more cases, and needsBatch while its next batch must be made whatever the limit.
 	proposedAll, needsBatch bool
 	// firstCase is when the first case was handed out, and shown when the progress was last told.
@@ -72,7 +76,8 @@ type search struct {
 // entry is a case, with what has become of it.
 type entry struct {
 	plan.Case
-	order int
+	// order is the case's place among the proposed ones, and then among those that each screen has led to.
+	order []int
 	// These are guarded by the search's mutex.
 	tried, skipped bool
 	took           time.Duration
@@ -128,15 +133,11 @@ func (s *search) proposeMore(lab *play.Lab) error {
 	cases := slices.Concat(slices.DeleteFunc(slices.Clone(batch.Cases), func(c plan.Case) bool { return !isNamed(c) }), batch.Cases)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	known := sets.New[string]()
-	for _, e := range s.entries {
-		known.Insert(e.Name)
-	}
 	for _, c := range cases {
 		everyShard := slices.ContainsFunc(s.examiner.Accepted, func(l confirm.Line) bool { return l.NeedsCase() && l.Case == c.Name })
-		if !known.Has(c.Name) && (c.Name == s.Replay || s.Replay == "" && (s.Shard.has(c.Name) || everyShard)) {
-			known.Insert(c.Name)
-			s.entries = append(s.entries, &entry{Case: c, order: len(s.entries)})
+		if !s.listed.Has(c.Name) && (c.Name == s.Replay || s.Replay == "" && (s.Shard.has(c.Name) || everyShard)) {
+			s.entries = append(s.entries, &entry{Case: c, order: []int{len(s.listed)}})
+			s.listed.Insert(c.Name)
 		}
 	}
 	s.proposedAll, s.needsBatch = !batch.More || s.Replay != "" && len(s.entries) > 0, batch.Needed
@@ -223,35 +224,66 @@ func (s *search) work(ctx context.Context, lab *play.Lab, proposes bool) error {
 // take returns nil when the search is over.
 func (s *search) take(ctx context.Context, lab *play.Lab, proposes bool) (*entry, error) {
 	for ctx.Err() == nil && s.limited.Err() == nil {
-		e, wantsMore := s.nextEntry(ctx, proposes)
-		if e != nil || !wantsMore {
+		e, next := s.nextEntry(ctx, proposes)
+		switch {
+		case e != nil || next == nowhere:
 			return e, nil
-		}
-		if !proposes {
+		case next == fromProposer && proposes:
+			if err := s.proposeMore(lab); err != nil {
+				return nil, err
+			}
+		default:
 			_ = poll.Pause(ctx, 20*time.Millisecond) // the loop ends with ctx
-		} else if err := s.proposeMore(lab); err != nil {
-			return nil, err
 		}
 	}
 	return nil, context.Cause(ctx)
 }
 
-// nextEntry hands out a case, or else reports whether the proposer is still to be asked. The lab that proposes
+// source is where further cases may come from.
+type source int
+
+const (
+	nowhere source = iota
+	fromScreens
+	fromProposer
+)
+
+// nextEntry hands out a case, or else says where further ones may come from. The lab that proposes
 // does so before the cases run out, so that the others have work meanwhile.
-func (s *search) nextEntry(ctx context.Context, proposes bool) (_ *entry, wantsMore bool) {
+func (s *search) nextEntry(ctx context.Context, proposes bool) (_ *entry, next source) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	limit, reserve := cmp.Or(s.MaxTrials, math.MaxInt), 0
-	wantsMore = !s.proposedAll && (len(s.entries) < limit || s.needsBatch)
-	if proposes && wantsMore && s.Pool != nil && s.taken > 0 {
+	if !s.proposedAll && (len(s.entries) < limit || s.needsBatch) {
+		next = fromProposer
+	} else if s.screening > 0 {
+		next = fromScreens
+	}
+	if proposes && next == fromProposer && s.Pool != nil && s.taken > 0 {
 		reserve = casesAhead * s.Pool.Size()
 	}
 	if s.taken+reserve >= min(len(s.entries), limit) {
-		return nil, wantsMore
+		return nil, next
 	}
 	s.tellProgress(ctx)
-	s.taken++
-	return s.entries[s.taken-1], wantsMore
+	e := s.entries[s.taken]
+	if s.taken++; len(e.Parts) > 0 {
+		s.screening++
+	}
+	return e, next
+}
+
+// followScreen makes the cases that a screen has led to the next ones, in this shard whatever their names.
+func (s *search) followScreen(screen *entry, cases []plan.Case) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.screening--
+	for i, c := range slices.Backward(cases) {
+		if !s.listed.Has(c.Name) {
+			s.listed.Insert(c.Name)
+			s.entries = slices.Insert(s.entries, s.taken, &entry{Case: c, order: append(slices.Clone(screen.order), i)})
+		}
+	}
 }
 
 func (s *search) tellProgress(ctx context.Context) {
@@ -276,10 +308,13 @@ func (s *search) examine(ctx context.Context, lab *play.Lab, e *entry) error {
 	limited, cancel := poll.AlsoUntil(ctx, s.limited)
 	defer cancel()
 	outcome, err := s.examiner.Examine(ctx, limited, lab, e.Case)
+	if len(e.Parts) > 0 {
+		defer s.followScreen(e, outcome.Next)
+	}
 	if outcome.Tried {
 		outcome.Play = nil // the lab goes on to other cases
 		s.proposer.Note(outcome.Evidence)
-		if s.runs != "" {
+		if s.runs != "" && len(e.Parts) == 0 {
 			err = cmp.Or(err, outcome.Save(filepath.Join(s.runs, kube.Slug(e.Name, 120)+evidence.Extension)))
 		}
 		s.mu.Lock()

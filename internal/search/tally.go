@@ -39,8 +39,9 @@ func newTally() tally {
 type finding struct {
 	*confirm.Sighting
 	// order is that of the case, and place that of the sighting in it.
-	order, place int
-	cases        []*entry
+	order []int
+	place int
+	cases []*entry
 	// lines has those of Accept that are about it.
 	lines sets.Set[string]
 }
@@ -70,10 +71,10 @@ func (s *search) add(e *entry, outcome confirm.Outcome) (news []*confirm.Sightin
 			news = append(news, seen)
 		}
 		if f == nil {
-			f = &finding{order: math.MaxInt, lines: sets.New[string]()}
+			f = &finding{order: []int{math.MaxInt}, lines: sets.New[string]()}
 			s.findings[seen.Identity()] = f
 		}
-		if e.order < f.order {
+		if slices.Compare(e.order, f.order) < 0 {
 			f.Sighting, f.order, f.place = seen, e.order, place
 		}
 		f.cases = append(f.cases, e)
@@ -144,7 +145,7 @@ func (s *search) report(ctx context.Context, failure error) *report.Report {
 
 // tellFindings groups the findings by their causes, the gravest first.
 func (s *search) tellFindings(ctx context.Context, r *report.Report) {
-	all := slices.SortedFunc(maps.Values(s.findings), func(a, b *finding) int { return cmp.Or(a.order-b.order, a.place-b.place) })
+	all := slices.SortedFunc(maps.Values(s.findings), func(a, b *finding) int { return cmp.Or(slices.Compare(a.order, b.order), a.place-b.place) })
 	gravity := func(f *finding) int { return slices.Index(rules.All, f.Rule) }
 	type key struct {
 		cause    string
@@ -166,7 +167,7 @@ func (s *search) tellFindings(ctx context.Context, r *report.Report) {
 		for _, f := range group {
 			sightings, cases = append(sightings, f.Sighting), append(cases, f.cases...)
 		}
-		slices.SortFunc(cases, func(a, b *entry) int { return a.order - b.order })
+		slices.SortFunc(cases, func(a, b *entry) int { return slices.Compare(a.order, b.order) })
 		var alsoBy []string
 		for _, e := range slices.Compact(cases) {
 			if e.Name != group[0].Case.Name && group[0].CaseName() != plan.Undisturbed {

@@ -26,6 +26,8 @@ type Outcome struct {
 	Sightings      []*Sighting
 	// Unconfirmed has what came too seldom, or whose replays were cut short.
 	Unconfirmed []*Sighting
+	// Next has the cases that a screen leads to.
+	Next []plan.Case
 }
 
 // Examiner examines the cases of one search.
@@ -39,6 +41,10 @@ type Examiner struct {
 // Examine tries a case within limited, and follows up what it shows within ctx. The outcome is good even if there is an error.
 func (x *Examiner) Examine(ctx, limited context.Context, player Player, c plan.Case) (Outcome, error) {
 	q := x.Inquire(limited, player, c)
+	if len(c.Parts) > 0 {
+		next := sift(q)
+		return Outcome{Evidence: q.Evidence, Tried: q.Err == nil, Next: next}, q.Err
+	}
 	sightings := Sightings(q.Evidence)
 	// A finding that the user has accepted may come only sometimes.
 	for n := 1; n <= giveUpAfter && q.Err == nil && !x.Replayed && x.Accepted.lacks(c, sightings); n++ {

@@ -20,6 +20,8 @@ type Case struct {
 	Sample *Sample `json:",omitempty"`
 	// Edits are set in a case that varies the sample. It is then also created with them.
 	Edits []Edit `json:",omitempty"`
+	// Parts are set in a screen, which tries these cases in one run. It has no findings, and only tells which parts need a run of their own.
+	Parts []Case `json:"-"`
 	// EveryStep compares the state after each step with that of an undisturbed run, and not only the last.
 	EveryStep bool `json:",omitempty"`
 }

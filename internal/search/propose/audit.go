@@ -35,6 +35,8 @@ type Audit struct {
 	Sources []Source
 	// Limit is the most changes of each sample, and twice its races. It is 0 for the default, and negative for all.
 	Limit int
+	// Screens lets many changes be tried in one run. How many cases there are is then not known beforehand.
+	Screens bool
 	// Upgrade adds the upgrade from the previous release.
 	Upgrade bool
 	// Schema returns that of a custom resource, and otherwise nil.
@@ -92,6 +94,8 @@ func (a *Audit) limit(b Bench, s *subject) int {
 		return math.MaxInt32
 	case s.plain.Run.Blind:
 		return cmp.Or(a.Limit, blindChanges)
+	case a.Screens:
+		return sweptChanges
 	}
 	return cmp.Or(a.Limit, mostChanges)
 }
@@ -117,7 +121,7 @@ func (a *Audit) Next(ctx context.Context, b Bench) (batch Batch, err error) {
 		}
 	}
 	if a.surveyed == len(a.Sources) {
-		batch.Cases = append(batch.Cases, a.share(b, caseBudget-firstCases*len(a.subjects))...)
+		batch.Cases = append(batch.Cases, a.share(b, float64(caseBudget-firstCases*len(a.subjects)))...)
 	}
 	batch.More, batch.Needed = true, isAhead(func(s Source) bool { return !s.Optional })
 	return batch, nil
@@ -137,8 +141,12 @@ func (a *Audit) makeCases(ctx context.Context, b Bench, s *subject) error {
 		}
 		s.cases = slices.Concat(s.cases, specs, a.repairCases(s), a.deletionCases(s), a.neighbourCases(s), a.podCases(s), a.otherCases(s))
 	}
-	s.later = InTurns(s.cases)
-	return nil
+	q := b.Archive.Inquire(ctx, b.Lab, s.cases[0])
+	if s.later = s.cases; a.Screens && b.Replay == "" && !s.plain.Run.Blind {
+		s.later = s.inSweeps(q, b.Named)
+	}
+	s.later = InTurns(s.later)
+	return q.Err
 }
 
 // takeFirst returns the cases that do not wait for the other samples.
@@ -157,35 +165,43 @@ func (s *subject) takeFirst(named []string) (first []plan.Case) {
 	return first
 }
 
-// share returns the cases that the samples have left, in turns, and without a Limit no more than a budget.
-func (a *Audit) share(b Bench, budget int) (all []plan.Case) {
-	turns := map[string]float64{}
+// share returns the cases that the samples have left, in turns, and without a Limit no more than a budget pays for.
+func (a *Audit) share(b Bench, budget float64) (all []plan.Case) {
+	turns, costs := map[string]float64{}, map[string]float64{}
 	for _, s := range a.subjects {
-		worth := s.worth()
-		for i, c := range s.later {
-			turns[c.Name] = float64(i) / worth
+		worth, spent := s.worth(), 0.0
+		for _, c := range s.later {
+			turns[c.Name], costs[c.Name] = spent/worth, s.cost(c)
+			spent += costs[c.Name]
 		}
 		all, s.later = append(all, s.later...), nil
 	}
 	slices.SortStableFunc(all, func(x, y plan.Case) int { return cmp.Compare(turns[x.Name], turns[y.Name]) })
 	return slices.DeleteFunc(all, func(c plan.Case) bool {
-		budget--
+		budget -= costs[c.Name]
 		isLeftOut := budget < 0 && a.Limit == 0 && !slices.Contains(b.Named, c.Name)
 		if isLeftOut {
-			a.leaveOut(c.Name, "")
+			a.leaveOutCase(c)
 		}
 		return isLeftOut
 	})
 }
 
-// worth decides a sample's share of the turns. More of the operator's code runs for each kind of child, each
-// pod makes a run slower, and an operator that waits for what it cannot reach follows few changes.
+// cost estimates a case's time from what the sample's creation has made, which is the same on every machine.
+// Its unit is a case of a sample with one pod and a few children.
+func (s *subject) cost(c plan.Case) float64 {
+	objects := len(s.plain.Children(s.CreateStep())) + 3*s.plain.Run.End().CountCreated("pods")
+	return max(1, float64(objects)/8) * max(1, float64(len(c.Parts))/2)
+}
+
+// worth decides a sample's share of the budget. More of the operator's code runs for
+// each kind of child, and an operator that waits for what it cannot reach follows few changes.
 func (s *subject) worth() float64 {
 	kinds := sets.New("")
 	for _, child := range s.plain.Children(s.CreateStep()) {
 		kinds.Insert(child.Resource)
 	}
-	worth := float64(len(kinds)) / float64(max(1, s.plain.Run.End().CountCreated("pods")))
+	worth := float64(len(kinds))
 	if s.plain.Unready() != "" {
 		worth /= 2
 	}
@@ -196,7 +212,7 @@ func (s *subject) worth() float64 {
 func (a *Audit) Cover(r *report.Report) {
 	for _, s := range a.subjects {
 		for _, c := range s.later {
-			a.leaveOut(c.Name, "")
+			a.leaveOutCase(c)
 		}
 	}
 	for _, text := range a.passedOver {
@@ -260,7 +276,7 @@ func (a *Audit) races(ctx context.Context, b Bench) ([]plan.Case, error) {
 			if len(s.later) < most || slices.Contains(b.Named, c.Name) {
 				s.later = append(s.later, c)
 			} else {
-				a.leaveOut(c.Name, "")
+				a.leaveOutCase(c)
 			}
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
 	"github.com/steadyenv/steadyenv/internal/search/played"
 	"github.com/steadyenv/steadyenv/internal/search/report"
 )
@@ -91,6 +92,16 @@ func (c *Coverage) leaveOut(name, field string) {
 	c.reach(field, untried)
 }
 
+// leaveOutCase is leaveOut for a case, or for each part of a screen.
+func (c *Coverage) leaveOutCase(left plan.Case) {
+	for _, part := range left.Parts {
+		c.leaveOut(part.Name, "")
+	}
+	if len(left.Parts) == 0 {
+		c.leaveOut(left.Name, "")
+	}
+}
+
 // Note implements [Proposer].
 func (c *Coverage) Note(e *evidence.Evidence) {
 	c.noteRequests(e)
@@ -98,11 +109,27 @@ func (c *Coverage) Note(e *evidence.Evidence) {
 	if e.Case.Plan.Previous && e.First(e.Case.Plan).Run.Skipped != "" {
 		c.cannotJudge("the upgrade of %s could not be judged: %.300s", s.Name, e.Hider.Hide(e.First(e.Case.Plan).Run.Skipped))
 	}
+	if len(e.Case.Parts) > 0 {
+		c.noteSweep(e)
+		return
+	}
 	for _, edit := range e.Case.Edits {
 		if direct := e.First(e.Plans()[0]).Run; len(e.Plans()) > 1 || len(direct.Failures) > 0 || direct.Passed(s.CreateStep()) && e.HasEffect() {
 			c.reachAll(s.Object.Kind()+" ", edit.Field, played.Decode(edit.Patch), effective)
 		} else if direct.Passed(s.CreateStep()) {
 			c.reachAll(s.Object.Kind()+" ", edit.Field, played.Decode(edit.Patch), inert)
+		}
+	}
+}
+
+func (c *Coverage) noteSweep(e *evidence.Evidence) {
+	for _, turn := range e.Case.Turns() {
+		x, r := e.First(e.Case.Plan), inert
+		if len(x.ChildChanges(turn.From)) > 0 {
+			r = effective
+		}
+		for i := 0; i < len(turn.Edits) && x.Run.Passed(turn.From); i++ {
+			c.reachAll(turn.Sample.Object.Kind()+" ", turn.Edits[i].Field, played.Decode(turn.Edits[i].Patch), r)
 		}
 	}
 }
