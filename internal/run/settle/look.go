@@ -169,6 +169,9 @@ func (s *session) checkRequests(_ context.Context, v view, why *reason) error {
 	return nil
 }
 
+// A look into a binary stops it, and asks etcd. A sparing wait does without one while a reconcile has been active within this time.
+const lively = 20 * time.Millisecond
+
 func (s *session) checkQueues(_ context.Context, v view, why *reason) error {
 	waiters := s.clockWaiters()
 	for _, m := range v {
@@ -182,6 +185,8 @@ func (s *session) checkQueues(_ context.Context, v view, why *reason) error {
 			// Only its goroutine tells whether a reconcile is waiting for the clock, so that is left to them.
 			if busy := q.Busy(); m.Agent == nil && (len(waiters) == 0 || q.Reconciling() == "") {
 				why.busy = cmp.Or(why.busy, busy)
+			} else if _, active := m.Tap.Activity().Read(); s.Sparing && q.Reconciling() != "" && time.Since(active) < lively {
+				why.busy, why.again = q.Reconciling(), lively/3
 			}
 		}
 		if !why.idle() {

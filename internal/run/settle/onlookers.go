@@ -52,6 +52,7 @@ func AwaitQuiet(ctx context.Context, c *running.Cluster, program *tap.Tap) error
 // seen every write and have nothing queued. It passes over their sleeping goroutines and all delayed work.
 func OperatorsIdle(ctx context.Context, c *running.Cluster) bool {
 	s := newOnlooker([]*running.Cluster{c}, history.Operator)
+	s.Sparing = true
 	why, err := s.lookWith(ctx, s.view(), s.checkRequests, s.checkQueues, s.checkWatches, s.checkPrograms, s.checkPromptWork, s.checkAgents, checkEventsInTransit, s.checkQueues)
 	return err == nil && why.idle()
 }
