@@ -92,6 +92,7 @@ func (s *search) run(ctx context.Context, c *cluster.Cluster) (err error) {
 		return err
 	}
 	s.runs, s.examiner.Accepted, s.examiner.IsKnown = variables.Runs, confirm.ParseAccepted(s.Accept), s.isKnown
+	s.examiner.HasFinding = s.hasFinding
 	s.examiner.Masks, s.examiner.ExpectedErrors, s.examiner.Replayed = s.Ignore, s.ExpectReconcileErrors, s.Replay != ""
 	limited, cancel := poll.Within(ctx, cmp.Or(s.Timeout, math.MaxInt64))
 	defer cancel()

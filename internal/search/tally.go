@@ -63,6 +63,12 @@ func (s *search) isKnown(seen *confirm.Sighting) bool {
 	return s.findings[seen.Identity()] != nil || seen.Excuse == nil && seen.Cause != "" && s.causes.Has(causeOf(seen))
 }
 
+func (s *search) hasFinding(seen *confirm.Sighting) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.findings[seen.Identity()] != nil
+}
+
 // add takes over an outcome, and returns its findings whose cause is new.
 func (s *search) add(e *entry, outcome confirm.Outcome) (news []*confirm.Sighting) {
 	for place, seen := range outcome.Sightings {

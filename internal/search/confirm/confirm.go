@@ -36,13 +36,15 @@ type Examiner struct {
 	Accepted Accepted
 	// IsKnown reports whether another case has confirmed the finding, so that it needs no replay.
 	IsKnown func(*Sighting) bool
+	// HasFinding is IsKnown for that very identity, and not for another with its cause.
+	HasFinding func(*Sighting) bool
 }
 
 // Examine tries a case within limited, and follows up what it shows within ctx. The outcome is good even if there is an error.
 func (x *Examiner) Examine(ctx, limited context.Context, player Player, c plan.Case) (Outcome, error) {
 	q := x.Inquire(limited, player, c)
 	if len(c.Parts) > 0 {
-		next := sift(q)
+		next := x.sift(q)
 		return Outcome{Evidence: q.Evidence, Tried: q.Err == nil, Next: next}, q.Err
 	}
 	sightings := Sightings(q.Evidence)

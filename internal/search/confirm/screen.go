@@ -6,7 +6,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
@@ -14,7 +13,7 @@ import (
 )
 
 // sift plays a screen, and returns the cases that have to follow it.
-func sift(q *Inquiry) []plan.Case {
+func (x *Examiner) sift(q *Inquiry) []plan.Case {
 	q.Known() // a step that looks for its target needs that, and cannot play a baseline in the middle of its run
 	if len(q.Case.Edits) == 0 {
 		return siftSweep(q.First(q.Case.Plan))
@@ -24,10 +23,10 @@ func sift(q *Inquiry) []plan.Case {
 	direct := q.First(q.Case.Sample.Direct(q.Case.Edits...))
 	isHeldUp := !direct.Run.IsSound() || direct.HasNewTrouble(created) || direct.Objection(created) != "" ||
 		len(direct.Children(created)) < len(q.Plain().Children(created))
-	if !isHeldUp && !slices.ContainsFunc(Sightings(q.Evidence), func(seen *Sighting) bool { return seen.Excuse == nil }) {
+	switch isNew := func(seen *Sighting) bool { return seen.Excuse == nil && !x.HasFinding(seen) }; {
+	case !isHeldUp && !slices.ContainsFunc(Sightings(q.Evidence), isNew):
 		return nil
-	}
-	if len(parts) <= 3 {
+	case len(parts) <= 3:
 		return parts
 	}
 	return []plan.Case{plan.Bundle(parts[:len(parts)/2]), plan.Bundle(parts[len(parts)/2:])}
@@ -36,61 +35,76 @@ func sift(q *Inquiry) []plan.Case {
 // siftSweep returns each part that is the first to show some sign, and a further sweep for those that the run has not got to in good order.
 // A sweep has no sample that was created with a change, so the changes without a sign go into bundles.
 func siftSweep(x evidence.Exhibit) (next []plan.Case) {
-	created, turns := x.Case.Sample.CreateStep(), x.Case.Turns()
+	created := x.Case.Sample.CreateStep()
 	if !x.Run.Passed(created) {
 		return x.Case.Parts
 	}
-	broken := map[int][]string{}
+	// The run is in good order up to sound. A trouble that lasts to its end hides whatever comes later.
+	sound := x.Run.Last()
+	for sound > created && (!x.Run.Passed(sound) || x.Run.IsSound() && x.HasNewTrouble(sound)) {
+		sound--
+	}
+	broken := map[int][]rules.Finding{}
 	for _, f := range rules.Judge(x) {
-		broken[f.Step] = append(broken[f.Step], f.ID())
+		broken[f.Step] = append(broken[f.Step], f)
 	}
 	// An edit that the operator follows would carry along one that it ignores, so the two kinds are kept apart.
-	var followed, ignored []plan.Case
-	seen := sets.New[string]()
-	for i, turn := range turns {
-		if !x.Run.Passed(turn.To) || x.HasNewTrouble(turn.To) {
-			if next = append(next, turn.Case); i+1 < len(turns) {
-				next = append(next, plan.Sweep(x.Case.Parts[i+1:], x.Plan.Pods))
-			}
-			break
+	var followed, ignored, later []plan.Case
+	seen, lasting, before := sets.New[string](), sets.New[string](), sets.New[string]()
+	if sound == len(x.Plan.Steps) {
+		lasting = x.Effects(sound)
+	}
+	for step, part := range x.Case.Turns() {
+		if step > sound+1 {
+			later = append(later, part)
+			continue
 		}
-		signs := signsOf(x, turn, broken)
+		effects := x.Effects(step)
+		news := effects.Difference(before)
+		signs := append(signsOf(x, step, part, broken[step], len(news) > 0), sets.List(news.Intersection(lasting))...)
+		// What has put the run out of order may also be that the edit before it was taken back.
+		isSuspect := step > sound || step == sound && sound < len(x.Plan.Steps) && len(effects) > 0
 		switch {
-		case !seen.HasAll(signs...):
-			next = append(next, turn.Case)
-		case len(turn.Edits) != 1 || len(signs) > 0 && x.HasNewTrouble(turn.From):
-		case len(x.ChildChanges(turn.From)) > 0:
-			followed = append(followed, turn.Case)
+		case isSuspect || !seen.HasAll(signs...):
+			next = append(next, part)
+		case len(part.Edits) != 1 || len(signs) > 0:
+		case lasting.IsSuperset(effects):
+			ignored = append(ignored, part)
 		default:
-			ignored = append(ignored, turn.Case)
+			followed = append(followed, part)
 		}
-		seen.Insert(signs...)
+		seen, before = seen.Insert(signs...), effects
+	}
+	if len(later) > 0 {
+		next = append(next, plan.Sweep(later, x.Plan.Pods))
 	}
 	return slices.Concat(next, plan.Bundles(ignored), plan.Bundles(followed))
 }
 
 // signsOf returns the reasons for which a part of a sweep needs a run of its own. Parts with equal signs would show the same there.
-// broken has the identities of what the rules have found, by step.
-func signsOf(x evidence.Exhibit, turn plan.Turn, broken map[int][]string) (signs []string) {
-	changes := x.ChildChanges(turn.From)
-	if len(turn.Edits) == 0 {
-		isRepair := func(r *history.Record) bool { return r.Change.Object == x.Run.Steps[turn.From].Target }
-		if !slices.ContainsFunc(changes, isRepair) {
-			signs = append(signs, turn.Name)
+// broken has what the rules have found in its step.
+func signsOf(x evidence.Exhibit, step int, part plan.Case, broken []rules.Finding, hasEffect bool) (signs []string) {
+	if len(part.Edits) == 0 {
+		isRepair := func(r *history.Record) bool { return r.Change.Object == x.Run.Steps[step].Target }
+		if len(broken) > 0 || !slices.ContainsFunc(x.ChildChanges(step), isRepair) {
+			return []string{part.Name}
 		}
-		return append(signs, broken[turn.From]...)
+		return nil
 	}
-	edit := turn.Edits[0]
-	for _, id := range broken[turn.From] {
-		signs = append(signs, fmt.Sprint(id, edit.Guess, edit.Degenerate)) // these decide whether it is excused
-	}
-	if len(signs) == 0 && (x.HasNewTrouble(turn.From) || edit.ForKubernetes && len(changes) == 0) {
+	edit := part.Edits[0]
+	if x.HasNewTrouble(step) {
+		broken = rules.Troubles(x, step)
+	} else if edit.ForKubernetes && !hasEffect {
 		signs = append(signs, edit.Field)
 	}
-	for _, r := range changes {
-		if c := r.Change; (len(c.Before) == 0 || len(c.After) == 0) && c.Resource != facts.Revisions {
-			signs = append(signs, fmt.Sprint(x.IDOf(c.Object).Series(), len(c.Before) == 0))
+	for _, f := range broken {
+		signs = append(signs, fmt.Sprint(f.Object.Resource, f.Field, edit.Guess, edit.Degenerate)) // the last two decide whether it is excused
+	}
+	usual := sets.New(x.Children(x.Case.Sample.CreateStep())...)
+	for key := range sets.New(x.Children(step)...).SymmetricDifference(usual) {
+		if hadIt := x.Run.State(step-1).Get(key) != nil; hadIt == usual.Has(key) && key.Resource != "pods" {
+			signs = append(signs, fmt.Sprint(x.IDOf(key).Series(), hadIt))
 		}
 	}
-	return append(signs, broken[turn.To]...)
+	return signs
 }

@@ -159,6 +159,17 @@ func (e *Evidence) HasEffect() bool {
 	})
 }
 
+// Effects returns the keys of the differences between the children after a step, and those after the run's own creation of the sample.
+func (x Exhibit) Effects(step int) sets.Set[string] {
+	s, keys := x.Case.Sample, sets.New[string]()
+	for _, d := range x.Known().Compare(x.Run.State(s.CreateStep()), x.Run.State(step)) {
+		if KeyOf(d.ID) != s.Object.Key() && !objdiff.Within(d.Field.Path, "status") {
+			keys.Insert(d.Key())
+		}
+	}
+	return keys
+}
+
 // KeyOf returns the key of an object that has the same name in every run.
 func KeyOf(id compare.ID) history.Object {
 	return history.Object{Resource: id.Resource, Namespace: id.Namespace, Name: id.Name}

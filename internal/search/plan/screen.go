@@ -4,47 +4,37 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"reflect"
 	"slices"
 
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 )
 
-// Sweep returns the screen that creates the sample once, and then does what each part does after its own creation.
-// The parts either all vary the sample, or all harm a child. It returns a single part as it is.
+// Sweep returns the screen that creates the sample once, then has one step for each part, and then changes the sample back.
+// That step is the one that follows the part's own creation. Sweep returns a single part as it is.
 func Sweep(parts []Case, pods Pods) Case {
 	s := parts[0].Sample
 	c := Case{Plan: s.Creating().Then(), Sample: s}
-	c.Plan.Pods = pods
 	for _, part := range parts {
-		c.Plan.Steps = append(c.Plan.Steps, part.sweptSteps()...)
+		c.Plan.Steps = append(c.Plan.Steps, part.Plan.Step(s.CreateStep()+1))
+	}
+	c.Plan.Steps, c.Plan.Pods = append(c.Plan.Steps, s.Changing()), pods
+	for i := range c.Plan.Steps {
+		c.Plan.Steps[i].Converges = false // each comparison would take a further run
 	}
 	return c.screening(parts, "in turn")
 }
 
-// sweptSteps leaves out what would cost a further run or a restart.
-func (c Case) sweptSteps() []Step {
-	first := c.Plan.Step(c.Sample.CreateStep() + 1)
-	if first.Converges = false; len(c.Edits) == 0 {
-		return []Step{first}
+// Turns yields the parts of a sweep, each with its step. Any other case has none.
+func (c Case) Turns() iter.Seq2[int, Case] {
+	return func(yield func(int, Case) bool) {
+		for i, part := range c.Parts {
+			if len(c.Edits) > 0 || !yield(c.Sample.CreateStep()+1+i, part) {
+				return
+			}
+		}
 	}
-	return []Step{first, c.Sample.Changing()}
-}
-
-// Turn is where a sweep does one of its parts.
-type Turn struct {
-	Case
-	// From and To are the part's first and last step.
-	From, To int
-}
-
-// Turns returns those of a sweep. Any other case has none.
-func (c Case) Turns() (turns []Turn) {
-	for i, last := 0, c.Sample.CreateStep(); i < len(c.Parts) && len(c.Edits) == 0; i++ {
-		turns = append(turns, Turn{c.Parts[i], last + 1, last + len(c.Parts[i].sweptSteps())})
-		last = turns[i].To
-	}
-	return turns
 }
 
 // Bundle returns the screen that makes the edits of all parts together. It returns a single part as it is.
@@ -60,7 +50,7 @@ func (c Case) screening(parts []Case, how string) Case {
 	if len(parts) == 1 {
 		return parts[0]
 	}
-	c.Name, c.Kind, c.Parts = fmt.Sprintf("%s, and %d more %s", parts[0].Name, len(parts)-1, how), parts[0].Kind, parts
+	c.Name, c.Kind, c.Parts = fmt.Sprintf("%s, and %d more %s", parts[0].Name, len(parts)-1, how), "screens of "+parts[0].Kind, parts
 	return c
 }
 

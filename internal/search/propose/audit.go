@@ -191,7 +191,7 @@ func (a *Audit) share(b Bench, budget float64) (all []plan.Case) {
 // Its unit is a case of a sample with one pod and a few children.
 func (s *subject) cost(c plan.Case) float64 {
 	objects := len(s.plain.Children(s.CreateStep())) + 3*s.plain.Run.End().CountCreated("pods")
-	return max(1, float64(objects)/8) * max(1, float64(len(c.Parts))/2)
+	return max(1, float64(objects)/8) * max(1, float64(len(c.Parts))/3)
 }
 
 // worth decides a sample's share of the budget. More of the operator's code runs for

@@ -123,13 +123,16 @@ func (c *Coverage) Note(e *evidence.Evidence) {
 }
 
 func (c *Coverage) noteSweep(e *evidence.Evidence) {
-	for _, turn := range e.Case.Turns() {
+	for step, part := range e.Case.Turns() {
 		x, r := e.First(e.Case.Plan), inert
-		if len(x.ChildChanges(turn.From)) > 0 {
+		if !x.Run.Passed(step) {
+			return
+		}
+		if !x.Effects(step - 1).IsSuperset(x.Effects(step)) {
 			r = effective
 		}
-		for i := 0; i < len(turn.Edits) && x.Run.Passed(turn.From); i++ {
-			c.reachAll(turn.Sample.Object.Kind()+" ", turn.Edits[i].Field, played.Decode(turn.Edits[i].Patch), r)
+		for _, edit := range part.Edits {
+			c.reachAll(part.Sample.Object.Kind()+" ", edit.Field, played.Decode(edit.Patch), r)
 		}
 	}
 }

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// A sample with more than fewChanges changes has those, and the harm to its children, tried in sweeps of sweepSize.
-	fewChanges, sweepSize = 40, 16
+	// A sample with more than fewChanges changes has all but the likeliest, and the harm to its children, tried in sweeps of sweepSize.
+	fewChanges, likeliestChanges, sweepSize = 40, 16, 32
 	// sweptChanges is the most changes of such a sample.
 	sweptChanges = 480
 )
@@ -38,14 +38,14 @@ func (s *subject) inSweeps(q *confirm.Inquiry, named []string) (cases []plan.Cas
 	}
 	var sweeps []plan.Case
 	pods := s.podsForSweeps(q)
-	for parts := range slices.Chunk(changes, sweepSize) {
+	for parts := range slices.Chunk(changes[likeliestChanges:], sweepSize) {
 		sweeps = append(sweeps, plan.Sweep(parts, pods))
 	}
 	// The deletions come first, since an edit that is not put right may keep the operator polling.
 	for parts := range slices.Chunk(append(deletions, edits...), sweepSize) {
 		sweeps = append(sweeps, plan.Sweep(parts, s.Pods))
 	}
-	return slices.Insert(cases, 1, sweeps...)
+	return slices.Insert(cases, 1, slices.Concat(changes[:likeliestChanges], sweeps)...)
 }
 
 // podsForSweeps keeps the pods from starting, which spares each change a rollout, if the operator follows changes all the same.

@@ -23,13 +23,13 @@ import (
 // The rules about work that the operator cannot finish.
 var (
 	WriteRefused = &Rule{
-		Name: "write-refused", Grade: Stuck, scope: everyStep, Judge: judgeRefusedWrites,
+		Name: "write-refused", Grade: Stuck, scope: everyStep, Judge: ifItMustSucceed(judgeRefusedWrites),
 		Doc:      "The server refuses one of the operator's writes as invalid, and the operator finds no other way. To report the error does not excuse that.",
 		Expected: "Each spec that the server accepts leads to children that it accepts.",
 		Remedy:   "Leave the field as it is or replace the child, or refuse the spec in the CRD's schema or a webhook.",
 	}
 	ReconcileFails = &Rule{
-		Name: "reconcile-fails", Grade: Stuck, scope: everyStep, Judge: judgeFailingReconciles,
+		Name: "reconcile-fails", Grade: Stuck, scope: everyStep, Judge: ifItMustSucceed(judgeFailingReconciles),
 		Doc:      "A reconcile still fails after its retries, although the operator has all that it needs.",
 		Expected: "Each reconcile succeeds in the end.",
 		Remedy:   "Work out the children from the spec alone, so that no earlier state can block the operator.",
@@ -70,10 +70,22 @@ func afterDamage(x evidence.Exhibit, step int) string {
 	return ""
 }
 
-func judgeRefusedWrites(x evidence.Exhibit, step int) (all []Finding) {
-	if !mustSucceed(x, step) {
-		return nil
+// ifItMustSucceed returns a rule's function that judges only those steps.
+func ifItMustSucceed(judge func(evidence.Exhibit, int) []Finding) func(evidence.Exhibit, int) []Finding {
+	return func(x evidence.Exhibit, step int) []Finding {
+		if !mustSucceed(x, step) {
+			return nil
+		}
+		return judge(x, step)
 	}
+}
+
+// Troubles returns the refused writes of a step, or else its failing reconciles, whatever has come before it.
+func Troubles(x evidence.Exhibit, step int) []Finding {
+	return append(judgeRefusedWrites(x, step), judgeFailingReconciles(x, step)...)
+}
+
+func judgeRefusedWrites(x evidence.Exhibit, step int) (all []Finding) {
 	for _, record := range x.InvalidWrites(step) {
 		w := record.Request
 		field := refusedField(x, step, w)
@@ -128,7 +140,7 @@ func refusedField(x evidence.Exhibit, step int, w *history.Request) string {
 }
 
 func judgeFailingReconciles(x evidence.Exhibit, step int) (all []Finding) {
-	if !mustSucceed(x, step) || len(x.InvalidWrites(step)) > 0 {
+	if len(x.InvalidWrites(step)) > 0 {
 		return nil
 	}
 	for _, o := range x.Failing(step) {
