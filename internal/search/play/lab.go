@@ -187,12 +187,16 @@ func (l *Lab) ShareSecrets(other *Lab) {
 }
 
 // Close leaves the cluster as it was found.
-func (l *Lab) Close(ctx context.Context) (err error) {
+func (l *Lab) Close(ctx context.Context) error { return l.undoTo(ctx, 0) }
+
+// undoTo stops the operator, and takes away all but the first so many things that the lab has added.
+func (l *Lab) undoTo(ctx context.Context, kept int) (err error) {
 	ctx = context.WithoutCancel(ctx)
 	l.discardOperator(ctx)
-	for _, undo := range slices.Backward(l.undo) {
+	for _, undo := range slices.Backward(l.undo[kept:]) {
 		err = errors.Join(err, undo(ctx))
 	}
+	l.undo = l.undo[:kept]
 	return err
 }
 

@@ -1,6 +1,7 @@
 package play
 
 import (
+	"cmp"
 	"context"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -18,10 +19,15 @@ func (l *Lab) AddNodes(ctx context.Context) error {
 	if l.HasNodes() {
 		return nil
 	}
-	return l.replaceNodes(ctx, l.cfg.Always != nil)
+	return l.addNodes(ctx, l.cfg.Always != nil)
 }
 
-func (l *Lab) replaceNodes(ctx context.Context, withEndpoints bool) error {
+// addEndpoints replaces the nodes that the lab has added.
+func (l *Lab) addEndpoints(ctx context.Context) error {
+	return cmp.Or(l.undoTo(ctx, 1), l.addNodes(ctx, true))
+}
+
+func (l *Lab) addNodes(ctx context.Context, withEndpoints bool) error {
 	if err := l.rewind(ctx); err != nil {
 		return err
 	}

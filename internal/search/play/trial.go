@@ -74,7 +74,7 @@ func (l *Lab) Play(ctx context.Context, p plan.Plan, care played.Care) (*played.
 	}
 	r := t.run
 	if l.hasMissedEndpoints(r) {
-		if err := l.replaceNodes(ctx, true); err != nil {
+		if err := l.addEndpoints(ctx); err != nil {
 			return nil, err
 		}
 		return l.Play(ctx, p, care)
