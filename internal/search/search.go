@@ -101,12 +101,7 @@ func (s *search) run(ctx context.Context, c *cluster.Cluster) (err error) {
 		return err
 	}
 	s.limited = limited
-	for err == nil && len(s.entries) == 0 && !s.proposedAll {
-		err = s.proposeMore(first)
-	}
-	if err == nil {
-		err = s.spread(ctx, first)
-	}
+	err = s.spread(ctx, first)
 	if err != nil && limited.Err() != nil {
 		// A deadline is an ending like any other, and the report says what it has left out.
 		if err = context.Cause(limited); errors.Is(err, context.DeadlineExceeded) {
@@ -156,9 +151,10 @@ func (s *search) spread(ctx context.Context, first *play.Lab) error {
 		defer enough()
 		return s.work(ctx, first, true)
 	}}
-	hasNodes, most := first.HasNodes(), cmp.Or(s.MaxTrials, math.MaxInt)
-	if s.proposedAll {
-		most = min(most, len(s.entries))
+	// The pool's clusters start while the first cases are being made.
+	most := cmp.Or(s.MaxTrials, math.MaxInt)
+	if s.Replay != "" {
+		most = 1
 	}
 	for i := 0; s.Pool != nil && i < min(s.Pool.Size(), most-1); i++ {
 		workers = append(workers, func(ctx context.Context) error {
@@ -168,14 +164,14 @@ func (s *search) spread(ctx context.Context, first *play.Lab) error {
 			} else if err != nil {
 				return err
 			}
-			return errors.Join(s.help(ctx, first, c, hasNodes), s.Pool.Release(context.WithoutCancel(ctx), c))
+			return errors.Join(s.help(ctx, first, c), s.Pool.Release(context.WithoutCancel(ctx), c))
 		})
 	}
 	return catch.Parallel(ctx, workers...)
 }
 
-// help sets up a pool's cluster like the first, makes sure that it behaves alike, and then works on it.
-func (s *search) help(ctx context.Context, first *play.Lab, c *cluster.Cluster, withNodes bool) (err error) {
+// help sets up a pool's cluster like the first, and then works on it.
+func (s *search) help(ctx context.Context, first *play.Lab, c *cluster.Cluster) (err error) {
 	cfg := s.Config
 	if s.Prepare != nil {
 		cfg.Operator, err = s.Prepare(ctx, c)
@@ -191,26 +187,21 @@ func (s *search) help(ctx context.Context, first *play.Lab, c *cluster.Cluster, 
 	}
 	defer func() { err = errors.Join(err, lab.Close(ctx)) }()
 	lab.ShareSecrets(first)
-	if withNodes {
-		err = lab.AddNodes(ctx)
-	}
-	s.mu.Lock()
-	firstCase := s.entries[0].Case
-	s.mu.Unlock()
-	if err == nil {
-		err = s.examiner.BehavesAlike(ctx, lab, firstCase)
-	}
-	if err != nil {
+	if err := s.work(ctx, lab, false); err != nil {
 		return fmt.Errorf("on the pool's cluster %q: %w", c.Name(), err)
 	}
-	return s.work(ctx, lab, false)
+	return nil
 }
 
-// work tries cases until none is left. Only the first lab proposes more, since the proposer asks that cluster what the operator serves.
+// work tries cases until none is left, in a pool's lab after a check that it behaves like the first.
+// Only the first lab proposes more, since the proposer asks that cluster what the operator serves.
 func (s *search) work(ctx context.Context, lab *play.Lab, proposes bool) error {
-	for {
+	for isChecked := proposes; ; isChecked = true {
 		e, err := s.take(ctx, lab, proposes)
-		if e != nil {
+		if e != nil && !isChecked {
+			err = s.examiner.BehavesAlike(ctx, lab, e.Case)
+		}
+		if e != nil && err == nil {
 			err = s.examine(ctx, lab, e)
 		}
 		switch {

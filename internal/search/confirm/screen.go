@@ -51,7 +51,7 @@ func siftSweep(x evidence.Exhibit) (next []plan.Case) {
 	// An edit that the operator follows would carry along one that it ignores, so the two kinds are kept apart.
 	var followed, ignored, later []plan.Case
 	seen, lasting, before := sets.New[string](), sets.New[string](), sets.New[string]()
-	if sound == len(x.Plan.Steps) {
+	if sound == len(x.Plan.Steps) && x.SetsSpec(sound) {
 		lasting = x.Effects(sound)
 	}
 	for step, part := range x.Case.Turns() {
@@ -63,7 +63,7 @@ func siftSweep(x evidence.Exhibit) (next []plan.Case) {
 		news := effects.Difference(before)
 		signs := append(signsOf(x, step, part, broken[step], len(news) > 0), sets.List(news.Intersection(lasting))...)
 		// What has put the run out of order may also be that the edit before it was taken back.
-		isSuspect := step > sound || step == sound && sound < len(x.Plan.Steps) && len(effects) > 0
+		isSuspect := step > sound || step == sound && x.SetsSpec(step) && len(effects) > 0 && x.Run.IsSound()
 		switch {
 		case isSuspect || !seen.HasAll(signs...):
 			next = append(next, part)
@@ -85,8 +85,14 @@ func siftSweep(x evidence.Exhibit) (next []plan.Case) {
 // broken has what the rules have found in its step.
 func signsOf(x evidence.Exhibit, step int, part plan.Case, broken []rules.Finding, hasEffect bool) (signs []string) {
 	if len(part.Edits) == 0 {
+		// A child that not even the restart at the end puts right is none that the operator looks after.
 		isRepair := func(r *history.Record) bool { return r.Change.Object == x.Run.Steps[step].Target }
-		if len(broken) > 0 || !slices.ContainsFunc(x.ChildChanges(step), isRepair) {
+		repaired := step
+		for repaired <= x.Run.Last() && !slices.ContainsFunc(x.ChildChanges(repaired), isRepair) {
+			repaired++
+		}
+		isLeftAlone := repaired > len(x.Plan.Steps) && x.Plan.Step(step).Action == plan.Garble
+		if len(broken) > 0 || repaired > step && !isLeftAlone {
 			return []string{part.Name}
 		}
 		return nil

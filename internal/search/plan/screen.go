@@ -11,15 +11,18 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 )
 
-// Sweep returns the screen that creates the sample once, then has one step for each part, and then changes the sample back.
-// That step is the one that follows the part's own creation. Sweep returns a single part as it is.
+// Sweep returns the screen that creates the sample once, and then has one step for each part: the one that follows the part's own creation.
+// It ends by changing the sample back if the parts vary it, and otherwise with a restart. Sweep returns a single part as it is.
 func Sweep(parts []Case, pods Pods) Case {
-	s := parts[0].Sample
+	s, last := parts[0].Sample, Restarting
+	if len(parts[0].Edits) > 0 {
+		last = s.Changing()
+	}
 	c := Case{Plan: s.Creating().Then(), Sample: s}
 	for _, part := range parts {
 		c.Plan.Steps = append(c.Plan.Steps, part.Plan.Step(s.CreateStep()+1))
 	}
-	c.Plan.Steps, c.Plan.Pods = append(c.Plan.Steps, s.Changing()), pods
+	c.Plan.Steps, c.Plan.Pods = append(c.Plan.Steps, last), pods
 	for i := range c.Plan.Steps {
 		c.Plan.Steps[i].Converges = false // each comparison would take a further run
 	}

@@ -21,8 +21,8 @@ import (
 const (
 	// By default a sample gets at most mostChanges changes and mostRaces races. The cases of a binary without the agent are slow, so it gets blindChanges.
 	mostChanges, mostRaces, blindChanges = 240, 40, 80
-	// By default all samples share caseBudget cases and raceBudget races, which take about five minutes on two cores.
-	caseBudget, raceBudget = 360, 80
+	// By default all samples share the cost of caseBudget cases and raceBudget races, each of which takes two cores about a second.
+	caseBudget, raceBudget = 300, 60
 	// firstCases is how many of a sample's cases come before the next sample is surveyed, less one for each of its pods.
 	firstCases = 8
 	// samplesPerKind is how many of the samples that were found, and not given, are audited for one kind.
