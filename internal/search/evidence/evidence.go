@@ -93,7 +93,7 @@ func (e *Evidence) Plans() []plan.Plan {
 	}
 	direct, created := e.First(e.Case.Sample.Direct(e.Case.Edits...)), e.Case.Sample.CreateStep()
 	e.plans = []plan.Plan{direct.Plan}
-	if direct.Run.Passed(created) && (e.HasEffect() || direct.HasNewTrouble(created)) {
+	if len(e.Case.Parts) == 0 && direct.Run.Passed(created) && (e.HasEffect() || direct.HasNewTrouble(created)) {
 		// A sample whose work is over follows no change, by whatever route.
 		if !facts.HasFinished(e.Plain().Sample(created)) && !direct.hasGoneBothWays() {
 			e.plans = append(e.plans, e.Case.Plan)
