@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -87,15 +88,19 @@ func (p *Project) moveHome(o samples.Object, namespaced bool) {
 // tryOnServer has the server check each example in a dry run. Only what it finds wrong with the object itself is a refusal.
 func tryOnServer(ctx context.Context, rc *running.Cluster, examples []*example) error {
 	return catch.Each(ctx, 4, examples, func(ctx context.Context, e *example) error {
-		object := e.DeepCopy()
-		if object.GetNamespace() != "" {
-			object.SetNamespace(defaultNamespace) // the operator's does not exist yet
-		}
-		_, err := rc.Clients().Dynamic.Resource(e.resource).Namespace(object.GetNamespace()).
-			Create(ctx, object, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}, FieldValidation: metav1.FieldValidationStrict})
+		_, err := e.dryRun(ctx, rc, metav1.FieldValidationStrict)
 		if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
 			e.refusal = fmt.Errorf("%s: %w", e.Object, err)
 		}
 		return context.Cause(ctx)
 	})
+}
+
+func (e *example) dryRun(ctx context.Context, rc *running.Cluster, validation string) (*unstructured.Unstructured, error) {
+	object := e.DeepCopy()
+	if object.GetNamespace() != "" {
+		object.SetNamespace(defaultNamespace) // the operator's does not exist yet
+	}
+	return rc.Clients().Dynamic.Resource(e.resource).Namespace(object.GetNamespace()).
+		Create(ctx, object, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}, FieldValidation: validation})
 }

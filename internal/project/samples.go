@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -62,7 +63,7 @@ func (p *Project) FindSamples(ctx context.Context, c *cluster.Cluster, choose bo
 			accepted = kept
 		}
 		if len(accepted) == 0 && choose {
-			if accepted, err = p.madeUp(ctx, rc, crd); err != nil {
+			if accepted, err = p.madeUp(ctx, rc, crd, everything); err != nil {
 				return found, err
 			}
 		}
@@ -138,8 +139,15 @@ func (p *Project) acceptedOf(ctx context.Context, rc *running.Cluster, crd *crd,
 	return accepted, nil
 }
 
-// madeUp returns the least object of a kind, unless the server refuses it.
-func (p *Project) madeUp(ctx context.Context, rc *running.Cluster, crd *crd) ([]*example, error) {
+// madeUp returns the first example of a kind that the server accepts without its unknown fields.
+// Otherwise it returns the least object of the kind, unless the server refuses that too.
+func (p *Project) madeUp(ctx context.Context, rc *running.Cluster, crd *crd, everything []*example) ([]*example, error) {
+	for _, e := range those(everything, func(e *example) bool { return e.resource.GroupResource() == resourceOf(crd) && e.refusal != nil }) {
+		if pruned, err := e.dryRun(ctx, rc, metav1.FieldValidationIgnore); err == nil && p.isSafeToRun(e) {
+			e.Object.Object["spec"], e.refusal = pruned.Object["spec"], nil
+			return []*example{e}, nil
+		}
+	}
 	made := []*example{p.leastOf(crd)}
 	if err := tryOnServer(ctx, rc, made); err != nil || made[0].refusal == nil {
 		return made, err
