@@ -50,10 +50,14 @@ var (
 	unknownKind = regexp.MustCompile(`no matches for kind "\w+"|no kind is registered for the type \S+|unable to retrieve the complete list of server APIs`)
 )
 
-// Lack returns what the cluster would need, if an error says that a service cannot be reached or that a kind is unknown. Otherwise it is "".
+// Lack returns what the cluster would need, if an error says that a service or a container
+// cannot be reached, or that a kind is unknown. Otherwise it is "".
 func Lack(text string) string {
 	if found := dialError.FindString(text); found != "" {
 		return "a service outside the cluster, for which it can be given a stand-in (" + strings.TrimRight(found, ":") + ")"
+	}
+	if strings.Contains(text, "a node that steadyenv simulates") {
+		return "real containers, whose logs it reads or in which it runs commands"
 	}
 	if found := unknownKind.FindString(text); found != "" {
 		return "a kind that the cluster or its scheme lacks (" + found + ")"

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -126,17 +127,21 @@ func (e *Evidence) Unready() string {
 	case plain.HasTrouble(step):
 		return "its reconciles keep failing"
 	}
-	if address := plain.RefusedDial(step); address != "" {
+	if address := plain.OutOfReach(step); address != "" {
 		return "the operator cannot reach " + address
 	}
 	return ""
 }
 
-// RefusedDial returns the first address that the fence has kept the operator from in a step, or "".
-func (x Exhibit) RefusedDial(step int) string {
+// OutOfReach returns the first thing that the operator has sought in vain in a step because the cluster is a test's, or "".
+// That is an address beyond the fence, or the inside of a simulated pod.
+func (x Exhibit) OutOfReach(step int) string {
 	for _, record := range x.Run.Own(x.Run.During(step)) {
 		if record.Mark != nil && record.Mark.Kind == history.DialRefused {
 			return record.Mark.Text
+		}
+		if w := record.Request; w != nil && w.Resource == "pods" && slices.Contains([]string{"exec", "log", "attach", "portforward"}, w.Subresource) && w.Code == http.StatusBadRequest {
+			return "the containers of its pods"
 		}
 	}
 	return ""

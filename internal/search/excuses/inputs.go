@@ -63,8 +63,8 @@ var (
 
 func lack(f rules.Finding) string {
 	neverRests := f.Rule == rules.NeverSettles || f.Rule == rules.WriteLoop && objdiff.Within(f.Field, "status")
-	if address := f.RefusedDial(f.Step); neverRests && address != "" {
-		return facts.Lack("dial tcp " + f.PlainText(address))
+	if address := f.OutOfReach(f.Step); neverRests && address != "" {
+		return "a stand-in for " + f.PlainText(address)
 	}
 	return facts.Lack(f.PlainText(f.Message))
 }

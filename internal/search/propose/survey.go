@@ -143,7 +143,7 @@ func endsWith(x evidence.Exhibit, kinds ...played.FailureKind) bool {
 
 // keepsDialling reports whether a run has ended because the operator does not rest while the fence refuses its dials.
 func keepsDialling(x evidence.Exhibit) bool {
-	return endsWith(x, played.Unsettled, played.Looping) && x.RefusedDial(x.Run.Last()) != ""
+	return endsWith(x, played.Unsettled, played.Looping) && x.OutOfReach(x.Run.Last()) != ""
 }
 
 // obstacleIn returns what keeps the first run of a sample from showing anything about the operator, or nil.
@@ -156,7 +156,7 @@ func obstacleIn(x evidence.Exhibit, isIdle bool) error {
 	case s.UncalledMutating && (!x.Run.IsSound() || x.HasTrouble(step)):
 		return obstacle("it fails without the operator's webhooks, which the cluster does not call; install their configurations")
 	case keepsDialling(x):
-		return obstacle("the operator does not rest while it cannot reach " + x.RefusedDial(x.Run.Last()) + ", for which it can be given a stand-in")
+		return obstacle("the operator does not rest while it cannot reach " + x.OutOfReach(x.Run.Last()) + ", for which it can be given a stand-in")
 	case !isIdle || len(x.InvalidWrites(step)) > 0:
 		return nil
 	}

@@ -103,8 +103,9 @@ func judgeReadiness(x evidence.Exhibit, step int) []Finding {
 
 func judgeFailedJobs(x evidence.Exhibit, step int) []Finding {
 	s := x.Case.Sample
-	if x.Plan.Step(step).Pods != plan.JobsFail || x.HasTrouble(step) || x.Warning(step) != "" ||
-		x.Run.State(step).CountCreated(facts.Jobs) > x.Plain().Run.End().CountCreated(facts.Jobs) {
+	// The plain run is no success if the operator could not get at what the Job has done.
+	if x.Plan.Step(step).Pods != plan.JobsFail || x.Plain().OutOfReach(s.CreateStep()) != "" || x.HasTrouble(step) ||
+		x.Warning(step) != "" || x.Run.State(step).CountCreated(facts.Jobs) > x.Plain().Run.End().CountCreated(facts.Jobs) {
 		return nil
 	}
 	isAsAfterSuccess := func(step int) bool {
