@@ -57,6 +57,12 @@ func causeOf(seen *confirm.Sighting) string {
 	return fmt.Sprint(seen.CaseName(), seen.Plan, seen.Step)
 }
 
+// goesWith reports whether one case has shown two findings that are the same but for the name of their object.
+func (f *finding) goesWith(other *finding) bool {
+	isAlike := f.Rule == other.Rule && f.Excuse == nil && other.Excuse == nil && f.Object.Resource == other.Object.Resource && f.Field == other.Field
+	return isAlike && slices.ContainsFunc(f.cases, func(e *entry) bool { return slices.Contains(other.cases, e) })
+}
+
 func (s *search) isKnown(seen *confirm.Sighting) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -158,9 +164,14 @@ func (s *search) tellFindings(ctx context.Context, r *report.Report) {
 		accepted bool
 	}
 	var groups [][]*finding
-	indexes := map[key]int{}
-	for _, f := range all {
-		k := key{causeOf(f.Sighting), len(f.lines) > 0 && f.Excuse == nil}
+	indexes, causes := map[key]int{}, map[string]string{}
+	for i, f := range all {
+		own := causeOf(f.Sighting)
+		if j := slices.IndexFunc(all[:i], f.goesWith); j >= 0 && causes[own] == "" {
+			causes[own] = causes[causeOf(all[j].Sighting)]
+		}
+		causes[own] = cmp.Or(causes[own], own)
+		k := key{causes[own], len(f.lines) > 0 && f.Excuse == nil}
 		if _, has := indexes[k]; !has {
 			indexes[k], groups = len(groups), append(groups, nil)
 		}
