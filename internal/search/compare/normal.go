@@ -97,6 +97,10 @@ func (n normaliser) value(value any) any {
 			if _, isNumber := field.(int64); !isNumber || key != "observedGeneration" {
 				fields[n.text(key)] = n.value(field)
 			}
+			// An object that was there before the run has another UID on each cluster.
+			if text, isText := field.(string); isText && key == "uid" && n.uids[types.UID(text)] == "" && uidPattern.MatchString(text) {
+				fields[key] = "(the UID of an older object)"
+			}
 		}
 		return fields
 	case []any:
