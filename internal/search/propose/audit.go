@@ -23,6 +23,8 @@ const (
 	mostChanges, mostRaces, blindChanges = 240, 40, 80
 	// By default all samples share the cost of caseBudget cases and raceBudget races, each of which takes two cores about a second.
 	caseBudget, raceBudget = 300, 60
+	// surveyCost is how many cases the survey of a sample takes as long as.
+	surveyCost = 5
 	// firstCases is how many of a sample's cases come before the next sample is surveyed, less one for each of its pods.
 	firstCases = 8
 	// samplesPerKind is how many of the samples that were found, and not given, are audited for one kind.
@@ -51,6 +53,9 @@ type Audit struct {
 	// surveyed counts the sources that have been dealt with, and passedOver says why some have become no subject.
 	surveyed   int
 	passedOver []string
+	// spent is what the surveys and the first cases have taken of the budget, and unaffordable counts the samples that it has left out.
+	spent float64
+	unaffordable int
 	// proposed has what is tried once for a kind, and not for each of its samples.
 	proposed sets.Set[string]
 }
@@ -114,14 +119,17 @@ func (a *Audit) Next(ctx context.Context, b Bench) (batch Batch, err error) {
 		s, err := a.surveyNext(ctx, b)
 		if s != nil {
 			err = a.makeCases(ctx, b, s)
-			batch.Cases = append(batch.Cases, s.takeFirst(b.Named)...)
+			a.spent += surveyCost * s.cost(plan.Case{})
+			for _, c := range s.takeFirst(b.Named) {
+				batch.Cases, a.spent = append(batch.Cases, c), a.spent+s.cost(c)
+			}
 		}
 		if err != nil {
 			return Batch{}, err
 		}
 	}
 	if a.surveyed == len(a.Sources) {
-		batch.Cases = append(batch.Cases, a.share(b, float64(caseBudget-firstCases*len(a.subjects)))...)
+		batch.Cases = append(batch.Cases, a.share(b, caseBudget-a.spent)...)
 	}
 	batch.More, batch.Needed = true, isAhead(func(s Source) bool { return !s.Optional })
 	return batch, nil
@@ -190,8 +198,9 @@ func (a *Audit) share(b Bench, budget float64) (all []plan.Case) {
 // cost estimates a case's time from what the sample's creation has made, which is the same on every machine.
 // Its unit is a case of a sample with one pod and a few children.
 func (s *subject) cost(c plan.Case) float64 {
-	objects := len(s.plain.Children(s.CreateStep())) + 3*s.plain.Run.End().CountCreated("pods")
-	return max(1, float64(objects)/8) * max(1, float64(len(c.Parts))/3)
+	r, created := s.plain.Run, s.CreateStep()
+	objects := len(s.plain.Children(created)) + 3*r.End().CountCreated("pods") + len(r.Steps[r.Last()].Watched)/2
+	return max(1, float64(objects)/10) * max(1, float64(len(c.Parts))/3)
 }
 
 // worth decides a sample's share of the budget. More of the operator's code runs for
@@ -224,6 +233,9 @@ func (a *Audit) Cover(r *report.Report) {
 	}
 	if left := len(a.Sources) - a.surveyed; left > 0 && len(a.subjects) > 0 {
 		a.Say("The audit has ended before it came to %d further samples.", left)
+	}
+	if a.unaffordable > 0 {
+		a.Say("An audit with no limit (--max-per-check -1) would try up to %d further samples.", a.unaffordable)
 	}
 	a.cover(r)
 }

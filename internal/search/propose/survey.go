@@ -35,8 +35,14 @@ func (a *Audit) surveyNext(ctx context.Context, b Bench) (*subject, error) {
 	if a.surveyed++; !b.names(source) && (b.Replay != "" || source.Optional && chosen >= samplesPerKind) {
 		return nil, nil
 	}
+	// The first samples of the kinds may take two thirds of the budget, and the second ones come only if a third is not yet spent.
+	if !b.names(source) && source.Optional && a.Limit == 0 && a.spent > float64(samplesPerKind-chosen)*caseBudget/3 {
+		a.unaffordable++
+		return nil, nil
+	}
 	logs.Info(ctx, "trying a sample", "sample", source.Name)
 	s, err := a.survey(ctx, b, source)
+	a.spent++ // also for one that is passed over
 	switch {
 	case errors.As(err, new(obstacle)) && (source.Optional || a.isNeeded(source)):
 		a.passedOver = append(a.passedOver, fmt.Sprintf("%s was passed over: %v", source.Object, err))

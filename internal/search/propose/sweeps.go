@@ -50,11 +50,12 @@ func (s *subject) inSweeps(q *confirm.Inquiry, named []string) (cases []plan.Cas
 
 // podsForSweeps keeps the pods from starting, which spares each change a rollout, if the operator follows changes all the same.
 func (s *subject) podsForSweeps(q *confirm.Inquiry) plan.Pods {
+	const most = 5
 	if s.Pods == plan.PodsHeld || !s.plain.HasWorkloads() {
 		return s.Pods
 	}
 	p, created := s.CreatingWith(plan.PodsHeld), s.CreateStep()
-	for _, edit := range s.Ordinary {
+	for _, edit := range s.Ordinary[:min(len(s.Ordinary), most)] {
 		p = p.Then(s.Changing(edit))
 	}
 	x, updates := q.First(p), 0
