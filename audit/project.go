@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
@@ -66,7 +67,7 @@ func (p *fromProject) fill(ctx context.Context, rc *running.Cluster, cfg *Config
 	if err != nil {
 		return err
 	}
-	if p.deployment = deployment; inProcess {
+	if p.deployment, p.Notes = deployment, slices.Concat(p.Notes, deployment.Notes); inProcess {
 		cfg.Operator.RESTConfig = cmp.Or(cfg.Operator.RESTConfig, deployment.Command.RESTConfig)
 	} else {
 		cfg.Command = deployment.Command

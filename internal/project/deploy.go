@@ -51,7 +51,9 @@ func (p *Project) Build(ctx context.Context) error {
 type Deployment struct {
 	// Command runs the operator there, which is left to the caller. For an operator in this process, only its RESTConfig counts.
 	Command operator.Command
-	beside  []*operator.Process
+	// Notes names the programs that were to run beside it, and that neither start nor are known to be needed.
+	Notes  []string
+	beside []*operator.Process
 }
 
 // Deploy installs the project on a cluster, and starts the programs that run beside the operator. It is safe for concurrent use.
@@ -75,10 +77,16 @@ func (p *Project) Deploy(ctx context.Context, c *cluster.Cluster) (*Deployment, 
 	}
 	for _, program := range p.beside {
 		process, err := p.start(ctx, c, rc, program)
-		if err != nil {
+		_, isNamed := p.settings.Programs[program.name]
+		switch {
+		case err == nil:
+			d.beside = append(d.beside, process)
+		case isNamed || len(program.webhookPaths) > 0 || ctx.Err() != nil:
 			return nil, errors.Join(err, d.Stop(context.WithoutCancel(ctx)))
+		default:
+			d.Notes = append(d.Notes, fmt.Sprintf("The container %s does not start, so the operator runs without it: %.300s", program.name, err))
+			logs.Info(ctx, d.Notes[len(d.Notes)-1])
 		}
-		d.beside = append(d.beside, process)
 	}
 	return d, nil
 }

@@ -121,6 +121,9 @@ var (
 	listType    = regexp.MustCompile(`(?m)^type (\w+)List struct`)
 )
 
+// builtInModules have API packages whose kinds need no CRD.
+var builtInModules = []string{"k8s.io/api", "k8s.io/apimachinery", "k8s.io/apiserver", "k8s.io/client-go"}
+
 // supplyFromModules looks at the API packages that a program is built with. It takes their kinds' CRDs from their modules, and
 // makes up one without a schema for each kind that is still lacking.
 func (p *Project) supplyFromModules(ctx context.Context, m *mainPackage) error {
@@ -134,7 +137,7 @@ func (p *Project) supplyFromModules(ctx context.Context, m *mainPackage) error {
 	searched := sets.New("", p.repo.root)
 	for line := range strings.Lines(string(out)) {
 		fields := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
-		if len(fields) != 3 || fields[0] == "k8s.io/api" || fields[0] == "k8s.io/client-go" || !versionDir.MatchString(filepath.Base(fields[2])) {
+		if len(fields) != 3 || slices.Contains(builtInModules, fields[0]) || !versionDir.MatchString(filepath.Base(fields[2])) {
 			continue
 		}
 		for kind, namespaced := range kindsIn(fields[2]) {

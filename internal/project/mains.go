@@ -22,6 +22,8 @@ type mainPackage struct {
 	dir, module, importPath string
 	// usesClient is set if it imports a Kubernetes client, itself or through the repository's other packages.
 	usesClient bool
+	// controllers counts the repository's packages in it that import what a controller is built with.
+	controllers int
 	// names has what its executable is called: by go build, and by the repository's Dockerfiles and Makefiles.
 	names sets.Set[string]
 	image image
@@ -59,7 +61,12 @@ func findMains(ctx context.Context, r *repository) (mains []*mainPackage) {
 		}
 	}
 	for _, m := range mains {
-		m.usesClient = usesClient(m.importPath, imports, sets.New[string]())
+		for dependency := range addDependencies(sets.New[string](), m.importPath, imports) {
+			m.usesClient = m.usesClient || strings.HasPrefix(dependency, "k8s.io/client-go/") || strings.HasPrefix(dependency, controllerRuntime)
+			if controllerLibraries.HasAny(imports[dependency]...) {
+				m.controllers++
+			}
+		}
 	}
 	addOutputNames(ctx, r, mains)
 	addImages(ctx, r, mains)
@@ -82,13 +89,22 @@ func (m *mainPackage) inModule() string {
 	return strings.TrimSuffix("./"+strings.TrimPrefix(m.dir+"/", m.module+"/"), "/")
 }
 
-func usesClient(importPath string, imports map[string][]string, seen sets.Set[string]) bool {
-	if seen.Has(importPath) {
-		return false
+const controllerRuntime = "sigs.k8s.io/controller-runtime"
+
+var controllerLibraries = sets.New(
+	"k8s.io/client-go/util/workqueue", "k8s.io/client-go/tools/leaderelection",
+	controllerRuntime, controllerRuntime+"/pkg/manager", controllerRuntime+"/pkg/reconcile", controllerRuntime+"/pkg/controller",
+)
+
+// addDependencies adds a package to a set, with all that it imports, itself or through the repository's other packages.
+func addDependencies(to sets.Set[string], importPath string, imports map[string][]string) sets.Set[string] {
+	if !to.Has(importPath) {
+		to.Insert(importPath)
+		for _, next := range imports[importPath] {
+			addDependencies(to, next, imports)
+		}
 	}
-	seen.Insert(importPath)
-	return strings.HasPrefix(importPath, "k8s.io/client-go/") || strings.HasPrefix(importPath, "sigs.k8s.io/controller-runtime") ||
-		slices.ContainsFunc(imports[importPath], func(next string) bool { return usesClient(next, imports, seen) })
+	return to
 }
 
 // goBuild matches a command that builds to a named file, up to its last word.

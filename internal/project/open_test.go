@@ -66,12 +66,13 @@ func TestEachContainerFindsItsProgram(t *testing.T) {
 		more      files
 		want      string
 	}{
-		"by its image":         {"image: example.com/keeper@sha256:00, args: [-v]", two, "./cmd/keeper -v"},
-		"by its image's end":   {"image: 'example.com:5000/fair-other:1'", two, "./cmd/other"},
-		"by ko":                {"image: ko://example.com/fair/v2/cmd/other", two, "./cmd/other"},
-		"by the module's name": {"image: fair", two.with(files{"main.go": clientMain}), "."},
-		"behind a wrapper":     {"image: x, command: [/tini, --, /bin/other, run], args: [-v]", two, "./cmd/other run -v"},
-		"as the only client":   {"image: x", files{"hack/main.go": "package main"}, "./cmd/keeper"},
+		"by its image":                {"image: example.com/keeper@sha256:00, args: [-v]", two, "./cmd/keeper -v"},
+		"by its image's end":          {"image: 'example.com:5000/fair-other:1'", two, "./cmd/other"},
+		"by ko":                       {"image: ko://example.com/fair/v2/cmd/other", two, "./cmd/other"},
+		"by the module's name":        {"image: fair", two.with(files{"main.go": clientMain}), "."},
+		"behind a wrapper":            {"image: x, command: [/tini, --, /bin/other, run], args: [-v]", two, "./cmd/other run -v"},
+		"as the only client":          {"image: x", files{"hack/main.go": "package main"}, "./cmd/keeper"},
+		"as the one with controllers": {"image: x", files{"cmd/other/main.go": clientMain + `import _ "k8s.io/client-go/util/workqueue"`}, "./cmd/other"},
 		"through a library": {"image: x", files{
 			"cmd/keeper/main.go": "package main\nimport _ \"example.com/fair/v2/lib\"", "lib/lib.go": strings.Replace(clientMain, "main", "lib", 1),
 		}, "./cmd/keeper"},
@@ -101,6 +102,18 @@ func TestAWebhookServerRunsBesideTheOperator(t *testing.T) {
 	g.Expect(p.install.objects).To(ContainElement(HaveField("GetName()", "db")))
 	g.Expect(those(p.install.objects, func(o samples.Object) bool { return o.GetKind() == "Deployment" })).To(HaveLen(1))
 	g.Expect(p.Notes).To(ConsistOf(ContainSubstring("keeper/proxy does not run")))
+}
+
+func TestContainersWithOneImageRunOneProgram(t *testing.T) {
+	p := shipping("containers: [{name: main, image: x, args: [control]}]",
+		deployment("gate", "containers: [{name: main, image: x, args: [admit]}]"), webhookOf("gate")).mustOpen(t)
+	NewWithT(t).Expect(p.beside).To(ConsistOf(WithTransform((*program).commandLine, Equal("./cmd/keeper admit"))))
+}
+
+func TestOfTwoProgramsWithTheSameRightsTheOperatorHasTheControllers(t *testing.T) {
+	p := shipping(plainPod, deployment("twin", "containers: [{name: main, image: twin}]"), roles("twin")).
+		with(files{"cmd/twin/main.go": clientMain + `import _ "sigs.k8s.io/controller-runtime/pkg/reconcile"`}).mustOpen(t)
+	NewWithT(t).Expect(p.operator.name).To(Equal("twin/main"))
 }
 
 func TestWhereItCannotTellItNamesTheLinesToAdd(t *testing.T) {

@@ -67,6 +67,15 @@ func (p *Project) findContainers(in *install, mains []*mainPackage) {
 			in.containers = append(in.containers, c)
 		}
 	}
+	// One image and command are one program, whose arguments may make it a controller in one place and a webhook server in another.
+	for _, c := range in.containers {
+		for _, other := range in.containers {
+			isSame := c.container.Image != "" && c.container.Image == other.container.Image && slices.Equal(c.container.Command, other.container.Command)
+			if isSame && !c.isKnown() && c.settings.Package == "" {
+				c.source = other.source
+			}
+		}
+	}
 }
 
 // plainWorkload stands in for the Deployment of an install that has none. It runs as the install's first account.
@@ -86,9 +95,11 @@ func (c *program) findSource(mains []*mainPackage) {
 	case given != "":
 		c.choices = those(mains, func(m *mainPackage) bool { return m.dir == path.Clean(given) || m.importPath == given })
 	default:
-		// Without a name in common, a controller can still be the repository's only program that talks to a cluster.
+		// Without a name in common, a controller is the program that has the most of the repository's controllers.
 		if c.choices = sourcesOf(&c.container, mains); len(c.choices) == 0 && isMain && c.rights.customWrites() > 0 {
-			c.choices = those(mains, func(m *mainPackage) bool { return m.usesClient })
+			c.choices = those(mains, func(m *mainPackage) bool {
+				return m.usesClient && !slices.ContainsFunc(mains, func(other *mainPackage) bool { return other.controllers > m.controllers })
+			})
 		}
 	}
 	if len(c.choices) == 1 {
@@ -154,13 +165,15 @@ func (p *Project) checkSettings() error {
 	return nil
 }
 
-// chooseOperator returns the container that may change the most custom resources, and of two such the one that serves no webhook.
+// chooseOperator returns the container that may change the most custom resources, and of two such the one
+// that serves no webhook, or else the one with more controllers.
 func (p *Project) chooseOperator() (*program, error) {
 	fitness := func(a, b *program) int {
 		return cmp.Or(
 			firstIf(a.name == p.settings.Operator, b.name == p.settings.Operator), firstIf(a.isKnown(), b.isKnown()),
 			b.rights.customWrites()-a.rights.customWrites(), firstIf(len(a.choices) > 0, len(b.choices) > 0),
 			firstIf(len(a.webhookPaths) == 0, len(b.webhookPaths) == 0),
+			cmp.Or(b.source, &mainPackage{}).controllers-cmp.Or(a.source, &mainPackage{}).controllers,
 		)
 	}
 	ranked := slices.SortedStableFunc(slices.Values(p.install.containers), fitness)
