@@ -64,6 +64,7 @@ func TestOnACluster(t *testing.T) {
 	c := start(t)
 	for name, test := range map[string]func(*testing.T, *cluster.Cluster){
 		"samples are found by their kind": samplesAreFound, "the least sample is made": leastSampleIsMade, "the install runs": installRuns,
+		"an outdated example is better than none": outdatedExampleIsUsed, "a helper need not start": helperIsLeftOut,
 		"an operator without the fence gets no address from a manual": addressesAreWithheld,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, c) })
@@ -79,6 +80,7 @@ func samplesAreFound(t *testing.T, c *cluster.Cluster) {
 		"examples/outdated.yaml":   kiosk("outdated", "size: 2, roof: flat, colour: red"),
 		"examples/template.yaml":   kiosk("'{{ .Values.name }}'", "size: 2, roof: flat"),
 		"test/e2e/locked.yaml":     kiosk("locked, namespace: e2e", "size: 2, roof: flat, login: till"),
+		"test/e2e/shelf.yaml":      "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: till, namespace: e2e}\ndates: {}\n",
 		"test/e2e/till.yaml":       "apiVersion: v1\nkind: Secret\nmetadata: {name: till, namespace: e2e}\n",
 		"test/e2e/unrelated.yaml":  "apiVersion: v1\nkind: Secret\nmetadata: {name: unrelated}\n",
 		"examples/other/till.yaml": "apiVersion: v1\nkind: Secret\nmetadata: {name: till}\n",
@@ -120,6 +122,21 @@ func leastSampleIsMade(t *testing.T, c *cluster.Cluster) {
 	found, err := shipping(plainPod).with(files{"config/samples/a.yaml": kiosk("untouched", "")}).mustOpen(t).FindSamples(t.Context(), c, true)
 	NewWithT(t).Expect(found.Candidates, err).To(HaveLen(1))
 	NewWithT(t).Expect(found.Candidates[0].Object.Object["spec"]).To(And(HaveLen(2), HaveKeyWithValue("roof", "flat")))
+}
+
+func outdatedExampleIsUsed(t *testing.T, c *cluster.Cluster) {
+	repository := shipping(plainPod).with(files{"config/samples/a.yaml": kiosk("old", "size: 7, roof: steep, colour: red")})
+	found, err := repository.mustOpen(t).FindSamples(t.Context(), c, true)
+	NewWithT(t).Expect(found.Candidates, err).To(HaveLen(1))
+	NewWithT(t).Expect(found.Candidates[0].Object.Object["spec"]).To(Equal(map[string]any{"size": int64(7), "roof": "steep"}))
+}
+
+func helperIsLeftOut(t *testing.T, c *cluster.Cluster) {
+	// Its main package has no function main.
+	p := shipping(plainPod, deployment("twin", "containers: [{name: main, image: twin}]"), roles("twin")).
+		with(files{"cmd/twin/main.go": clientMain, SettingsFile: "operator: keeper/main"}).mustOpen(t)
+	d, err := p.Deploy(t.Context(), c)
+	NewWithT(t).Expect(d, err).To(HaveField("Notes", ConsistOf(ContainSubstring("twin/main does not start"))))
 }
 
 func installRuns(t *testing.T, c *cluster.Cluster) {

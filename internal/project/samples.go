@@ -80,7 +80,7 @@ func (p *Project) FindSamples(ctx context.Context, c *cluster.Cluster, choose bo
 	names := sets.New[string]()
 	for turn := range maxCandidates {
 		for _, ofKind := range those(byKind, func(ofKind []*example) bool { return len(ofKind) > turn }) {
-			sample, err := p.complete(ctx, ofKind[turn], everything)
+			sample, err := p.complete(ctx, rc, ofKind[turn], everything)
 			if err != nil {
 				return found, err
 			}
@@ -208,8 +208,9 @@ func fieldsOf(value any, prefix string, to sets.Set[string]) sets.Set[string] {
 	return to
 }
 
-// complete makes a sample of an example. It gets the other kinds in its file, and the nearest objects that it refers to.
-func (p *Project) complete(ctx context.Context, subject *example, everything []*example) (samples.Sample, error) {
+// complete makes a sample of an example. It gets the other kinds in its file, and the nearest objects
+// that it refers to, without those that the server refuses.
+func (p *Project) complete(ctx context.Context, rc *running.Cluster, subject *example, everything []*example) (samples.Sample, error) {
 	groups, kinds := sets.New[string](), sets.New[schema.GroupKind]()
 	for _, crd := range p.kinds {
 		groups.Insert(crd.Spec.Group)
@@ -234,7 +235,13 @@ func (p *Project) complete(ctx context.Context, subject *example, everything []*
 	if err != nil {
 		return samples.Sample{}, err
 	}
-	return grouped[0], nil
+	helpers := those(everything, func(e *example) bool {
+		return slices.ContainsFunc(slices.Concat(grouped[0].Needs, grouped[0].Others), func(o samples.Object) bool { return o.Unstructured == e.Unstructured })
+	})
+	if err := tryOnServer(ctx, rc, helpers); err != nil || !slices.ContainsFunc(helpers, func(e *example) bool { return e.refusal != nil }) {
+		return grouped[0], err
+	}
+	return p.complete(ctx, rc, subject, everything)
 }
 
 func commonPrefix(a, b string) (length int) {
