@@ -57,10 +57,12 @@ func causeOf(seen *confirm.Sighting) string {
 	return fmt.Sprint(seen.CaseName(), seen.Plan, seen.Step)
 }
 
-// goesWith reports whether one case has shown two findings that are the same but for the name of their object.
+// goesWith reports whether two findings are the same but for the name of their object, and come from one case or from one race at one line of code.
 func (f *finding) goesWith(other *finding) bool {
 	isAlike := f.Rule == other.Rule && f.Excuse == nil && other.Excuse == nil && f.Object.Resource == other.Object.Resource && f.Field == other.Field
-	return isAlike && slices.ContainsFunc(f.cases, func(e *entry) bool { return slices.Contains(other.cases, e) })
+	race := f.Plan.Race.Disturbance
+	isSameRace := race != "" && race == other.Plan.Race.Disturbance && f.Source != "" && f.Source == other.Source && f.Difference.Kind == other.Difference.Kind
+	return isAlike && (isSameRace || slices.ContainsFunc(f.cases, func(e *entry) bool { return slices.Contains(other.cases, e) }))
 }
 
 func (s *search) isKnown(seen *confirm.Sighting) bool {
