@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
@@ -16,12 +17,15 @@ import (
 func (x *Examiner) sift(q *Inquiry) []plan.Case {
 	q.Known() // a step that looks for its target needs that, and cannot play a baseline in the middle of its run
 	if len(q.Case.Edits) == 0 {
+		if len(q.Case.Parts[0].Edits) > 0 && followsWithoutPods(q.Evidence) {
+			q.Case.Plan.Pods = plan.PodsHeld // which spares each change a rollout
+		}
 		return siftSweep(q.First(q.Case.Plan))
 	}
 	parts, created := q.Case.Parts, q.Case.Sample.CreateStep()
 	// One edit can keep the operator from getting to the others.
 	direct := q.First(q.Case.Sample.Direct(q.Case.Edits...))
-	isHeldUp := !direct.Run.IsSound() || direct.HasNewTrouble(created) || direct.Objection(created) != "" ||
+	isHeldUp := !direct.Run.Passed(created) || direct.HasNewTrouble(created) || direct.Objection(created) != "" ||
 		len(direct.Children(created)) < len(q.Plain().Children(created))
 	switch isNew := func(seen *Sighting) bool { return seen.Excuse == nil && !x.HasFinding(seen) }; {
 	case !isHeldUp && !slices.ContainsFunc(Sightings(q.Evidence), isNew):
@@ -30,6 +34,28 @@ func (x *Examiner) sift(q *Inquiry) []plan.Case {
 		return parts
 	}
 	return []plan.Case{plan.Bundle(parts[:len(parts)/2]), plan.Bundle(parts[len(parts)/2:])}
+}
+
+// followsWithoutPods reports whether the operator makes and updates the sample's workloads even if no pod ever starts.
+func followsWithoutPods(e *evidence.Evidence) bool {
+	const tries = 5
+	s := e.Case.Sample
+	if s.Pods == plan.PodsHeld || !e.Plain().HasWorkloads() {
+		return false
+	}
+	p, created := s.CreatingWith(plan.PodsHeld), s.CreateStep()
+	for _, edit := range s.Ordinary[:min(len(s.Ordinary), tries)] {
+		p = p.Then(s.Changing(edit))
+	}
+	p.Shared = true
+	x, updates := e.First(p), 0
+	for step := created + 1; x.Run.Passed(step); step++ {
+		if slices.ContainsFunc(x.ChildChanges(step), func(r *history.Record) bool { return facts.IsWorkload(r.Change.Resource) }) {
+			updates++
+		}
+	}
+	// The first update shows little, since an operator may wait only for a rollout that it has begun.
+	return updates > 1 && !x.HasNewTrouble(created) && len(x.Children(created)) >= len(e.Plain().Children(created))
 }
 
 // siftSweep returns each part that is the first to show some sign, and a further sweep for those that the run has not got to in good order.
@@ -59,6 +85,10 @@ func siftSweep(x evidence.Exhibit) (next []plan.Case) {
 			later = append(later, part)
 			continue
 		}
+		if x.Run.Passed(step) && len(x.Run.Steps[step].Refusals) > 0 {
+			ignored = append(ignored, part) // only a creation can show what it does
+			continue
+		}
 		effects := x.Effects(step)
 		news := effects.Difference(before)
 		signs := append(signsOf(x, step, part, broken[step], len(news) > 0), sets.List(news.Intersection(lasting))...)
@@ -67,7 +97,7 @@ func siftSweep(x evidence.Exhibit) (next []plan.Case) {
 		switch {
 		case isSuspect || !seen.HasAll(signs...):
 			next = append(next, part)
-		case len(part.Edits) != 1 || len(signs) > 0:
+		case len(part.Edits) == 0 || len(signs) > 0:
 		case lasting.IsSuperset(effects):
 			ignored = append(ignored, part)
 		default:
@@ -76,7 +106,7 @@ func siftSweep(x evidence.Exhibit) (next []plan.Case) {
 		seen, before = seen.Insert(signs...), effects
 	}
 	if len(later) > 0 {
-		next = append(next, plan.Sweep(later, x.Plan.Pods))
+		next = append(next, plan.Sweep(later))
 	}
 	return slices.Concat(next, plan.Bundles(ignored), plan.Bundles(followed))
 }

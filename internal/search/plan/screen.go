@@ -13,7 +13,7 @@ import (
 
 // Sweep returns the screen that creates the sample once, and then has one step for each part: the one that follows the part's own creation.
 // It ends by changing the sample back if the parts vary it, and otherwise with a restart. Sweep returns a single part as it is.
-func Sweep(parts []Case, pods Pods) Case {
+func Sweep(parts []Case) Case {
 	s, last := parts[0].Sample, Restarting
 	if len(parts[0].Edits) > 0 {
 		last = s.Changing()
@@ -22,9 +22,10 @@ func Sweep(parts []Case, pods Pods) Case {
 	for _, part := range parts {
 		c.Plan.Steps = append(c.Plan.Steps, part.Plan.Step(s.CreateStep()+1))
 	}
-	c.Plan.Steps, c.Plan.Pods = append(c.Plan.Steps, last), pods
+	c.Plan.Steps = append(c.Plan.Steps, last)
 	for i := range c.Plan.Steps {
-		c.Plan.Steps[i].Converges = false // each comparison would take a further run
+		// Each comparison with a sample that was created so would take a further run.
+		c.Plan.Steps[i].Converges, c.Plan.Steps[i].MayBeRefused = false, true
 	}
 	return c.screening(parts, "in turn")
 }

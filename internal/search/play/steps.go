@@ -56,7 +56,11 @@ func (t *trial) act(ctx context.Context, step plan.Step) error {
 	case plan.Create:
 		return skipIfRefused(t.create(ctx, step))
 	case plan.Change:
-		return skipIfRefused(t.change(ctx, step.Objects[0].With(step.Edits...)))
+		err := skipIfRefused(t.change(ctx, step.Objects[0].With(step.Edits...)))
+		if step.MayBeRefused && errors.Is(err, errSkip) {
+			t.present().Refusals, err = map[int]string{0: err.Error()}, nil
+		}
+		return err
 	case plan.Delete, plan.Garble, plan.Nudge:
 		return skipIfRefused(t.harm(ctx, step))
 	case plan.TryCreate, plan.TryChange:
@@ -118,17 +122,20 @@ func (t *trial) create(ctx context.Context, step plan.Step) error {
 func (t *trial) change(ctx context.Context, o plan.Object) error {
 	to := o.Unstructured()
 	from := cmp.Or(t.specs[o.Key()], to)
-	t.specs[o.Key()] = to
 	exchanged := func(now, from, to map[string]string) map[string]string {
 		maps.DeleteFunc(now, func(key, _ string) bool { return from[key] != "" })
 		return labels.Merge(now, to)
 	}
-	return t.update(ctx, to, func(now *unstructured.Unstructured) {
+	err := t.update(ctx, to, func(now *unstructured.Unstructured) {
 		maps.DeleteFunc(now.Object, func(key string, _ any) bool { return key != "metadata" && key != "status" })
 		maps.Copy(now.Object, facts.Content(to))
 		now.SetLabels(exchanged(now.GetLabels(), from.GetLabels(), to.GetLabels()))
 		now.SetAnnotations(exchanged(now.GetAnnotations(), from.GetAnnotations(), to.GetAnnotations()))
 	})
+	if err == nil {
+		t.specs[o.Key()] = to
+	}
+	return err
 }
 
 // update edits the present version of an object.

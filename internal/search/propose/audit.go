@@ -54,7 +54,7 @@ type Audit struct {
 	surveyed   int
 	passedOver []string
 	// spent is what the surveys and the first cases have taken of the budget, and unaffordable counts the samples that it has left out.
-	spent float64
+	spent        float64
 	unaffordable int
 	// proposed has what is tried once for a kind, and not for each of its samples.
 	proposed sets.Set[string]
@@ -149,12 +149,11 @@ func (a *Audit) makeCases(ctx context.Context, b Bench, s *subject) error {
 		}
 		s.cases = slices.Concat(s.cases, specs, a.repairCases(s), a.deletionCases(s), a.neighbourCases(s), a.podCases(s), a.otherCases(s))
 	}
-	q := b.Archive.Inquire(ctx, b.Lab, s.cases[0])
 	if s.later = s.cases; a.Screens && b.Replay == "" && !s.plain.Run.Blind {
-		s.later = s.inSweeps(q, b.Named)
+		s.later = s.inSweeps(b.Named)
 	}
 	s.later = InTurns(s.later)
-	return q.Err
+	return nil
 }
 
 // takeFirst returns the cases that do not wait for the other samples.

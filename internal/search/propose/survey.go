@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/vary"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/search/confirm"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
@@ -111,6 +112,9 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 			return nil, obstacle(fmt.Sprintf("the operator cannot use it, and fails with: %.300s", x.Hider.Hide(failing[0].Error)))
 		}
 	}
+	if lighter, err := a.surveyLighter(ctx, b, source, x); lighter != nil || err != nil {
+		return lighter, err
+	}
 	if x.Run.IsSound() {
 		x = q.Survey(sample.Creating(), evidence.UsualRuns)
 	}
@@ -126,6 +130,28 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	}
 	a.noteRequests(q.Evidence)
 	return &subject{Sample: &sample, plain: x}, q.Err
+}
+
+// surveyLighter tries a found sample that has many pods with lower counts, since each pod slows every run.
+// It returns nil unless the operator does as well with that.
+func (a *Audit) surveyLighter(ctx context.Context, b Bench, source Source, x evidence.Exhibit) (*subject, error) {
+	const manyPods = 5
+	step, fewer := x.Case.Sample.CreateStep(), vary.Fewer(source.Object.Content)
+	if !source.Optional || fewer == nil || !x.Run.IsSound() || x.Run.End().CountCreated("pods") < manyPods {
+		return nil, nil
+	}
+	source.Object.Content = fewer
+	s, err := a.survey(ctx, b, source)
+	if errors.As(err, new(obstacle)) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if !s.plain.Run.IsSound() || s.plain.HasTrouble(s.CreateStep()) && !x.HasTrouble(step) || !s.plain.HasWorkloads() || s.plain.Unready() != x.Unready() {
+		return nil, nil
+	}
+	a.Say("The counts of %s were lowered to two, so that it has fewer pods.", s.Name)
+	return s, nil
 }
 
 // troubleWithPods returns why an operator is better audited with pods that never start, and so have no address, or "".
