@@ -164,6 +164,11 @@ func judgeEffect(x evidence.Exhibit, step int) []Finding {
 	if step != x.Case.Sample.CreateStep() || len(edits) != 1 || !edits[0].ForKubernetes || !isVaried(x, step) || len(x.Children(step)) == 0 || x.HasEffect() {
 		return nil
 	}
+	// All such fields but the maps of labels and annotations are a pod's, and another operator may make the pods of a custom resource.
+	mayHavePods := func(key history.Object) bool { return facts.IsWorkload(key.Resource) || !facts.IsBuiltIn(key.Resource) }
+	if !edits[0].Unordered && !slices.ContainsFunc(x.Children(step), mayHavePods) {
+		return nil
+	}
 	field := edits[0].Field
 	return []Finding{aboutSample(x, field, "the field "+field+" reaches no object", "no object differs from those of the sample, so "+field+" does nothing")}
 }
