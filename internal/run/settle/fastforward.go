@@ -161,6 +161,8 @@ type Outlook struct {
 	// Wakes is set if a timer is pending, and In is the time until the earliest. A retry's back-off does not count.
 	Wakes bool
 	In    time.Duration
+	// All has the time until each pending timer.
+	All []time.Duration
 }
 
 // NextWake returns the outlook of the clusters' operators. A [FastForward] by its In fires that timer.
@@ -172,6 +174,9 @@ func NextWake(_ context.Context, clusters []*running.Cluster) (Outlook, error) {
 	}
 	if next, at := new(timeLine).next(s.timers()); next != nil {
 		outlook.Wakes, outlook.In = true, at
+	}
+	for _, t := range s.timers() {
+		outlook.All = append(outlook.All, t.left)
 	}
 	return outlook, nil
 }

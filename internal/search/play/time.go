@@ -47,7 +47,13 @@ func (t *trial) letTimePass(ctx context.Context, progress *progressWatch) (wentO
 	// A scenario of the user's has steps of its own that move the clock. Its operator gets only the time that it would get anyway.
 	skip := soon
 	if t.isSuspect() && t.plan.Pods != "" {
+		// The timer that puts things right need not be the earliest.
 		skip = max(grace, min(outlook.In, late))
+		for _, in := range outlook.All {
+			if in <= late {
+				skip = max(skip, in+time.Second)
+			}
+		}
 	}
 	if outlook.In <= skip && (t.plan.Pods != "" || outlook.MovesNow) {
 		turns := min(maxTurns, skip/max(outlook.In, 1))
