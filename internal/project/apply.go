@@ -107,9 +107,7 @@ func bare(kind, namespace, name string) samples.Object {
 // createPods creates the Pod of each program that is told its name, since it may look that up. A gate keeps the Pod from being scheduled.
 func (p *Project) createPods(ctx context.Context, rc *running.Cluster) error {
 	for _, c := range p.programs() {
-		if !slices.ContainsFunc(c.container.Env, func(v corev1.EnvVar) bool {
-			return v.ValueFrom != nil && v.ValueFrom.FieldRef != nil && v.ValueFrom.FieldRef.FieldPath == "metadata.name"
-		}) {
+		if !c.knowsItsName() {
 			continue
 		}
 		pod := c.pod.DeepCopy()

@@ -58,6 +58,10 @@ func (p *Project) issueCertificates(context.Context) error {
 		}
 		p.install.objects = append(p.install.objects, samples.Object{Unstructured: &unstructured.Unstructured{Object: fields}})
 	}
-	p.spareCertificate, err = issue(&certificate{})
+	spare := &certificate{}
+	for _, service := range all[corev1.Service](p.install, "Service") {
+		spare.Spec.DNSNames = append(spare.Spec.DNSNames, service.Name+"."+service.Namespace+".svc")
+	}
+	p.spareCertificate, err = issue(spare)
 	return err
 }

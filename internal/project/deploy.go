@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
 	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/cluster"
@@ -144,12 +145,12 @@ func (p *Project) command(ctx context.Context, rc *running.Cluster, c *program) 
 			return cmd, err
 		}
 	}
-	cmd.RESTConfig = rest.CopyConfig(cmd.RESTConfig)
-	cmd.RESTConfig.Wrap(p.install.keepWebhookAddresses)
 	dir, err := os.MkdirTemp(rc.Describe().Dir, "pod-")
 	if err != nil {
 		return cmd, err
 	}
+	cmd.RESTConfig = rest.CopyConfig(cmd.RESTConfig)
+	cmd.RESTConfig.Wrap(transport.Wrappers(pointWebhooks(rc.Router().Address), p.install.keepWebhookAddresses, followSecrets(c.pod, dir)))
 	mounts, err := p.writeVolumes(c, dir, cmd.RESTConfig.BearerToken)
 	if err != nil {
 		return cmd, err

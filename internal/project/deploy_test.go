@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"log"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"testing"
 
 	. "github.com/onsi/gomega"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -21,6 +24,7 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -64,7 +68,8 @@ func TestOnACluster(t *testing.T) {
 	c := start(t)
 	for name, test := range map[string]func(*testing.T, *cluster.Cluster){
 		"samples are found by their kind": samplesAreFound, "the least sample is made": leastSampleIsMade, "the install runs": installRuns,
-		"an outdated example is better than none": outdatedExampleIsUsed, "a helper need not start": helperIsLeftOut,
+		"a program finds its Deployment, and sets up its own webhook and certificate": programSetsItselfUp,
+		"an outdated example is better than none":                                     outdatedExampleIsUsed, "a helper need not start": helperIsLeftOut,
 		"an operator without the fence gets no address from a manual": addressesAreWithheld,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, c) })
@@ -137,6 +142,39 @@ func helperIsLeftOut(t *testing.T, c *cluster.Cluster) {
 		with(files{"cmd/twin/main.go": clientMain, SettingsFile: "operator: keeper/main"}).mustOpen(t)
 	d, err := p.Deploy(t.Context(), c)
 	NewWithT(t).Expect(d, err).To(HaveField("Notes", ConsistOf(ContainSubstring("twin/main does not start"))))
+}
+
+func programSetsItselfUp(t *testing.T, c *cluster.Cluster) {
+	g, ctx := NewWithT(t), t.Context()
+	pod := "containers: [{name: main, image: keeper, volumeMounts: [{name: v, mountPath: /tls}]}], volumes: [{name: v, secret: {secretName: own, optional: true}}]"
+	all := kioskCRD + deployment("keeper", pod) + roles("keeper", "{apiGroups: ['', apps, admissionregistration.k8s.io], resources: ['*'], verbs: ['*']}")
+	d, err := shipping(plainPod).with(files{"deploy/all.yaml": all}).mustOpen(t).Deploy(ctx, c)
+	g.Expect(err).To(Succeed())
+	account := kubernetes.NewForConfigOrDie(d.Command.RESTConfig)
+	g.Expect(account.AppsV1().Deployments("fair").Get(ctx, "keeper", metav1.GetOptions{})).To(HaveField("Spec.Replicas", HaveValue(BeZero())))
+
+	own := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "own"}, StringData: map[string]string{"tls.crt": "its own"}}
+	g.Expect(account.CoreV1().Secrets("fair").Create(ctx, own, metav1.CreateOptions{})).To(HaveField("Data", HaveLen(1)))
+	g.Expect(os.ReadFile(filepath.Join(d.Command.Mounts["/tls"], "tls.crt"))).To(BeEquivalentTo("its own"))
+
+	var configuration admissionv1.ValidatingWebhookConfiguration
+	g.Expect(objectsIn("a.yaml", []byte(webhookOf("keeper")))[1].Into(&configuration)).To(Succeed())
+	g.Expect(account.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(ctx, &configuration, metav1.CreateOptions{})).Error().To(Succeed())
+	server := httptest.NewTLSServer(http.StripPrefix("/validate", &admission.Webhook{Handler: admission.HandlerFunc(
+		func(_ context.Context, r admission.Request) admission.Response {
+			return admission.Denied(r.Name + " is shut out")
+		})}))
+	defer server.Close()
+	rc, _ := running.Of(c)
+	backend, err := webhooks.NewRemote(rc.Router().Address, server.Listener.Addr().String(), d.Command.WebhookPaths)
+	g.Expect(err).To(Succeed())
+	backend.TrustAnyCertificate()
+	remove, err := rc.Router().Add(ctx, t, backend, backend.Paths)
+	g.Expect(err).To(Succeed())
+	defer remove(ctx)
+	sample, err := samples.Decode(objectsIn("a.yaml", []byte(kiosk("north, namespace: fair", "size: 2, roof: flat")))[0])
+	g.Expect(err).To(Succeed())
+	g.Eventually(func() error { return c.Client().Create(ctx, sample.DeepCopy(), client.DryRunAll) }, "1m").Should(MatchError(ContainSubstring("north is shut out")))
 }
 
 func installRuns(t *testing.T, c *cluster.Cluster) {

@@ -12,6 +12,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
@@ -108,6 +110,7 @@ func (c *program) findSource(mains []*mainPackage) {
 }
 
 // choosePrograms tells the operator from the programs that run beside it, and takes their workloads out of the install.
+// One that its program may look up stays, with no replicas.
 func (p *Project) choosePrograms(context.Context) (err error) {
 	in := p.install
 	p.Notes = append(p.Notes, in.notes...)
@@ -118,6 +121,7 @@ func (p *Project) choosePrograms(context.Context) (err error) {
 	if p.operator, err = p.chooseOperator(); err != nil {
 		return err
 	}
+	p.expectWebhooks()
 	for _, c := range in.containers {
 		_, isNamed := p.settings.Programs[c.name]
 		switch {
@@ -129,8 +133,13 @@ func (p *Project) choosePrograms(context.Context) (err error) {
 		}
 	}
 	in.objects = slices.DeleteFunc(in.objects, func(o samples.Object) bool {
-		isOwn := func(c *program) bool { return c.workload == o.GetName() && (c.isKnown() || c == p.operator) }
-		return slices.Contains(workloadKinds, o.GetKind()) && slices.ContainsFunc(in.containers, isOwn)
+		own := those(in.containers, func(c *program) bool {
+			return slices.Contains(workloadKinds, o.GetKind()) && c.workload == o.GetName() && (c.isKnown() || c == p.operator)
+		})
+		if slices.ContainsFunc(own, in.mayLookUpItsWorkload) {
+			return unstructured.SetNestedField(o.Object, int64(0), "spec", "replicas") != nil
+		}
+		return len(own) > 0
 	})
 	for _, c := range p.programs() {
 		for _, container := range c.pod.Spec.InitContainers {
@@ -138,6 +147,21 @@ func (p *Project) choosePrograms(context.Context) (err error) {
 		}
 	}
 	return nil
+}
+
+// mayLookUpItsWorkload reports whether a program may read Deployments, and either knows its pod's name or
+// has to make a Secret that it mounts. Such a program often makes its Deployment the owner of what it creates.
+func (in *install) mayLookUpItsWorkload(c *program) bool {
+	makesSecret := slices.ContainsFunc(c.pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.Secret != nil && ptr.Deref(v.Secret.Optional, false) && len(in.dataOf("Secret", c.pod.Namespace, v.Secret.SecretName)) == 0
+	})
+	return c.rights.allow(appsv1.Resource("deployments"), "get", "list") && (c.knowsItsName() || makesSecret)
+}
+
+func (c *program) knowsItsName() bool {
+	return slices.ContainsFunc(c.container.Env, func(v corev1.EnvVar) bool {
+		return v.ValueFrom != nil && v.ValueFrom.FieldRef != nil && v.ValueFrom.FieldRef.FieldPath == "metadata.name"
+	})
 }
 
 // checkSettings refuses settings for something that is not there.

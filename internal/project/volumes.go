@@ -22,19 +22,7 @@ const (
 
 // writeVolumes writes a container's volumes into dir, and returns where each of its mount paths leads.
 func (p *Project) writeVolumes(c *program, dir, token string) (mounts map[string]string, err error) {
-	// The root keeps a key or a path in the manifests from leading out of dir.
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close()
-	write := func(volume string, files map[string][]byte) {
-		err = errors.Join(err, root.MkdirAll(volume, 0o700))
-		for name, data := range files {
-			file := volume + "/" + name
-			err = errors.Join(err, root.MkdirAll(path.Dir(file), 0o700), root.WriteFile(file, data, 0o600))
-		}
-	}
+	write := func(volume string, files map[string][]byte) { err = errors.Join(err, writeFiles(dir, volume, files)) }
 	write("tmp/"+defaultCertDir, p.spareCertificate)
 	// The repository stays in sight, even if it lies below /tmp.
 	if mounts = map[string]string{"/tmp": filepath.Join(dir, "tmp"), p.repo.root: p.repo.root}; c.source != nil {
@@ -45,7 +33,7 @@ func (p *Project) writeVolumes(c *program, dir, token string) (mounts map[string
 	}
 	for _, mount := range c.container.VolumeMounts {
 		target, source := path.Clean(mount.MountPath), path.Join("volumes", mount.Name, mount.SubPath)
-		if _, missing := root.Stat(source); missing != nil {
+		if _, missing := os.Stat(filepath.Join(dir, source)); missing != nil || !filepath.IsLocal(source) {
 			write(source, nil)
 		}
 		if target != accountDir && target != "/tmp" {
@@ -59,6 +47,22 @@ func (p *Project) writeVolumes(c *program, dir, token string) (mounts map[string
 		return nil, fmt.Errorf("the volumes of %s: %w", c.name, err)
 	}
 	return mounts, nil
+}
+
+// writeFiles makes a directory in dir, with some files.
+func writeFiles(dir, volume string, files map[string][]byte) error {
+	// The root keeps a key or a path in the manifests from leading out of dir.
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	err = root.MkdirAll(volume, 0o700)
+	for name, data := range files {
+		file := volume + "/" + name
+		err = errors.Join(err, root.MkdirAll(path.Dir(file), 0o700), root.WriteFile(file, data, 0o600))
+	}
+	return err
 }
 
 // filesOf returns the content of a volume. One that no object fills is empty.

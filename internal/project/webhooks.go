@@ -3,10 +3,9 @@ package project
 import (
 	"cmp"
 	"encoding/base64"
-	"net/http"
 	"slices"
-	"strings"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -16,7 +15,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
-	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 )
@@ -64,6 +62,21 @@ func (p *Project) assignWebhooks() {
 	}
 }
 
+// expectWebhooks lets the operator serve any path, if nobody serves the install's webhooks and it may configure its own.
+func (p *Project) expectWebhooks() {
+	in, c := p.install, p.operator
+	configurations := admissionv1.Resource("validatingwebhookconfigurations")
+	if !c.rights.allow(configurations, "create") || slices.ContainsFunc(in.objects, isWebhookConfiguration) {
+		return
+	}
+	for _, service := range all[corev1.Service](in, "Service") {
+		in.assign(&apiextensionsv1.ServiceReference{Namespace: service.Namespace, Name: service.Name, Path: ptr.To(webhooks.AnyPath)})
+	}
+	if !slices.ContainsFunc(in.containers, func(other *program) bool { return slices.Contains(other.webhookPaths, webhooks.AnyPath) }) {
+		c.webhookPaths = append(c.webhookPaths, webhooks.AnyPath)
+	}
+}
+
 // assign reports whether a container serves a webhook, and notes the path and port there.
 func (in *install) assign(target *apiextensionsv1.ServiceReference) bool {
 	for _, service := range all[corev1.Service](in, "Service") {
@@ -106,11 +119,19 @@ func (c *program) number(port intstr.IntOrString) int {
 // pointed returns a copy of a webhook configuration that calls the cluster's webhook address.
 func pointed(o samples.Object, to webhooks.Address) samples.Object {
 	o.Unstructured = o.DeepCopy()
-	for _, hook := range o.Object["webhooks"].([]any) {
-		url := "https://" + to.Public + pathOf(targetOf(hook))
-		hook.(map[string]any)["clientConfig"] = map[string]any{"url": url, "caBundle": base64.StdEncoding.EncodeToString(to.CA)}
-	}
+	point(o.Object, to, "")
 	return o
+}
+
+// point has each webhook of a configuration that calls a Service call the cluster's webhook address instead, at its path after a prefix.
+func point(configuration map[string]any, to webhooks.Address, prefix string) {
+	hooks, _ := configuration["webhooks"].([]any)
+	for _, hook := range hooks {
+		if target := targetOf(hook); target != nil {
+			url := "https://" + to.Public + prefix + pathOf(target)
+			hook.(map[string]any)["clientConfig"] = map[string]any{"url": url, "caBundle": base64.StdEncoding.EncodeToString(to.CA)}
+		}
+	}
 }
 
 // pointedCRD returns a shallow copy of a CRD whose conversion calls the cluster's webhook address.
@@ -122,26 +143,4 @@ func pointedCRD(shipped *crd, to webhooks.Address) *crd {
 		*config = apiextensionsv1.WebhookClientConfig{URL: ptr.To("https://" + to.Public + pathOf(config.Service)), CABundle: to.CA}
 	}
 	return &copied
-}
-
-// keepWebhookAddresses answers a program's writes to the install's webhook configurations and converting CRDs with the object
-// as it is. A program that makes its own certificate writes its Service and CA there, and the API server could not reach those.
-func (in *install) keepWebhookAddresses(next http.RoundTripper) http.RoundTripper {
-	kept := sets.New[string]()
-	for _, crd := range those(in.crds, converts) {
-		kept.Insert("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/" + crd.Name)
-	}
-	for _, o := range those(in.objects, isWebhookConfiguration) {
-		kept.Insert("/apis/admissionregistration.k8s.io/v1/" + strings.ToLower(o.GetKind()) + "s/" + o.GetName())
-	}
-	return kube.Around(next, func(req *http.Request) (*http.Response, error) {
-		if (req.Method == http.MethodPut || req.Method == http.MethodPatch) && kept.Has(req.URL.Path) {
-			if req.Body != nil {
-				defer req.Body.Close()
-			}
-			req = req.Clone(req.Context())
-			req.Method, req.Body, req.GetBody, req.ContentLength, req.URL.RawQuery = http.MethodGet, nil, nil, 0, ""
-		}
-		return next.RoundTrip(req)
-	})
 }

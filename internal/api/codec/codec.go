@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
@@ -69,6 +70,15 @@ func Object(data []byte) (*unstructured.Unstructured, error) {
 	object.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
 	object.SetGroupVersionKind(*kind)
 	return object, err
+}
+
+// Fields returns those of an object or of a merge patch. It returns nil for anything else, such as an encrypted value.
+func Fields(data []byte) (fields map[string]any) {
+	if object, _ := Object(data); object != nil {
+		return object.Object
+	}
+	_ = kjson.Unmarshal(data, &fields) // which leaves it nil
+	return fields
 }
 
 // Protobuf encodes a message in the API's envelope.

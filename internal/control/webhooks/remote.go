@@ -12,6 +12,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
@@ -25,6 +26,9 @@ type Remote struct {
 	base      *url.URL
 	transport *http.Transport
 }
+
+// AnyPath, as one of a process's paths, stands for all that begin with it. The process gets them without that beginning.
+const AnyPath = "/steadyenv-any"
 
 // NewRemote returns a backend that passes the given paths on to hostPort.
 func NewRemote(a Address, hostPort string, paths []string) (*Remote, error) {
@@ -41,7 +45,11 @@ func NewRemote(a Address, hostPort string, paths []string) (*Remote, error) {
 		r.Paths = append(r.Paths, CleanPath(path))
 	}
 	r.Handler = &httputil.ReverseProxy{
-		Rewrite: func(req *httputil.ProxyRequest) { req.SetURL(r.base) }, Transport: r.transport, ErrorLog: loopback.Silent,
+		Rewrite: func(req *httputil.ProxyRequest) {
+			req.Out.URL.Path = strings.TrimPrefix(req.Out.URL.Path, AnyPath)
+			req.SetURL(r.base)
+		},
+		Transport: r.transport, ErrorLog: loopback.Silent,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			http.Error(w, "the operator's process does not answer: "+err.Error(), http.StatusInternalServerError)
 		},
@@ -54,7 +62,9 @@ func NewRemote(a Address, hostPort string, paths []string) (*Remote, error) {
 func (r *Remote) TrustAnyCertificate() { r.transport.TLSClientConfig.InsecureSkipVerify = true }
 
 // Serves reports whether path is one of the process's.
-func (r *Remote) Serves(path string) bool { return slices.Contains(r.Paths, path) }
+func (r *Remote) Serves(path string) bool {
+	return slices.Contains(r.Paths, path) || strings.HasPrefix(path, AnyPath) && slices.Contains(r.Paths, AnyPath)
+}
 
 // Check asks the process for each hook of its own. A request without a review
 // runs no admission handler, and is answered with 404 only if the path is unknown.
@@ -63,7 +73,7 @@ func (r *Remote) Check(ctx context.Context, hooks []Hook) error {
 		if !r.Serves(hook.Path) {
 			continue
 		}
-		target := r.base.JoinPath(hook.Path).String()
+		target := r.base.JoinPath(strings.TrimPrefix(hook.Path, AnyPath)).String()
 		code, err := r.status(ctx, http.MethodPost, target)
 		var certificate *tls.CertificateVerificationError
 		switch {

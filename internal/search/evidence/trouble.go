@@ -12,10 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
-	"github.com/steadyenv/steadyenv/internal/search/played"
 )
 
 // Failing returns the reconciles that have last failed by the end of a step, with an error that the user has not declared.
@@ -78,7 +78,7 @@ func (x Exhibit) Warnings(step int) map[string]string {
 		} else if w := record.Request; w != nil && facts.IsEvent(w.Object) && w.Denied() && x.Run.ByOperator(record) {
 			stored = w.Body // the operator has objected, even if its role keeps that from being seen
 		}
-		if event := played.Decode(stored); event["type"] == corev1.EventTypeWarning {
+		if event := codec.Fields(stored); event["type"] == corev1.EventTypeWarning {
 			warnings[fmt.Sprint(event["reason"])] = fmt.Sprint(cmp.Or(event["message"], event["note"]))
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
@@ -232,15 +231,6 @@ func Fields(change *history.Change) []objdiff.Field {
 		return nil
 	}
 	return objdiff.Changes(before.Object, after.Object)
-}
-
-// Decode returns the fields of an object or of a merge patch. It returns nil for anything else, such as an encrypted value.
-func Decode(data []byte) (fields map[string]any) {
-	if object, _ := codec.Object(data); object != nil {
-		return object.Object
-	}
-	_ = kjson.Unmarshal(data, &fields) // which leaves it nil
-	return fields
 }
 
 // RefusedRequests lists, each on a new line, the operator's requests that were refused and have not succeeded since.

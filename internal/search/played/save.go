@@ -9,6 +9,7 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/utils/ptr"
 
+	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 )
@@ -61,7 +62,7 @@ func (r *Run) UnmarshalJSON(data []byte) error {
 // Hidden returns a copy to be saved. It lacks the values of Secrets, and what no rule reads: log lines, informers' events and cached reads.
 func (r *Run) Hidden(hider secrets.Hider) *Run {
 	hide := func(data []byte, resource string) []byte {
-		object := Decode(data)
+		object := codec.Fields(data)
 		if object == nil {
 			return nil // what cannot be read cannot be hidden
 		}

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
-	"github.com/steadyenv/steadyenv/internal/search/played"
 	"github.com/steadyenv/steadyenv/internal/search/report"
 )
 
@@ -115,9 +115,9 @@ func (c *Coverage) Note(e *evidence.Evidence) {
 	}
 	for _, edit := range e.Case.Edits {
 		if direct := e.First(e.Plans()[0]).Run; len(e.Plans()) > 1 || len(direct.Failures) > 0 || direct.Passed(s.CreateStep()) && e.HasEffect() {
-			c.reachAll(s.Object.Kind()+" ", edit.Field, played.Decode(edit.Patch), effective)
+			c.reachAll(s.Object.Kind()+" ", edit.Field, codec.Fields(edit.Patch), effective)
 		} else if direct.Passed(s.CreateStep()) {
-			c.reachAll(s.Object.Kind()+" ", edit.Field, played.Decode(edit.Patch), inert)
+			c.reachAll(s.Object.Kind()+" ", edit.Field, codec.Fields(edit.Patch), inert)
 		}
 	}
 }
@@ -132,7 +132,7 @@ func (c *Coverage) noteSweep(e *evidence.Evidence) {
 			r = effective
 		}
 		for _, edit := range part.Edits {
-			c.reachAll(part.Sample.Object.Kind()+" ", edit.Field, played.Decode(edit.Patch), r)
+			c.reachAll(part.Sample.Object.Kind()+" ", edit.Field, codec.Fields(edit.Patch), r)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
+	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
@@ -17,7 +18,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/search/confirm"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
-	"github.com/steadyenv/steadyenv/internal/search/played"
 )
 
 // kubectl returns a shell script that does the steps of a sighting on any cluster, and then shows what is wrong.
@@ -63,14 +63,14 @@ func commandsOf(seen *confirm.Sighting, step int) (commands string) {
 			commands += "kubectl delete " + addressOf(w.Object) + " --wait=false\n"
 		case w.Verb == "create":
 			// No line of the manifest can end the here-document, since YAML indents the lines of a text.
-			manifest, _ := yaml.Marshal(withoutSecrets(seen, w, played.Decode(w.Body))) // it has come from JSON
+			manifest, _ := yaml.Marshal(withoutSecrets(seen, w, codec.Fields(w.Body))) // it has come from JSON
 			commands += "kubectl create -f - <<'END OF THE MANIFEST'\n" + string(manifest) + "END OF THE MANIFEST\n"
 		case len(changes) > 0:
-			before, after := played.Decode(changes[0].Change.Before), played.Decode(changes[0].Change.After)
+			before, after := codec.Fields(changes[0].Change.Before), codec.Fields(changes[0].Change.After)
 			if before == nil || after == nil {
 				continue
 			}
-			patch := played.Decode(plan.NewEdit(vary.Change{}, before, after).Patch)
+			patch := codec.Fields(plan.NewEdit(vary.Change{}, before, after).Patch)
 			for _, field := range []string{"generation", "managedFields", "resourceVersion"} {
 				unstructured.RemoveNestedField(patch, "metadata", field)
 			}

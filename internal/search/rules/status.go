@@ -7,12 +7,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
-	"github.com/steadyenv/steadyenv/internal/search/played"
 )
 
 // The rules that a status is true.
@@ -117,7 +117,7 @@ func judgeFailedJobs(x evidence.Exhibit, step int) []Finding {
 		if record.Change == nil || record.Change.Resource != facts.Jobs {
 			continue
 		}
-		job := &unstructured.Unstructured{Object: played.Decode(record.Change.After)}
+		job := &unstructured.Unstructured{Object: codec.Fields(record.Change.After)}
 		if facts.Conditions(job)["Failed"]["status"] == "True" && isAsAfterSuccess(step) && !isAsAfterSuccess(step-1) {
 			f := aboutSample(x, "status", fmt.Sprintf("the %s looks done although its Job has failed", s.Object.Kind()),
 				fmt.Sprintf("%s has failed, no other Job is made in its place, and the status is the same as after a success", record.Change.Object))

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
@@ -126,7 +127,7 @@ func refusedField(x evidence.Exhibit, step int, w *history.Request) string {
 		mayChange.Insert(quoted[1])
 	}
 	before, _ := stored.Object["spec"].(map[string]any)
-	after, _ := played.Decode(w.Body)["spec"].(map[string]any)
+	after, _ := codec.Fields(w.Body)["spec"].(map[string]any)
 	for name := range sets.KeySet(before).Union(sets.KeySet(after)).Difference(mayChange) {
 		value, isSent := after[name]
 		_, wasList := before[name].([]any)
@@ -189,7 +190,7 @@ func judgeReplicas(x evidence.Exhibit, step int) (all []Finding) {
 		if workload == nil || !facts.IsWorkload(key.Resource) {
 			continue
 		}
-		before, _, _ := unstructured.NestedInt64(played.Decode(change.Change.Before), "spec", "replicas")
+		before, _, _ := unstructured.NestedInt64(codec.Fields(change.Change.Before), "spec", "replicas")
 		if now, has, _ := unstructured.NestedInt64(workload.Object, "spec", "replicas"); before > 0 && has && now == 0 {
 			all = append(all, about(x, key, "spec.replicas", aKind(x, key.Resource)+" is left at zero replicas",
 				fmt.Sprintf("%s has had %d replicas, and with no change of the spec it is scaled to zero, and stays so", key, before)).at(x, change))
