@@ -44,7 +44,8 @@ func (l *loader) load(ctx context.Context, cfg *Config, found *fromProject) erro
 		if err != nil {
 			return err
 		}
-		source := propose.Source{Optional: sample.Unlisted || i >= len(given), Others: objects[1+len(sample.Needs):], Home: home}
+		source := propose.Source{Others: objects[1+len(sample.Needs):], Home: home}
+		source.Found = sample.Unlisted || i >= len(given)
 		source.Name, source.Object, source.Needs = sample.Name, objects[0], slices.Clip(objects[1:1+len(sample.Needs)])
 		l.addVersions(&source.Sample)
 		l.proposer.Sources = append(l.proposer.Sources, source)

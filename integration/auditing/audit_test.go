@@ -233,6 +233,21 @@ func TestASampleThatNobodyVouchesForIsPassedOverIfItOnlyFailsAndGetsWhatItLacks(
 	g.Expect(r.Tried).To(HaveKey("Stall crab: create"), "the Secret that it names is made up")
 }
 
+func TestAFoundSampleThatKeepsFailingIsNeitherBlamedNorPassed(t *testing.T) {
+	g, c := borrow(t, pool)
+	dir := t.TempDir()
+	for name, text := range map[string]string{
+		"kustomization.yaml": "resources: [login.yaml]",
+		"login.yaml":         "{apiVersion: v1, kind: Secret, metadata: {name: login}}",
+		"fish.yaml":          "{apiVersion: market.example.com/v1, kind: Stall, metadata: {name: fish}, spec: {size: 2, login: login}}",
+	} {
+		g.Expect(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)).To(Succeed())
+	}
+	r, err := audit.Run(t.Context(), c, audit.Config{Operator: keeperWith(failsAlways, runsNoPods), Samples: []string{dir}, MaxTrials: 1})
+	g.Expect(err).To(MatchError(MatchRegexp("name one in samples.*unknown key")))
+	g.Expect(r).To(And(HaveField("Findings", BeEmpty()), HaveField("Notes", ConsistOf(says("unknown key")))))
+}
+
 func TestCasesBeginBeforeTheNextSampleIsSurveyed(t *testing.T) {
 	g, c := borrow(t, pool)
 	cfg, whale := auditOf(runsNoPods), auditOf().Objects[0].(*Stall)

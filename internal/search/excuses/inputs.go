@@ -19,7 +19,8 @@ import (
 var (
 	MissingService = &Excuse{
 		Name: "missing-service", Unjudged: true, Rules: []*rules.Rule{rules.ReconcileFails, rules.FieldNeverWorks, rules.DeletionStuck, rules.NeverSettles, rules.WriteLoop},
-		Doc:     "The error is one of a connection that could not be made, or of a kind that the server does not know. An operator that never rests counts too, if the fence keeps refusing its dials.",
+		Doc: "The error is about a connection, a simulated pod's containers or a kind that the server does not know. " +
+			"An operator that never rests counts too, if the fence keeps refusing its dials, and so does the error of an unchanged example that the audit has found by itself.",
 		Reason:  "some cases were not judged, since the operator needs something that the cluster lacks",
 		Applies: saying(lack),
 	}
@@ -66,7 +67,11 @@ func lack(f rules.Finding) string {
 	if address := f.OutOfReach(f.Step); neverRests && address != "" {
 		return "a stand-in for " + f.PlainText(address)
 	}
-	return facts.Lack(f.PlainText(f.Message))
+	known := facts.Lack(f.PlainText(f.Message))
+	if known == "" && f.Rule == rules.ReconcileFails && f.Case.Sample.Found && !f.HasNewTrouble(f.Step) {
+		return "something that is not known, since the project's own example fails here"
+	}
+	return known
 }
 
 func mightBeRefused(f rules.Finding) bool {

@@ -45,6 +45,8 @@ type Sample struct {
 	Versions, Deprecated []string `json:",omitempty"`
 	// Ordinary has a few valid edits that an operator usually follows.
 	Ordinary []Edit `json:",omitempty"`
+	// Found is set if the user has not named it.
+	Found bool `json:",omitempty"`
 	// NeedsNodes is set if it has been surveyed on nodes, as it is once any sample has had a workload.
 	NeedsNodes bool `json:",omitempty"`
 	// Pods is [PodsRun], or [PodsHeld] if its pods cannot run.

@@ -65,8 +65,6 @@ type Source struct {
 	plan.Sample
 	// Others has one sample of each further kind, which it may need without saying so.
 	Others []plan.Object
-	// Optional is set for one that the user has not asked for. If it cannot be judged, it is passed over.
-	Optional bool
 	// Home is the namespace for the inputs of a sample that has none.
 	Home string
 	// madeUp counts those of its needs that no file has.
@@ -131,7 +129,7 @@ func (a *Audit) Next(ctx context.Context, b Bench) (batch Batch, err error) {
 	if a.surveyed == len(a.Sources) {
 		batch.Cases = append(batch.Cases, a.share(b, caseBudget-a.spent)...)
 	}
-	batch.More, batch.Needed = true, isAhead(func(s Source) bool { return !s.Optional })
+	batch.More, batch.Needed = true, isAhead(func(s Source) bool { return !s.Found })
 	return batch, nil
 }
 
@@ -229,6 +227,10 @@ func (a *Audit) Cover(r *report.Report) {
 		} else {
 			a.Say("%s.", text)
 		}
+	}
+	if len(a.subjects) > 0 && !slices.ContainsFunc(a.subjects, func(s *subject) bool { return s.unexplainedFailure() == "" }) {
+		r.Unjudged = append(r.Unjudged, fmt.Sprintf("the reconciles of each sample that was found keep failing, perhaps for want of a real cluster; "+
+			"name one in samples to have that judged. The first fails with: %.300s", a.subjects[0].unexplainedFailure()))
 	}
 	if left := len(a.Sources) - a.surveyed; left > 0 && len(a.subjects) > 0 {
 		a.Say("The audit has ended before it came to %d further samples.", left)

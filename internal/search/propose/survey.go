@@ -33,11 +33,11 @@ func (a *Audit) surveyNext(ctx context.Context, b Bench) (*subject, error) {
 			chosen++
 		}
 	}
-	if a.surveyed++; !b.names(source) && (b.Replay != "" || source.Optional && chosen >= samplesPerKind) {
+	if a.surveyed++; !b.names(source) && (b.Replay != "" || source.Found && chosen >= samplesPerKind) {
 		return nil, nil
 	}
 	// The first samples of the kinds may take two thirds of the budget, and the second ones come only if a third is not yet spent.
-	if !b.names(source) && source.Optional && a.Limit == 0 && a.spent > float64(samplesPerKind-chosen)*caseBudget/3 {
+	if !b.names(source) && source.Found && a.Limit == 0 && a.spent > float64(samplesPerKind-chosen)*caseBudget/3 {
 		a.unaffordable++
 		return nil, nil
 	}
@@ -45,7 +45,7 @@ func (a *Audit) surveyNext(ctx context.Context, b Bench) (*subject, error) {
 	s, err := a.survey(ctx, b, source)
 	a.spent++ // also for one that is passed over
 	switch {
-	case errors.As(err, new(obstacle)) && (source.Optional || a.isNeeded(source)):
+	case errors.As(err, new(obstacle)) && (source.Found || a.isNeeded(source)):
 		a.passedOver = append(a.passedOver, fmt.Sprintf("%s was passed over: %v", source.Object, err))
 	case errors.As(err, new(obstacle)):
 		a.cannotJudge("%s could not be judged: %v", source.Object, err)
@@ -93,7 +93,7 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 		source.Pods = plan.PodsHeld
 		return a.survey(ctx, b, source)
 	}
-	if completed, found := withMissingInput(source, x); found && source.Optional {
+	if completed, found := withMissingInput(source, x); found && source.Found {
 		return a.survey(ctx, b, completed)
 	}
 	isIdle := len(x.Run.Failures) == 0 && len(x.Children(step)) == 0
@@ -106,7 +106,7 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	if err := obstacleIn(x, isIdle); err != nil {
 		return nil, err
 	}
-	if failing := x.Failing(step); source.Optional && len(failing) > 0 && len(x.InvalidWrites(step)) == 0 {
+	if failing := x.Failing(step); source.Found && len(failing) > 0 && len(x.InvalidWrites(step)) == 0 {
 		// Nobody has vouched for a sample that was found, and one from a manual may be full of placeholders.
 		if isIdle || source.madeUp > 0 || notFound.MatchString(failing[0].Error) {
 			return nil, obstacle(fmt.Sprintf("the operator cannot use it, and fails with: %.300s", x.Hider.Hide(failing[0].Error)))
@@ -137,7 +137,7 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 func (a *Audit) surveyLighter(ctx context.Context, b Bench, source Source, x evidence.Exhibit) (*subject, error) {
 	const manyPods = 5
 	step, fewer := x.Case.Sample.CreateStep(), vary.Fewer(source.Object.Content)
-	if !source.Optional || fewer == nil || !x.Run.IsSound() || x.Run.End().CountCreated("pods") < manyPods {
+	if !source.Found || fewer == nil || !x.Run.IsSound() || x.Run.End().CountCreated("pods") < manyPods {
 		return nil, nil
 	}
 	source.Object.Content = fewer
@@ -156,12 +156,13 @@ func (a *Audit) surveyLighter(ctx context.Context, b Bench, source Source, x evi
 
 // troubleWithPods returns why an operator is better audited with pods that never start, and so have no address, or "".
 func troubleWithPods(x evidence.Exhibit) string {
+	last := x.Run.Last()
 	isDialled := func(pod *unstructured.Unstructured) bool {
 		ip, _, _ := unstructured.NestedString(pod.Object, "status", "podIP")
-		return ip != "" && slices.ContainsFunc(x.Failing(x.Run.Last()), func(o facts.Outcome) bool { return strings.Contains(o.Error, ip+":") })
+		return ip != "" && slices.ContainsFunc(x.Failing(last), func(o facts.Outcome) bool { return strings.Contains(o.Error, ip+":") })
 	}
 	switch {
-	case len(x.Run.End().Pods(isDialled)) > 0 || keepsDialling(x):
+	case len(x.Run.End().Pods(isDialled)) > 0, keepsDialling(x), x.HasWorkloads() && x.HasTrouble(last) && x.OutOfReach(last) != "":
 		return "the operator then dials them, and nothing answers; a stand-in in hosts would let it go on"
 	case endsWith(x, played.Unsettled):
 		return "the operator hangs once they do"
@@ -227,6 +228,15 @@ func hiddenFailure(q *confirm.Inquiry) error {
 		line = r.Steps[step].Log[slices.IndexFunc(r.Steps[step].Log, loggedError.MatchString)]
 	}
 	return obstacle(fmt.Sprintf("its reconciles seem to fail, which only the agent could confirm; give the operator as a package. It logs: %.400s", q.Hider.Hide(line)))
+}
+
+// unexplainedFailure returns the error with which a found sample keeps failing, unless something is known to be missing. Otherwise it is "".
+func (s *subject) unexplainedFailure() string {
+	failing := s.plain.Failing(s.CreateStep())
+	if !s.Found || len(failing) == 0 || facts.Lack(failing[0].Error) != "" || s.Pods == plan.PodsHeld {
+		return ""
+	}
+	return s.plain.Hider.Hide(failing[0].Error)
 }
 
 // remarkOn says what limits the audit of a sample.
