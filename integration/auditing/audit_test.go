@@ -11,8 +11,11 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/audit"
@@ -124,6 +127,32 @@ func TestChangesThatAreMadeTogetherAreShrunk(t *testing.T) {
 	g, c := borrow(t, pool)
 	r := run(t, c, replaying("raise spec.size and leave out spec.expose", auditOf(assumesExpose, runsNoPods)))
 	g.Expect(r.Findings).To(ConsistOf(HaveField("Plan", "Stall fish: leave out spec.expose")))
+}
+
+func TestManyChangesAreScreenedInFewRuns(t *testing.T) {
+	g, c := borrow(t, pool)
+	crd, extras := stallCRD(), map[string]apiextensionsv1.JSONSchemaProps{}
+	for i := range 24 {
+		extras[fmt.Sprintf("x%02d", i)] = apiextensionsv1.JSONSchemaProps{Type: "integer"}
+	}
+	specOf(&crd.Spec.Versions[0])["extras"] = apiextensionsv1.JSONSchemaProps{Type: "object", Properties: extras}
+	install(t, c, crd)
+	// The audit is ended before its races, once it has confirmed the three findings.
+	ctx, end := context.WithCancel(report.WithPages(t.Context(), t.TempDir()))
+	defer end()
+	confirmed := 0
+	logger := funcr.New(func(_, line string) {
+		if confirmed += strings.Count(line, "confirmed: "); confirmed == 3 {
+			end()
+		}
+	}, funcr.Options{})
+	r, _ := audit.Run(logr.NewContext(ctx, logger), c, auditOf(mishandlesExtras, ignoresChildren, runsNoPods))
+	g.Expect(r.Findings).To(ConsistOf(
+		HaveField("Plan", "Stall fish: set spec.extras.x08"), HaveField("Plan", "Stall fish: set spec.extras.x19"),
+		HaveField("Plan", "Stall fish: delete configmaps default/fish")), r.Terminal())
+	g.Expect(r.Notes).To(ContainElement(says("x12 is not understood")))
+	g.Expect(r.Tried).To(And(HaveKey(HaveSuffix("more in turn")), Not(HaveKey("Stall fish: set spec.extras.x01")), Not(HaveKey(HaveSuffix("delete services default/fish")))))
+	g.Expect(r.Fields).To(ContainElements(report.Field{Name: "Stall spec.extras.x01", Reach: "changed nothing"}, report.Field{Name: "Stall spec.extras.x05", Reach: "changed something"}))
 }
 
 func TestAnAuditRacesRepairsAndSecondCreations(t *testing.T) {

@@ -43,6 +43,7 @@ type Stall struct {
 		Expose   *Expose           `json:"expose,omitempty"`
 		Linger   *metav1.Duration  `json:"linger,omitempty"`
 		Discount int32             `json:"discount,omitempty"`
+		Extras   map[string]int32  `json:"extras,omitempty"`
 		Paused   bool              `json:"paused,omitempty"`
 	} `json:"spec"`
 	Status Status `json:"status,omitzero"`

@@ -80,6 +80,7 @@ const (
 	misreadsDiscount    trait = "fails for any discount"
 	ignoresBudget       trait = "does not watch the budget that only a size of 3 gets"
 	losesEvents         trait = "may not write events"
+	mishandlesExtras    trait = "panics for one extra, fails for another, and reads a third only at first"
 	cannotStart         trait = "exits at its start"
 	failsAlways         trait = "fails for every stall"
 	doesNothing         trait = "writes nothing"
@@ -404,6 +405,13 @@ func (k *keeper) settings(ctx context.Context, s *Stall, login *corev1.Secret) e
 		}
 		maps.Copy(data, s.Spec.Settings)
 		data["size"], data["user"] = fmt.Sprint(s.Spec.Size), string(login.Data["user"])
+		if k.has(mishandlesExtras) {
+			data["first"], data["followed"] = cmp.Or(cm.Data["first"], fmt.Sprint(s.Spec.Extras["x19"])), fmt.Sprint(s.Spec.Extras["x05"])
+			data["share"] = fmt.Sprint(6 / (s.Spec.Extras["x08"] - 2))
+		}
+		if k.has(mishandlesExtras) && s.Spec.Extras["x12"] > 0 {
+			return errors.New("x12 is not understood")
+		}
 		if k.has(leavesPod) {
 			data["labels"] = fmt.Sprint(s.Spec.Expose)
 		}
