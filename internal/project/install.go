@@ -95,7 +95,7 @@ func (p *Project) chooseInstall(ctx context.Context) (err error) {
 	for _, place := range p.places(ctx) {
 		// Only an overlay beside a working install is worth trying for its webhooks.
 		if best == complete || best == ownController && (topDir(place) != topDir(p.install.paths[0]) || manifest.IsManifestName(path.Base(place))) {
-			break
+			continue
 		}
 		in, err := p.render(ctx, mains, place)
 		if err != nil {

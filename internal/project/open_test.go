@@ -30,6 +30,11 @@ func TestTheFittestInstallIsChosen(t *testing.T) {
 		"an overlay with the webhooks": {kustomized.with(files{
 			"config/full/kustomization.yaml": "resources: [../default, hooks.yaml]", "config/full/hooks.yaml": webhookOf("keeper"),
 		}), "config/full"},
+		"such an overlay past another tool's": {base.with(files{
+			"op/default/kustomization.yaml": "resources: [all.yaml]", "op/default/all.yaml": kioskCRD + "\n---\n" + roles("keeper") + "\n---\n" + pod,
+			"cli/deploy/kustomization.yaml": "resources: []",
+			"op/full/kustomization.yaml":    "resources: [../default, hooks.yaml]", "op/full/hooks.yaml": webhookOf("keeper"),
+		}), "op/full"},
 		"past one that is remote": {kustomized.with(files{"config/default/kustomization.yaml": "resources: ['https://127.0.0.1:1/a']"}), "all.yaml"},
 		"the settings'":           {kustomized.with(files{SettingsFile: "install: all.yaml"}), "all.yaml"},
 	} {
