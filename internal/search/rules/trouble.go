@@ -130,10 +130,12 @@ func refusedField(x evidence.Exhibit, step int, w *history.Request) string {
 	after, _ := codec.Fields(w.Body)["spec"].(map[string]any)
 	for name := range sets.KeySet(before).Union(sets.KeySet(after)).Difference(mayChange) {
 		value, isSent := after[name]
-		_, wasList := before[name].([]any)
-		// What the write lacks is most likely a default, unless it is a whole list, or a patch removes it.
+		had, _ := before[name].([]any)
+		has, _ := value.([]any)
+		// What the write lacks is most likely a default, unless it is an item of a list, or a patch removes it.
+		isRemoved := isSent && value == nil || len(has) < len(had) && (isSent || w.Verb == "update")
 		fields := objdiff.Changes(map[string]any{name: before[name]}, map[string]any{name: value})
-		if slices.ContainsFunc(fields, func(f objdiff.Field) bool { return f.After != nil }) || value == nil && (isSent || wasList && w.Verb == "update") {
+		if slices.ContainsFunc(fields, func(f objdiff.Field) bool { return f.After != nil }) || isRemoved {
 			fixed.Insert("spec." + name)
 		}
 	}
