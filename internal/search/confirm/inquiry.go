@@ -3,10 +3,12 @@ package confirm
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
+	"github.com/steadyenv/steadyenv/internal/base/locked"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
@@ -22,13 +24,16 @@ type Player interface {
 }
 
 // Archive keeps what the cases of a search share: the runs that they are compared with, and the
-// habits that the operator has shown in those. Nothing that a case finds out gets here, so no verdict
-// depends on which cases ran earlier. It is safe for concurrent use.
+// habits that the operator has shown in those. No verdict depends on which cases ran earlier.
+// It is safe for concurrent use.
 type Archive struct {
 	// Masks, ExpectedErrors and Replayed go into all evidence.
 	Masks          []compare.Mask
 	ExpectedErrors []string
 	Replayed       bool
+
+	// loops has the resource and field of each loop of writes that a patient run has shown. They only shorten later runs.
+	loops locked.List[string]
 
 	mu      sync.Mutex
 	entries map[entryKey]*entry
@@ -115,7 +120,7 @@ func (q *Inquiry) play(p plan.Plan, n int) (r *played.Run) {
 	if r != nil || q.Err != nil {
 		return r
 	}
-	if r, q.Err = q.player.Play(q.ctx, p, care); q.Err == nil && p.Shared {
+	if r, q.Err = q.playSparingLoops(p, care); q.Err == nil && p.Shared {
 		q.archive.with(q.Case.Sample, p, func(e *entry) {
 			if e.runs[onNodes] = append(e.runs[onNodes], r); care.Surveys {
 				e.habits = e.habits.With(r.Habits)
@@ -124,6 +129,28 @@ func (q *Inquiry) play(p plan.Plan, n int) (r *played.Run) {
 		})
 	}
 	return r
+}
+
+// playSparingLoops plays a plan. A loop of writes can take a step's whole time, so a run is hasty in a screen, which
+// decides nothing, and once a loop is known. It is played again with patience if haste may have ended it wrongly.
+func (q *Inquiry) playSparingLoops(p plan.Plan, care played.Care) (*played.Run, error) {
+	isScreen, known := len(q.Case.Parts) > 0, q.archive.loops.All()
+	care.Hasty = !p.Shared && (isScreen || len(known) > 0)
+	r, err := q.player.Play(q.ctx, p, care)
+	if err != nil || isScreen {
+		return r, err
+	}
+	for _, f := range r.Failures {
+		switch place := f.Object.Resource + " " + f.Detail; {
+		case slices.Contains(known, place):
+		case care.Hasty && (f.Kind == played.Looping || f.Kind == played.Unsettled):
+			care.Hasty = false
+			return q.player.Play(q.ctx, p, care)
+		case f.Kind == played.Looping:
+			q.archive.loops.Add(place)
+		}
+	}
+	return r, nil
 }
 
 // Survey plays a shared plan so often, or until it is not sound, and learns the operator's habits from that. It returns the last run.

@@ -21,6 +21,8 @@ import (
 const (
 	// An operator that updates one object loopUpdates times in a row, with no cause but its own writes, is in a loop.
 	loopUpdates = 100
+	// A hasty run ends after hastyUpdates already.
+	hastyUpdates = 15
 	// If it never finishes, then fewUpdates show that a loop is why, however slowly that turns.
 	fewUpdates = 10
 	// A survey with running pods ends after so many dials that the fence has refused in one step, since each may come with retries and pauses.
@@ -49,7 +51,7 @@ func (t *trial) limitWait(ctx context.Context) (context.Context, func()) {
 				case r.Mark != nil && r.Mark.Kind == history.TimerFired, c != nil && !facts.IsRoutine(c.Object) && (len(c.Before) == 0 || len(c.After) == 0) && !isDerived(c):
 					clear(updates)
 				case c != nil && !facts.IsRoutine(c.Object):
-					if updates[c.Object]++; updates[c.Object] > loopUpdates {
+					if updates[c.Object]++; updates[c.Object] > loopUpdates || t.care.Hasty && updates[c.Object] > hastyUpdates {
 						end(settle.ErrLoop)
 					}
 				}

@@ -47,6 +47,8 @@ type Care struct {
 	Surveys bool
 	// Suspects are steps after which something has been wrong in another run. The operator gets all the time that it may need there.
 	Suspects []int
+	// Hasty has a run take fewer updates for a loop of writes. Such a failure proves nothing by itself.
+	Hasty bool
 	// Names returns the random names in a state, so that a step can find its target.
 	Names func(*facts.State) compare.Names
 }
