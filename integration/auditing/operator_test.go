@@ -113,6 +113,8 @@ const (
 	runsJob         trait = "runs a Job first, and says how that has ended"
 	keepsBudget     trait = "makes a disruption budget for a size of 3"
 	readsEndpoints  trait = "fails for a size of 3 until its Service has an address"
+	countsUp        trait = "updates its ConfigMap sixty times for a size of 3"
+	needsPriority   trait = "names a PriorityClass that does not exist for the largest size, and makes its Service once a pod runs"
 	changesSlowly   trait = "takes a second for each change"
 )
 
@@ -421,6 +423,10 @@ func (k *keeper) settings(ctx context.Context, s *Stall, login *corev1.Secret) e
 		if k.has(keepsChecksum) && cm.UID == "" {
 			cm.Annotations = map[string]string{"liquid.example.com/checksum": fmt.Sprint("of-size-", s.Spec.Size)}
 		}
+		if done, _ := strconv.Atoi(cm.Data["done"]); k.has(countsUp) && s.Spec.Size == 3 {
+			time.Sleep(15 * time.Millisecond) // the work that it counts
+			data["done"] = strconv.Itoa(min(done+1, 60))
+		}
 		if k.has(rewritesForEver) {
 			data["nonce"] = rand.Text()
 		}
@@ -511,7 +517,10 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 			d.Spec.Selector, d.Spec.Template.Spec.Containers = &metav1.LabelSelector{MatchLabels: labels}, []corev1.Container{{Name: "till"}}
 		}
 		d.Spec.Template.Labels = map[string]string{"stall": s.Name}
-		d.Spec.Template.Spec.NodeSelector = nil
+		d.Spec.Template.Spec.NodeSelector, d.Spec.Template.Spec.PriorityClassName = nil, ""
+		if k.has(needsPriority) && s.Spec.Size == 9 {
+			d.Spec.Template.Spec.PriorityClassName = "landlord"
+		}
 		if k.has(asksTooMuch) && s.Spec.Size == 9 {
 			d.Spec.Template.Spec.NodeSelector = map[string]string{"room": "hall"}
 		}
@@ -547,6 +556,9 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 }
 
 func (k *keeper) service(ctx context.Context, s *Stall) error {
+	if d := new(appsv1.Deployment); k.has(needsPriority) && (k.Get(ctx, client.ObjectKeyFromObject(s), d) != nil || d.Status.ReadyReplicas == 0) {
+		return nil
+	}
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name}}
 	if k.has(lengthensNames) {
 		service.Name += "-public"

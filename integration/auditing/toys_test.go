@@ -132,6 +132,8 @@ var excused = map[string]toy{
 	"process":     {traits: one(notesProcess), by: "rest", note: "status.checked"},
 	"finished":    {traits: []trait{completes, neverUpdates}, by: "raise spec.size", note: "whose work is over"},
 	"unplaced":    {traits: []trait{asksTooMuch, neverUpdates}, by: "set spec.size to its maximum", onNodes: true, note: "while pods cannot start", finding: "data.size"},
+	"unadmitted":  {traits: one(needsPriority), by: "set spec.size to its maximum", onNodes: true, note: "while pods cannot start"},
+	"long-count":  {traits: one(countsUp), by: "raise spec.size"},
 	"revisions":   {traits: one(keepsRevisions), by: "raise spec.size", note: "numbered revisions"},
 	"scripts":     {traits: one(sharesScripts), by: "delete", note: "may be shared"},
 	"pause":       {by: "turn on spec.paused", note: "pause"},

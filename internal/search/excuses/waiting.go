@@ -3,6 +3,8 @@ package excuses
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
@@ -33,13 +35,25 @@ var (
 
 func awaitsPods(f rules.Finding) bool {
 	s := f.Case.Sample
-	hasPending := func(x evidence.Exhibit, step int) bool { return len(x.Run.State(step).Pods(facts.IsPending)) > 0 }
 	if s.Pods == plan.PodsHeld || hasPending(f.Plain(), s.CreateStep()) {
 		return f.Rule == rules.ReconcileFails && f.Plain().HasWorkloads()
 	}
 	path := f.Difference.Field.Path
 	followsSpec := objdiff.Within(path, "spec.template") || objdiff.Within(path, "data")
 	return hasPending(f.Exhibit, f.Step) && !followsSpec || hasPending(f.First(s.Direct(f.EditsAt(f.Step)...)), s.CreateStep())
+}
+
+// hasPending reports whether a pod has not started after a step, or has not even been admitted, as for a PriorityClass that does not exist.
+func hasPending(x evidence.Exhibit, step int) bool {
+	state := x.Run.State(step)
+	for key, object := range state.Live() {
+		wanted, _, _ := unstructured.NestedInt64(object.Object, "spec", "replicas")
+		made, isCounted := facts.Status(object)["replicas"].(int64)
+		if facts.IsWorkload(key.Resource) && facts.Status(object)["observedGeneration"] != nil && isCounted && made < wanted {
+			return true
+		}
+	}
+	return len(state.Pods(facts.IsPending)) > 0
 }
 
 func awaitsReadiness(f rules.Finding) string {
