@@ -36,7 +36,8 @@ type Config struct {
 	// BeforeRun resets the stand-in for an outside service. It is called before each run, while the operator is down.
 	BeforeRun func(context.Context) error
 	// MaxPerCheck limits each sample's changes of a field, and its races to half as many.
-	// By default all samples share 360 cases and 80 races. A negative number means all. The likeliest come first.
+	// By default all samples share a budget that lasts for 300 cases and 60 races of a small sample.
+	// A negative number means all. The likeliest come first.
 	MaxPerCheck int
 
 	// The rest is as in [explore.Scenario], with a case's name in place of a plan.
