@@ -396,3 +396,22 @@ func TestSavedRuns(t *testing.T) {
 		g.Expect(slices.ContainsFunc(excuse.Rules, func(rule *rules.Rule) bool { return unexcused.Has(rule.Name) })).To(BeTrue(), excuse.Name)
 	}
 }
+
+func TestWhatOneVersionLosesIsOneFinding(t *testing.T) {
+	g := NewWithT(t)
+	first, err := evidence.Load(savedFile("lossy-version"))
+	second, alsoErr := evidence.Load(savedFile("lossy-version"))
+	g.Expect(errors.Join(err, alsoErr)).To(Succeed())
+	second.Case.Name = "Stall fish: set spec.linger"
+	for _, runs := range second.Runs {
+		for _, r := range runs {
+			for _, loss := range r.Steps[r.Last()].Losses {
+				for i := range loss.Fields {
+					loss.Fields[i].Path = "spec.linger"
+				}
+			}
+		}
+	}
+	r := search.Judge(report.WithPages(t.Context(), t.TempDir()), first, second)
+	g.Expect(r.Findings).To(ConsistOf(And(says("spec.settings"), says("spec.linger"))))
+}

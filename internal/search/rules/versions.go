@@ -39,6 +39,7 @@ func judgeVersions(x evidence.Exhibit, step int) (all []Finding) {
 		lost := func(field, headline, text string) {
 			f := aboutSample(x, field, headline, text)
 			f.Field, f.Message = strings.TrimSpace(loss.Version+" "+unitOf(field)), loss.Error
+			f.Cause = fmt.Sprint("conversion of ", f.Object.Resource, " to ", loss.Version, loss.Error)
 			all = append(all, f)
 		}
 		if loss.Error != "" {
