@@ -27,7 +27,7 @@ type Remote struct {
 	transport *http.Transport
 }
 
-// AnyPath, as one of a process's paths, stands for all that begin with it. The process gets them without that beginning.
+// AnyPath stands, among a process's paths, for all that begin with it. The process gets them without that beginning.
 const AnyPath = "/steadyenv-any"
 
 // NewRemote returns a backend that passes the given paths on to hostPort.
