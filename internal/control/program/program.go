@@ -73,7 +73,11 @@ func (r *Runner) start(spec child.Spec, door *tap.Door) (*child.Process, error) 
 		spec.Env = slices.Concat(spec.Env, env)
 	}
 	r.Tap.Mark(history.Started, "")
-	return child.Start(spec)
+	process, err := child.Start(spec)
+	if err != nil {
+		r.Tap.Mark(history.Stopped, "")
+	}
+	return process, err
 }
 
 // Process returns the one that was launched last, or nil.

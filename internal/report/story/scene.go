@@ -29,6 +29,8 @@ type scene struct {
 	children map[string][]place
 	// stopped has the place of each actor's last stop.
 	stopped map[*history.Actor]history.Seq
+	// replicas has each actor's starts, less its stops.
+	replicas map[*history.Actor]int
 }
 
 // isLive reports whether a record is of an operator that has not stopped since.
@@ -43,12 +45,15 @@ func (s *Story) scene(opts Options) *scene {
 	}
 	sc := &scene{
 		Story: s, since: opts.Since, failures: opts.Failures, runsOf: map[task][]*run{},
-		tasksFor: map[place][]task{}, children: map[string][]place{}, stopped: map[*history.Actor]history.Seq{},
+		tasksFor: map[place][]task{}, children: map[string][]place{}, stopped: map[*history.Actor]history.Seq{}, replicas: map[*history.Actor]int{},
 	}
 	resets := map[string]history.Revision{}
 	for _, r := range s.Records {
 		if isMark(r, history.Stopped) {
 			sc.stopped[r.Actor] = r.Seq
+			sc.replicas[r.Actor]--
+		} else if isMark(r, history.Started) {
+			sc.replicas[r.Actor]++
 		}
 		if isMark(r, history.ResetEnded) {
 			sc.since, resets[r.Cluster] = max(sc.since, r.Seq), r.Mark.Revision

@@ -273,6 +273,15 @@ func TestWhatAnEarlierTestHasLeftDecidesNothing(t *testing.T) {
 	NewWithT(t).Expect(strings.Join(tell(s), "\n")).To(And(ContainSubstring("the test created Gadget ns/b"), Not(ContainSubstring("no controller watches"))))
 }
 
+func TestAReconcileThatOutlastsItsOperatorDoesNotMakeThatRun(t *testing.T) {
+	s := script.New()
+	s.Mark(operator, history.Started, "")
+	s.Mark(operator, history.Stopped, "")
+	s.Reconcile(widget, 0, success, nil)
+	s.Write(test, "create", "Gadget ns/b", "")
+	NewWithT(t).Expect(strings.Join(tell(s), "\n")).To(And(ContainSubstring("the test created Gadget ns/b"), Not(ContainSubstring("no controller watches"))))
+}
+
 func TestErrorIsSaidOnce(t *testing.T) {
 	g, s := NewWithT(t), begun()
 	const message = `pods is forbidden: User "u" cannot delete it`

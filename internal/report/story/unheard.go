@@ -155,9 +155,9 @@ func ownersOf(object Object) string {
 
 // unheardActions finds the test's writes that no controller has ever taken up.
 func (sc *scene) unheardActions() (causes []cause) {
-	// A request or a log line can come after its operator has stopped, so neither shows that one is running.
+	// A request, a log line and the end of a reconcile can all come after their operator has stopped.
 	isRunning := func(r *history.Record) bool {
-		return sc.isLive(r) && (r.Reconcile != nil || r.Mark != nil && r.Mark.Kind == history.Started)
+		return sc.isLive(r) && (isMark(r, history.Started) || r.Reconcile != nil && (sc.stopped[r.Actor] == 0 || sc.replicas[r.Actor] > 0))
 	}
 	if sc.action == nil || !slices.ContainsFunc(sc.Records, isRunning) {
 		return nil
