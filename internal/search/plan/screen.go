@@ -1,14 +1,12 @@
 package plan
 
 import (
-	"cmp"
-	"encoding/json"
 	"fmt"
 	"iter"
 	"reflect"
 	"slices"
 
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"github.com/steadyenv/steadyenv/internal/api/codec"
 )
 
 // Sweep returns the screen that creates the sample once, and then has one step for each part: the one that follows the part's own creation.
@@ -78,9 +76,7 @@ func Bundles(parts []Case) (screens []Case) {
 func (c Case) overlaps(other Case) bool {
 	for _, a := range c.Edits {
 		for _, b := range other.Edits {
-			var first, second any
-			utilruntime.Must(cmp.Or(json.Unmarshal(a.Patch, &first), json.Unmarshal(b.Patch, &second))) // both have been marshalled
-			if conflict(first, second) {
+			if conflict(codec.Fields(a.Patch), codec.Fields(b.Patch)) {
 				return true
 			}
 		}
