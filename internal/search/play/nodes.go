@@ -42,6 +42,9 @@ func (l *Lab) addNodes(ctx context.Context, withEndpoints bool) error {
 
 // hasMissedEndpoints reports whether an operator has asked for the endpoints that the lab has left out.
 func (l *Lab) hasMissedEndpoints(r *played.Run) bool {
+	if !l.lacksEndpoints {
+		return false
+	}
 	asked := sets.New[string]()
 	for _, record := range r.Records {
 		if record.Request != nil && record.Actor.Role == history.Operator {
@@ -54,5 +57,5 @@ func (l *Lab) hasMissedEndpoints(r *played.Run) bool {
 			asked.Insert(watch.Resource)
 		}
 	}
-	return l.lacksEndpoints && asked.HasAny("endpoints", "endpointslices.discovery.k8s.io")
+	return asked.HasAny("endpoints", "endpointslices.discovery.k8s.io")
 }
