@@ -17,6 +17,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/api/manifest"
+	"github.com/steadyenv/steadyenv/internal/api/schemas"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/control/blueprint"
@@ -36,6 +37,8 @@ type resolved struct {
 	conversion conversion.Rule
 	// controllerNames are as the configuration has them.
 	controllerNames []string
+	// envIsGiven is false if the Env is one of our own, which nobody else can read.
+	envIsGiven bool
 }
 
 func resolve(ctx context.Context, cfg Config, existing *rest.Config) (*resolved, error) {
@@ -80,9 +83,10 @@ func (r *resolved) complete(ctx context.Context, cfg Config) (phase string, err 
 		_, _ = chooseServers() // its error is returned below
 		return b.Servers.Binaries.Kubectl.Path
 	})
-	if b.CRDs, err = r.loadOwnCRDs(loading, cfg.CRDs); err != nil {
+	if b.PackedCRDs, err = r.loadOwnCRDs(schemas.AllowPacked(loading), cfg.CRDs); err != nil {
 		return "loading CRDs", err
 	}
+	b.WholeCRDs, r.envIsGiven = sync.OnceValues(b.PackedCRDs.Unpack), cfg.Env != nil
 	if b.Webhooks, err = webhooks.Load(loading, env.WebhookInstallOptions); err != nil {
 		return "loading webhooks", err
 	}

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
@@ -70,7 +71,22 @@ func (r *resolved) start(ctx context.Context) (*Cluster, error) {
 	return nil, err
 }
 
+// run brings the cluster up, and does beside that the work which needs no server. Both pieces keep their result for the step that uses it.
 func (s *starter) run(ctx context.Context) error {
+	steps := []func(context.Context) error{s.bringUp}
+	if s.blueprint.Existing == nil {
+		steps = append(steps, func(context.Context) error { return upstream.Check() })
+	}
+	if s.envIsGiven {
+		steps = append(steps, func(context.Context) error {
+			_, err := s.blueprint.WholeCRDs()
+			return err
+		})
+	}
+	return catch.Parallel(ctx, steps...)
+}
+
+func (s *starter) bringUp(ctx context.Context) error {
 	opened, err := s.open(ctx)
 	if err != nil {
 		return err
@@ -104,6 +120,13 @@ func (s *starter) run(ctx context.Context) error {
 			return err
 		}
 		s.running.Checkpoints.Begin(rewind.Checkpoint{State: state})
+	}
+	if s.envIsGiven {
+		crds, err := s.blueprint.WholeCRDs()
+		if err != nil {
+			return err
+		}
+		envfill.CRDs(s.blueprint.Env, opened.Address.Conversion().Fill(crds).Objects())
 	}
 	blame.Of(s).SetEvidence(diagnose.Cluster(ctx, s.running))
 	return nil

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadyenv/steadyenv/internal/api/manifest"
+	"github.com/steadyenv/steadyenv/internal/api/schemas"
 )
 
 var crdType = metav1.TypeMeta{APIVersion: apiextensionsv1.SchemeGroupVersion.String(), Kind: "CustomResourceDefinition"}
@@ -30,7 +31,11 @@ func readFile(ctx context.Context, file manifest.File) ([]CRD, error) {
 	file.Warn(ctx, warnings)
 	crds := make([]CRD, len(objects))
 	for i := range objects {
-		if crds[i], err = ready(&objects[i], file.Name); err != nil {
+		crds[i], err = ready(&objects[i], file.Name)
+		if err == nil && !schemas.PackedAllowed(ctx) {
+			crds[i].Object, err = schemas.Unpack(crds[i].Object)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/steadyenv/steadyenv/internal/api/manifest"
+	"github.com/steadyenv/steadyenv/internal/api/schemas"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
@@ -181,7 +182,12 @@ func Load(ctx context.Context, sources ...Source) ([]CRD, error) {
 				crds = append(crds, crd)
 				continue
 			}
-			if !equality.Semantic.DeepEqual(defaulted(crds[i].Object).Spec, defaulted(crd.Object).Spec) {
+			first, firstErr := schemas.Unpack(crds[i].Object)
+			second, secondErr := schemas.Unpack(crd.Object)
+			if err := cmp.Or(firstErr, secondErr); err != nil {
+				return nil, err
+			}
+			if !equality.Semantic.DeepEqual(defaulted(first).Spec, defaulted(second).Spec) {
 				return nil, fmt.Errorf("CRD %s differs between %s and %s; name only one of the files, or leave it out of one source with crdinstall.Without",
 					crd.Object.Name, crds[i].Origin, crd.Origin)
 			}

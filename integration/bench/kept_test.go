@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
@@ -27,7 +29,8 @@ type suite struct {
 	First *crdstate.CRD
 	// Changed, if set, is a file with an edited CRD, and ChangedName is that CRD's.
 	Changed, ChangedName string
-	Operator             bool
+	// Env has it give an Env, which Start fills with the whole CRDs.
+	Env, Operator bool
 	// Dies has it make a mess and wait to be killed.
 	Dies bool
 }
@@ -39,6 +42,9 @@ func playSuite(text string) {
 	cfg := w.config()
 	if s.Changed != "" {
 		cfg = w.configWith(s.ChangedName, crdinstall.Paths(s.Changed))
+	}
+	if s.Env {
+		cfg.Env = &envtest.Environment{}
 	}
 	if s.Operator {
 		cfg.Env, cfg.Controllers = hookedEnv(), common.Controllers
@@ -91,7 +97,7 @@ func BenchmarkKept(b *testing.B) {
 	w := givenCRDs(b)
 	b.Setenv("STEADYENV_CACHE", b.TempDir())
 	b.Cleanup(func() { check(testkit.EndKeptClusters()) })
-	var theirs, unkept, plain, operated, edited runs
+	var theirs, unkept, plain, withEnv, operated, edited runs
 	for range pairs {
 		theirs.ofStock(w, false)
 		unkept.ofOurs(w, w.config(), false)
@@ -106,13 +112,15 @@ func BenchmarkKept(b *testing.B) {
 		}
 	}
 	repeat(&plain, func(int) {})
-	repeat(&operated, func(int) { s.Operator = true })
+	repeat(&withEnv, func(int) { s.Env = true })
+	repeat(&operated, func(int) { s.Env, s.Operator = false, true })
 	repeat(&edited, func(i int) {
 		s.Operator, s.Changed, s.ChangedName = false, b.TempDir(), w.small.Name
 		check(testkit.WriteCRDs(s.Changed, w.edit(i)))
 	})
 	base := theirs.start.median()
-	faster(b, "from a kept cluster", base, plain.start.median(), 50)
+	faster(b, "from a kept cluster", base, plain.start.median(), 75)
+	faster(b, "kept, with an Env to fill", base, withEnv.start.median(), 75)
 	faster(b, "kept, with controllers and an operator with webhooks", base, operated.start.median(), 25)
 	faster(b, "kept, one small CRD changed", base, edited.start.median(), 8)
 	atMost(b, "Stop that keeps, against one that does not", "s", unkept.stop.median(), plain.stop.median(), 1)

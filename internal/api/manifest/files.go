@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -97,12 +98,15 @@ func readFile(fsys fs.FS, name string) ([]byte, error) {
 		return nil, err
 	}
 	defer r.Close()
-	data, err := io.ReadAll(io.LimitReader(r, MaxFileSize+1))
-	if err != nil {
+	var data bytes.Buffer
+	if info, err := r.Stat(); err == nil {
+		data.Grow(int(min(max(info.Size(), 0), MaxFileSize)) + bytes.MinRead) // growing step by step takes longer than the reading
+	}
+	if _, err := data.ReadFrom(io.LimitReader(r, MaxFileSize+1)); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	if len(data) > MaxFileSize {
+	if data.Len() > MaxFileSize {
 		return nil, fmt.Errorf("%s: too large: the size limit for one file is %d MiB", name, MaxFileSize>>20)
 	}
-	return data, nil
+	return data.Bytes(), nil
 }

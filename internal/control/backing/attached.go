@@ -25,6 +25,9 @@ func (a *attached) Open(ctx context.Context) (_ *Opened, err error) {
 	if err := a.chooseAddress(webhooks.Endpoint{}); err != nil {
 		return nil, err
 	}
+	if _, err := a.unpackCRDs(); err != nil {
+		return nil, err
+	}
 	a.Enter(ctx, "connecting")
 	a.Config = a.Existing
 	if a.Clients, err = kube.NewClients(a.Config); err != nil {

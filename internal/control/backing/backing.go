@@ -78,7 +78,8 @@ type common struct {
 	Start
 	Opened
 	ports ports.Set
-	crds  blueprint.CRDs // with this run's conversion address
+	// crds have their schemas, and this run's conversion address. They are nil until unpackCRDs has been called.
+	crds blueprint.CRDs
 }
 
 // chooseAddress makes the webhook address, which the CRDs depend on. It is the earlier one, if that is given and free.
@@ -86,9 +87,17 @@ func (c *common) chooseAddress(earlier webhooks.Endpoint) (err error) {
 	if c.Hooks, c.Address, err = webhooks.Prepare(c.Env.WebhookInstallOptions, c.Webhooks, &c.ports, c.Dir, earlier); err != nil {
 		return err
 	}
-	c.crds = c.Address.Conversion().Fill(c.CRDs)
-	envfill.Manifests(c.Env, c.crds.Objects(), c.Hooks)
+	envfill.Webhooks(c.Env, c.Hooks)
 	return nil
+}
+
+// unpackCRDs makes the CRDs ready to be installed, once the address has been chosen. It returns them as they are without an address.
+func (c *common) unpackCRDs() (blueprint.CRDs, error) {
+	whole, err := c.WholeCRDs()
+	if err == nil {
+		c.crds = c.Address.Conversion().Fill(whole)
+	}
+	return whole, err
 }
 
 func (c *common) Kubectl() string {

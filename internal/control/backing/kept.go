@@ -70,13 +70,13 @@ func (k *kept) Open(ctx context.Context) (_ *Opened, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if k.hashes, err = snapshot.Hashes(k.CRDs); err != nil {
+	if k.hashes, err = snapshot.Hashes(k.PackedCRDs); err != nil {
 		return nil, err
 	}
 	family := handover.Family(identity)
 	var last handover.Record
 	k.group, last = handover.TakeNearest(k.registry, family, k.hashes, k.Settings.Keep)
-	if !slices.ContainsFunc(k.CRDs.Objects(), conversion.Placeholder.Converts) {
+	if !slices.ContainsFunc(k.PackedCRDs.Objects(), conversion.Placeholder.Converts) {
 		last.Endpoint = webhooks.Endpoint{}
 	}
 	k.record = last
@@ -147,7 +147,7 @@ func (k *kept) takeOver(ctx context.Context, last handover.Record) (err error) {
 	defer cancel()
 	cleaning, cancel := poll.Within(ctx, cleaningLimit)
 	defer cancel()
-	rewinder, outdated := k.rewinder(), last.Outdated(k.hashes, k.crds.Objects(), k.Address.Conversion())
+	rewinder, outdated := k.rewinder(), last.Outdated(k.hashes, k.PackedCRDs.Objects(), k.Address.Conversion())
 	if k.Known, err = last.Clean(cleaning, k.group, rewinder, outdated); err != nil {
 		return poll.WithCause(cleaning, err)
 	}
@@ -157,9 +157,12 @@ func (k *kept) takeOver(ctx context.Context, last handover.Record) (err error) {
 			return err
 		}
 	}
-	missing := k.crds.Only(func(name string) bool { return last.CRDs[name] == "" || outdated.Has(name) })
+	missing := k.PackedCRDs.Only(func(name string) bool { return last.CRDs[name] == "" || outdated.Has(name) })
 	if len(missing)+len(outdated) > 0 {
-		if err := k.installCRDs(ctx, k.Plane, missing); err != nil {
+		if missing, err = missing.Unpack(); err != nil {
+			return err
+		}
+		if err := k.installCRDs(ctx, k.Plane, k.Address.Conversion().Fill(missing)); err != nil {
 			return err
 		}
 		if err := k.saveAsClean(ctx); err != nil {

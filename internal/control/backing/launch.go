@@ -41,8 +41,12 @@ func (o *own) launch(ctx context.Context, p *plane.Plane) error {
 	if err != nil {
 		return err
 	}
+	whole, err := o.unpackCRDs()
+	if err != nil {
+		return err
+	}
 	o.EnterQuietly("looking for a snapshot")
-	snap, err := snapshot.Find(ctx, cache.Open(o.Settings), shape, o.CRDs, o.Address.Conversion())
+	snap, err := snapshot.Find(ctx, cache.Open(o.Settings), shape, whole, o.Address.Conversion())
 	if err != nil {
 		return err
 	}

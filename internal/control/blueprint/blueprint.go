@@ -3,6 +3,8 @@
 package blueprint
 
 import (
+	"context"
+	"runtime"
 	"slices"
 	"time"
 
@@ -12,6 +14,8 @@ import (
 
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/schemas"
+	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
 )
@@ -21,9 +25,12 @@ type Blueprint struct {
 	Name     string
 	Settings settings.Settings
 	// Env is read for flags and addresses. Only package envfill writes to it.
-	Env      *envtest.Environment
-	CRDs     CRDs
-	Webhooks Webhooks
+	Env *envtest.Environment
+	// PackedCRDs may have packed schemas, which is enough to tell what a kept cluster lacks.
+	// WholeCRDs returns the same CRDs with their schemas, which its first call decodes.
+	PackedCRDs CRDs
+	WholeCRDs  func() (CRDs, error)
+	Webhooks   Webhooks
 	// Install has the options for installing and removing CRDs.
 	Install crdinstall.Options
 	// Existing is the cluster to attach to, or nil.
@@ -40,6 +47,14 @@ func (crds CRDs) Objects() (objects []*crdstate.CRD) {
 		objects = append(objects, crd.Object)
 	}
 	return objects
+}
+
+// Unpack returns the CRDs with their schemas decoded. It leaves a core to the start that goes on beside it.
+func (crds CRDs) Unpack() (CRDs, error) {
+	return catch.Map(context.Background(), max(1, runtime.GOMAXPROCS(0)-1), crds, func(_ context.Context, crd crdinstall.CRD) (_ crdinstall.CRD, err error) {
+		crd.Object, err = schemas.Unpack(crd.Object)
+		return crd, err
+	})
 }
 
 // Only returns those whose name keep accepts.

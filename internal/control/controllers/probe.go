@@ -3,6 +3,7 @@ package controllers
 import (
 	"context"
 	"fmt"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -71,7 +72,7 @@ func (r *Runner) probeQuota(ctx context.Context, v *view) error {
 	api := r.Clients.CoreV1().ResourceQuotas(inforce.Namespace)
 	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: inforce.NewName()}, Spec: corev1.ResourceQuotaSpec{Hard: hard}}
 	return inforce.With(ctx, api, quota, func(*corev1.ResourceQuota) error {
-		return poll.Until(ctx, func(ctx context.Context) error {
+		return r.afterEachWrite(ctx, func(ctx context.Context) error {
 			now, err := api.Get(ctx, quota.Name, metav1.GetOptions{})
 			if err != nil {
 				return err
@@ -93,7 +94,7 @@ func (r *Runner) AwaitNamespace(ctx context.Context, name string) error {
 		ctx, cancel = process.UntilItDies(ctx)
 		defer cancel()
 	}
-	return poll.Until(ctx, func(ctx context.Context) (err error) {
+	return r.afterEachWrite(ctx, func(ctx context.Context) (err error) {
 		if r.Names.Has(serviceAccount) {
 			_, err = r.Clients.CoreV1().ServiceAccounts(name).Get(ctx, "default", metav1.GetOptions{})
 		}
@@ -104,5 +105,22 @@ func (r *Runner) AwaitNamespace(ctx context.Context, name string) error {
 			return fmt.Errorf("waiting for the controllers to fill namespace %s: %w", name, err)
 		}
 		return nil
+	})
+}
+
+// afterEachWrite repeats check whenever the cluster has been written to, until it passes.
+// Polling would take a good part of the cores from the controllers while they start.
+func (r *Runner) afterEachWrite(ctx context.Context, check func(context.Context) error) error {
+	storage, refusal := r.cluster.Storage()
+	if refusal != nil {
+		return poll.Until(ctx, check)
+	}
+	var written <-chan struct{}
+	return poll.Repeat(ctx, func(ctx context.Context) error {
+		written = storage.Feed.Next()
+		return check(ctx)
+	}, func() error {
+		_, err := poll.PauseOrAny(ctx, 250*time.Millisecond, []<-chan struct{}{written}) // a check can also fail for want of an answer
+		return err
 	})
 }

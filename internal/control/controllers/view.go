@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
@@ -81,6 +82,11 @@ func (v *view) gate(x *tap.Exchange, next tap.Send) (*http.Response, error) {
 		// The server is known to be usable, so the answer is made up here. The server's own answer can
 		// turn to ok a second later, and the controllers ask only once a second.
 		return x.Respond(http.StatusOK, "text/plain", []byte("ok")), nil
+	}
+	if x.GVR == crdstate.GVR && x.HTTP.URL.Query().Has("sendInitialEvents") {
+		// The garbage collector wants only the CRDs' metadata. For a watch that begins with all objects, the server first copies each whole
+		// CRD, which delays the controllers' start. After this refusal, which older servers give too, the informer lists them.
+		return x.Refuse(apierrors.NewBadRequest("steadyenv asks the controllers to list the CRDs").Status()), nil
 	}
 	if x.Path != "/apis" || len(v.hidden) == 0 {
 		return next()

@@ -4,7 +4,6 @@ package conversion
 import (
 	"context"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"reflect"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/schemas"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/control/blueprint"
 )
@@ -109,7 +109,7 @@ func (r Rule) Apply(ctx context.Context, crds blueprint.CRDs) error {
 		switch {
 		case convertible || r.Always || r.Declared && asks && len(spec.Versions) > 1:
 			spec.Conversion = through(Placeholder.clientConfig())
-		case !versionsDiffer(crd.Object):
+		case !schemas.Differ(crd.Object):
 			spec.Conversion = nil
 		case !asks:
 			spec.Conversion = nil
@@ -156,32 +156,4 @@ func Convertible(scheme *runtime.Scheme, kind schema.GroupKind) (ok bool, whyNot
 		return ok, "the scheme does not have a Hub and Convertible types for it"
 	}
 	return false, "the scheme has no type for it"
-}
-
-func versionsDiffer(crd *crdstate.CRD) bool {
-	var first *apiextensionsv1.CustomResourceDefinitionVersion
-	for i, v := range crd.Spec.Versions {
-		switch {
-		case !v.Served && !v.Storage:
-		case first == nil:
-			first = &crd.Spec.Versions[i]
-		case first.Schema != nil && v.Schema != nil && !sameShape(first.Schema.OpenAPIV3Schema, v.Schema.OpenAPIV3Schema):
-			return true
-		}
-	}
-	return false
-}
-
-// sameShape compares schemas apart from their fields' descriptions.
-func sameShape(a, b *apiextensionsv1.JSONSchemaProps) bool {
-	if a == nil || b == nil {
-		return a == b
-	}
-	x, y := *a, *b
-	if x.Items != nil && y.Items != nil && sameShape(x.Items.Schema, y.Items.Schema) {
-		x.Items, y.Items = nil, nil
-	}
-	x.Description, x.Properties, y.Description, y.Properties = "", nil, "", nil
-	return reflect.DeepEqual(x, y) &&
-		maps.EqualFunc(a.Properties, b.Properties, func(p, q apiextensionsv1.JSONSchemaProps) bool { return sameShape(&p, &q) })
 }

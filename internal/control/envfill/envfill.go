@@ -23,10 +23,14 @@ func Scheme(env *envtest.Environment, scheme *kruntime.Scheme) {
 	env.Scheme, env.CRDInstallOptions.Scheme = scheme, cmp.Or(env.CRDInstallOptions.Scheme, scheme)
 }
 
-// Manifests gives the Env its CRDs and webhooks, pointed at this run's address.
-func Manifests(env *envtest.Environment, crds []*crdstate.CRD, webhooks envtest.WebhookInstallOptions) {
-	env.CRDs, env.WebhookInstallOptions = crds, webhooks
-	env.CRDInstallOptions.CRDs, env.CRDInstallOptions.WebhookOptions = crds, webhooks
+// CRDs gives the Env its CRDs, pointed at this run's address.
+func CRDs(env *envtest.Environment, crds []*crdstate.CRD) {
+	env.CRDs, env.CRDInstallOptions.CRDs = crds, crds
+}
+
+// Webhooks gives the Env its webhooks, pointed at this run's address.
+func Webhooks(env *envtest.Environment, webhooks envtest.WebhookInstallOptions) {
+	env.WebhookInstallOptions, env.CRDInstallOptions.WebhookOptions = webhooks, webhooks
 }
 
 // ControlPlane gives the Env its servers' addresses and files.

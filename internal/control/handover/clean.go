@@ -28,7 +28,7 @@ var crdResource = crdstate.GVR.GroupResource()
 // actedOn returns the resources whose objects change what the API server does.
 func actedOn() []schema.GroupResource { return append(inforce.Resources(), crdResource) }
 
-// Outdated returns the names of the cluster's CRDs that are not as wanted. Those
+// Outdated returns the names of the cluster's CRDs that are not as a blueprint has them. Those
 // with conversion are also outdated if the address has changed, or if a killed
 // holder may have left their caches stuck.
 func (r *Record) Outdated(hashes map[string]string, crds []*crdstate.CRD, run conversion.Address) sets.Set[string] {
@@ -39,7 +39,7 @@ func (r *Record) Outdated(hashes map[string]string, crds []*crdstate.CRD, run co
 		}
 	}
 	for _, crd := range crds {
-		if r.CRDs[crd.Name] != "" && run.Converts(crd) && (r.Note == nil || !reflect.DeepEqual(r.Conversion, run)) {
+		if r.CRDs[crd.Name] != "" && conversion.Placeholder.Converts(crd) && (r.Note == nil || !reflect.DeepEqual(r.Conversion, run)) {
 			outdated.Insert(crd.Name)
 		}
 	}
