@@ -1,7 +1,6 @@
 package binaries
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -118,25 +117,13 @@ func (b builder) run(ctx context.Context, args ...string) ([]byte, error) {
 	if b.offline {
 		cmd.Env = append(cmd.Env, "GOPROXY=off", "GONOPROXY=none", "GOSUMDB=off")
 	}
-	cmd.Stderr = &buildProgress{ctx: ctx}
-	out, err := child.Output(ctx, cmd)
+	out, err := child.Compile(ctx, cmd, func(packages int) {
+		if packages%progressEvery == 0 {
+			logs.Info(ctx, "building", "packages", packages)
+		}
+	})
 	if err != nil {
 		err = fmt.Errorf("go %s: %w", args[0], err)
 	}
 	return out, err
-}
-
-// buildProgress counts the lines of `go build -v`, which names each package that it compiles.
-type buildProgress struct {
-	ctx      context.Context
-	packages int
-}
-
-func (b *buildProgress) Write(p []byte) (int, error) {
-	for range bytes.Count(p, []byte("\n")) {
-		if b.packages++; b.packages%progressEvery == 0 {
-			logs.Info(b.ctx, "building", "packages", b.packages)
-		}
-	}
-	return len(p), nil
 }

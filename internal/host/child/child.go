@@ -2,15 +2,12 @@
 package child
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -213,24 +210,4 @@ func (p *Process) Stop(ctx context.Context, grace time.Duration) {
 	}
 	_ = p.handle.Kill() // fails only if it has ended
 	<-p.done
-}
-
-// Output runs a tool to its end, and returns its standard output, also if it fails. The tool and all that it has started
-// are killed when ctx or this process ends. An error has the last lines of its standard error, of which cmd.Stderr gets a copy.
-func Output(ctx context.Context, cmd *exec.Cmd) ([]byte, error) {
-	var stdout, stderr bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &stdout, io.MultiWriter(&stderr, cmp.Or(cmd.Stderr, io.Discard))
-	process, err := StartCmd(cmd)
-	if err != nil {
-		return nil, err
-	}
-	defer process.Kill()
-	if err := poll.Receive(ctx, process.done); err != nil {
-		return nil, err
-	}
-	if !process.state.Success() {
-		lines := strings.Split(strings.TrimSpace(stderr.String()), "\n")
-		err = fmt.Errorf("%s: %s", process.state, strings.Join(lines[max(0, len(lines)-tailLines):], "\n    "))
-	}
-	return stdout.Bytes(), err
 }

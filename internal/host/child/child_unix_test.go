@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -99,4 +100,12 @@ func TestWhatAScriptLeavesRunsUntilTheEnd(t *testing.T) {
 	g.Expect(isRunning()).To(BeTrue())
 	scripts.End()
 	g.Eventually(isRunning, time.Minute).Should(BeFalse())
+}
+
+func TestAFailedBuildShowsTheCompilersMessage(t *testing.T) {
+	g, compiled := NewWithT(t), 0
+	build := exec.Command("sh", "-c", `exec >&2; echo a/b; echo "b.go:1:1: undefined: x"; seq -f "c/d%g" 100; exit 1`)
+	_, err := Compile(t.Context(), build, func(packages int) { compiled = packages })
+	g.Expect(err).To(MatchError("exit status 1: b.go:1:1: undefined: x"))
+	g.Expect(compiled).To(Equal(101))
 }

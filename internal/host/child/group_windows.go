@@ -2,6 +2,7 @@ package child
 
 import (
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"sync"
@@ -56,3 +57,8 @@ func (g *group) end() { g.ending.Do(func() { _ = windows.CloseHandle(g.job) }) }
 
 // Handle returns something by which other code can terminate p.
 func (p *Process) Handle() (*os.Process, error) { return p.handle, nil }
+
+// StartOnPipe fails, since Windows has no shell for the script.
+func StartOnPipe(_, _ string, _ ...string) (*exec.Cmd, io.Closer, error) {
+	return nil, nil, errors.ErrUnsupported
+}

@@ -72,12 +72,8 @@ func Build(ctx context.Context, source Source) (_ string, err error) {
 	if b.dir, err = workdir.NewShort(ctx); err != nil { // not in TMPDIR, which a test may set and then remove
 		return "", err
 	}
-	sweeper := exec.Command("/bin/sh", "-c", `trap "" INT TERM HUP; read _; rm -rf "$0"`, b.dir.Path)
 	if b.path, err = (&builder{Source: source, scratch: b.dir.Path, goCommand: "go", overlay: map[string]string{}}).build(ctx); err == nil {
-		b.pipe, err = sweeper.StdinPipe()
-	}
-	if err == nil {
-		err = sweeper.Start()
+		_, b.pipe, err = child.StartOnPipe("steadyenv-sweeper", `trap "" INT TERM HUP; read -r _; rm -rf "$1"`, b.dir.Path)
 	}
 	if err != nil {
 		return "", errors.Join(fmt.Errorf("building %s with the agent: %w", source.Package, err), b.dir.Remove())
@@ -133,7 +129,7 @@ func (b *builder) list(ctx context.Context) (packages []listed, err error) {
 	if strings.HasPrefix(b.Package, "-") || slices.ContainsFunc(b.Flags, func(flag string) bool { return strings.Contains(flag, "-overlay") }) {
 		return nil, errors.New("a package's name cannot begin with a dash, and -overlay is the agent's own flag")
 	}
-	settings, err := b.run(ctx, nil, b.goCommand, "env", "-json")
+	settings, err := child.Output(ctx, b.command(b.goCommand, "env", "-json"))
 	if err != nil {
 		return nil, fmt.Errorf("%w; %s", err, wayOut)
 	}
@@ -144,7 +140,7 @@ func (b *builder) list(ctx context.Context) (packages []listed, err error) {
 	const quick = `-ldflags=-w -buildvcs=false '-gcflags=all=-dwarf=false -l' -gcflags=std=-dwarf=false `
 	b.env = []string{"GOFLAGS=" + quick + b.goEnv.GOFLAGS, "GOGC=" + cmp.Or(os.Getenv("GOGC"), "300")}
 	list := []string{"list", "-deps", "-json=ImportPath,Name,Dir,GoFiles,DepOnly,Module"}
-	text, err := b.run(ctx, nil, b.goCommand, slices.Concat(list, b.Flags, []string{b.Package})...)
+	text, err := child.Output(ctx, b.command(b.goCommand, slices.Concat(list, b.Flags, []string{b.Package})...))
 	for decoder := json.NewDecoder(bytes.NewReader(text)); err == nil && decoder.More(); {
 		packages = append(packages, listed{})
 		err = decoder.Decode(&packages[len(packages)-1])
@@ -167,60 +163,28 @@ func (b *builder) compile(ctx context.Context, output string, total int) error {
 	if err := cmp.Or(err, os.WriteFile(overlay, text, 0o600)); err != nil {
 		return err
 	}
-	compiled := 0
-	_, err = b.run(ctx, func() {
-		if compiled++; b.Progress != nil {
+	args := slices.Concat([]string{"build"}, b.Flags, []string{"-v", "-overlay", overlay, "-o", output, b.Package})
+	_, err = child.Compile(ctx, b.command(b.goCommand, args...), func(compiled int) {
+		if b.Progress != nil {
 			b.Progress(min(compiled, total), total)
 		}
-	}, b.goCommand, slices.Concat([]string{"build"}, b.Flags, []string{"-v", "-overlay", overlay, "-o", output, b.Package})...)
+	})
 	return err
 }
 
 func (b *builder) prove(ctx context.Context, binary string) error {
 	b.env = []string{wire.Variable + "=" + wire.Prove, Mounts(map[string]string{"/" + wire.Prove: b.scratch})}
-	said, err := b.run(ctx, nil, binary)
+	said, err := child.Output(ctx, b.command(binary))
 	if err == nil && !bytes.Contains(said, []byte(wire.Proven)) {
 		err = errors.New("the program has ended before the agent could start")
 	}
 	return err
 }
 
-// run returns a program's output. With named, it calls that for each package that go build -v names.
-func (b *builder) run(ctx context.Context, named func(), program string, args ...string) ([]byte, error) {
-	var stdout bytes.Buffer
-	stderr := &complaints{named: named}
+// command returns a program's command in the source's directory.
+func (b *builder) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = b.Dir, &stdout, stderr
+	cmd.Dir = b.Dir
 	cmd.Env = slices.Concat(cmd.Environ(), b.env, []string{"GOTMPDIR=" + b.scratch})
-	process, err := child.StartCmd(cmd)
-	if err != nil {
-		return nil, err
-	}
-	defer process.Kill()
-	if err := poll.Receive(ctx, process.Done()); err != nil {
-		return nil, err
-	}
-	if !process.State().Success() {
-		return nil, fmt.Errorf("%s: %s", process.State(), strings.TrimSpace(stderr.text+stderr.partial))
-	}
-	return stdout.Bytes(), nil
-}
-
-// complaints keeps what a program says, less the lines that only name a package.
-type complaints struct {
-	named         func()
-	text, partial string
-}
-
-func (c *complaints) Write(p []byte) (int, error) {
-	lines := strings.Split(c.partial+string(p), "\n")
-	c.partial = lines[len(lines)-1]
-	for _, line := range lines[:len(lines)-1] {
-		if c.named != nil && !strings.ContainsAny(line, " \t") {
-			c.named()
-		} else {
-			c.text += line + "\n"
-		}
-	}
-	return len(p), nil
+	return cmd
 }

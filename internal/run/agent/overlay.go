@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/steadyenv/steadyenv/internal/host/child"
 )
 
 //go:embed all:_goroot wire/wire.go
@@ -87,7 +89,7 @@ func (b *builder) replace(ctx context.Context, replacements map[string]string) e
 	for module, dir := range replacements {
 		edit, added = append(edit, "-dropreplace="+module), added+fmt.Sprintf("replace %s => %q\n", strings.Replace(module, "@", " ", 1), dir)
 	}
-	text, err := b.run(ctx, nil, b.goCommand, append(edit, file)...)
+	text, err := child.Output(ctx, b.command(b.goCommand, append(edit, file)...))
 	return cmp.Or(err, b.put(file, append(text, added...)))
 }
 
