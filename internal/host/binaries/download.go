@@ -2,7 +2,6 @@ package binaries
 
 import (
 	"archive/tar"
-	"bytes"
 	"cmp"
 	"compress/gzip"
 	"context"
@@ -13,6 +12,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -25,7 +25,11 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
-const downloadLimit = 15 * time.Minute
+const (
+	downloadLimit = 15 * time.Minute
+	// downloadFile is the name of a download in the staging directory, until its checksum has been checked.
+	downloadFile = "download"
+)
 
 // downloadEnvtest unpacks the best fitting envtest release into a directory, and returns its version.
 func (f *Finder) downloadEnvtest(ctx context.Context, dir string) (*version.Version, error) {
@@ -35,8 +39,8 @@ func (f *Finder) downloadEnvtest(ctx context.Context, dir string) (*version.Vers
 	if err != nil {
 		return nil, err
 	}
-	archive, err := getChecked(ctx, r.link, sha512.New(), r.sum)
-	if err != nil {
+	archive := filepath.Join(dir, downloadFile)
+	if err := getChecked(ctx, r.link, archive, sha512.New(), r.sum); err != nil {
 		return nil, err
 	}
 	if err := unpack(archive, dir); err != nil {
@@ -101,16 +105,21 @@ func (f *Finder) downloadCompanion(ctx context.Context, name string, v *version.
 		return err
 	}
 	digest, _, _ := strings.Cut(strings.TrimSpace(string(sum)), " ")
-	content, err := getChecked(ctx, link, sha256.New(), digest)
-	if err != nil {
+	file := filepath.Join(dir, downloadFile)
+	if err := getChecked(ctx, link, file, sha256.New(), digest); err != nil {
 		return err
 	}
-	return os.WriteFile(executable(dir, name), content, 0o700)
+	return os.Rename(file, executable(dir, name))
 }
 
 // unpack writes the archive's regular files into dir, by their base names only.
-func unpack(archive []byte, dir string) error {
-	unzipped, err := gzip.NewReader(bytes.NewReader(archive))
+func unpack(archive, dir string) error {
+	file, err := os.Open(archive)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	unzipped, err := gzip.NewReader(file)
 	if err != nil {
 		return err
 	}
@@ -126,8 +135,7 @@ func unpack(archive []byte, dir string) error {
 		if header.Typeflag != tar.TypeReg || name != APIServer && name != Etcd && name != Kubectl {
 			continue
 		}
-		content, err := io.ReadAll(files)
-		if err := errors.Join(err, os.WriteFile(executable(dir, name), content, 0o700)); err != nil {
+		if err := save(executable(dir, name), files); err != nil {
 			return err
 		}
 	}

@@ -1,13 +1,16 @@
 package binaries
 
 import (
+	"bytes"
 	"context"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"hash"
 	"io"
+	"io/fs"
 	"net/http"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -43,55 +46,73 @@ func (p passing) wait(otherwise time.Duration) time.Duration {
 	return otherwise
 }
 
-// get returns the content at a URL, and tries again after a failure that can pass.
-func get(ctx context.Context, url string) (content []byte, err error) {
+// get returns the content at a URL.
+func get(ctx context.Context, url string) ([]byte, error) {
+	var content bytes.Buffer
+	err := fetch(ctx, url, func(body io.Reader) error {
+		content.Reset()
+		_, err := content.ReadFrom(body)
+		return err
+	})
+	return content.Bytes(), err
+}
+
+// getChecked writes the content at a URL to a file, which the caller must not use after an error.
+func getChecked(ctx context.Context, url, file string, h hash.Hash, want string) error {
+	logs.Info(ctx, "downloading", "url", url)
+	err := fetch(ctx, url, func(body io.Reader) error {
+		h.Reset()
+		return save(file, io.TeeReader(body, h))
+	})
+	if got := hex.EncodeToString(h.Sum(nil)); err == nil && !strings.EqualFold(got, want) {
+		return fmt.Errorf("%w for %s: got %s, want %s", errChecksum, url, got, want)
+	}
+	return err
+}
+
+func save(path string, content io.Reader) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o700)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, content)
+	return errors.Join(err, file.Close())
+}
+
+// fetch gives the content at a URL to read, and tries again after a failure that can pass.
+func fetch(ctx context.Context, url string, read func(io.Reader) error) error {
 	rule := func(err error, n int, usual time.Duration) (time.Duration, bool) {
 		var p passing
 		again := errors.As(err, &p) && n < fetchAttempts
 		return min(p.wait(usual), longestBackoff), again
 	}
-	n, err := backoff.Do(ctx, "GET "+url, firstBackoff, rule, func() (err error) {
-		content, err = getOnce(ctx, url)
-		return err
-	})
+	n, err := backoff.Do(ctx, "GET "+url, firstBackoff, rule, func() error { return fetchOnce(ctx, url, read) })
 	if err != nil && n > 1 {
 		err = fmt.Errorf("tried %d times: %w", n, err)
 	}
-	return content, err
+	return err
 }
 
-// getChecked is [get] for content whose checksum is known. Nothing reaches the disk before it has been checked.
-func getChecked(ctx context.Context, url string, h hash.Hash, want string) ([]byte, error) {
-	logs.Info(ctx, "downloading", "url", url)
-	content, err := get(ctx, url)
-	h.Write(content)
-	if got := hex.EncodeToString(h.Sum(nil)); err == nil && !strings.EqualFold(got, want) {
-		return nil, fmt.Errorf("%w for %s: got %s, want %s", errChecksum, url, got, want)
-	}
-	return content, err
-}
-
-func getOnce(ctx context.Context, url string) ([]byte, error) {
+func fetchOnce(ctx context.Context, url string, read func(io.Reader) error) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	req.Close = true
 	resp, err := http.DefaultClient.Do(req)
 	if err != nil {
-		return nil, passing{error: err}
+		return passing{error: err}
 	}
 	defer resp.Body.Close()
 	switch code := resp.StatusCode; {
 	// The release host now and then answers 404 for a file that it has.
 	case code == http.StatusNotFound || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError:
-		return nil, passing{errors.New(resp.Status), resp.Header.Get("Retry-After")}
+		return passing{errors.New(resp.Status), resp.Header.Get("Retry-After")}
 	case code != http.StatusOK:
-		return nil, errors.New(resp.Status)
+		return errors.New(resp.Status)
 	}
-	content, err := io.ReadAll(resp.Body)
-	if err != nil {
-		return nil, passing{error: err}
+	if err = read(resp.Body); err != nil && !errors.As(err, new(*fs.PathError)) {
+		return passing{error: err}
 	}
-	return content, nil
+	return err
 }
