@@ -33,7 +33,9 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(runCommand(), upCommand(), settleCommand(), resetCommand(), auditCommand(), explainCommand(), mergeCommand(), judgeCommand(), initCommand(), psCommand(), downCommand(), installCommand(), cacheCommand(), doctorCommand(), versionCommand())
+	root.AddCommand(runCommand(), upCommand(), settleCommand(), resetCommand(), psCommand(), downCommand(),
+		auditCommand(), explainCommand(), mergeCommand(), judgeCommand(), initCommand(),
+		installCommand(), cacheCommand(), doctorCommand(), versionCommand())
 	return root
 }
 

@@ -21,7 +21,6 @@ import (
 // this was lost on the way.
 const requestLimit = 40 * time.Second
 
-// Do calls request until it succeeds, fails for good, or ctx ends.
 type counterKey struct{}
 
 // Counting returns a context in which [Do] adds each of its retries to count.

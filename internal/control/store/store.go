@@ -161,7 +161,7 @@ func (s *Store) Replace(ctx context.Context, r Record) (replaced bool, err error
 	return err == nil && done.Succeeded, err
 }
 
-// Touch gives an object a new version and changes nothing else, as far as the object exists.
+// Touch gives an object a new version and changes nothing else. It does nothing if the object is gone.
 func (s *Store) Touch(ctx context.Context, o history.Object) error {
 	stored, err := s.Get(ctx, KeyOf(schema.ParseGroupResource(o.Resource), o.Namespace, o.Name))
 	if stored != nil {

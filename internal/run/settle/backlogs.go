@@ -16,7 +16,6 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/running"
-	"github.com/steadyenv/steadyenv/internal/control/store"
 )
 
 // maxWakes is how often one wait wakes a controller for one object. An operator may answer each time with a write.
@@ -93,11 +92,7 @@ func touch(ctx context.Context, c *running.Cluster, subject *running.Subject) er
 	if err != nil {
 		return err
 	}
-	record, err := storage.Etcd.Get(ctx, store.KeyOf(subject.Resource, subject.Namespace, subject.Name))
-	if record != nil {
-		_, err = storage.Etcd.Replace(ctx, *record) // if another write has come first, that does as well
-	}
-	return err
+	return storage.Etcd.Touch(ctx, history.Object{Resource: subject.Resource.String(), Namespace: subject.Namespace, Name: subject.Name})
 }
 
 // watcherOf returns a component's watcher for the current wait, which has read the history up to now.
