@@ -156,15 +156,12 @@ func (s *scope) logger() context.Context {
 	return ctx
 }
 
-// slowCall is how long a call runs before it shows its progress.
-const slowCall = 30 * time.Second
-
 // must runs a call of the test's, and ends the test if it fails. The context
 // is not the test's own, which ends before the cleanups.
 func (s *scope) must(call func(context.Context) error) {
 	s.t.Helper()
 	ctx, showProgress := logs.HoldProgress(s.logger())
-	defer time.AfterFunc(slowCall, showProgress).Stop()
+	defer time.AfterFunc(logs.SlowCall, showProgress).Stop()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if at, ok := diagnose.LastMoment(s.t); ok {

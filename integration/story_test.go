@@ -30,6 +30,7 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/fault"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/report/story"
 	"github.com/steadyenv/steadyenv/operator"
 	"github.com/steadyenv/steadyenv/testhook"
@@ -363,6 +364,7 @@ func logUnderAGlobalLogger(t *testing.T) {
 
 // passQuietly does what has written to standard error: it starts, resets and stops with an operator at work.
 func passQuietly(t *testing.T) {
+	logs.SlowCall = time.Hour // beside the other tests, the wait for a start slot alone can take over 30 s
 	c := framework.Start(t, cluster.Config{})
 	framework.StartOperator(t, c, operator.Config{Setup: shopkeeper("")})
 	for range 5 {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/go-logr/logr"
 )
@@ -17,6 +18,9 @@ func Info(ctx context.Context, msg string, keysAndValues ...any) {
 		write()
 	}
 }
+
+// SlowCall is how long a framework call runs before it shows its progress. Only a test that must see no output changes it.
+var SlowCall = 30 * time.Second
 
 type heldKey struct{}
 
