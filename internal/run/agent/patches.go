@@ -42,6 +42,8 @@ var patches = map[string][]patch{
 		{"logPanic", hooked("agent.Panicked(r)")},
 		{"handleError HandleError", hooked("agent.Failed(err)")},
 	},
+	// A client's own rate limit would hold up each request after its first few, although the server is ours alone.
+	"k8s.io/client-go/rest": {{"Request.tryThrottleWithInfo Request.tryThrottle", hooked("return nil")}},
 	"k8s.io/client-go/util/workqueue": {
 		{"Typed.Get Type.Get", hooked("defer func() { if !$2 { agent.Took($0, $1, false) } }()")},
 		{"Typed.Done Type.Done", hooked("agent.Done($0, $1)")},

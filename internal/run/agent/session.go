@@ -230,6 +230,9 @@ func (s *Session) route(r wire.Route) (a wire.Answer) {
 	if a.Address == "" {
 		s.cfg.Tap.Mark(history.DialRefused, named)
 		a.Refusal = named + Refusal
+		if len(s.cfg.Network.Hosts) == 0 {
+			go s.skipBackoff()
+		}
 	}
 	return a
 }

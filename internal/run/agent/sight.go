@@ -125,6 +125,25 @@ func (s *Session) Hasten(d time.Duration) {
 	s.next.Mono += d
 }
 
+// skipBackoff skips the pause that a reconcile makes right after the fence has refused its dial. Nothing that happens
+// in the cluster meanwhile could make the next dial succeed, so that need not be idle first.
+func (s *Session) skipBackoff() {
+	const looks, between = 4, 200 * time.Microsecond
+	for range looks {
+		time.Sleep(between)
+		sight, err := s.Look(context.Background()) // it ends with the process
+		if err == nil && sight.Busy != "" {
+			continue
+		}
+		// The timer of a second reconcile may be its deadline for something that the cluster has yet to do.
+		if pauses := slices.DeleteFunc(slices.Clone(sight.Timers), func(t Timer) bool { return t.Reconcile == 0 }); len(pauses) == 1 && pauses[0].Short {
+			s.Hasten(pauses[0].In)
+			s.flush()
+		}
+		return
+	}
+}
+
 // Rested notes that the last look has found no work. A goroutine that was not waiting for a timer then has its full patience again.
 func (s *Session) Rested() {
 	s.mu.Lock()
