@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/fstest"
 
 	. "github.com/onsi/gomega"
 )
@@ -37,5 +38,17 @@ func TestWhereADialLeads(t *testing.T) {
 	} {
 		routed, _ := n.dial(address, "door")
 		NewWithT(t).Expect(routed).To(Equal(want), address)
+	}
+}
+
+func TestACopyOfAModuleThatHasLostFilesIsMadeAgain(t *testing.T) {
+	g, b := NewWithT(t), &builder{}
+	b.goEnv.GOMODCACHE, b.goEnv.GOCACHE = t.TempDir(), t.TempDir()
+	module := filepath.Join(b.goEnv.GOMODCACHE, "library@v1")
+	g.Expect(os.CopyFS(module, fstest.MapFS{"go.mod": {}, "deep/code.go": {}})).To(Succeed())
+	for range 2 {
+		copied, err := b.outsideModuleCache(module)
+		g.Expect(err).To(Succeed())
+		g.Expect(os.Remove(filepath.Join(copied, "deep", "code.go"))).To(Succeed())
 	}
 }

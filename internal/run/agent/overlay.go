@@ -106,8 +106,11 @@ func (b *builder) outsideModuleCache(dir string) (string, error) {
 		return dir, nil
 	}
 	copied := filepath.Join(b.goEnv.GOCACHE, "steadyenv", name)
-	if _, err := os.Stat(copied); err == nil {
+	// Tools that clean caches delete old files one by one, and so may have left a part of the copy.
+	if had := countFiles(copied); had == countFiles(dir) {
 		return copied, nil
+	} else if had > 0 {
+		_ = os.RemoveAll(copied) // what is left fails the build
 	}
 	partial := fmt.Sprint(copied, ".", os.Getpid())
 	defer os.RemoveAll(partial)
@@ -118,4 +121,15 @@ func (b *builder) outsideModuleCache(dir string) (string, error) {
 		return "", err
 	}
 	return copied, nil
+}
+
+// countFiles includes directories, and is 0 for a dir that does not exist.
+func countFiles(dir string) (n int) {
+	_ = filepath.WalkDir(dir, func(_ string, _ fs.DirEntry, err error) error {
+		if err == nil {
+			n++
+		}
+		return nil
+	})
+	return n
 }
