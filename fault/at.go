@@ -14,8 +14,9 @@ import (
 //
 // Of the earlier writes, only those that have changed something are counted,
 // since the number of refused and idle ones differs from run to run.
+// With the verb "get" or "list", it counts all such reads instead.
 type At struct {
-	// Match selects the writes that are counted.
+	// Match selects the requests that are counted.
 	Match Match
 	// Nth counts from 1, which is also the default.
 	Nth int
@@ -28,14 +29,21 @@ func (f At) rule(i *tap.Injection) (tap.Rule, error) {
 		return tap.Rule{}, errors.New("it needs a Fault, and no negative Nth")
 	}
 	then, err := f.Fault.rule(i)
-	toPass := f.Nth - 1
+	toPass, countsReads := f.Nth-1, f.Match.Verb == "get" || f.Match.Verb == "list"
 	var begin sync.Once
 	return tap.Rule{OnRequest: func(x *tap.Exchange, next tap.Send) (*http.Response, error) {
-		if !f.Match.matchesWrite(x) {
+		if !f.Match.matchesWrite(x) && (!countsReads || !f.Match.matches(x)) {
 			return next()
 		}
 		early := false
-		i.Locked(func() { early = toPass > 0 })
+		i.Locked(func() {
+			if early = toPass > 0; early && countsReads {
+				toPass--
+			}
+		})
+		if early && countsReads {
+			return next()
+		}
 		if early {
 			resp, changed, err := x.Change(next)
 			if changed {
@@ -48,5 +56,5 @@ func (f At) rule(i *tap.Injection) (tap.Rule, error) {
 			return next()
 		}
 		return then.OnRequest(x, next)
-	}}, errors.Join(err, f.Match.check(request.WriteVerbs...))
+	}}, errors.Join(err, f.Match.check(append([]string{"get", "list"}, request.WriteVerbs...)...))
 }

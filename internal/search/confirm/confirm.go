@@ -147,7 +147,7 @@ func (x *Examiner) followUp(q *Inquiry, sightings []*Sighting) []*Sighting {
 // suspects returns the steps of a plan after which more time might mend what is wrong.
 func suspects(open []*Sighting, key string) (steps []int) {
 	for _, seen := range open {
-		if seen.Plan.String() == key && seen.Rule != rules.WriteRefused && seen.Rule != rules.ChangesAtRest {
+		if seen.Plan.String() == key && seen.Rule != rules.WriteRefused && seen.Rule != rules.ChangesAtRest && seen.Rule != rules.FailedReadHarms {
 			steps = append(steps, seen.Step)
 		}
 	}

@@ -57,7 +57,7 @@ var (
 	}
 	RestlessChild = &Excuse{
 		Name: "restless-child", Unjudged: true, Applies: when(isRestless),
-		Rules:  routesAnd(rules.WriteLoop, rules.ChangeUnnoticed, rules.NeighboursCollide, rules.UpgradeDisturbs, rules.RaceEndsWrong, rules.RaceRepeatsWork),
+		Rules:  routesAnd(rules.WriteLoop, rules.ChangeUnnoticed, rules.FailedReadHarms, rules.NeighboursCollide, rules.UpgradeDisturbs, rules.RaceEndsWrong, rules.RaceRepeatsWork),
 		Doc:    "The operator changes that object even at rest, which is a finding of its own.",
 		Reason: "some cases were not judged, since the operator changes the object even with nothing to do",
 	}

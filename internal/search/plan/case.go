@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 )
@@ -98,6 +99,14 @@ const manyResyncs, fewResyncs = 40, 8
 // Resyncing returns the step that has the operator look at the sample again.
 func (s *Sample) Resyncing(times int) Step {
 	return Step{Action: Resync, Name: "resync", Objects: []Object{s.Object}, Number: times}
+}
+
+// FailingRead returns the step that has the operator look at the sample again, and fails the nth of some of its reads.
+func (s *Sample) FailingRead(read Match, nth int) Step {
+	step := s.Resyncing(1)
+	step.Fault = Race{Disturbance: FailedRead, Request: read}
+	step.Name, step.Fault.Nth = fmt.Sprintf("resync, and %s #%d", step.Fault, nth), nth
+	return step
 }
 
 // Resting returns the plan in which the operator has nothing to do for the sample, and looks at it again and again.

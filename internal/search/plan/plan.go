@@ -53,6 +53,8 @@ type Step struct {
 	Duration time.Duration `json:",omitempty"`
 	// Versions are those through which to convert.
 	Versions []string `json:",omitempty"`
+	// Fault lasts through this step alone. Its own steps are not set.
+	Fault Race `json:",omitzero"`
 	// MayBeRefused lets the run go on if the server refuses the step's change.
 	MayBeRefused bool `json:",omitempty"`
 	// Converges is set if the cluster must then be as if the sample had been created with the step's edits, and nothing else had happened.

@@ -67,7 +67,7 @@ func faultsOf(race plan.Race, watched []string) (faults []fault.Fault) {
 		plan.LagOwnWrites:   {fault.At{Match: fault.Match{Resource: race.Resource + "/*"}, Fault: hold(race.Resource)}},
 		plan.Missed:         faults,
 		plan.OlderState:     {counted(fault.OlderState{Match: match})},
-		plan.FailedRead:     {fault.Fail{Match: match, Times: 1}},
+		plan.FailedRead:     {counted(fault.Fail{Match: match, Times: 1})},
 	}[race.Disturbance]
 }
 
@@ -102,7 +102,11 @@ func (t *trial) inject(ctx context.Context) error {
 		t.recorded, t.run.Steps[0].Began = history.Now(), history.Now()
 	}
 	t.race.watched = t.watched()
-	for _, f := range faultsOf(t.plan.Race, t.race.watched) {
+	return t.addFaults(t.plan.Race)
+}
+
+func (t *trial) addFaults(race plan.Race) error {
+	for _, f := range faultsOf(race, t.race.watched) {
 		injection, err := t.handle.Inject(f)
 		if err != nil {
 			return err
@@ -114,6 +118,9 @@ func (t *trial) inject(ctx context.Context) error {
 
 // doDisturbed does a step. One that itself waits for the operator sees the race's faults end after a while.
 func (t *trial) doDisturbed(ctx context.Context, n int) error {
+	if err := t.addFaults(t.plan.Step(n).Fault); err != nil {
+		return err
+	}
 	if t.plan.Race == (plan.Race{}) {
 		return t.do(ctx, n)
 	}

@@ -170,6 +170,11 @@ func (t *trial) step(ctx context.Context, n int) error {
 	if err := cmp.Or(context.Cause(ctx), t.running.Ended()); err != nil {
 		return err
 	}
+	if step.Fault != (plan.Race{}) {
+		if err := t.removeFaults(ctx); err != nil {
+			return err
+		}
+	}
 	r.Steps[n].Watched, r.Steps[n].Finished = t.watched(), t.finished
 	if lines := t.logs(); len(lines) > logged {
 		r.Steps[n].Log = lines[logged:]

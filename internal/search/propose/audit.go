@@ -145,7 +145,7 @@ func (a *Audit) makeCases(ctx context.Context, b Bench, s *subject) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.Object, err)
 		}
-		s.cases = slices.Concat(s.cases, specs, a.repairCases(s), a.deletionCases(s), a.neighbourCases(s), a.podCases(s), a.otherCases(s))
+		s.cases = slices.Concat(s.cases, specs, a.repairCases(s), a.deletionCases(s), a.neighbourCases(s), a.podCases(s), a.readCases(s), a.otherCases(s))
 	}
 	if s.later = s.cases; a.Screens && b.Replay == "" && !s.plain.Run.Blind {
 		s.later = s.inSweeps(b.Named)

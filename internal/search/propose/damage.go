@@ -1,15 +1,20 @@
 package propose
 
 import (
+	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/api/vary"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 )
 
@@ -150,6 +155,34 @@ func (a *Audit) podCases(s *subject) (cases []plan.Case) {
 		cases = append(cases, s.Case("pods", "hold new pods, "+edit.Name+", and change it back", s.Creating().Then(change, back)))
 	}
 	return cases
+}
+
+// readCases has the operator look at the sample again and again, and each time fails another of the reads of its last reconcile.
+func (a *Audit) readCases(s *subject) []plan.Case {
+	const mostReads = 24
+	p, names := s.Creating().Then(), s.plain.Names()
+	var last history.Seq
+	for _, o := range s.plain.Run.Outcomes(s.CreateStep()) {
+		if path.Base(o.Key) == s.Object.Key().Name {
+			last = o.Began
+		}
+	}
+	counts, seen := map[plan.Match]int{}, sets.New[string]()
+	for _, record := range s.plain.Run.Own(s.plain.Run.During(s.CreateStep())) {
+		if w := record.Request; isLiveRead(w) && last != 0 && w.Reconcile == last {
+			match := matchOf(w, names)
+			counts[match]++
+			// The reads of numbered objects come from one loop.
+			place := fmt.Sprint(match.Verb, compare.ID{Resource: match.Resource, Name: match.Name}.Series(), counts[match])
+			if !seen.Has(place) && seen.Insert(place).Len() <= mostReads {
+				p = p.Then(s.FailingRead(match, counts[match]))
+			}
+		}
+	}
+	if len(seen) == 0 || !a.isFirst(s.Object.Kind(), "reads") {
+		return nil
+	}
+	return []plan.Case{s.Case("reads", "fail each read in turn", p)}
 }
 
 // otherCases leaves the sample alone, lets time pass, converts it, and upgrades the operator under it.

@@ -57,7 +57,7 @@ func newSurvey(r *played.Run, names compare.Names) *survey {
 			case w != nil && w.Stored && happened.Actor.Role == history.Test:
 				step.byStep.Insert(w.Resource)
 				step.stepWrites++
-			case w != nil && n > 0 && r.ByOperator(happened) && (w.Verb == "get" || w.Verb == "list" && w.Reconcile != 0) && w.Resource != "" && !w.Cached && !w.Election:
+			case n > 0 && r.ByOperator(happened) && isLiveRead(w):
 				s.reads = append(s.reads, plan.Race{Request: matchOf(w, names), Step: n, Nth: 1})
 			}
 		}
@@ -68,6 +68,11 @@ func newSurvey(r *played.Run, names compare.Names) *survey {
 		s.steps = append(s.steps, step)
 	}
 	return s
+}
+
+// isLiveRead reports whether a request is a read that no cache has answered, and that is neither an informer's nor an election's.
+func isLiveRead(w *history.Request) bool {
+	return w != nil && (w.Verb == "get" || w.Verb == "list" && w.Reconcile != 0) && w.Resource != "" && !w.Cached && !w.Election
 }
 
 func matchOf(w *history.Request, names compare.Names) plan.Match {

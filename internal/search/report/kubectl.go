@@ -29,7 +29,7 @@ func kubectl(seen *confirm.Sighting) string {
 	var script strings.Builder
 	for n := 1; n <= seen.Step; n++ {
 		step := seen.Plan.Step(n)
-		if step.Pods != "" || step.Action == plan.Skip || step.Action == plan.Convert && n == seen.Step {
+		if step.Pods != "" || step.Fault != (plan.Race{}) || step.Action == plan.Skip || step.Action == plan.Convert && n == seen.Step {
 			return ""
 		}
 		commands := commandsOf(seen, n)

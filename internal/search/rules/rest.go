@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
@@ -15,10 +16,31 @@ var ChangesAtRest = &Rule{
 	Remedy:   "Sort what comes from a map, keep a condition's transition time and a Secret's values, and write only what differs.",
 }
 
+// FailedReadHarms is the rule that an operator which cannot read an object draws no conclusion from that.
+var FailedReadHarms = &Rule{
+	Name: "failed-read-harms", Grade: Wrong, Judge: judgeFailedRead,
+	Doc:      "One read fails while the operator has nothing to do, and it then changes, makes or deletes a child.",
+	Expected: "A failed read changes no child.",
+	Remedy:   "Return the error, and take only NotFound as a sign that the object does not exist.",
+}
+
+func judgeFailedRead(x evidence.Exhibit, step int) []Finding {
+	read := x.Plan.Step(step).Fault.Request
+	for _, change := range x.ChildChanges(step) {
+		fields, matters := evidence.Substantial(change.Change)
+		if read.Verb != "" && matters && (len(fields) == 0 || slices.ContainsFunc(fields, isContent)) {
+			key := change.Change.Object
+			return []Finding{about(x, key, "", fmt.Sprintf("a failed read of %s makes the operator change %s", aKind(x, read.Resource), aKind(x, key.Resource)),
+				"for that one error, "+describeChange(x, change, fields)).at(x, change)}
+		}
+	}
+	return nil
+}
+
 // Unrest returns what the operator has changed in a step that gives it nothing to do.
 func Unrest(x evidence.Exhibit, step int) (all []Finding) {
 	action, earlier := x.Plan.Step(step).Action, x.Plan.Step(step-1).Action
-	if action != plan.Resync && (action != plan.Restart || earlier != plan.Resync) || x.HasNewTrouble(step) {
+	if action != plan.Resync && (action != plan.Restart || earlier != plan.Resync) || x.Plan.Step(step).Fault != (plan.Race{}) || x.HasNewTrouble(step) {
 		return nil
 	}
 	for _, change := range x.Run.Changes(step) {

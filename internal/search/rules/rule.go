@@ -43,7 +43,7 @@ var All = []*Rule{
 	Panic, OperatorExits, RequestDenied, WriteLoop, NeverSettles, StepFails, WriteRefused, ReconcileFails, FieldNeverWorks, DeletionStuck,
 	StatusNotRecovered, UpgradeFreezes, CheckFails, InvariantBroken, RaceEndsWrong, ScaledToZero, ValueComesBack, ValueChanges,
 	ChildMissing, ChildLeftOver, ChangeIgnored, ChangeUnnoticed,
-	ChangesAtRest, ChildLeaked, NeighboursCollide, VersionLosesField, UpgradeDisturbs, ReferenceDangles, ServiceSelectsNothing,
+	ChangesAtRest, FailedReadHarms, ChildLeaked, NeighboursCollide, VersionLosesField, UpgradeDisturbs, ReferenceDangles, ServiceSelectsNothing,
 	DoneThoughFailed, ReadyWithoutPods, StatusDependsOnRoute, GenerationBehind, FieldReachesNothing, Unrepeatable, RaceRepeatsWork,
 }
 
