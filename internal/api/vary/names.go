@@ -12,7 +12,8 @@ import (
 const (
 	addresses = "url urls uri uris host hosts hostname hostnames endpoint endpoints address addresses addr server servers " +
 		"domain domains fqdn ip ips ipv4 ipv6 cidr cidrs proxy registry repo repository broker brokers peer peers dsn email"
-	counts = "replicas replica size count instances nodes members shards workers parallelism completions num number copies partitions"
+	counts  = "replicas replica size count instances nodes members shards workers parallelism completions num number copies partitions"
+	volumes = "storage disk volume persistence pvc"
 	// choices have a few legal values, which only an enum could tell.
 	choices = "type mode policy strategy kind protocol provider scheme method format namespace namespaces version effect operator"
 )

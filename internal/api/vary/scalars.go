@@ -115,7 +115,7 @@ func (p place) number() {
 	tried := []int64{0}
 	if has {
 		tried = append(tried, now+1)
-		p.propose(Change{Name: "raise " + p.path, Guess: true, Ordinary: true, rank: likely}, now+1, now+2)
+		p.propose(Change{Name: "raise " + p.path, Guess: true, Ordinary: true, Scales: hasWord(p.name, counts), rank: likely}, now+1, now+2)
 	} else {
 		tried = append(tried, plausibleNumber(p.name, v))
 		p.propose(Change{Name: "set " + p.path, Guess: true, Fills: true, others: []any{int64(1), int64(1000)}, rank: usual}, tried[1])
@@ -135,6 +135,7 @@ func (p place) text() {
 	change := Change{Name: "set " + p.path, Guess: true, Fills: p.value == nil, Ordinary: p.value != nil, rank: usual}
 	if p.value != nil {
 		change.Name, change.rank = "change "+p.path, likely
+		change.Grows = hasWord(p.path, volumes) && strings.HasSuffix(fmt.Sprint(p.value), "Gi")
 	}
 	p.propose(change, texts(p.name, p.schema, p.value)...)
 	v := validation(p.schema)

@@ -34,6 +34,8 @@ type Change struct {
 	Unordered bool
 	// Ordinary is set for a change of the second day, such as a larger number or a further item.
 	Ordinary bool
+	// Grows is set if the change seems to ask for larger volumes, and Scales if it seems to ask for more pods.
+	Grows, Scales bool
 	// Fills is set if the change gives a value to a number, a text or a switch that has none.
 	Fills bool
 	// Chooses is set if the value is one of an enum.

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 )
@@ -106,12 +108,19 @@ type comparison struct {
 func (k *Knowledge) compare(want, got *facts.State) comparison {
 	c := comparison{values: map[fieldOf]objdiff.Field{}, byOperator: map[ID]bool{}}
 	wanted, gotten := k.groups(want, got), k.groups(got, want)
+	// An operator that looks after one of a StatefulSet's claims answers for all of them.
+	tended := sets.New[ID]()
+	for id, g := range gotten {
+		if g.ours && facts.HoldsData(id.Resource) {
+			tended.Insert(id.Series())
+		}
+	}
 	for _, id := range k.unmasked(wanted, gotten) {
 		w, g := cmp.Or(wanted[id], &group{}), cmp.Or(gotten[id], &group{})
 		c.byOperator[id] = w.byOperator || g.byOperator
 		_, comesByChance := k.chance[fieldOf{id, ""}]
 		switch {
-		case !w.ours && !g.ours:
+		case !w.ours && !g.ours && (!tended.Has(id.Series()) || len(w.objects) != len(g.objects)):
 		case len(w.objects) == len(g.objects):
 			// What Kubernetes' own controllers report follows from the rest.
 			if facts.IsBuiltIn(id.Resource) && !w.statusWritten && !g.statusWritten {

@@ -60,7 +60,7 @@ func (c Case) screening(parts []Case, how string) Case {
 func Bundles(parts []Case) (screens []Case) {
 	var groups [][]Case
 	for _, part := range parts {
-		i := slices.IndexFunc(groups, func(group []Case) bool { return !slices.ContainsFunc(group, part.overlaps) })
+		i := slices.IndexFunc(groups, func(group []Case) bool { return !slices.ContainsFunc(group, part.Overlaps) })
 		if i < 0 {
 			i, groups = len(groups), append(groups, nil)
 		}
@@ -72,8 +72,8 @@ func Bundles(parts []Case) (screens []Case) {
 	return screens
 }
 
-// overlaps reports whether one of two cases would undo an edit of the other.
-func (c Case) overlaps(other Case) bool {
+// Overlaps reports whether one of two cases would undo an edit of the other.
+func (c Case) Overlaps(other Case) bool {
 	for _, a := range c.Edits {
 		for _, b := range other.Edits {
 			if conflict(codec.Fields(a.Patch), codec.Fields(b.Patch)) {

@@ -18,8 +18,9 @@ const (
 	// maxOrdinary is how many ordinary changes are looked at for one that the operator follows.
 	maxOrdinary = 8
 	// maxSiblings is the most fields of one object that are set together.
-	maxSiblings = 4
-	longestName = "use the longest name"
+	maxSiblings      = 4
+	oneAfterTheOther = "one after the other, "
+	longestName      = "use the longest name"
 )
 
 // specCases varies each field of the sample, and the fields of each small object together.
@@ -86,15 +87,31 @@ func (a *Audit) specCases(ctx context.Context, b Bench, s *subject) (cases []pla
 			}
 		}
 	}
+	cases = append(cases, s.growthCases(edits)...)
 	for _, names := range named {
 		if group := v.lookUp(names); len(group) == len(names) {
-			cases = append(cases, s.Varied(group...))
+			cases = slices.Concat(cases, []plan.Case{s.Varied(group...)}, s.growthCases(group))
 		}
 	}
 	if edit, isValid := v.valid[longestName]; isValid && a.isFirst(kind, longestName) {
 		cases = append(cases, s.Case("names", longestName, s.Renamed(s.Object.With(edit).Key().Name)))
 	}
 	return cases, v.Err
+}
+
+// growthCases asks for larger volumes, and then for more pods, whose volumes must be as large.
+func (s *subject) growthCases(edits []plan.Edit) (cases []plan.Case) {
+	const most = 2
+	for _, grow := range edits {
+		for _, scale := range edits {
+			if grow.Grows && scale.Scales && len(cases) < most && !s.Varied(grow).Overlaps(s.Varied(scale)) {
+				first, then := s.Changing(grow), s.Changing(grow, scale)
+				first.Converges, then.Name = false, "also "+scale.Name
+				cases = append(cases, s.Case("growth", oneAfterTheOther+plan.NameOf(then.Edits), s.Creating().Then(first, then)))
+			}
+		}
+	}
+	return cases
 }
 
 // namedEdits returns, for each of the sample's cases among some names, the names of the edits that it may consist of.
@@ -105,7 +122,7 @@ func (s *subject) namedEdits(named []string) (all [][]string) {
 			name, _, _ = strings.Cut(raced, ": ")
 		}
 		if isOurs {
-			all = append(all, []string{name}, strings.Split(name, plan.Joiner))
+			all = append(all, []string{name}, strings.Split(strings.TrimPrefix(name, oneAfterTheOther), plan.Joiner))
 		}
 	}
 	return all
