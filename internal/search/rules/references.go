@@ -143,7 +143,7 @@ func selected(state *facts.State, service history.Object) (keys []history.Object
 }
 
 func judgeSelectors(x evidence.Exhibit, step int) (all []Finding) {
-	if !isVaried(x, step) {
+	if !x.SetsSpec(step) || len(x.EditsAt(step)) == 0 || !x.IsFair(step) {
 		return nil
 	}
 	state := x.Run.State(step)
@@ -151,10 +151,21 @@ func judgeSelectors(x evidence.Exhibit, step int) (all []Finding) {
 		usual, usuallySelects := selected(x.Plain().Run.End(), service)
 		now, selects := selected(state, service)
 		i := slices.IndexFunc(usual, func(workload history.Object) bool { return state.Get(workload) != nil })
-		if usuallySelects && selects && len(now) == 0 && i >= 0 {
-			all = append(all, about(x, service, "spec.selector", "a Service no longer selects any pod",
-				fmt.Sprintf("%s selects the pods of %s for the sample, and none for this spec", service, usual[i])))
+		if !usuallySelects || !selects || len(now) > 0 || i < 0 {
+			continue
 		}
+		f := about(x, service, "spec.selector", "a Service no longer selects any pod",
+			fmt.Sprintf("%s selects the pods of %s for the sample, and none for this spec", service, usual[i]))
+		before, _ := selected(x.Run.State(step-1), service)
+		switch {
+		case isVaried(x, step):
+		case len(before) > 0:
+			// That the rest of the change fails is one mistake, and that the Service has gone ahead of it is another.
+			f.Headline, f.Cause = "a Service is switched before its pods, and loses them when the change fails", x.Case.Sample.Object.Kind()+": selector"
+		default:
+			continue
+		}
+		all = append(all, f)
 	}
 	return all
 }
