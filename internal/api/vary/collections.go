@@ -27,7 +27,7 @@ func (p place) entries() {
 		if item.XIntOrString { // a list of resources
 			more = merged(own, map[string]any{"memory": value}).(map[string]any)
 		}
-		p.propose(Change{Name: "add to " + p.path, Guess: true, Unordered: true, Ordinary: true, ForKubernetes: p.name == "labels" || p.name == "annotations", rank: likely}, more)
+		p.propose(Change{Name: "add to " + p.path, Guess: true, Unordered: true, Ordinary: true, madeUp: true, ForKubernetes: p.name == "labels" || p.name == "annotations", rank: likely}, more)
 	}
 	if len(own) == 0 {
 		return
@@ -52,7 +52,7 @@ func (p place) list() {
 		p.propose(Change{Name: p.emptying(), Degenerate: true, rank: unlikely + 1}, []any{})
 		if item, ok := least(p.name, p.schema.Items); ok {
 			known := embeddedType(p.schema.Items)
-			p.propose(Change{Name: "add to " + p.path, Guess: known == nil, Ordinary: true, ForKubernetes: known != nil && known.least == toleration, rank: likely}, []any{item})
+			p.propose(Change{Name: "add to " + p.path, Guess: known == nil, Ordinary: true, madeUp: true, ForKubernetes: known != nil && known.least == toleration, rank: likely}, []any{item})
 		}
 		if len(p.schema.Items.Properties) > 0 && embeddedType(p.schema.Items) == nil {
 			first.fields()

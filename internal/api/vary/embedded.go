@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/json"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // kubernetesType is a type that CRDs embed. It is varied as one unit, with values that are known to be good.
@@ -78,6 +79,11 @@ var kubernetesTypes = []kubernetesType{
 	{fields: "fieldPath resourceVersion uid"},
 }
 
+// podFields are the fields of a pod's spec and of a container that operators pass on under the same name.
+var podFields = sets.New("affinity", "dnsConfig", "env", "hostAliases", "imagePullSecrets", "initContainers", "lifecycle", "livenessProbe", "nodeSelector",
+	"podSecurityContext", "priorityClassName", "readinessProbe", "resources", "runtimeClassName", "schedulerName", "securityContext", "serviceAccountName",
+	"startupProbe", "tolerations", "topologySpreadConstraints", "volumes")
+
 func embeddedType(s *schema.Structural) *kubernetesType {
 	lacks := func(field string) bool {
 		_, has := s.Properties[field]
@@ -98,7 +104,7 @@ func (p place) embedded(known *kubernetesType) {
 	}
 	if own == nil {
 		own = decode(known.least)
-		p.propose(Change{Name: "set " + p.path, ForKubernetes: known.least == resources, rank: likely}, own)
+		p.propose(Change{Name: "set " + p.path, ForKubernetes: known.least == resources, madeUp: known.least != "{}", rank: likely}, own)
 		p.newParents += perNewParent
 	}
 	if p.optional && len(validation(p.schema).Required) == 0 && known.least != "{}" {

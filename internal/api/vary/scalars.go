@@ -132,7 +132,7 @@ func (p place) number() {
 }
 
 func (p place) text() {
-	change := Change{Name: "set " + p.path, Guess: true, Fills: p.value == nil, Ordinary: p.value != nil, rank: usual}
+	change := Change{Name: "set " + p.path, Guess: true, Fills: p.value == nil, Ordinary: p.value != nil, madeUp: true, rank: usual}
 	if p.value != nil {
 		change.Name, change.rank = "change "+p.path, likely
 		change.Grows = hasWord(p.path, volumes) && strings.HasSuffix(fmt.Sprint(p.value), "Gi")

@@ -43,11 +43,16 @@ type Change struct {
 	// ForKubernetes is set if the value has the shape of a part of a Kubernetes object, such as labels, and nothing in the sample turns it off.
 	ForKubernetes bool
 
+	// ForPods is set if the field is new in an object of the sample, and has the name of one of a pod or a container, such as affinity.
+	ForPods bool
+
 	// values are the candidates. others are all further values that a field which the sample lacks could sensibly have.
 	values, others []any
 	put            func(any) map[string]any
 
 	rank rank
+	// madeUp is set for a value that no operator has as its default.
+	madeUp bool
 }
 
 // Candidates returns whole objects with the change, the best first. They share parts with the sample, and must not be modified.
@@ -137,6 +142,8 @@ func (p place) propose(c Change, values ...any) {
 	c.Field, c.Guess, c.put, c.rank = p.path, c.Guess || p.guess, p.put, c.rank+p.newParents
 	c.InNewObject = p.newParents > 0
 	c.ForKubernetes = c.ForKubernetes && p.newParents == 0 && !p.mayBeOff
+	c.ForPods = p.value == nil && p.newParents == 0 && c.madeUp && podFields.Has(p.name) && strings.HasSuffix(p.path, p.name) &&
+		!strings.Contains(strings.ToLower(p.schema.Description), "deprecated")
 	if p.value != nil || p.newParents > 0 {
 		c.others = nil
 	}

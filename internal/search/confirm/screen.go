@@ -130,7 +130,7 @@ func signsOf(x evidence.Exhibit, step int, part plan.Case, broken []rules.Findin
 	edit := part.Edits[0]
 	if x.HasNewTrouble(step) {
 		broken = rules.Troubles(x, step)
-	} else if edit.ForKubernetes && !hasEffect {
+	} else if (edit.ForKubernetes || len(edit.Beside) > 0) && !hasEffect {
 		signs = append(signs, edit.Field)
 	}
 	for _, f := range broken {

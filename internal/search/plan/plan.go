@@ -194,6 +194,8 @@ type Edit struct {
 	Patch json.RawMessage
 	// OtherPatches give the field each of [vary.Change.Others].
 	OtherPatches []json.RawMessage `json:",omitempty"`
+	// Beside has edits of other fields for pods in the same object, if this one is such a field.
+	Beside []Edit `json:",omitempty"`
 }
 
 // NewEdit returns the edit that makes one object of another.

@@ -52,7 +52,7 @@ func (a *Audit) specCases(ctx context.Context, b Bench, s *subject) (cases []pla
 			left = append(left, c)
 		}
 	}
-	v := validator{Inquiry: b.Archive.Inquire(ctx, b.Lab, s.cases[0]), valid: map[string]plan.Edit{}}
+	v := validator{Inquiry: b.Archive.Inquire(ctx, b.Lab, s.cases[0]), valid: map[string]plan.Edit{}, all: all.Changes}
 	var edits []plan.Edit
 	for first := true; v.Err == nil && (first || len(edits) < limit && len(left) > 0); first = false {
 		batch := left[:min(len(left), limit-len(edits))]
@@ -144,7 +144,7 @@ func siblings(edits []plan.Edit) (groups [][]plan.Edit) {
 	byParent := map[string][]plan.Edit{}
 	for _, edit := range edits {
 		// A merge patch replaces a whole list, so edits within one cannot be combined.
-		if parent := edit.Field[:max(0, strings.LastIndex(edit.Field, "."))]; !edit.Degenerate && !strings.Contains(parent, "[") {
+		if parent := parentOf(edit.Field); !edit.Degenerate && !strings.Contains(parent, "[") {
 			byParent[parent] = append(byParent[parent], edit)
 		}
 	}
@@ -174,6 +174,7 @@ func siblings(edits []plan.Edit) (groups [][]plan.Edit) {
 // validator asks the server, by dry runs, which changes of a sample are valid. That covers CEL rules and webhooks.
 type validator struct {
 	*confirm.Inquiry
+	all []vary.Change
 	// valid has the first candidate of each change that the server accepts.
 	valid   map[string]plan.Edit
 	batches int
@@ -183,7 +184,9 @@ func (v *validator) ask(changes []vary.Change, edits []plan.Edit) {
 	s := v.Case.Sample
 	for _, c := range changes {
 		for _, candidate := range c.Candidates() {
-			edits = append(edits, plan.NewEdit(c, s.Object.Content, candidate))
+			edit := plan.NewEdit(c, s.Object.Content, candidate)
+			edit.Beside = v.beside(c)
+			edits = append(edits, edit)
 		}
 	}
 	v.batches++
@@ -195,6 +198,19 @@ func (v *validator) ask(changes []vary.Change, edits []plan.Edit) {
 		}
 	}
 }
+
+// beside returns edits of a few other fields for pods in the object that has the field of a change.
+func (v *validator) beside(c vary.Change) (edits []plan.Edit) {
+	const most = 3
+	for i := 0; c.ForPods && i < len(v.all) && len(edits) < most; i++ {
+		if other := v.all[i]; other.ForPods && other.Field != c.Field && parentOf(other.Field) == parentOf(c.Field) {
+			edits = append(edits, plan.NewEdit(other, v.Case.Sample.Object.Content, other.Candidates()[0]))
+		}
+	}
+	return edits
+}
+
+func parentOf(field string) string { return field[:max(0, strings.LastIndex(field, "."))] }
 
 func (v *validator) lookUp(names []string) (edits []plan.Edit) {
 	for _, name := range names {

@@ -13,7 +13,9 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
 )
 
 // The rules about what the children name and select. Each takes the plain sample as proof that the reference is meant to resolve.
@@ -32,7 +34,8 @@ var (
 	}
 	FieldReachesNothing = &Rule{
 		Name: "field-reaches-nothing", Grade: Wrong, Judge: judgeEffect,
-		Doc:      "A field with the shape of a part of a Kubernetes object, such as labels, tolerations or resources, changes no object.",
+		Doc: "A field with the shape of a part of a Kubernetes object, such as labels, tolerations or resources, changes no object. " +
+			"Any other field of a pod, such as affinity, counts if one beside it does reach the pods.",
 		Expected: "The value reaches one of the children.",
 		Remedy:   "Copy the field into the child that it is meant for, or take it out of the API.",
 	}
@@ -172,14 +175,46 @@ func judgeSelectors(x evidence.Exhibit, step int) (all []Finding) {
 
 func judgeEffect(x evidence.Exhibit, step int) []Finding {
 	edits := x.Plan.Step(step).Edits
-	if step != x.Case.Sample.CreateStep() || len(edits) != 1 || !edits[0].ForKubernetes || !isVaried(x, step) || len(x.Children(step)) == 0 || x.HasEffect() {
+	if step != x.Case.Sample.CreateStep() || len(edits) != 1 || !edits[0].ForKubernetes && len(edits[0].Beside) == 0 ||
+		!isVaried(x, step) || len(x.Children(step)) == 0 || x.HasEffect() {
 		return nil
 	}
 	// All such fields but the maps of labels and annotations are a pod's, and another operator may make the pods of a custom resource.
-	mayHavePods := func(key history.Object) bool { return facts.IsWorkload(key.Resource) || !facts.IsBuiltIn(key.Resource) }
-	if !edits[0].Unordered && !slices.ContainsFunc(x.Children(step), mayHavePods) {
+	if !edits[0].Unordered && !slices.ContainsFunc(x.Children(step), func(key history.Object) bool { return mayHavePods(key.Resource) }) {
 		return nil
 	}
 	field := edits[0].Field
-	return []Finding{aboutSample(x, field, "the field "+field+" reaches no object", "no object differs from those of the sample, so "+field+" does nothing")}
+	text := "no object differs from those of the sample, so " + field + " does nothing"
+	if !edits[0].ForKubernetes {
+		working := workingNeighbour(x, edits[0])
+		if working == "" {
+			return nil
+		}
+		text += ", although " + working + " beside it reaches the pods"
+	}
+	return []Finding{aboutSample(x, field, "the field "+field+" reaches no object", text)}
+}
+
+func mayHavePods(resource string) bool {
+	return facts.IsWorkload(resource) || !facts.IsBuiltIn(resource)
+}
+
+// workingNeighbour returns a field beside that of an edit which changes a workload, and so shows that the pods which both are for exist.
+// It returns "" if the sample has a field of the edit's name elsewhere, which may rightly win.
+func workingNeighbour(x evidence.Exhibit, edit plan.Edit) string {
+	s, isOverruled := x.Case.Sample, false
+	samples.Walk(facts.Content(x.Plain().Sample(s.CreateStep())), func(name string, _ any) {
+		isOverruled = isOverruled || name != "" && strings.HasSuffix(edit.Field, "."+name)
+	})
+	for i := 0; !isOverruled && i < len(edit.Beside); i++ {
+		p := s.Creating(edit.Beside[i])
+		p.Shared = true
+		if other := x.First(p); other.Run.Passed(s.CreateStep()) && !other.HasNewTrouble(s.CreateStep()) &&
+			slices.ContainsFunc(other.Compare(s.CreateStep(), s.Creating(), s.CreateStep()), func(d compare.Difference) bool {
+				return d.Kind == compare.Changed && mayHavePods(d.ID.Resource) && evidence.KeyOf(d.ID) != s.Object.Key()
+			}) {
+			return edit.Beside[i].Field
+		}
+	}
+	return ""
 }
