@@ -161,6 +161,8 @@ type Outlook struct {
 	// Wakes is set if a timer is pending, and In is the time until the earliest. A retry's back-off does not count.
 	Wakes bool
 	In    time.Duration
+	// Sleeps is set if the earliest is a timer in a binary's own code, and not a delayed key.
+	Sleeps bool
 	// All has the time until each pending timer.
 	All []time.Duration
 }
@@ -173,7 +175,7 @@ func NextWake(_ context.Context, clusters []*running.Cluster) (Outlook, error) {
 		outlook.Seen, outlook.MovesNow = outlook.Seen && m.Memory != nil, outlook.MovesNow && m.Memory != nil && m.Outside != nil
 	}
 	if next, at := new(timeLine).next(s.timers()); next != nil {
-		outlook.Wakes, outlook.In = true, at
+		outlook.Wakes, outlook.In, outlook.Sleeps = true, at, next.coarse
 	}
 	for _, t := range s.timers() {
 		outlook.All = append(outlook.All, t.left)

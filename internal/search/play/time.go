@@ -19,6 +19,8 @@ const (
 	grace = 10 * time.Minute
 	// maxTurns bounds the polls that the operator gets in a skipped time. If it would have more, they come late.
 	maxTurns = 10
+	// maxSleeps is maxTurns for a sleep in a suspect step. A poll that counts its attempts may hold up all other work until the last.
+	maxSleeps = 300
 	// A RequeueAfter of up to shortWait may be a wait on the real clock. It gets at least leastWait, since the operator may look often.
 	shortWait, leastWait = 5 * time.Second, 2 * time.Second
 	// An operator whose timers are hidden is watched for firstSilence after each step of a survey, to measure how slow it is.
@@ -57,6 +59,9 @@ func (t *trial) letTimePass(ctx context.Context, progress *progressWatch) (wentO
 	}
 	if outlook.In <= skip && (t.plan.Pods != "" || outlook.MovesNow) {
 		turns := min(maxTurns, skip/max(outlook.In, 1))
+		if outlook.Sleeps && t.isSuspect() {
+			turns = min(maxSleeps, skip/max(outlook.In, 1))
+		}
 		for turn := time.Duration(0); turn < turns && !wentOn; turn++ {
 			if err := t.skip(ctx, skip/turns); err != nil {
 				return false, err
