@@ -147,7 +147,7 @@ func (a *Audit) surveyLighter(ctx context.Context, b Bench, source Source, x evi
 	} else if err != nil {
 		return nil, err
 	}
-	if !s.plain.Run.IsSound() || s.plain.HasTrouble(s.CreateStep()) && !x.HasTrouble(step) || !s.plain.HasWorkloads() || s.plain.Unready() != x.Unready() {
+	if !s.plain.Run.IsSound() || s.plain.HasTrouble(s.CreateStep()) && !x.HasTrouble(step) || !s.plain.HasWorkloads() || s.plain.Unready() != "" && x.Unready() == "" {
 		return nil, nil
 	}
 	a.Say("The counts of %s were lowered to two, so that it has fewer pods.", s.Name)
