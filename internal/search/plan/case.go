@@ -52,6 +52,8 @@ type Sample struct {
 	NeedsNodes bool `json:",omitempty"`
 	// Pods is [PodsRun], or [PodsHeld] if its pods cannot run.
 	Pods Pods
+	// Cost estimates how long its cases take. It is 1 for a sample with one pod and a few children.
+	Cost float64 `json:",omitempty"`
 	// UncalledMutating and UncalledValidating are set if the operator has such a webhook for its kind, which the cluster does not call.
 	UncalledMutating, UncalledValidating bool `json:",omitempty"`
 }
@@ -111,7 +113,8 @@ func (s *Sample) FailingRead(read Match, nth int) Step {
 
 // Resting returns the plan in which the operator has nothing to do for the sample, and looks at it again and again.
 func (s *Sample) Resting() Plan {
-	p := s.Creating().Then(s.Resyncing(manyResyncs), Step{Action: Restart, Name: "a second later, restart the operator", Duration: time.Second})
+	resyncs := max(fewResyncs, int(manyResyncs/max(s.Cost, 1)))
+	p := s.Creating().Then(s.Resyncing(resyncs), Step{Action: Restart, Name: "a second later, restart the operator", Duration: time.Second})
 	p.Shared = true
 	return p
 }

@@ -2,7 +2,6 @@ package propose
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -161,15 +160,9 @@ func (a *Audit) podCases(s *subject) (cases []plan.Case) {
 func (a *Audit) readCases(s *subject) []plan.Case {
 	const mostReads = 24
 	p, names := s.Creating().Then(), s.plain.Names()
-	var last history.Seq
-	for _, o := range s.plain.Run.Outcomes(s.CreateStep()) {
-		if path.Base(o.Key) == s.Object.Key().Name {
-			last = o.Began
-		}
-	}
 	counts, seen := map[plan.Match]int{}, sets.New[string]()
-	for _, record := range s.plain.Run.Own(s.plain.Run.During(s.CreateStep())) {
-		if w := record.Request; isLiveRead(w) && last != 0 && w.Reconcile == last {
+	for _, record := range s.lastReconcile() {
+		if w := record.Request; isLiveRead(w) {
 			match := matchOf(w, names)
 			counts[match]++
 			// The reads of numbered objects come from one loop.

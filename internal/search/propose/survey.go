@@ -129,7 +129,9 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 		}
 	}
 	a.noteRequests(q.Evidence)
-	return &subject{Sample: &sample, plain: x}, q.Err
+	s := &subject{Sample: &sample, plain: x}
+	s.Cost = s.estimateCost()
+	return s, q.Err
 }
 
 // surveyLighter tries a found sample that has many pods with lower counts, since each pod slows every run.

@@ -8,15 +8,16 @@ import (
 
 const (
 	// A sample with more than fewChanges changes has all but the likeliest, and the harm to its children, tried in sweeps of sweepSize.
+	// The more a sample costs, the fewer count as the likeliest.
 	fewChanges, likeliestChanges, sweepSize = 40, 16, 32
 	// sweptChanges is the most changes of such a sample.
 	sweptChanges = 480
 )
 
-// inSweeps returns a sample's cases, with sweeps in place of those that can be part of one. A named case stays as it is.
+// inSweeps returns the cases that a sample has left, with sweeps in place of those that can be part of one. A named case stays as it is.
 func (s *subject) inSweeps(named []string) (cases []plan.Case) {
 	var changes, deletions, edits []plan.Case
-	for _, c := range s.cases {
+	for _, c := range s.later {
 		switch harm := c.Plan.Step(s.CreateStep() + 1); {
 		case slices.Contains(named, c.Name):
 			cases = append(cases, c)
@@ -31,15 +32,16 @@ func (s *subject) inSweeps(named []string) (cases []plan.Case) {
 		}
 	}
 	if len(changes) <= fewChanges {
-		return s.cases
+		return s.later
 	}
 	var sweeps []plan.Case
-	for parts := range slices.Chunk(changes[likeliestChanges:], sweepSize) {
+	alone := int(likeliestChanges / s.Cost / s.Cost)
+	for parts := range slices.Chunk(changes[alone:], sweepSize) {
 		sweeps = append(sweeps, plan.Sweep(parts))
 	}
 	// The deletions come first, since an edit that is not put right may keep the operator polling.
 	for parts := range slices.Chunk(append(deletions, edits...), sweepSize) {
 		sweeps = append(sweeps, plan.Sweep(parts))
 	}
-	return slices.Insert(cases, 1, slices.Concat(changes[:likeliestChanges], sweeps)...)
+	return slices.Concat(changes[:alone], sweeps, cases)
 }

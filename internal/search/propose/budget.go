@@ -1,0 +1,103 @@
+package propose
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+)
+
+// arrange orders the cases that each sample has left, and puts them into screens.
+// Kinds with the same field usually share the code for it, so a change comes last where a cheaper kind has it too.
+func (a *Audit) arrange(b Bench) {
+	cheapest := map[string]*subject{}
+	for _, s := range a.subjects {
+		for _, c := range s.cases {
+			if name := plan.NameOf(c.Edits); strings.Contains(name, " spec") && (cheapest[name] == nil || s.Cost < cheapest[name].Cost) {
+				cheapest[name] = s
+			}
+		}
+	}
+	for _, s := range a.subjects {
+		var own, repeated []plan.Case
+		for _, c := range s.later {
+			if cmp.Or(cheapest[plan.NameOf(c.Edits)], s) == s {
+				own = append(own, c)
+			} else {
+				repeated = append(repeated, c)
+			}
+		}
+		if s.later = append(own, repeated...); a.Screens && b.Replay == "" && !s.plain.Run.Blind {
+			s.later = s.inSweeps(b.Named)
+		}
+		s.later = InTurns(s.later)
+	}
+}
+
+// share returns the cases that the samples have left, in turns, and without a Limit no more than a budget pays for.
+func (a *Audit) share(b Bench, budget float64) (all []plan.Case) {
+	turns := map[string]float64{}
+	for _, s := range a.subjects {
+		worth, spent := s.worth(), 0.0
+		for _, c := range s.later {
+			turns[c.Name] = spent / worth
+			spent += costOf(c)
+		}
+		all, s.later = append(all, s.later...), nil
+	}
+	slices.SortStableFunc(all, func(x, y plan.Case) int { return cmp.Compare(turns[x.Name], turns[y.Name]) })
+	return slices.DeleteFunc(all, func(c plan.Case) bool {
+		budget -= costOf(c)
+		isLeftOut := budget < 0 && a.Limit == 0 && !slices.Contains(b.Named, c.Name)
+		if isLeftOut {
+			a.leaveOutCase(c)
+		}
+		return isLeftOut
+	})
+}
+
+// costOf estimates a case's time. A part of a screen takes a third of what a case does.
+func costOf(c plan.Case) float64 { return c.Sample.Cost * max(1, float64(len(c.Parts))/3) }
+
+// estimateCost goes by what the sample's creation has made, and by the requests and dials of its last reconcile. Those are the same on every machine.
+func (s *subject) estimateCost() float64 {
+	r, requests := s.plain.Run, 0
+	for _, record := range s.lastReconcile() {
+		if record.Mark != nil && record.Mark.Kind == history.DialRefused || record.Request != nil && !record.Request.Cached && record.Request.Reconcile != 0 {
+			requests++
+		}
+	}
+	objects := len(s.plain.Children(s.CreateStep())) + 3*r.End().CountCreated("pods") + len(r.Steps[r.Last()].Watched)/2
+	return max(1, float64(objects+requests/3)/10)
+}
+
+// lastReconcile returns the operator's records from the beginning of its last reconcile of the plain sample to that one's end.
+func (s *subject) lastReconcile() (records []*history.Record) {
+	r := s.plain.Run
+	for _, o := range r.Outcomes(s.CreateStep()) {
+		if path.Base(o.Key) == s.Object.Key().Name {
+			records = r.Own(r.After(o.Began - 1))
+			records = records[:slices.IndexFunc(records, func(record *history.Record) bool { return record.Result == o.Result })]
+		}
+	}
+	return records
+}
+
+// worth decides a sample's share of the budget. More of the operator's code runs for
+// each kind of child, and an operator that waits for what it cannot reach follows few changes.
+func (s *subject) worth() float64 {
+	kinds := sets.New("")
+	for _, child := range s.plain.Children(s.CreateStep()) {
+		kinds.Insert(child.Resource)
+	}
+	worth := float64(len(kinds))
+	if s.plain.Unready() != "" {
+		worth /= 2
+	}
+	return worth
+}
