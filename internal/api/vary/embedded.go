@@ -132,7 +132,7 @@ func (p place) resize(claim any) {
 	withSize := func(bytes int64) any {
 		return merged(claim, decode(fmt.Sprintf(`{"resources":{"requests":{"storage":%q}}}`, resource.NewQuantity(bytes, size.Format))))
 	}
-	p.propose(Change{Name: "grow the storage in " + p.path, Ordinary: true, Grows: true, rank: likely}, withSize(2*size.Value()))
+	p.propose(Change{Name: "grow the storage in " + p.path, Ordinary: true, Grows: true, rank: likeliest}, withSize(2*size.Value()))
 	p.propose(Change{Name: "shrink the storage in " + p.path, rank: usual}, withSize(size.Value()/2))
 }
 

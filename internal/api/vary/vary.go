@@ -333,7 +333,8 @@ func (p place) metadata() {
 	own, _ := p.value.(map[string]any)
 	for _, name := range []string{"labels", "annotations"} {
 		c := p.child(name, &schema.Structural{}, own)
-		c.propose(Change{Name: "add to " + c.path, Unordered: true, rank: usual}, withEntries(c.value, "audit"))
+		// Labels often end up in a selector, which cannot change.
+		c.propose(Change{Name: "add to " + c.path, Unordered: true, rank: map[string]rank{"labels": likeliest, "annotations": usual}[name]}, withEntries(c.value, "audit"))
 	}
 }
 
