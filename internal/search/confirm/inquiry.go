@@ -135,6 +135,7 @@ func (q *Inquiry) play(p plan.Plan, n int) (r *played.Run) {
 // decides nothing, and once a loop is known. It is played again with patience if haste may have ended it wrongly.
 func (q *Inquiry) playSparingLoops(p plan.Plan, care played.Care) (*played.Run, error) {
 	isScreen, known := len(q.Case.Parts) > 0, q.archive.loops.All()
+	care.Screens = isScreen && !p.Shared && len(q.Case.Edits) == 0
 	care.Hasty = !p.Shared && (isScreen || len(known) > 0)
 	r, err := q.player.Play(q.ctx, p, care)
 	if err != nil || isScreen {

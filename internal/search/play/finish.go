@@ -18,6 +18,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/settle"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
 )
 
 const (
@@ -87,15 +88,19 @@ func (t *trial) requeuePatiently(ctx context.Context, progress *progressWatch) e
 }
 
 func (t *trial) requeue(ctx context.Context, opts settle.Options, progress *progressWatch) error {
-	idle, most := -1, 1
+	idle, most, isRequeued := -1, 1, false
 	opts.Sparing = true
 	if t.isCareful(t.care.Ponders) || t.plan.Pods == "" {
 		most = idleRequeues
+	} else if t.care.Screens && !t.care.Polls && t.plan.Step(t.run.Last()).Action == plan.Change {
+		most = 0
 	}
 	return settle.Requeue(ctx, t.clusters(), opts, func() bool {
 		if idle++; progress.made(ctx) {
-			t.run.Habits.Ponders, idle = t.run.Habits.Ponders || idle > 1, 0
+			habits := &t.run.Habits
+			habits.Polls, habits.Ponders, idle = habits.Polls || isRequeued, habits.Ponders || idle > 1, 0
 		}
+		isRequeued = true
 		return idle < most
 	})
 }

@@ -12,6 +12,8 @@ import (
 type Habits struct {
 	// HealsLate is set if an error has gone away only after the first quick retries.
 	HealsLate bool
+	// Polls is set if it has gone on after a requeue.
+	Polls bool
 	// Ponders is set if it has gone on only after a requeue that brought nothing.
 	Ponders bool
 	// Waits is set if the operator has gone on only after some time had passed.
@@ -27,6 +29,7 @@ type Habits struct {
 // With returns the habits that either has.
 func (h Habits) With(other Habits) Habits {
 	h.HealsLate, h.Ponders, h.Waits = h.HealsLate || other.HealsLate, h.Ponders || other.Ponders, h.Waits || other.Waits
+	h.Polls = h.Polls || other.Polls
 	h.Silence, h.SlowestStep = max(h.Silence, other.Silence), max(h.SlowestStep, other.SlowestStep)
 	h.Restless = slices.Concat(h.Restless, other.Restless)
 	return h
@@ -49,6 +52,8 @@ type Care struct {
 	Suspects []int
 	// Hasty has a run take fewer updates for a loop of writes. Such a failure proves nothing by itself.
 	Hasty bool
+	// Screens is set for a run that decides nothing. After a change, it fires the requeues only of an operator that polls.
+	Screens bool
 	// Names returns the random names in a state, so that a step can find its target.
 	Names func(*facts.State) compare.Names
 }
