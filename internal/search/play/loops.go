@@ -21,8 +21,8 @@ import (
 const (
 	// An operator that updates one object loopUpdates times in a row, with no cause but its own writes, is in a loop.
 	loopUpdates = 100
-	// A hasty run ends after hastyUpdates already.
-	hastyUpdates = 15
+	// A hasty run ends after hastyUpdates already, and so does one in which the operator has made loopRequests requests meanwhile.
+	hastyUpdates, loopRequests = 15, 600
 	// If it never finishes, then fewUpdates show that a loop is why, however slowly that turns.
 	fewUpdates = 10
 	// A survey with running pods ends after so many dials that the fence has refused in one step, since each may come with retries and pauses.
@@ -38,7 +38,7 @@ func (t *trial) limitWait(ctx context.Context) (context.Context, func()) {
 	seen, log := history.Now(), t.running.History()
 	countsDials := t.care.Surveys && t.plan.Pods == plan.PodsRun && t.HasNodes()
 	go func() {
-		updates, dials := map[history.Object]int{}, 0
+		updates, dials, requests := map[history.Object]int{}, 0, 0
 		for poll.Pause(watched, time.Second/4) == nil {
 			records, _ := log.Since(seen) // a loop shows in what is left
 			for _, r := range records {
@@ -50,8 +50,11 @@ func (t *trial) limitWait(ctx context.Context) (context.Context, func()) {
 					}
 				case r.Mark != nil && r.Mark.Kind == history.TimerFired, c != nil && !facts.IsRoutine(c.Object) && (len(c.Before) == 0 || len(c.After) == 0) && !isDerived(c):
 					clear(updates)
+					requests = 0
+				case r.Request != nil && r.Actor.Role == history.Operator && !r.Request.Cached:
+					requests++
 				case c != nil && !facts.IsRoutine(c.Object):
-					if updates[c.Object]++; updates[c.Object] > loopUpdates || t.care.Hasty && updates[c.Object] > hastyUpdates {
+					if updates[c.Object]++; updates[c.Object] > loopUpdates || (t.care.Hasty || requests > loopRequests) && updates[c.Object] > hastyUpdates {
 						end(settle.ErrLoop)
 					}
 				}
