@@ -20,7 +20,7 @@ func (x *Examiner) sift(q *Inquiry) []plan.Case {
 		if len(q.Case.Parts[0].Edits) > 0 && followsWithoutPods(q.Evidence) {
 			q.Case.Plan.Pods = plan.PodsHeld // which spares each change a rollout
 		}
-		return siftSweep(q.First(q.Case.Plan))
+		return siftSweep(q.First(q.Case.Plan), x.hasAll)
 	}
 	parts, created := q.Case.Parts, q.Case.Sample.CreateStep()
 	// One edit can keep the operator from getting to the others.
@@ -34,6 +34,11 @@ func (x *Examiner) sift(q *Inquiry) []plan.Case {
 		return parts
 	}
 	return []plan.Case{plan.Bundle(parts[:len(parts)/2]), plan.Bundle(parts[len(parts)/2:])}
+}
+
+// hasAll reports whether there are some findings, and other cases have confirmed each.
+func (x *Examiner) hasAll(findings []rules.Finding) bool {
+	return len(findings) > 0 && !slices.ContainsFunc(findings, func(f rules.Finding) bool { return !x.HasFinding(&Sighting{ID: f.ID()}) })
 }
 
 // followsWithoutPods reports whether the operator makes and updates the sample's workloads even if no pod ever starts.
@@ -60,7 +65,8 @@ func followsWithoutPods(e *evidence.Evidence) bool {
 
 // siftSweep returns each part that is the first to show some sign, and a further sweep for those that the run has not got to in good order.
 // A sweep has no sample that was created with a change, so the changes without a sign go into bundles.
-func siftSweep(x evidence.Exhibit) (next []plan.Case) {
+// A part that only shows what areKnown already needs no run of its own.
+func siftSweep(x evidence.Exhibit, areKnown func([]rules.Finding) bool) (next []plan.Case) {
 	created := x.Case.Sample.CreateStep()
 	if !x.Run.Passed(created) {
 		return x.Case.Parts
@@ -74,6 +80,12 @@ func siftSweep(x evidence.Exhibit) (next []plan.Case) {
 	for _, f := range rules.Judge(x) {
 		broken[f.Step] = append(broken[f.Step], f)
 	}
+	for step, part := range x.Case.Turns() {
+		if len(part.Edits) > 0 && x.Run.Passed(step) && x.HasNewTrouble(step) {
+			broken[step] = rules.Troubles(x, step)
+		}
+	}
+	isExplained := areKnown(broken[sound+1])
 	// An edit that the operator follows would carry along one that it ignores, so the two kinds are kept apart.
 	var followed, ignored, later []plan.Case
 	seen, lasting, before := sets.New[string](), sets.New[string](), sets.New[string]()
@@ -93,8 +105,9 @@ func siftSweep(x evidence.Exhibit) (next []plan.Case) {
 		news := effects.Difference(before)
 		signs := append(signsOf(x, step, part, broken[step], len(news) > 0), sets.List(news.Intersection(lasting))...)
 		// What has put the run out of order may also be that the edit before it was taken back.
-		isSuspect := step > sound || step == sound && x.SetsSpec(step) && len(effects) > 0 && x.Run.IsSound()
+		isSuspect := step > sound || step == sound && x.SetsSpec(step) && len(effects) > 0 && x.Run.IsSound() && !isExplained
 		switch {
+		case len(part.Edits) > 0 && areKnown(broken[step]):
 		case isSuspect || !seen.HasAll(signs...):
 			next = append(next, part)
 		case len(part.Edits) == 0 || len(signs) > 0:
@@ -128,9 +141,7 @@ func signsOf(x evidence.Exhibit, step int, part plan.Case, broken []rules.Findin
 		return nil
 	}
 	edit := part.Edits[0]
-	if x.HasNewTrouble(step) {
-		broken = rules.Troubles(x, step)
-	} else if (edit.ForKubernetes || len(edit.Beside) > 0) && !hasEffect {
+	if (edit.ForKubernetes || len(edit.Beside) > 0) && !hasEffect && !x.HasNewTrouble(step) {
 		signs = append(signs, edit.Field)
 	}
 	for _, f := range broken {

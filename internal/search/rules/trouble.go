@@ -83,7 +83,14 @@ func ifItMustSucceed(judge func(evidence.Exhibit, int) []Finding) func(evidence.
 
 // Troubles returns the refused writes of a step, or else its failing reconciles, whatever has come before it.
 func Troubles(x evidence.Exhibit, step int) []Finding {
-	return append(judgeRefusedWrites(x, step), judgeFailingReconciles(x, step)...)
+	rule, all := WriteRefused, judgeRefusedWrites(x, step)
+	if len(all) == 0 {
+		rule, all = ReconcileFails, judgeFailingReconciles(x, step)
+	}
+	for i := range all {
+		all[i].Exhibit, all[i].Rule, all[i].Step = x, rule, step
+	}
+	return all
 }
 
 func judgeRefusedWrites(x evidence.Exhibit, step int) (all []Finding) {
