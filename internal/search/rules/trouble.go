@@ -139,10 +139,12 @@ func refusedField(x evidence.Exhibit, step int, w *history.Request) string {
 		value, isSent := after[name]
 		had, _ := before[name].([]any)
 		has, _ := value.([]any)
-		// What the write lacks is most likely a default, unless it is an item of a list, or a patch removes it.
+		// What the write lacks is most likely a default, unless it is a label or an item of a list, or a patch removes it.
 		isRemoved := isSent && value == nil || len(has) < len(had) && (isSent || w.Verb == "update")
 		fields := objdiff.Changes(map[string]any{name: before[name]}, map[string]any{name: value})
-		if slices.ContainsFunc(fields, func(f objdiff.Field) bool { return f.After != nil }) || isRemoved {
+		if slices.ContainsFunc(fields, func(f objdiff.Field) bool {
+			return f.After != nil || w.Verb == "update" && strings.Contains(f.Path, "abels.")
+		}) || isRemoved {
 			fixed.Insert("spec." + name)
 		}
 	}
