@@ -42,7 +42,11 @@ type Examiner struct {
 
 // Examine tries a case within limited, and follows up what it shows within ctx. The outcome is good even if there is an error.
 func (x *Examiner) Examine(ctx, limited context.Context, player Player, c plan.Case) (Outcome, error) {
-	q := x.Inquire(limited, player, c)
+	return x.examine(ctx, x.Inquire(limited, player, c))
+}
+
+func (x *Examiner) examine(ctx context.Context, q *Inquiry) (Outcome, error) {
+	c := q.Case
 	if len(c.Parts) > 0 {
 		next := x.sift(q)
 		return Outcome{Evidence: q.Evidence, Tried: q.Err == nil, Next: next}, q.Err
@@ -57,7 +61,7 @@ func (x *Examiner) Examine(ctx, limited context.Context, player Player, c plan.C
 		return Outcome{Evidence: q.Evidence}, q.Err
 	}
 	q.ctx = ctx
-	if smaller, found, err := x.shrink(ctx, player, c, sightings); found || err != nil {
+	if smaller, found, err := x.shrink(ctx, q.player, c, sightings); found || err != nil {
 		return smaller, err
 	}
 	sightings = x.followUp(q, sightings)
@@ -92,7 +96,13 @@ func (x *Examiner) isSettled(seen *Sighting) bool {
 func (x *Examiner) shrink(ctx context.Context, player Player, c plan.Case, sightings []*Sighting) (_ Outcome, found bool, err error) {
 	findings := slices.DeleteFunc(slices.Clone(sightings), func(seen *Sighting) bool { return seen.Excuse != nil })
 	for i := 0; len(findings) > 0 && i < len(c.Smaller()); i++ {
-		o, err := x.Examine(ctx, ctx, player, c.Smaller()[i])
+		q := x.Inquire(ctx, player, c.Smaller()[i])
+		// What the creation has shown, that of the smaller case must show too, and its other runs are spared if it does not.
+		if first := findings[0]; first.Step == c.Sample.CreateStep() && !slices.ContainsFunc(rules.Judge(q.First(c.Sample.Direct(q.Case.Edits...))),
+			func(f rules.Finding) bool { return f.ID() == first.ID }) && q.Err == nil {
+			continue
+		}
+		o, err := x.examine(ctx, q)
 		isLost := func(seen *Sighting) bool {
 			return !slices.ContainsFunc(o.Sightings, func(other *Sighting) bool { return other.ID == seen.ID })
 		}
