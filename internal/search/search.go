@@ -34,7 +34,8 @@ import (
 const (
 	progressEvery = 10 * time.Second
 	// casesAhead is how many cases a lab tries in about the time that the next batch takes to make.
-	casesAhead = 4
+	casesAhead          = 4
+	casesBetweenScreens = 16
 )
 
 // Run tries the proposer's cases, from the cluster's state at the call, and leaves the cluster as it found it.
@@ -266,6 +267,7 @@ func (s *search) nextEntry(ctx context.Context, proposes bool) (_ *entry, next s
 }
 
 // followScreen makes the cases that a screen has led to the next ones, in this shard whatever their names.
+// Further screens wait for a few other cases, since each may lead to more, and one sample could so take all the time.
 func (s *search) followScreen(screen *entry, cases []plan.Case) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -273,7 +275,11 @@ func (s *search) followScreen(screen *entry, cases []plan.Case) {
 	for i, c := range slices.Backward(cases) {
 		if !s.listed.Has(c.Name) {
 			s.listed.Insert(c.Name)
-			s.entries = slices.Insert(s.entries, s.taken, &entry{Case: c, order: append(slices.Clone(screen.order), i)})
+			place := s.taken
+			if len(c.Parts) > 0 {
+				place = min(place+casesBetweenScreens, len(s.entries))
+			}
+			s.entries = slices.Insert(s.entries, place, &entry{Case: c, order: append(slices.Clone(screen.order), i)})
 		}
 	}
 }
