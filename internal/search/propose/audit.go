@@ -67,6 +67,8 @@ type Source struct {
 	Home string
 	// madeUp counts those of its needs that no file has.
 	madeUp int
+	// isPlainer is set once a part of its spec has been left out.
+	isPlainer bool
 }
 
 // subject is a sample that can be judged.

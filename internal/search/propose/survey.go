@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
-	"github.com/steadyenv/steadyenv/internal/api/vary"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/search/confirm"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
@@ -103,6 +102,9 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 		source.Needs, source.Others = slices.Concat(source.Needs, source.Others), nil
 		return a.survey(ctx, b, source)
 	}
+	if plainer, err := a.surveyPlainer(ctx, b, source, x); plainer != nil || err != nil || q.Err != nil {
+		return plainer, cmp.Or(err, q.Err)
+	}
 	if err := obstacleIn(x, isIdle); err != nil {
 		return nil, err
 	}
@@ -132,28 +134,6 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	s := &subject{Sample: &sample, plain: x}
 	s.Cost = s.estimateCost()
 	return s, q.Err
-}
-
-// surveyLighter tries a found sample that has many pods with lower counts, since each pod slows every run.
-// It returns nil unless the operator does as well with that.
-func (a *Audit) surveyLighter(ctx context.Context, b Bench, source Source, x evidence.Exhibit) (*subject, error) {
-	const manyPods = 5
-	step, fewer := x.Case.Sample.CreateStep(), vary.Fewer(source.Object.Content)
-	if !source.Found || fewer == nil || !x.Run.IsSound() || x.Run.End().CountCreated("pods") < manyPods {
-		return nil, nil
-	}
-	source.Object.Content = fewer
-	s, err := a.survey(ctx, b, source)
-	if errors.As(err, new(obstacle)) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	if !s.plain.Run.IsSound() || s.plain.HasTrouble(s.CreateStep()) && !x.HasTrouble(step) || !s.plain.HasWorkloads() || s.plain.Unready() != "" && x.Unready() == "" {
-		return nil, nil
-	}
-	a.Say("The counts of %s were lowered to two, so that it has fewer pods.", s.Name)
-	return s, nil
 }
 
 // troubleWithPods returns why an operator is better audited with pods that never start, and so have no address, or "".

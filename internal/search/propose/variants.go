@@ -1,0 +1,84 @@
+package propose
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/samples"
+	"github.com/steadyenv/steadyenv/internal/api/vary"
+	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+)
+
+// surveyLighter tries a found sample that has many pods with lower counts, since each pod slows every run.
+// It returns nil unless the operator does as well with that.
+func (a *Audit) surveyLighter(ctx context.Context, b Bench, source Source, x evidence.Exhibit) (*subject, error) {
+	const manyPods = 5
+	step, fewer := x.Case.Sample.CreateStep(), vary.Fewer(source.Object.Content)
+	if !source.Found || fewer == nil || !x.Run.IsSound() || x.Run.End().CountCreated("pods") < manyPods {
+		return nil, nil
+	}
+	source.Object.Content = fewer
+	s, err := a.survey(ctx, b, source)
+	if errors.As(err, new(obstacle)) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if !s.plain.Run.IsSound() || s.plain.HasTrouble(s.CreateStep()) && !x.HasTrouble(step) || !s.plain.HasWorkloads() || s.plain.Unready() != "" && x.Unready() == "" {
+		return nil, nil
+	}
+	a.Say("The counts of %s were lowered to two, so that it has fewer pods.", s.Name)
+	return s, nil
+}
+
+// surveyPlainer tries a found sample that gets no child without one object of its spec, which may make the operator wait for what
+// a test's cluster lacks. It returns nil unless the sample then gets children.
+func (a *Audit) surveyPlainer(ctx context.Context, b Bench, source Source, x evidence.Exhibit) (*subject, error) {
+	const most = 8
+	s := x.Case.Sample
+	spec, _ := source.Object.Content["spec"].(map[string]any)
+	p := s.Creating().Then()
+	for _, name := range slices.Sorted(maps.Keys(spec)) {
+		if _, isObject := spec[name].(map[string]any); isObject && len(p.Steps) < s.CreateStep()+most {
+			step := s.Changing(plan.Edit{Change: vary.Change{Name: "leave out spec." + name, Field: "spec." + name}, Patch: fmt.Appendf(nil, `{"spec":{%q:null}}`, name)})
+			step.Converges, step.MayBeRefused = false, true
+			p = p.Then(step)
+		}
+	}
+	if !source.Found || source.isPlainer || len(p.Steps) == s.CreateStep() || !x.Run.IsSound() || !isWaiting(x) {
+		return nil, nil
+	}
+	tried := x.First(p)
+	for step := s.CreateStep() + 1; tried.Run.Passed(step); step++ {
+		if len(tried.Children(step)) == 0 || tried.HasNewTrouble(step) {
+			continue
+		}
+		before := source.Object.Content["spec"]
+		source.Object, source.Pods, source.isPlainer = source.Object.With(p.Step(step).Edits...), "", true
+		source.Needs = slices.DeleteFunc(slices.Clone(source.Needs), func(need plan.Object) bool {
+			return samples.Mentions(before, need.Key().Name) && !samples.Mentions(source.Object.Content["spec"], need.Key().Name)
+		})
+		plainer, err := a.survey(ctx, b, source)
+		if errors.As(err, new(obstacle)) || err == nil && len(plainer.plain.Children(plainer.CreateStep())) == 0 {
+			return nil, nil
+		} else if err == nil {
+			a.Say("%s was audited without %s, since the operator makes nothing for it with that.", s.Name, p.Step(step).Edits[0].Field)
+		}
+		return plainer, err
+	}
+	return nil, nil
+}
+
+// isWaiting reports whether the operator has made nothing for the sample, and has failed or asked to look at it again.
+func isWaiting(x evidence.Exhibit) bool {
+	s := x.Case.Sample
+	return len(x.Children(s.CreateStep())) == 0 && slices.ContainsFunc(x.Run.Outcomes(s.CreateStep()), func(o facts.Outcome) bool {
+		return path.Base(o.Key) == s.Object.Key().Name && (o.Error != "" || o.RequeueAfter > 0)
+	})
+}
