@@ -92,9 +92,15 @@ func (e *Evidence) WorkingEdit() (_ plan.Edit, _ Exhibit, found bool) {
 	return plan.Edit{}, Exhibit{}, false
 }
 
-// Substantial returns the fields of a change that do more than record when something has happened. It is false if an update has none.
-func Substantial(change *history.Change) (fields []objdiff.Field, matters bool) {
-	all := played.Fields(change)
+// Substantial returns the fields of a change that do more than record when something has happened, or which version
+// of the sample the operator has seen. A resync of ours gives the sample a new one. It is false if an update has no such field.
+func (x Exhibit) Substantial(change *history.Change) (fields []objdiff.Field, matters bool) {
+	all := slices.DeleteFunc(played.Fields(change), func(f objdiff.Field) bool {
+		version, _ := f.After.(string)
+		return slices.ContainsFunc(x.Run.Records, func(r *history.Record) bool {
+			return r.Change != nil && r.Change.Object == x.Case.Sample.Object.Key() && r.Change.Revision == history.ParseRevision(version)
+		})
+	})
 	turned := slices.ContainsFunc(all, func(f objdiff.Field) bool { return strings.HasSuffix(f.Path, "].status") })
 	for _, f := range all {
 		isHeartbeat := compare.IsNewTime(f) && (objdiff.Within(f.Path, "status") || objdiff.Within(f.Path, "metadata.annotations"))

@@ -26,7 +26,7 @@ func judgeRepair(x evidence.Exhibit, step int) []Finding {
 	}
 	key := x.Run.Steps[step].Target
 	for _, late := range x.ChildChanges(step + 1) {
-		fields, matters := evidence.Substantial(late.Change)
+		fields, matters := x.Substantial(late.Change)
 		onlyStatus := len(fields) > 0 && !slices.ContainsFunc(fields, func(f objdiff.Field) bool { return !objdiff.Within(f.Path, "status") })
 		// A deleted child may come back under another generated name.
 		if !matters || onlyStatus || harm.Target != "" && x.Names().PlainText(late.Change.String()) != harm.Target {

@@ -27,7 +27,7 @@ var FailedReadHarms = &Rule{
 func judgeFailedRead(x evidence.Exhibit, step int) []Finding {
 	read := x.Plan.Step(step).Fault.Request
 	for _, change := range x.ChildChanges(step) {
-		fields, matters := evidence.Substantial(change.Change)
+		fields, matters := x.Substantial(change.Change)
 		if read.Verb != "" && matters && (len(fields) == 0 || slices.ContainsFunc(fields, isContent)) {
 			key := change.Change.Object
 			return []Finding{about(x, key, "", fmt.Sprintf("a failed read of %s makes the operator change %s", aKind(x, read.Resource), aKind(x, key.Resource)),
@@ -44,7 +44,7 @@ func Unrest(x evidence.Exhibit, step int) (all []Finding) {
 		return nil
 	}
 	for _, change := range x.Run.Changes(step) {
-		fields, matters := evidence.Substantial(change.Change)
+		fields, matters := x.Substantial(change.Change)
 		if !matters {
 			continue
 		}
