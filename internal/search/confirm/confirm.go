@@ -171,7 +171,8 @@ func extendBaselines(q *Inquiry, open []*Sighting) {
 	}
 	for _, seen := range open {
 		if more := seen.furtherBaselineRuns(); more > 0 {
-			q.Nth(*seen.Against, had[seen.Against.String()]+more-1)
+			p := seen.Against.Through(seen.AgainstStep)
+			q.Nth(p, had[p.String()]+more-1)
 			q.Baseline(*seen.Against, seen.AgainstStep)
 		}
 	}

@@ -6,7 +6,6 @@ package evidence
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -43,9 +42,15 @@ type Evidence struct {
 
 	plans []plan.Plan
 	known *compare.Knowledge
-	// named and absorbed count the runs of each plan from which names and chance have been learnt.
-	named, absorbed map[string]int
-	odd             map[*played.Run][]compare.Difference
+	// named counts the runs of each plan from which names have been learnt, and absorbed has the steps of runs that have taught what is chance.
+	named    map[string]int
+	absorbed sets.Set[stepOf]
+	odd      map[*played.Run][]compare.Difference
+}
+
+type stepOf struct {
+	run  *played.Run
+	step int
 }
 
 // Exhibit is one run under judgement.
@@ -178,7 +183,7 @@ func KeyOf(id compare.ID) history.Object {
 // Known returns what the runs so far have shown of random names and values.
 func (e *Evidence) Known() *compare.Knowledge {
 	if e.known == nil {
-		e.known, e.named, e.absorbed = compare.NewKnowledge(e.Masks), map[string]int{}, map[string]int{}
+		e.known, e.named, e.absorbed = compare.NewKnowledge(e.Masks), map[string]int{}, sets.New[stepOf]()
 		e.odd = map[*played.Run][]compare.Difference{}
 		if s := e.Case.Sample; s != nil {
 			e.known.Mask(compare.Mask{Resource: facts.Revisions})
@@ -205,10 +210,16 @@ func (e *Evidence) Baseline(p plan.Plan, step int) []*played.Run {
 		}
 	}
 	known := e.Known()
-	runs := slices.DeleteFunc(slices.Clone(e.Runs[p.String()]), func(r *played.Run) bool { return !r.Passed(step) })
-	for key := fmt.Sprint(p, step); e.absorbed[key]+1 < len(runs); e.absorbed[key]++ {
-		r := runs[e.absorbed[key]+1]
-		e.odd[r] = append(e.odd[r], known.Absorb(runs[0].State(step), r.State(step))...)
+	runs := slices.Clone(e.Runs[p.String()])
+	if short := p.Through(step).String(); short != p.String() {
+		runs = append(runs, e.Runs[short]...)
+	}
+	runs = slices.DeleteFunc(runs, func(r *played.Run) bool { return !r.Passed(step) })
+	for _, r := range runs {
+		if at := (stepOf{r, step}); r != runs[0] && !e.absorbed.Has(at) {
+			e.absorbed.Insert(at)
+			e.odd[r] = append(e.odd[r], known.Absorb(runs[0].State(step), r.State(step))...)
+		}
 	}
 	return runs
 }

@@ -130,6 +130,14 @@ func (p Plan) UpTo(n int) Plan {
 	return p
 }
 
+// Through returns the shortest plan that can stand in for this one as a baseline for a step. The runs of a shared plan serve other steps too.
+func (p Plan) Through(step int) Plan {
+	if p.Shared || !p.Tolerant {
+		return p
+	}
+	return p.UpTo(step)
+}
+
 // Under returns the plan with a race. The zero race gives the plan that those under races are compared with.
 func (p Plan) Under(race Race) Plan {
 	p.Race, p.Tolerant, p.Shared = race, false, race == Race{}
