@@ -49,10 +49,10 @@ func (t *trial) letTimePass(ctx context.Context, progress *progressWatch) (wentO
 	// A scenario of the user's has steps of its own that move the clock. Its operator gets only the time that it would get anyway.
 	skip := soon
 	if t.isSuspect() && t.plan.Pods != "" {
-		// The timer that puts things right need not be the earliest.
-		skip = max(grace, min(outlook.In, late))
+		// The timer that puts things right need not be the earliest. What one failed request has broken must not have to wait for a late one.
+		skip = grace
 		for _, in := range outlook.All {
-			if in <= late {
+			if in <= late && t.plan.Race == (plan.Race{}) {
 				skip = max(skip, in+time.Second)
 			}
 		}
