@@ -25,6 +25,11 @@ var (
 		Doc:    "The child is a volume, a claim or a namespace, or a Secret whose values are new in each run, so that it could not be made again.",
 		Reason: "volumes, namespaces and generated Secrets stay when they are no longer needed",
 	}
+	ReleasedChild = &Excuse{
+		Name: "released-child", Rules: []*rules.Rule{rules.ChildLeftOver}, Applies: when(isReleased),
+		Doc:    "In that step the operator has taken the child's owner reference away, or has scaled it to zero.",
+		Reason: "the operator keeps some children on purpose when they are no longer needed",
+	}
 	RunningWork = &Excuse{
 		Name: "running-work", Rules: routesAnd(rules.RaceEndsWrong),
 		Doc:    "The child is a Job, or a field of a pod differs. Kubernetes' own controllers leave those as they are too.",
@@ -63,6 +68,16 @@ func holdsData(f rules.Finding) bool {
 		f.Baseline(f.Nth(s.Direct(f.Case.Edits...), 1).Plan, s.CreateStep())
 	}
 	return facts.HoldsData(f.Object.Resource) || f.Object.Resource == secrets.Resource && f.Known().IsDrawn(f.Object, "data")
+}
+
+func isReleased(f rules.Finding) bool {
+	now, before := objectOf(f), f.Run.State(f.Step-1).Get(evidence.KeyOf(f.Object))
+	if now == nil || before == nil {
+		return false
+	}
+	had, _, _ := unstructured.NestedInt64(before.Object, "spec", "replicas")
+	has, _, _ := unstructured.NestedInt64(now.Object, "spec", "replicas")
+	return len(now.GetOwnerReferences()) < len(before.GetOwnerReferences()) || had > 0 && has == 0
 }
 
 func isShared(f rules.Finding) bool {
