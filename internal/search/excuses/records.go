@@ -42,7 +42,8 @@ var (
 	}
 	RecordOfRoute = &Excuse{
 		Name: "record-of-route", Rules: []*rules.Rule{rules.ChangeIgnored, rules.RaceEndsWrong}, Applies: when(recordsRoute),
-		Doc:    "A label or an annotation differs, and is not stale: its value is none that an earlier spec gets when it is created so.",
+		Doc: "A label or an annotation differs, and is not stale: its value is none that an earlier spec gets when it is created so. " +
+			"An annotation that is empty by one route counts too, since it only repeats that a field was left to its default.",
 		Reason: "some labels or annotations record the changes that an object has been through",
 	}
 	KeptHistory = &Excuse{
@@ -101,6 +102,9 @@ func recordsRoute(f rules.Finding) bool {
 	field := f.Difference.Field
 	if !rules.IsLabelOrAnnotation(field.Path) || field.After == nil || f.Rule == rules.RaceEndsWrong && field.Before == nil {
 		return false
+	}
+	if objdiff.Within(field.Path, "metadata.annotations") && (field.Before == "" || field.After == "") {
+		return true
 	}
 	for step := range f.Step {
 		if f.SetsSpec(step) && !differsFrom(f, f.EditsAt(step)) {
