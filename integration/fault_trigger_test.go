@@ -47,3 +47,15 @@ func TestATriggerCountsTheWritesThatChangeSomething(t *testing.T) {
 	g.Expect(update("2")).To(Succeed())
 	g.Expect(update("4")).NotTo(Succeed())
 }
+
+func TestATriggerCountsReads(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	proxy := framework.Proxy(t, c.RESTConfig())
+	cl := clientFor(t, proxy.RESTConfig())
+	g.Expect(cl.Create(ctx, configMap("app"))).To(Succeed())
+
+	framework.Inject(t, proxy, fault.At{Match: fault.Match{Verb: "get", Name: "app"}, Nth: 2, Fault: fault.Fail{Match: fault.Match{Name: "app"}, Times: 1}})
+	read := get(cl, configMap("app"))
+	g.Expect(get(cl, configMap("other"))()).To(beNotFound())
+	g.Expect([]error{read(), read(), read()}).To(HaveExactElements(Succeed(), MatchError(apierrors.IsInternalError, "an internal error"), Succeed()))
+}

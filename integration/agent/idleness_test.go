@@ -84,3 +84,19 @@ func TestSettleWaitsOutTheLeaseOfAKilledLeader(t *testing.T) {
 	s.Expect(s.ask("", "")).To(Equal("done"))
 	s.Expect(s.toy.Writes()).To(HaveLen(written), "also through a jump")
 }
+
+// Neither test settles, so the agent alone can shorten these waits.
+func TestAClientsRateLimitDoesNotApply(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{Args: []string{"--qps=0.0001"}})
+	s.create(request("limited", "", ""))
+	s.Eventually(s.outcome, time.Minute).WithArguments("limited").Should(Equal("done"))
+}
+
+func TestThePauseAfterARefusedDialIsSkipped(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{})
+	s.create(request("redialling", "redials", ":1")) // the address of a pod that has none yet
+	s.Eventually(s.outcome, time.Minute).WithArguments("redialling").ShouldNot(BeEmpty())
+	s.Expect(s.outcome("redialling")).To(Equal("true"))
+}

@@ -5,10 +5,14 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/steadyenv/steadyenv/audit"
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/settle"
+	"github.com/steadyenv/steadyenv/internal/search/report"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -96,4 +100,26 @@ func TestALeaderLivesThroughYears(t *testing.T) {
 	s.Expect(s.lead()).To(Equal(720 * day))
 	s.Expect(cluster.Rewind(s.ctx, s.cluster)).To(Succeed())
 	s.Expect(s.lead()).To(BeZero())
+}
+
+func TestAuditGivesAPollAllItsTurns(t *testing.T) {
+	t.Parallel()
+	g := NewWithT(t)
+	r, err := audit.Run(t.Context(), framework.Take(t, pool), audit.Config{
+		Command: operator.Command{Package: toyPackage}, Objects: []client.Object{request("poller", "repairs after many polls", "")},
+		Replay: "ConfigMap poller: delete secrets default/poller",
+	})
+	g.Expect(err).To(Succeed())
+	g.Expect(r).To(And(HaveField("Trials", 1), HaveField("Findings", BeEmpty()), HaveField("Unconfirmed", BeEmpty())), r.Terminal())
+}
+
+func TestAuditDoesNotWaitAnHourForAFailedWriteToBeMadeUpFor(t *testing.T) {
+	t.Parallel()
+	g := NewWithT(t)
+	r, err := audit.Run(report.WithPages(t.Context(), t.TempDir()), framework.Take(t, pool), audit.Config{
+		Command: operator.Command{Package: toyPackage}, Objects: []client.Object{request("hourly", "tries once an hour", "")},
+		Replay: "ConfigMap hourly: race: fail create secrets default/hourly",
+	})
+	g.Expect(err).To(Succeed())
+	g.Expect(r.Findings).To(ConsistOf(HaveField("Headline", "A Secret is missing after a failed write")), r.Terminal())
 }

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -23,7 +24,11 @@ const day = 24 * time.Hour
 
 type toy struct{ client.Client }
 
-var attempts = map[string]int{} // there is one worker
+// There is one worker.
+var (
+	attempts = map[string]int{}
+	tried    = map[types.UID]time.Time{}
+)
 
 // Reconcile does what the ConfigMap's "habit" says, and puts the outcome into a Secret of the same name.
 func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Result, err error) {
@@ -124,6 +129,26 @@ func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Resul
 			return result, say(err)
 		}
 		return result, say(outcome(call("http://" + addresses[0])))
+	case "redials":
+		began := time.Now()
+		for range 20 {
+			_, _ = net.Dial("tcp", target)
+			time.Sleep(200 * time.Millisecond)
+		}
+		// A skip moves only the clock that time.Since goes by.
+		return result, say(time.Since(began) > time.Since(began.Round(0))+100*time.Millisecond)
+	case "repairs after many polls":
+		go func() {
+			for range 150 {
+				time.Sleep(3 * time.Second)
+			}
+			_ = say("done")
+		}()
+	case "tries once an hour":
+		if result.RequeueAfter = time.Until(tried[given.UID].Add(time.Hour)); result.RequeueAfter > 0 {
+			return result, nil
+		}
+		tried[given.UID] = time.Now()
 	case "dials":
 		address, _ := net.ResolveTCPAddr("tcp", target)
 		_, err := net.DialTCP("tcp", nil, address)

@@ -33,12 +33,13 @@ func main() {
 	plain := flag.Bool("plain-queue", false, "use no priority queue")
 	bare := flag.Bool("client-go", false, "use no manager")
 	certs := flag.String("certs", "", "a directory with a certificate to watch")
+	rate := flag.Float64("qps", -1, "the client's rate limit")
 	flag.Parse()
 	ctrl.SetLogger(zap.New())
 	ctx := ctrl.SetupSignalHandler()
 	cfg, err := rest.InClusterConfig()
 	utilruntime.Must(err)
-	cfg.QPS = -1
+	cfg.QPS, cfg.Burst = float32(*rate), 1
 	if *bare {
 		runBare(ctx, cfg)
 		return
