@@ -277,6 +277,20 @@ func TestAFoundSampleThatKeepsFailingIsNeitherBlamedNorPassed(t *testing.T) {
 	g.Expect(r).To(And(HaveField("Findings", BeEmpty()), HaveField("Notes", ConsistOf(says("unknown key")))))
 }
 
+func TestAFoundSampleThatWaitsIsAuditedWithoutThePartThatMakesItWait(t *testing.T) {
+	g, c := borrow(t, pool)
+	dir := t.TempDir()
+	for name, text := range map[string]string{
+		"kustomization.yaml": "resources: [login.yaml]",
+		"login.yaml":         "{apiVersion: v1, kind: Secret, metadata: {name: login}}",
+		"fish.yaml":          "{apiVersion: market.example.com/v1, kind: Stall, metadata: {name: fish}, spec: {size: 2, login: login, expose: {}, settings: {a: b}}}",
+	} {
+		g.Expect(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)).To(Succeed())
+	}
+	r := run(t, c, replaying("delete configmaps default/fish", audit.Config{Operator: keeperWith(waitsForMarket, ignoresChildren, runsNoPods), Samples: []string{dir}}))
+	g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("watch configmaps"))), HaveField("Coverage", ContainElement(ContainSubstring("without spec.settings")))))
+}
+
 func TestCasesBeginBeforeTheNextSampleIsSurveyed(t *testing.T) {
 	g, c := borrow(t, pool)
 	cfg, whale := auditOf(runsNoPods), auditOf().Objects[0].(*Stall)

@@ -37,14 +37,17 @@ type Stall struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 	Spec              struct {
-		Size     int32             `json:"size"`
-		Login    string            `json:"login"`
-		Settings map[string]string `json:"settings,omitempty"`
-		Expose   *Expose           `json:"expose,omitempty"`
-		Linger   *metav1.Duration  `json:"linger,omitempty"`
-		Discount int32             `json:"discount,omitempty"`
-		Extras   map[string]int32  `json:"extras,omitempty"`
-		Paused   bool              `json:"paused,omitempty"`
+		Size         int32               `json:"size"`
+		Login        string              `json:"login"`
+		Settings     map[string]string   `json:"settings,omitempty"`
+		Expose       *Expose             `json:"expose,omitempty"`
+		Linger       *metav1.Duration    `json:"linger,omitempty"`
+		Discount     int32               `json:"discount,omitempty"`
+		Extras       map[string]int32    `json:"extras,omitempty"`
+		Paused       bool                `json:"paused,omitempty"`
+		Storage      string              `json:"storage,omitempty"`
+		NodeSelector map[string]string   `json:"nodeSelector,omitempty"`
+		Tolerations  []corev1.Toleration `json:"tolerations,omitempty"`
 	} `json:"spec"`
 	Status Status `json:"status,omitzero"`
 }

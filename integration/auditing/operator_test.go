@@ -21,8 +21,10 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/events"
@@ -41,49 +43,53 @@ import (
 type trait string
 
 const (
-	panicsAlways        trait = "panics on the sample"
-	rewritesForEver     trait = "rewrites a child for ever"
-	assumesExpose       trait = "takes an optional field for granted"
-	lengthensNames      trait = "makes a name that is too long"
-	usesMapOrder        trait = "has variables in a map's order"
-	reissuesPassword    trait = "reissues a Secret at each start"
-	stampsCondition     trait = "stamps a condition"
-	mergesSettings      trait = "never removes a key"
-	keepsService        trait = "leaves a child when its switch is turned off"
-	keepsLicence        trait = "leaves a Secret with a fixed value when its switch is turned off"
-	neverUpdates        trait = "never updates a child"
-	ignoresChildren     trait = "does not watch a child"
-	ignoresLogin        trait = "does not watch a Secret that it reads"
-	parsesOldValue      trait = "parses a child's old value"
-	needsLoginToLeave   trait = "needs a deleted Secret to finalize"
-	leaksRole           trait = "leaks a cluster-scoped child"
-	remembersNames      trait = "remembers a deleted object by its name"
-	sharesRole          trait = "names a cluster-scoped child without the namespace"
-	staysFailed         trait = "never leaves a failed phase"
-	staysShut           trait = "takes its own condition for the spec"
-	observesOnce        trait = "sets observedGeneration once"
-	takesOneForAll      trait = "takes one child as a sign of the others"
-	labelsPodsByRelease trait = "has another pod label"
-	exitsWhenLarge      trait = "exits for a size of 3"
-	lacksPermission     trait = "is denied a request for a size of 3"
-	remembersPassword   trait = "gives a stall the password of its deleted namesake"
-	namesService        trait = "names its Service even if there is none"
-	selectsBySettings   trait = "puts the settings into its Service's selector"
-	claimsReadiness     trait = "is ready as soon as its Deployment exists"
-	countsTillsOnce     trait = "never lowers its count of ready pods"
-	dropsLabels         trait = "passes no labels on to its Service"
-	keepsChecksum       trait = "never updates a checksum in an annotation"
-	trustsAnyChild      trait = "never takes back Ready=False if it finds its ConfigMap right"
-	redrawsPassword     trait = "draws a new password for each generation"
-	ignoresFailure      trait = "takes a Job that has ended for one that has succeeded"
-	stopsForGood        trait = "scales down for a size of 3, and never up again"
-	misreadsDiscount    trait = "fails for any discount"
-	ignoresBudget       trait = "does not watch the budget that only a size of 3 gets"
-	losesEvents         trait = "may not write events"
-	mishandlesExtras    trait = "panics for one extra, fails for another, and reads a third only at first"
-	cannotStart         trait = "exits at its start"
-	failsAlways         trait = "fails for every stall"
-	doesNothing         trait = "writes nothing"
+	panicsAlways          trait = "panics on the sample"
+	rewritesForEver       trait = "rewrites a child for ever"
+	assumesExpose         trait = "takes an optional field for granted"
+	lengthensNames        trait = "makes a name that is too long"
+	usesMapOrder          trait = "has variables in a map's order"
+	reissuesPassword      trait = "reissues a Secret at each start"
+	stampsCondition       trait = "stamps a condition"
+	mergesSettings        trait = "never removes a key"
+	keepsService          trait = "leaves a child when its switch is turned off"
+	keepsLicence          trait = "leaves a Secret with a fixed value when its switch is turned off"
+	neverUpdates          trait = "never updates a child"
+	ignoresChildren       trait = "does not watch a child"
+	ignoresLogin          trait = "does not watch a Secret that it reads"
+	parsesOldValue        trait = "parses a child's old value"
+	needsLoginToLeave     trait = "needs a deleted Secret to finalize"
+	leaksRole             trait = "leaks a cluster-scoped child"
+	remembersNames        trait = "remembers a deleted object by its name"
+	sharesRole            trait = "names a cluster-scoped child without the namespace"
+	staysFailed           trait = "never leaves a failed phase"
+	staysShut             trait = "takes its own condition for the spec"
+	observesOnce          trait = "sets observedGeneration once"
+	takesOneForAll        trait = "takes one child as a sign of the others"
+	labelsPodsByRelease   trait = "has another pod label"
+	exitsWhenLarge        trait = "exits for a size of 3"
+	lacksPermission       trait = "is denied a request for a size of 3"
+	remembersPassword     trait = "gives a stall the password of its deleted namesake"
+	namesService          trait = "names its Service even if there is none"
+	selectsBySettings     trait = "puts the settings into its Service's selector"
+	claimsReadiness       trait = "is ready as soon as its Deployment exists"
+	countsTillsOnce       trait = "never lowers its count of ready pods"
+	dropsLabels           trait = "passes no labels on to its Service"
+	keepsChecksum         trait = "never updates a checksum in an annotation"
+	trustsAnyChild        trait = "never takes back Ready=False if it finds its ConfigMap right"
+	redrawsPassword       trait = "draws a new password for each generation"
+	ignoresFailure        trait = "takes a Job that has ended for one that has succeeded"
+	stopsForGood          trait = "scales down for a size of 3, and never up again"
+	misreadsDiscount      trait = "fails for any discount"
+	ignoresBudget         trait = "does not watch the budget that only a size of 3 gets"
+	losesEvents           trait = "may not write events"
+	mishandlesExtras      trait = "panics for one extra, fails for another, and reads a third only at first"
+	takesErrorForAbsence  trait = "draws a new password if it cannot read the old one"
+	growsClaimsOnce       trait = "grows only the claims that exist when the size changes"
+	selectsPodsBySettings trait = "puts the settings into the selectors of its Service and its Deployment"
+	dropsTolerations      trait = "passes on the node selector, and not the tolerations"
+	cannotStart           trait = "exits at its start"
+	failsAlways           trait = "fails for every stall"
+	doesNothing           trait = "writes nothing"
 
 	beatsAndPolls   trait = "polls, and records when it did"
 	recordsChanges  trait = "records when a child has changed, and from what"
@@ -115,6 +121,12 @@ const (
 	readsEndpoints  trait = "fails for a size of 3 until its Service has an address"
 	countsUp        trait = "updates its ConfigMap sixty times for a size of 3"
 	needsPriority   trait = "names a PriorityClass that does not exist for the largest size, and makes its Service once a pod runs"
+	releasesService trait = "takes its owner reference off a Service that is turned off"
+	notesCurrency   trait = "notes in an annotation which currency the stall was opened with"
+	readsLive       trait = "reads its password past the cache"
+	growsClaims     trait = "runs a StatefulSet, and keeps its claims as large as the spec says"
+	labelsByVersion trait = "labels its Service with the stall's resource version"
+	waitsForMarket  trait = "makes nothing for a stall with settings, and looks again later"
 	changesSlowly   trait = "takes a second for each change"
 )
 
@@ -170,7 +182,7 @@ func keeperWith(traits ...trait) operator.Config {
 		if k.has(keepsBudget) && !k.has(ignoresBudget) {
 			b = b.Owns(&policyv1.PodDisruptionBudget{})
 		}
-		if k.has(steersRollouts) {
+		if k.has(steersRollouts) || k.has(growsClaims) {
 			b = b.Owns(&appsv1.StatefulSet{})
 		}
 		if !k.has(ignoresLogin) {
@@ -206,6 +218,9 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	if k.has(callsOutside) || k.has(callsWhenLarge) && s.Spec.Size == 3 {
 		return result, errors.New("dial tcp: lookup ledger: no such host")
 	}
+	if k.has(waitsForMarket) && len(s.Spec.Settings) > 0 {
+		return ctrl.Result{RequeueAfter: time.Hour}, k.report(ctx, s, "Waiting")
+	}
 	if k.has(beatsAndPolls) {
 		result.RequeueAfter = time.Hour
 	}
@@ -240,7 +255,8 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 		s.Status.Phase == "Open" && s.Status.ObservedGeneration == s.Generation {
 		return result, nil
 	}
-	err = errors.Join(k.settings(ctx, s, login), k.password(ctx, s), k.deployment(ctx, s), k.service(ctx, s), k.token(ctx, s), k.pod(ctx, s), k.rollout(ctx, s), k.extras(ctx, s))
+	err = errors.Join(k.settings(ctx, s, login), k.password(ctx, s), k.deployment(ctx, s), k.service(ctx, s), k.token(ctx, s), k.pod(ctx, s), k.rollout(ctx, s),
+		k.store(ctx, s), k.extras(ctx, s))
 	switch {
 	case err != nil:
 		return result, errors.Join(err, k.meet(ctx, s, err))
@@ -423,6 +439,9 @@ func (k *keeper) settings(ctx context.Context, s *Stall, login *corev1.Secret) e
 		if k.has(keepsChecksum) && cm.UID == "" {
 			cm.Annotations = map[string]string{"liquid.example.com/checksum": fmt.Sprint("of-size-", s.Spec.Size)}
 		}
+		if k.has(notesCurrency) && cm.UID == "" {
+			cm.Annotations = map[string]string{"opened-with": s.Spec.Settings["CURRENCY"]}
+		}
 		if done, _ := strconv.Atoi(cm.Data["done"]); k.has(countsUp) && s.Spec.Size == 3 {
 			time.Sleep(15 * time.Millisecond) // the work that it counts
 			data["done"] = strconv.Itoa(min(done+1, 60))
@@ -439,10 +458,16 @@ func (k *keeper) settings(ctx context.Context, s *Stall, login *corev1.Secret) e
 }
 
 func (k *keeper) password(ctx context.Context, s *Stall) error {
-	secret := &corev1.Secret{}
+	secret, isMissing := &corev1.Secret{}, false
+	if k.has(readsLive) {
+		err := k.reader.Get(ctx, client.ObjectKeyFromObject(s), secret)
+		if isMissing = err != nil; client.IgnoreNotFound(err) != nil && !k.has(takesErrorForAbsence) {
+			return err
+		}
+	}
 	return k.ensure(ctx, s, secret, func() error {
 		generation := fmt.Sprint(s.UID, s.Generation)
-		if secret.UID == "" || k.has(reissuesPassword) && !k.seen.Has("issued") || k.has(redrawsPassword) && !k.seen.Has(generation) {
+		if secret.UID == "" || isMissing || k.has(reissuesPassword) && !k.seen.Has("issued") || k.has(redrawsPassword) && !k.seen.Has(generation) {
 			secret.Data = map[string][]byte{"password": []byte(rand.Text())}
 			k.seen.Insert("issued", generation)
 		}
@@ -501,6 +526,35 @@ func (k *keeper) rollout(ctx context.Context, s *Stall) error {
 	}))
 }
 
+// store leaves the template of the claims as it is, since that cannot change, and grows the claims themselves.
+func (k *keeper) store(ctx context.Context, s *Stall) error {
+	if !k.has(growsClaims) {
+		return nil
+	}
+	set, labels := &appsv1.StatefulSet{}, map[string]string{"cellar": s.Name}
+	size := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse(s.Spec.Storage)}
+	return k.ensure(ctx, s, set, func() error {
+		if set.UID == "" {
+			set.Spec.Selector, set.Spec.Template.Labels = &metav1.LabelSelector{MatchLabels: labels}, labels
+			set.Spec.Template.Spec.Containers = []corev1.Container{{Name: "cellar", Image: "example.com/cellar:1"}}
+			set.Spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "ice"}}}
+			template := &set.Spec.VolumeClaimTemplates[0].Spec
+			template.AccessModes, template.Resources.Requests = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}, size
+		}
+		isNews := set.Annotations["storage"] != s.Spec.Storage
+		set.Spec.Replicas, set.Annotations = &s.Spec.Size, map[string]string{"storage": s.Spec.Storage}
+		var claims corev1.PersistentVolumeClaimList
+		err := k.reader.List(ctx, &claims, client.MatchingLabels(labels))
+		for _, claim := range claims.Items {
+			if (isNews || !k.has(growsClaimsOnce)) && claim.Status.Phase == corev1.ClaimBound && claim.Spec.Resources.Requests.Storage().Cmp(*size.Storage()) < 0 {
+				claim.Spec.Resources.Requests = size
+				err = errors.Join(err, k.Update(ctx, &claim))
+			}
+		}
+		return err
+	})
+}
+
 func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 	if k.has(runsNoPods) {
 		return nil
@@ -517,7 +571,14 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 			d.Spec.Selector, d.Spec.Template.Spec.Containers = &metav1.LabelSelector{MatchLabels: labels}, []corev1.Container{{Name: "till"}}
 		}
 		d.Spec.Template.Labels = map[string]string{"stall": s.Name}
-		d.Spec.Template.Spec.NodeSelector, d.Spec.Template.Spec.PriorityClassName = nil, ""
+		if k.has(selectsPodsBySettings) {
+			maps.Copy(d.Spec.Template.Labels, s.Spec.Settings)
+			d.Spec.Selector.MatchLabels = d.Spec.Template.Labels
+		}
+		d.Spec.Template.Spec.NodeSelector, d.Spec.Template.Spec.PriorityClassName = s.Spec.NodeSelector, ""
+		if !k.has(dropsTolerations) {
+			d.Spec.Template.Spec.Tolerations = s.Spec.Tolerations
+		}
 		if k.has(needsPriority) && s.Spec.Size == 9 {
 			d.Spec.Template.Spec.PriorityClassName = "landlord"
 		}
@@ -565,6 +626,8 @@ func (k *keeper) service(ctx context.Context, s *Stall) error {
 	}
 	switch {
 	case (s.Spec.Expose != nil || k.has(assumesExpose)) && s.Spec.Expose.Enabled:
+	case k.has(releasesService):
+		return client.IgnoreNotFound(k.Patch(ctx, service, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"ownerReferences":null}}`))))
 	case k.has(keepsService):
 		return nil
 	default:
@@ -572,11 +635,14 @@ func (k *keeper) service(ctx context.Context, s *Stall) error {
 	}
 	return k.ensure(ctx, s, service, func() error {
 		service.Spec.Selector = map[string]string{"stall": s.Name}
-		if k.has(selectsBySettings) && s.Spec.Settings["audita"] != "" {
+		if (k.has(selectsBySettings) || k.has(selectsPodsBySettings)) && s.Spec.Settings["audita"] != "" {
 			service.Spec.Selector["audita"] = s.Spec.Settings["audita"]
 		}
 		if !k.has(dropsLabels) {
 			service.Labels = s.Spec.Expose.Labels
+		}
+		if k.has(labelsByVersion) {
+			service.Labels = map[string]string{"seen": s.ResourceVersion}
 		}
 		if service.UID == "" {
 			service.Spec.Ports = []corev1.ServicePort{{Port: 80}}

@@ -46,6 +46,8 @@ type toy struct {
 	onNodes bool
 	// finding and note match the differences of the only finding, and of one note. Without them there must be no finding, and no note.
 	finding, note string
+	// second matches a further finding, which has another cause.
+	second string
 	// prepare edits the cluster or the audit.
 	prepare func(*testing.T, *cluster.Cluster, *audit.Config)
 	// scenario has the case be a race of Explore's instead.
@@ -58,6 +60,7 @@ const (
 	crashAfterRole  = "race: crash after create clusterroles.rbac.authorization.k8s.io default:fish"
 	failedConfigMap = "race: fail create configmaps default/fish"
 	lostRepair      = "race on delete configmaps default/fish: lose the reply to create configmaps default/fish #1 in step 3"
+	growAndScale    = "one after the other, change spec.storage and raise spec.size"
 	heldSettings    = "hold new pods, add to spec.settings, and change it back"
 )
 
@@ -103,42 +106,51 @@ var faulty = map[string]toy{
 	"stopped":        {traits: one(stopsForGood), by: "raise spec.size", onNodes: true, finding: "scaled to zero"},
 	"no-value":       {traits: one(misreadsDiscount), by: "set spec.discount", prepare: addDiscount, finding: "each of 3 values", note: "no percentage"},
 	"new-child":      {traits: []trait{keepsBudget, ignoresBudget}, twin: one(keepsBudget), by: "set spec.size to its maximum", finding: "watch poddisruptionbudgets"},
-	"lossy-version":  {by: "use each version", prepare: addVersion(false), finding: "as v1beta1 .* spec.settings"},
-	"restart":        {by: "upgrade", onNodes: true, prepare: upgradeFrom(labelsPodsByRelease), finding: "spec.template.metadata.labels.release"},
-	"frozen":         {by: "upgrade", prepare: requireExpose, finding: "no longer be updated.*spec.expose"},
-	"check":          {traits: one(takesOneForAll), by: crashAfterRole, scenario: checkConfigMap, finding: "Check failed"},
-	"step":           {traits: one(takesOneForAll), by: crashAfterRole, scenario: readConfigMap, finding: `step 2 \(needsConfigMap\) failed`},
-	"invariant":      {traits: one(remakesService), by: failedConfigMap, scenario: keepService, finding: "Always failed", note: "had 2 creates"},
-	"chance":         {traits: one(takesOneForAll), by: crashAfterRole, scenario: varyLater, finding: "serviceaccounts default/late is extra"},
+	"failed-read":    {traits: []trait{readsLive, takesErrorForAbsence}, twin: one(readsLive), by: "fail each read in turn", finding: "one error.*data.password"},
+	"late-claim": {traits: []trait{growsClaims, growsClaimsOnce, runsNoPods}, twin: []trait{growsClaims, runsNoPods}, by: growAndScale, onNodes: true,
+		prepare: addStorage, finding: `ice-fish-2 has .*storage = "1Gi"`, note: "cannot change at all"},
+	"early-switch": {traits: one(selectsPodsBySettings), by: "add to spec.settings", onNodes: true, finding: "none for this spec", second: "field is immutable"},
+	"no-tolerations": {traits: one(dropsTolerations), twin: one(tellsReadiness), by: "add to spec.tolerations", onNodes: true, prepare: addPlacement,
+		finding: "spec.tolerations does nothing, although spec.nodeSelector"},
+	"lossy-version": {by: "use each version", prepare: addVersion(false), finding: "as v1beta1 .* spec.settings"},
+	"restart":       {by: "upgrade", onNodes: true, prepare: upgradeFrom(labelsPodsByRelease), finding: "spec.template.metadata.labels.release"},
+	"frozen":        {by: "upgrade", prepare: requireExpose, finding: "no longer be updated.*spec.expose"},
+	"check":         {traits: one(takesOneForAll), by: crashAfterRole, scenario: checkConfigMap, finding: "Check failed"},
+	"step":          {traits: one(takesOneForAll), by: crashAfterRole, scenario: readConfigMap, finding: `step 2 \(needsConfigMap\) failed`},
+	"invariant":     {traits: one(remakesService), by: failedConfigMap, scenario: keepService, finding: "Always failed", note: "had 2 creates"},
+	"chance":        {traits: one(takesOneForAll), by: crashAfterRole, scenario: varyLater, finding: "serviceaccounts default/late is extra"},
 }
 
 // excused has operators that would have a finding but for one excuse.
 var excused = map[string]toy{
-	"refusal":     {traits: one(refusesToShrink), by: "raise spec.size", onNodes: true, note: "a stall only grows"},
-	"protection":  {traits: one(protectsItself), by: "delete", note: "a stall that is open stays"},
-	"token":       {traits: one(keepsToken), by: "turn off spec.expose.enabled", note: "generated Secrets stay"},
-	"direct-race": {traits: []trait{leavesPod, neverUpdates}, by: "race: miss steps 2-3", onNodes: true, note: "running pods"},
-	"application": {traits: one(waitsForTill), by: "raise spec.size", onNodes: true, note: "while the sample is not ready"},
-	"records":     {traits: []trait{recordsChanges, steersRollouts}, by: "raise spec.size", onNodes: true, note: "record"},
-	"defaulter":   {traits: []trait{assumesExpose, hasDefaulter}, by: "leave out spec.expose", note: "nil pointer"},
-	"validator":   {traits: []trait{neverUpdates, hasValidator}, by: "raise spec.size", note: "might refuse them"},
-	"restless":    {traits: one(usesMapOrder), by: "add to spec.settings", onNodes: true, note: "even with nothing to do"},
-	"outside":     {traits: one(callsWhenLarge), by: "raise spec.size", note: "a service outside the cluster"},
-	"degenerate":  {traits: one(lengthensNames), by: "use the longest name", inASearch: true, note: "must be no more than 63"},
-	"no-room":     {traits: one(refusesLarge), by: "set spec.size to its maximum", note: "there is no room"},
-	"duration":    {by: "set spec.linger", note: "invalid duration"},
-	"deprecated":  {by: "use each version", prepare: addVersion(true), note: "deprecated"},
-	"last-error":  {traits: one(notesTrouble), by: failedConfigMap, note: "status.message"},
-	"process":     {traits: one(notesProcess), by: "rest", note: "status.checked"},
-	"finished":    {traits: []trait{completes, neverUpdates}, by: "raise spec.size", note: "whose work is over"},
-	"unplaced":    {traits: []trait{asksTooMuch, neverUpdates}, by: "set spec.size to its maximum", onNodes: true, note: "while pods cannot start", finding: "data.size"},
-	"unadmitted":  {traits: one(needsPriority), by: "set spec.size to its maximum", onNodes: true, note: "while pods cannot start"},
-	"long-count":  {traits: one(countsUp), by: "raise spec.size"},
-	"revisions":   {traits: one(keepsRevisions), by: "raise spec.size", note: "numbered revisions"},
-	"scripts":     {traits: one(sharesScripts), by: "delete", note: "may be shared"},
-	"pause":       {by: "turn on spec.paused", note: "pause"},
-	"binding":     {traits: one(bindsOnce), by: "raise spec.size", note: "cannot change roleRef"},
-	"pod-wait":    {traits: one(waitsForPods), by: "raise spec.size", onNodes: true},
+	"refusal":      {traits: one(refusesToShrink), by: "raise spec.size", onNodes: true, note: "a stall only grows"},
+	"protection":   {traits: one(protectsItself), by: "delete", note: "a stall that is open stays"},
+	"token":        {traits: one(keepsToken), by: "turn off spec.expose.enabled", note: "generated Secrets stay"},
+	"direct-race":  {traits: []trait{leavesPod, neverUpdates}, by: "race: miss steps 2-3", onNodes: true, note: "running pods"},
+	"application":  {traits: one(waitsForTill), by: "raise spec.size", onNodes: true, note: "while the sample is not ready"},
+	"records":      {traits: []trait{recordsChanges, steersRollouts}, by: "raise spec.size", onNodes: true, note: "record"},
+	"defaulter":    {traits: []trait{assumesExpose, hasDefaulter}, by: "leave out spec.expose", note: "nil pointer"},
+	"validator":    {traits: []trait{neverUpdates, hasValidator}, by: "raise spec.size", note: "might refuse them"},
+	"restless":     {traits: one(usesMapOrder), by: "add to spec.settings", onNodes: true, note: "even with nothing to do"},
+	"outside":      {traits: one(callsWhenLarge), by: "raise spec.size", note: "a service outside the cluster"},
+	"degenerate":   {traits: one(lengthensNames), by: "use the longest name", inASearch: true, note: "must be no more than 63"},
+	"no-room":      {traits: one(refusesLarge), by: "set spec.size to its maximum", note: "there is no room"},
+	"duration":     {by: "set spec.linger", note: "invalid duration"},
+	"deprecated":   {by: "use each version", prepare: addVersion(true), note: "deprecated"},
+	"last-error":   {traits: one(notesTrouble), by: failedConfigMap, note: "status.message"},
+	"process":      {traits: one(notesProcess), by: "rest", note: "status.checked"},
+	"finished":     {traits: []trait{completes, neverUpdates}, by: "raise spec.size", note: "whose work is over"},
+	"unplaced":     {traits: []trait{asksTooMuch, neverUpdates}, by: "set spec.size to its maximum", onNodes: true, note: "while pods cannot start", finding: "data.size"},
+	"unadmitted":   {traits: one(needsPriority), by: "set spec.size to its maximum", onNodes: true, note: "while pods cannot start"},
+	"long-count":   {traits: one(countsUp), by: "raise spec.size"},
+	"revisions":    {traits: one(keepsRevisions), by: "raise spec.size", note: "numbered revisions"},
+	"scripts":      {traits: one(sharesScripts), by: "delete", note: "may be shared"},
+	"pause":        {by: "turn on spec.paused", note: "pause"},
+	"binding":      {traits: one(bindsOnce), by: "raise spec.size", note: "cannot change roleRef"},
+	"released":     {traits: one(releasesService), by: "turn off spec.expose.enabled", note: "on purpose"},
+	"left-out":     {traits: one(notesCurrency), by: "leave out spec.settings.CURRENCY", note: "opened-with"},
+	"seen-version": {traits: one(labelsByVersion), by: "rest"},
+	"pod-wait":     {traits: one(waitsForPods), by: "raise spec.size", onNodes: true},
 }
 
 // twinOf names the saved runs of a correct operator in the same case.
@@ -152,7 +164,7 @@ func allToys() map[string]toy {
 		twin := toy{by: t.by, onNodes: t.onNodes || all[twinOf(t)].onNodes}
 		switch {
 		case t.twin != nil:
-			all["correct-"+name] = toy{traits: t.twin, by: t.by, onNodes: t.onNodes}
+			all["correct-"+name] = toy{traits: t.twin, by: t.by, onNodes: t.onNodes, prepare: t.prepare, note: t.note}
 			continue
 		case t.by == "set spec.discount":
 			twin.prepare = addDiscount
@@ -180,6 +192,24 @@ func install(t *testing.T, c *cluster.Cluster, crd *apiextensionsv1.CustomResour
 func addDiscount(t *testing.T, c *cluster.Cluster, _ *audit.Config) {
 	crd := stallCRD()
 	specOf(&crd.Spec.Versions[0])["discount"] = apiextensionsv1.JSONSchemaProps{Type: "integer"}
+	install(t, c, crd)
+}
+
+func addStorage(t *testing.T, c *cluster.Cluster, cfg *audit.Config) {
+	crd := stallCRD()
+	specOf(&crd.Spec.Versions[0])["storage"] = apiextensionsv1.JSONSchemaProps{Type: "string"}
+	install(t, c, crd)
+	cfg.Objects[0].(*Stall).Spec.Storage = "1Gi"
+}
+
+// addPlacement adds two fields for pods. They stand beside a switch that is off, so only the one can show that the other should work.
+func addPlacement(t *testing.T, c *cluster.Cluster, _ *audit.Config) {
+	crd, text := stallCRD(), apiextensionsv1.JSONSchemaProps{Type: "string"}
+	spec := specOf(&crd.Spec.Versions[0])
+	spec["nodeSelector"] = spec["settings"]
+	spec["tolerations"] = apiextensionsv1.JSONSchemaProps{Type: "array", Items: &apiextensionsv1.JSONSchemaPropsOrArray{Schema: &apiextensionsv1.JSONSchemaProps{
+		Type: "object", Properties: map[string]apiextensionsv1.JSONSchemaProps{"key": text, "operator": text, "effect": text, "tolerationSeconds": {Type: "integer"}},
+	}}}
 	install(t, c, crd)
 }
 
@@ -279,6 +309,8 @@ func (want toy) check(g *WithT, r *explore.Report) {
 	switch {
 	case want.finding == "":
 		g.Expect(r.Findings).To(BeEmpty(), told)
+	case want.second != "":
+		g.Expect(r.Findings).To(ConsistOf(says(want.finding), says(want.second)), told)
 	case want.scenario != nil:
 		g.Expect(r.Findings).To(ContainElement(says(want.finding)), told)
 	default:
