@@ -17,7 +17,7 @@ import (
 var (
 	RaceEndsWrong = &Rule{
 		Name: "race-ends-wrong", Grade: Wrong, scope: lastStep, Judge: judgeRace,
-		Doc:      "After a crash, a failed request or a lagging cache, an object is missing, extra, different or not replaced at the end.",
+		Doc:      "After a crash, a failed request or a lagging cache, an object is missing, extra, different or not replaced at the end, and ten minutes later.",
 		Expected: "The operator ends with the same objects as in an undisturbed run.",
 		Remedy:   "Make each write safe to repeat, check for each object on its own, and return errors so that the reconcile is tried again.",
 	}
