@@ -35,9 +35,12 @@ func (s *subject) inSweeps(named []string) (cases []plan.Case) {
 		return s.later
 	}
 	var sweeps []plan.Case
-	alone := int(likeliestChanges / s.Cost / s.Cost)
+	alone := max(2, int(likeliestChanges/s.Cost/s.Cost))
 	for parts := range slices.Chunk(changes[alone:], sweepSize) {
-		sweeps = append(sweeps, plan.Sweep(parts))
+		// A sweep takes long, so it waits for its turn among the changes, and the first cases of every other kind come before it.
+		sweep := plan.Sweep(parts)
+		sweep.Kind = parts[0].Kind
+		sweeps = append(sweeps, sweep)
 	}
 	// The deletions come first, since an edit that is not put right may keep the operator polling.
 	for parts := range slices.Chunk(append(deletions, edits...), sweepSize) {
