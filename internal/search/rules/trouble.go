@@ -103,7 +103,8 @@ func judgeRefusedWrites(x evidence.Exhibit, step int) (all []Finding) {
 		}
 		cause := ""
 		if w.Source != "" { // the controllers of several kinds may share the code that writes it
-			cause = fmt.Sprint(w.Source, w.Spelled(), field)
+			first, _, _ := strings.Cut(field, ",") // further fixed fields may change along with it
+			cause = fmt.Sprint(w.Source, w.Spelled(), first)
 		}
 		all = append(all, Finding{
 			Cause: cause, Object: compare.ID{Resource: w.Spelled()}, Field: field, Headline: headline, Message: w.Message, Source: w.Source, Focus: record.Seq,
