@@ -124,6 +124,11 @@ func TestExitFailsTheTest(t *testing.T) {
 
 	framework.Create(t, c, validatingHooks("extra", at(c, "/extra"), "secrets"))
 	g.Expect(second(operator.Exec(ctx, c, binary()))).To(failWith("extra."+group, "does not serve /extra"))
+	deployed := binary()
+	deployed.WebhooksAsDeployed = true
+	framework.ExecOperator(t, c, deployed)
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "unadmitted"}}
+	g.Expect(c.Client().Create(ctx, secret)).To(failWith("extra."+group, "could not find"))
 }
 
 func TestProcessTakesItsChildrenWithIt(t *testing.T) {

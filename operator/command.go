@@ -66,8 +66,9 @@ type Command struct {
 	// serve every configured webhook that no other operator does.
 	PartialWebhooks bool
 	WebhookPaths    []string
-	// OwnCertificate says that it serves its webhooks with a certificate of its own, and not that in STEADYENV_WEBHOOK_CERT_DIR.
-	OwnCertificate bool
+	// WebhooksAsDeployed asks no more of its webhook server than a real cluster does. It may then have a certificate other than
+	// that in STEADYENV_WEBHOOK_CERT_DIR, and a configured path that it does not serve fails only the requests that need it.
+	WebhooksAsDeployed bool
 
 	// ProbePort and WebhookPort are the ports on which it serves those if no argument tells it another.
 	// With Package they become free ports, as all its fixed ports do, and are 8081 and 9443 by default.
@@ -148,7 +149,7 @@ func (b *binary) prepare(ctx context.Context, executable string) (err error) {
 	cfg := supervisor.Config{
 		Runner: &b.program, Spec: spec, WebhookAddress: ports.Address(webhookPort), WebhookPaths: b.cmd.WebhookPaths,
 		StableFor: cmp.Or(b.cmd.StableFor, 2*time.Second), Timeout: b.timeout, RestartOnExit: b.cmd.RestartOnExit,
-		OwnCertificate: b.cmd.OwnCertificate, Hooks: b.hooks, Denied: b.denied, Failures: b.failures,
+		WebhooksAsDeployed: b.cmd.WebhooksAsDeployed, Hooks: b.hooks, Denied: b.denied, Failures: b.failures,
 	}
 	if !b.cmd.NoProbe {
 		cfg.ProbeURL = "http://" + ports.Address(probePort) + webhooks.CleanPath(cmp.Or(b.cmd.ReadyPath, "/readyz"))
@@ -164,6 +165,7 @@ func (b *binary) prepare(ctx context.Context, executable string) (err error) {
 		}
 		b.program.Prepare, cfg.Spec.Env, cfg.Filter = b.pod.open, append(spec.Env, mounts), ages.Filter(b.cluster)
 		cfg.StableFor, cfg.Started = b.cmd.StableFor, func(ctx context.Context) error { return b.pod.session.Load().Started(ctx) }
+		cfg.Hurry = func(ctx context.Context) { b.pod.session.Load().HurryStart(ctx) }
 	}
 	b.supervisor = supervisor.New(cfg)
 	return nil

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -99,4 +100,17 @@ func TestThePauseAfterARefusedDialIsSkipped(t *testing.T) {
 	s.create(request("redialling", "redials", ":1")) // the address of a pod that has none yet
 	s.Eventually(s.outcome, time.Minute).WithArguments("redialling").ShouldNot(BeEmpty())
 	s.Expect(s.outcome("redialling")).To(Equal("true"))
+}
+
+// The reconcile's deadline lies beyond that of Settle.
+func TestTheWaitForAConnectionThatTheFenceRefusesIsSkipped(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{})
+	s.Expect(s.ask("waits for a connection", ":1")).To(Equal(context.DeadlineExceeded.Error()))
+}
+
+func TestAPauseBeforeReadinessIsSkipped(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{Args: []string{"--warm-up=9s"}})
+	s.Expect(s.ask("", "")).To(Equal("done"))
 }

@@ -186,7 +186,7 @@ func (c *program) describePorts(cmd *operator.Command) {
 	if !strings.Contains(told, "$(STEADYENV_WEBHOOK_PORT)") {
 		cmd.WebhookPort = cmp.Or(cmd.WebhookPort, c.webhookPort)
 	}
-	if cmd.OwnCertificate, cmd.PartialWebhooks = true, true; cmd.WebhookPaths == nil {
+	if cmd.WebhooksAsDeployed, cmd.PartialWebhooks = true, true; cmd.WebhookPaths == nil {
 		cmd.WebhookPaths = c.webhookPaths
 	}
 }

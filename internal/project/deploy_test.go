@@ -168,7 +168,7 @@ func programSetsItselfUp(t *testing.T, c *cluster.Cluster) {
 	rc, _ := running.Of(c)
 	backend, err := webhooks.NewRemote(rc.Router().Address, server.Listener.Addr().String(), d.Command.WebhookPaths)
 	g.Expect(err).To(Succeed())
-	backend.TrustAnyCertificate()
+	backend.TakeAsDeployed()
 	remove, err := rc.Router().Add(ctx, t, backend, backend.Paths)
 	g.Expect(err).To(Succeed())
 	defer remove(ctx)

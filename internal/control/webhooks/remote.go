@@ -22,9 +22,10 @@ import (
 // Remote is a backend in another process, which serves with the router's certificate.
 type Remote struct {
 	http.Handler
-	Paths     []string
-	base      *url.URL
-	transport *http.Transport
+	Paths      []string
+	base       *url.URL
+	transport  *http.Transport
+	asDeployed bool
 }
 
 // AnyPath stands, among a process's paths, for all that begin with it. The process gets them without that beginning.
@@ -57,9 +58,11 @@ func NewRemote(a Address, hostPort string, paths []string) (*Remote, error) {
 	return r, nil
 }
 
-// TrustAnyCertificate is for a process that serves with a certificate of its own, for a name other than loopback's. Call it before the
-// first request.
-func (r *Remote) TrustAnyCertificate() { r.transport.TLSClientConfig.InsecureSkipVerify = true }
+// TakeAsDeployed is for a process that has a certificate of its own, for a name other than loopback's, and that may leave some
+// of its paths unserved. Call it before the first request.
+func (r *Remote) TakeAsDeployed() {
+	r.asDeployed, r.transport.TLSClientConfig.InsecureSkipVerify = true, true
+}
 
 // Serves reports whether path is one of the process's.
 func (r *Remote) Serves(path string) bool {
@@ -81,7 +84,7 @@ func (r *Remote) Check(ctx context.Context, hooks []Hook) error {
 			return poll.Final(fmt.Errorf("it does not serve with the certificate in STEADYENV_WEBHOOK_CERT_DIR: %w", err))
 		case err != nil:
 			return fmt.Errorf("%s does not answer (is it listening on STEADYENV_WEBHOOK_PORT?): %w", hook.What, err)
-		case code == http.StatusNotFound:
+		case code == http.StatusNotFound && !r.asDeployed:
 			return poll.Final(fmt.Errorf("%s is configured, but the process does not serve %s; "+
 				"set WebhookPaths if it serves only some webhooks", hook.What, hook.Path))
 		}

@@ -197,6 +197,9 @@ func (s *Session) answer(q wire.Question) (a wire.Answer) {
 	case q.Panic != nil:
 		s.notePanic(q.Item, q.Panic)
 	case q.Began != nil:
+		s.mu.Lock()
+		s.reconciles++
+		s.mu.Unlock()
 		a.Record = uint64(s.queueOf(q).Began(q.Item, q.Began.Controller, q.Began.Merges))
 	case q.Ended != nil:
 		var err error
@@ -226,6 +229,11 @@ func (s *Session) route(r wire.Route) (a wire.Answer) {
 		a.Address = s.cfg.Network.lookup(r.Address, s.cfg.API)
 	default:
 		a.Address, named = s.cfg.Network.dial(r.Address, s.cfg.API)
+	}
+	if a.Address == "" || r.Action == "dial" && a.Address != s.cfg.API {
+		s.mu.Lock()
+		s.isCutOff = a.Address == ""
+		s.mu.Unlock()
 	}
 	if a.Address == "" {
 		s.cfg.Tap.Mark(history.DialRefused, named)

@@ -53,6 +53,9 @@ func (t Timer) String() string { return describe(t.Wait) }
 type patience struct {
 	stays  map[stay]began
 	timers []Timer
+	// isCutOff is set while the fence has refused the latest dial, other than to the API server. reconciles counts those that have begun.
+	isCutOff   bool
+	reconciles uint64
 }
 
 // stay is a goroutine's time at one place, over any number of timers. It is the wait without its timer.
@@ -99,7 +102,7 @@ func (s *Session) weigh(report wire.Report) Sight {
 	for _, t := range s.timers {
 		delays[t.When] = t.Delay
 	}
-	for _, w := range report.Waits {
+	for _, w := range s.withHiddenDeadline(report) {
 		since, seen := s.stays[stayOf(w)]
 		if !seen {
 			since = began{time.Now(), s.next.Mono}
@@ -116,6 +119,15 @@ func (s *Session) weigh(report wire.Report) Sight {
 	}
 	s.stays, s.timers = stays, sight.Timers
 	return sight
+}
+
+// withHiddenDeadline returns the waits of a report. A reconcile that waits for none of those after a refused dial
+// most likely waits for the deadline of a context, whose timer names no goroutine. So it gets a retry's pause until that has come.
+func (s *Session) withHiddenDeadline(report wire.Report) []wire.Wait {
+	if !s.isCutOff || report.Reconciling == "" || slices.ContainsFunc(report.Waits, func(w wire.Wait) bool { return w.Reconcile != 0 }) {
+		return report.Waits
+	}
+	return append(report.Waits, wire.Wait{Kind: wire.Retrying, Goroutine: s.reconciles, Place: report.Reconciling, When: -1, In: 2 * time.Second})
 }
 
 // Hasten skips a short wait. It moves only the process's monotonic clock, by which its timers go, and leaves the date alone.
@@ -167,4 +179,26 @@ func (s *Session) Started(ctx context.Context) error {
 		return err
 	}
 	return errors.New("it is still starting: " + sight.Busy)
+}
+
+// HurryStart skips the earliest pause of a process that is not ready and has nothing else to do, such as a poll for its certificate.
+// It skips only a few seconds in all, since the process may be waiting, with a deadline, for something that the test has yet to do.
+func (s *Session) HurryStart(ctx context.Context) {
+	const most = 10 * time.Second
+	if len(s.cfg.Tap.Watches()) == 0 {
+		return // a look would only slow a process that is still loading
+	}
+	if sight, err := s.Look(ctx); err != nil || sight.Busy != "" {
+		return
+	}
+	skip := most
+	for _, t := range s.Timers(wire.Sleeping, wire.Retrying, wire.Syncing) {
+		skip = min(skip, t.In)
+	}
+	s.mu.Lock()
+	if s.next.Mono+skip < most {
+		s.next.Mono += skip
+	}
+	s.mu.Unlock()
+	s.flush()
 }

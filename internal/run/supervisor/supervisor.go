@@ -39,14 +39,16 @@ type Config struct {
 	Filter tap.Handler
 	// Started, if set, returns an error until the process has got through its start.
 	Started func(context.Context) error
+	// Hurry, if set, is called each time that the process is found not to be ready yet.
+	Hurry func(context.Context)
 	// ProbeURL is empty for a binary that has no readiness probe.
-	ProbeURL       string
-	WebhookAddress string
-	WebhookPaths   []string
-	OwnCertificate bool
-	StableFor      time.Duration
-	Timeout        time.Duration
-	RestartOnExit  bool
+	ProbeURL           string
+	WebhookAddress     string
+	WebhookPaths       []string
+	WebhooksAsDeployed bool
+	StableFor          time.Duration
+	Timeout            time.Duration
+	RestartOnExit      bool
 
 	Hooks hookcheck.Checker
 	// Denied returns an error if RBAC has refused the process a request, and that is a failure.
@@ -113,8 +115,8 @@ func (s *Supervisor) Start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.cfg.OwnCertificate {
-		backend.TrustAnyCertificate()
+	if s.cfg.WebhooksAsDeployed {
+		backend.TakeAsDeployed()
 	}
 	s.update(func(st *Status) { st.unready, st.over, st.lastExit, st.Killed = errStarting, nil, nil, false })
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))

@@ -105,6 +105,9 @@ func (w *watch) awaitStable(ctx context.Context) error {
 			}
 			since = began
 		}
+		if err != nil && w.cfg.Hurry != nil {
+			w.cfg.Hurry(ctx)
+		}
 		if err != nil {
 			since = time.Time{}
 			return err

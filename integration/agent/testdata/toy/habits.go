@@ -137,6 +137,12 @@ func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Resul
 		}
 		// A skip moves only the clock that time.Since goes by.
 		return result, say(time.Since(began) > time.Since(began.Round(0))+100*time.Millisecond)
+	case "waits for a connection":
+		limited, cancel := context.WithTimeout(ctx, 2*time.Minute)
+		defer cancel()
+		_, _ = net.Dial("tcp", target)
+		<-limited.Done()
+		return result, say(limited.Err())
 	case "repairs after many polls":
 		go func() {
 			for range 150 {

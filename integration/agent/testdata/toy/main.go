@@ -6,6 +6,8 @@ import (
 	"errors"
 	"flag"
 	"log"
+	"net/http"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,6 +36,7 @@ func main() {
 	bare := flag.Bool("client-go", false, "use no manager")
 	certs := flag.String("certs", "", "a directory with a certificate to watch")
 	rate := flag.Float64("qps", -1, "the client's rate limit")
+	warmUp := flag.Duration("warm-up", 0, "how long to sleep before it is ready")
 	flag.Parse()
 	ctrl.SetLogger(zap.New())
 	ctx := ctrl.SetupSignalHandler()
@@ -57,9 +60,27 @@ func main() {
 		utilruntime.Must(errors.Join(err, mgr.Add(watcher)))
 	}
 	utilruntime.Must(mgr.AddReadyzCheck("ping", healthz.Ping))
+	if *warmUp > 0 {
+		utilruntime.Must(mgr.AddReadyzCheck("warm", warmedUpInSkippedTime(*warmUp)))
+	}
 	utilruntime.Must(ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(toy{mgr.GetClient()}))
 	if err := mgr.Start(ctx); err != nil {
 		log.Fatal(err)
+	}
+}
+
+// warmedUpInSkippedTime returns a check that passes after a sleep, but never if the whole of that has taken real time.
+func warmedUpInSkippedTime(sleep time.Duration) healthz.Checker {
+	var isWarm atomic.Bool
+	go func(began time.Time) {
+		time.Sleep(sleep)
+		isWarm.Store(time.Since(began) > time.Since(began.Round(0))+time.Millisecond)
+	}(time.Now())
+	return func(*http.Request) error {
+		if !isWarm.Load() {
+			return errors.New("it is cold")
+		}
+		return nil
 	}
 }
 

@@ -82,7 +82,8 @@ func stackOf(pcs counters) *stack {
 	if known, found := stacks.Load(pcs); found {
 		return known.(*stack)
 	}
-	s, unwinding, reads := &stack{}, false, false
+	const grpc = "google.golang.org/grpc."
+	s, unwinding, reads, isUnsent := &stack{}, false, false, false
 	frames := runtime.CallersFrames(slices.DeleteFunc(slices.Clone(pcs[:]), func(pc uintptr) bool { return pc == 0 }))
 	for f, _ := frames.Next(); f.PC != 0; f, _ = frames.Next() {
 		name, line := f.Function, fmt.Sprintf("%s:%d", f.File, f.Line)
@@ -96,7 +97,9 @@ func stackOf(pcs counters) *stack {
 		if s.place == "" && !begins(name, pauses...) {
 			s.place, s.timer = fmt.Sprintf("%s at %s", path.Base(name), path.Base(line)), timerKind(name)
 		}
-		if begins(name, "net/http.(*Client).do", "net.(*Dialer).DialContext", "google.golang.org/grpc.(*ClientConn).Invoke") {
+		// A gRPC call that has no connection yet has sent nothing. Another goroutine makes that, or pauses between its attempts.
+		isUnsent = isUnsent || begins(name, grpc+"(*pickerWrapper).pick", grpc+"(*ClientConn).waitForResolvedAddrs")
+		if !isUnsent && begins(name, "net/http.(*Client).do", "net.(*Dialer).DialContext", grpc+"(*ClientConn).Invoke", grpc+"(*addrConn).createTransport") {
 			s.waits = wire.Calling
 		}
 		unwinding = unwinding || name == "runtime.gopanic"
