@@ -47,7 +47,7 @@ func (t *trial) finish(ctx context.Context) error {
 		t.run.Habits.SlowestStep = max(t.run.Habits.SlowestStep, time.Since(began))
 		more := t.restartAfterExit(ctx)
 		if !more && err == nil {
-			more, err = t.collectGarbage(ctx)
+			more, err = t.doClustersWork(ctx)
 		}
 		if !more && err == nil && len(t.errs) == 0 && waits < maxWaits {
 			more, err = t.letTimePass(ctx, progress)
@@ -118,8 +118,8 @@ func (t *trial) idle(ctx context.Context) error {
 		_ = settle.Wait(limited, t.clusters(), settle.Options{Tolerant: true, Patience: time.Millisecond, MaxWrites: idleWrites})
 	}
 	wait()
-	collected, err := t.collectGarbage(ctx)
-	if collected {
+	didAny, err := t.doClustersWork(ctx)
+	if didAny {
 		wait()
 	}
 	return err
@@ -145,8 +145,8 @@ func (p *progressWatch) made(ctx context.Context) bool {
 	return p.Made(changes)
 }
 
-// collectGarbage does what is left to do for a garbage collector, which the cluster may lack.
-func (t *trial) collectGarbage(ctx context.Context) (collected bool, err error) {
+// doClustersWork does what is left to do for a garbage collector and for cert-manager, which the cluster may lack.
+func (t *trial) doClustersWork(ctx context.Context) (didAny bool, err error) {
 	if err := t.record(ctx); err != nil {
 		return false, err
 	}
@@ -156,7 +156,7 @@ func (t *trial) collectGarbage(ctx context.Context) (collected bool, err error) 
 			return false, fmt.Errorf("removing what a garbage collector would: %w", err)
 		}
 	}
-	return len(chores) > 0, nil
+	return len(chores) > 0 || t.issueCertificates(ctx), nil
 }
 
 // doChore passes over an object that somebody else has changed first.
