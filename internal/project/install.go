@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/internal/api/manifest"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
@@ -52,7 +53,7 @@ const (
 	ownWithoutRights
 	// unknownController has a container that may change custom resources, and whose program is not known.
 	unknownController
-	// ownWithRights has a known program with a role, which may change only built-in kinds.
+	// ownWithRights has a known program with a role, which may change only built-in kinds or lacks a ConfigMap that it mounts.
 	ownWithRights
 	// ownController has a known program that may change custom resources.
 	ownController
@@ -63,6 +64,8 @@ const (
 func (in *install) grade(shipsWebhooks bool) (grade int) {
 	for _, c := range in.containers {
 		switch isController := c.rights.customWrites() > 0; {
+		case c.isKnown() && isController && in.missingConfigMap(c) != "":
+			grade = max(grade, ownWithRights)
 		case c.isKnown() && isController && (!shipsWebhooks || slices.ContainsFunc(in.objects, isWebhookConfiguration)):
 			return complete
 		case c.isKnown() && isController:
@@ -76,6 +79,17 @@ func (in *install) grade(shipsWebhooks bool) (grade int) {
 		}
 	}
 	return grade
+}
+
+// missingConfigMap returns one without which a program's pod could not start, and that the install lacks, or "".
+func (in *install) missingConfigMap(c *program) string {
+	for _, v := range c.pod.Spec.Volumes {
+		isThere := func(o samples.Object) bool { return o.GetKind() == "ConfigMap" && o.GetName() == v.ConfigMap.Name }
+		if v.ConfigMap != nil && !ptr.Deref(v.ConfigMap.Optional, false) && !slices.ContainsFunc(in.objects, isThere) {
+			return v.ConfigMap.Name
+		}
+	}
+	return ""
 }
 
 // chooseInstall renders the install that the settings name, or else the repository's in turn, and takes the first of the fittest.

@@ -36,7 +36,10 @@ func TestTheFittestInstallIsChosen(t *testing.T) {
 			"op/full/kustomization.yaml":    "resources: [../default, hooks.yaml]", "op/full/hooks.yaml": webhookOf("keeper"),
 		}), "op/full"},
 		"past one that is remote": {kustomized.with(files{"config/default/kustomization.yaml": "resources: ['https://127.0.0.1:1/a']"}), "all.yaml"},
-		"the settings'":           {kustomized.with(files{SettingsFile: "install: all.yaml"}), "all.yaml"},
+		"past one that lacks a mounted ConfigMap": {kustomized.with(files{
+			"config/manager/pod.yaml": deployment("keeper", plainPod+", volumes: [{name: a, configMap: {name: absent}}]"),
+		}), "all.yaml"},
+		"the settings'": {kustomized.with(files{SettingsFile: "install: all.yaml"}), "all.yaml"},
 	} {
 		t.Run(name, func(t *testing.T) { NewWithT(t).Expect(c.repository.mustOpen(t).install.String()).To(Equal(c.want)) })
 	}

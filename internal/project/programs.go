@@ -142,6 +142,9 @@ func (p *Project) choosePrograms(context.Context) (err error) {
 		return len(own) > 0
 	})
 	for _, c := range p.programs() {
+		if name := in.missingConfigMap(c); name != "" {
+			p.note("The install lacks the ConfigMap %s, so %s finds an empty directory there. Its files can be given in mounts.", name, c.name)
+		}
 		for _, container := range c.pod.Spec.InitContainers {
 			p.note("The init container %s/%s does not run, so the volumes lack what it would write.", c.workload, container.Name)
 		}
