@@ -64,7 +64,7 @@ var ErrHeld = errors.New("a fault is keeping back what the operator has yet to s
 type Options struct {
 	// Tolerant leaves a key that keeps failing to its back-off, in place of failing with [ErrFailing].
 	Tolerant bool
-	// Patience is how long it must have failed, if its error may heal with time; 10 s by default.
+	// Patience is how long it must have failed, if its error may heal with time; 10 s by default. No pause between retries is longer.
 	Patience time.Duration
 	// Hasty gives [ErrFailing] as soon as the first quick retries of a key have failed, unless an earlier wait has tolerated it.
 	Hasty bool

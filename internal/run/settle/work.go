@@ -70,7 +70,7 @@ func (s *session) firingsOf(d queues.Delayed) *firings {
 // briefly. If there are none, it takes those that ask to go on, and those that await a retry.
 func (s *session) fireWork(ctx context.Context, v view) (fired bool, err error) {
 	var batches, others []queues.Delayed
-	countWrites, pause := sync.OnceFunc(s.countWrites), longestPause
+	countWrites, pause := sync.OnceFunc(s.countWrites), min(longestPause, cmp.Or(s.Patience, defaultPatience))
 	for _, m := range v {
 		for _, d := range (view{m}).delayed() {
 			if d.Kind == queues.Timer {
@@ -124,7 +124,7 @@ func (s *session) triesAgain(m member, d queues.Delayed, f *firings) (bool, erro
 		return f.count == 0, nil
 	case s.Tolerant && tolerated:
 		return f.count < promptRetries, nil
-	case s.Hasty && (f.count >= promptRetries || s.Sparing && f.count >= sparingRetries):
+	case s.Hasty && f.count >= promptRetries, s.Sparing && f.count >= sparingRetries && (s.Hasty || !mayHeal(d.Err)):
 		return false, s.failure(d)
 	case f.count < minRetries || mayHeal(d.Err) && poll.Since(f.since) < cmp.Or(s.Patience, defaultPatience):
 		return true, nil
