@@ -119,6 +119,7 @@ func (t *trial) create(ctx context.Context, step plan.Step) error {
 }
 
 // change gives an object the whole spec of another, so that its defaults are filled in anew, as at a creation.
+// If the server refuses that, it changes only what differs, as kubectl apply does, since a webhook may fill in a field only at a creation.
 func (t *trial) change(ctx context.Context, o plan.Object) error {
 	to := o.Unstructured()
 	from := cmp.Or(t.specs[o.Key()], to)
@@ -132,6 +133,10 @@ func (t *trial) change(ctx context.Context, o plan.Object) error {
 		now.SetLabels(exchanged(now.GetLabels(), from.GetLabels(), to.GetLabels()))
 		now.SetAnnotations(exchanged(now.GetAnnotations(), from.GetAnnotations(), to.GetAnnotations()))
 	})
+	if err != nil && !facts.IsPanic(err.Error()) {
+		patch := plan.NewEdit(vary.Change{}, from.Object, to.Object).Patch
+		err = t.client.Patch(ctx, to.DeepCopy(), client.RawPatch(types.MergePatchType, patch))
+	}
 	if err == nil {
 		t.specs[o.Key()] = to
 	}

@@ -43,9 +43,11 @@ func converges(x evidence.Exhibit, step int) (direct evidence.Exhibit, ok bool) 
 	if now == nil || wanted == nil || !direct.Run.Passed(created) || direct.HasNewTrouble(created) {
 		return direct, false
 	}
-	// The operator or a webhook may have made something else of one of the two specs.
-	fields := objdiff.Changes(facts.Content(now), facts.Content(wanted))
-	return direct, !slices.ContainsFunc(fields, func(f objdiff.Field) bool { return !compare.IsOnlyForm(f) })
+	// The operator or a webhook may have made something else of one of the two specs, beyond a value that it draws for each object.
+	id := x.IDOf(x.Case.Sample.Object.Key())
+	return direct, !slices.ContainsFunc(objdiff.Changes(facts.Content(now), facts.Content(wanted)), func(f objdiff.Field) bool {
+		return !compare.IsOnlyForm(f) && !x.Known().IsDrawn(id, f.Path)
+	})
 }
 
 func judgeRoute(kind compare.Kind) func(evidence.Exhibit, int) []Finding {
