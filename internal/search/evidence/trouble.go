@@ -61,7 +61,9 @@ func (x Exhibit) troubles(step int) sets.Set[string] {
 }
 
 // HasTrouble reports whether a reconcile keeps failing after a step, or the server has refused a write in it.
-func (x Exhibit) HasTrouble(step int) bool { return len(x.troubles(step)) > 0 }
+func (x Exhibit) HasTrouble(step int) bool {
+	return len(x.Failing(step))+len(x.InvalidWrites(step)) > 0
+}
 
 // HasNewTrouble is [Exhibit.HasTrouble] without the trouble that the plain sample has too.
 func (x Exhibit) HasNewTrouble(step int) bool {
@@ -131,6 +133,16 @@ func (e *Evidence) Unready() string {
 		return "the operator cannot reach " + address
 	}
 	return ""
+}
+
+// UnexplainedFailure returns the error with which a found sample keeps failing as it is, unless something is known to be missing. Otherwise it is "".
+func (e *Evidence) UnexplainedFailure() string {
+	s := e.Case.Sample
+	failing := e.Plain().Failing(s.CreateStep())
+	if !s.Found || len(failing) == 0 || facts.Lack(failing[0].Error) != "" || s.Pods == plan.PodsHeld {
+		return ""
+	}
+	return e.Hider.Hide(failing[0].Error)
 }
 
 // OutOfReach returns the first thing that the operator has sought in vain in a step because the cluster is a test's, or "".

@@ -114,16 +114,22 @@ func (a *Audit) Next(ctx context.Context, b Bench) (batch Batch, err error) {
 	isAhead := func(is func(Source) bool) bool { return slices.ContainsFunc(a.Sources[a.surveyed:], is) }
 	// The named cases must all be in the first batch, since they come first.
 	for a.surveyed < len(a.Sources) && (len(batch.Cases) == 0 || isAhead(b.names)) {
+		passedOver := len(a.passedOver)
 		s, err := a.surveyNext(ctx, b)
 		if s != nil {
 			err = a.makeCases(ctx, b, s)
 			a.spent += surveyCost * s.Cost
-			for _, c := range s.takeFirst(b.Named) {
-				batch.Cases, a.spent = append(batch.Cases, c), a.spent+costOf(c)
-			}
+		} else if len(a.passedOver) > passedOver && len(a.subjects) > 0 {
+			// Many samples in a row may be passed over, and the other labs must not run out of cases meanwhile.
+			s = slices.MaxFunc(a.subjects, func(x, y *subject) int { return len(x.later) - len(y.later) })
 		}
 		if err != nil {
 			return Batch{}, err
+		}
+		if s != nil {
+			for _, c := range s.takeFirst(b.Named) {
+				batch.Cases, a.spent = append(batch.Cases, c), a.spent+costOf(c)
+			}
 		}
 	}
 	if a.surveyed == len(a.Sources) {
@@ -182,9 +188,9 @@ func (a *Audit) Cover(r *report.Report) {
 			a.Say("%s.", text)
 		}
 	}
-	if len(a.subjects) > 0 && !slices.ContainsFunc(a.subjects, func(s *subject) bool { return s.unexplainedFailure() == "" }) {
+	if len(a.subjects) > 0 && !slices.ContainsFunc(a.subjects, func(s *subject) bool { return s.plain.UnexplainedFailure() == "" }) {
 		r.Unjudged = append(r.Unjudged, fmt.Sprintf("the reconciles of each sample that was found keep failing, perhaps for want of a real cluster; "+
-			"name one in samples to have that judged. The first fails with: %.300s", a.subjects[0].unexplainedFailure()))
+			"name one in samples to have that judged. The first fails with: %.300s", a.subjects[0].plain.UnexplainedFailure()))
 	}
 	if left := len(a.Sources) - a.surveyed; left > 0 && len(a.subjects) > 0 {
 		a.Say("The audit has ended before it came to %d further samples.", left)

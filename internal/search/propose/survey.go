@@ -45,6 +45,7 @@ func (a *Audit) surveyNext(ctx context.Context, b Bench) (*subject, error) {
 	a.spent++ // also for one that is passed over
 	switch {
 	case errors.As(err, new(obstacle)) && (source.Found || a.isNeeded(source)):
+		a.spent += float64(len(source.Others)) / 2 // it has been tried with each of those
 		a.passedOver = append(a.passedOver, fmt.Sprintf("%s was passed over: %v", source.Object, err))
 	case errors.As(err, new(obstacle)):
 		a.cannotJudge("%s could not be judged: %v", source.Object, err)
@@ -100,7 +101,10 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	objects := x.Run.Skipped != "" || x.HasTrouble(step) || len(x.Warnings(step)) > 0 || condition != "" && !ready
 	if len(source.Others) > 0 && isIdle && objects {
 		source.Needs, source.Others = slices.Concat(source.Needs, source.Others), nil
-		return a.survey(ctx, b, source)
+		// If the server has refused the sample and the others do not help, that refusal is the reason.
+		if s, err := a.survey(ctx, b, source); x.Run.Skipped == "" || !errors.As(err, new(obstacle)) {
+			return s, err
+		}
 	}
 	if plainer, err := a.surveyPlainer(ctx, b, source, x); plainer != nil || err != nil || q.Err != nil {
 		return plainer, cmp.Or(err, q.Err)
@@ -210,15 +214,6 @@ func hiddenFailure(q *confirm.Inquiry) error {
 		line = r.Steps[step].Log[slices.IndexFunc(r.Steps[step].Log, loggedError.MatchString)]
 	}
 	return obstacle(fmt.Sprintf("its reconciles seem to fail, which only the agent could confirm; give the operator as a package. It logs: %.400s", q.Hider.Hide(line)))
-}
-
-// unexplainedFailure returns the error with which a found sample keeps failing, unless something is known to be missing. Otherwise it is "".
-func (s *subject) unexplainedFailure() string {
-	failing := s.plain.Failing(s.CreateStep())
-	if !s.Found || len(failing) == 0 || facts.Lack(failing[0].Error) != "" || s.Pods == plan.PodsHeld {
-		return ""
-	}
-	return s.plain.Hider.Hide(failing[0].Error)
 }
 
 // remarkOn says what limits the audit of a sample.

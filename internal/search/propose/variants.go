@@ -1,6 +1,7 @@
 package propose
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,8 +38,8 @@ func (a *Audit) surveyLighter(ctx context.Context, b Bench, source Source, x evi
 	return s, nil
 }
 
-// surveyPlainer tries a found sample that gets no child without one object of its spec, which may make the operator wait for what
-// a test's cluster lacks. It returns nil unless the sample then gets children.
+// surveyPlainer tries a found sample that fails or gets no child without one object of its spec, which may make the operator wait for what
+// a test's cluster lacks. It returns nil unless the sample then gets more children.
 func (a *Audit) surveyPlainer(ctx context.Context, b Bench, source Source, x evidence.Exhibit) (*subject, error) {
 	const most = 8
 	s := x.Case.Sample
@@ -51,12 +52,12 @@ func (a *Audit) surveyPlainer(ctx context.Context, b Bench, source Source, x evi
 			p = p.Then(step)
 		}
 	}
-	if !source.Found || source.isPlainer || len(p.Steps) == s.CreateStep() || !x.Run.IsSound() || !isWaiting(x) {
+	if !source.Found || source.isPlainer || len(p.Steps) == s.CreateStep() || !x.Run.IsSound() || !isWaiting(x) && x.UnexplainedFailure() == "" {
 		return nil, nil
 	}
-	tried := x.First(p)
+	tried, children := x.First(p), len(x.Children(s.CreateStep()))
 	for step := s.CreateStep() + 1; tried.Run.Passed(step); step++ {
-		if len(tried.Children(step)) == 0 || tried.HasNewTrouble(step) {
+		if len(tried.Children(step)) <= children || tried.HasTrouble(step) && tried.OutOfReach(step) == "" {
 			continue
 		}
 		before := source.Object.Content["spec"]
@@ -65,10 +66,10 @@ func (a *Audit) surveyPlainer(ctx context.Context, b Bench, source Source, x evi
 			return samples.Mentions(before, need.Key().Name) && !samples.Mentions(source.Object.Content["spec"], need.Key().Name)
 		})
 		plainer, err := a.survey(ctx, b, source)
-		if errors.As(err, new(obstacle)) || err == nil && len(plainer.plain.Children(plainer.CreateStep())) == 0 {
+		if errors.As(err, new(obstacle)) || err == nil && len(plainer.plain.Children(plainer.CreateStep())) <= children {
 			return nil, nil
 		} else if err == nil {
-			a.Say("%s was audited without %s, since the operator makes nothing for it with that.", s.Name, p.Step(step).Edits[0].Field)
+			a.Say("%s was audited without %s, since the operator does not get on with that: %.200s.", s.Name, p.Step(step).Edits[0].Field, cmp.Or(x.UnexplainedFailure(), "it waits"))
 		}
 		return plainer, err
 	}
