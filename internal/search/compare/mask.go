@@ -11,12 +11,16 @@ import (
 // Mask selects what is not compared. See explore.Mask.
 type Mask struct{ Resource, Name, Field string }
 
-// byKubernetes masks what Kubernetes chooses at random, or counts up.
+// byKubernetes masks what Kubernetes chooses at random, counts up, or notes when it binds a claim.
 var byKubernetes = []Mask{
 	{Resource: "pods", Field: "spec.nodeName"},
 	{Resource: "services", Field: "spec.clusterIP"}, {Resource: "services", Field: "spec.clusterIPs"},
 	{Resource: "deployments.apps", Field: "metadata.annotations.deployment.kubernetes.io/revision"},
 	{Resource: "persistentvolumeclaims", Field: "metadata.annotations.volume.kubernetes.io/selected-node"},
+	{Resource: "persistentvolumeclaims", Field: "metadata.annotations.pv"}, // the marks of a binding, which begin with pv.kubernetes.io
+	{Resource: "persistentvolumeclaims", Field: "metadata.annotations.volume.kubernetes.io/storage-provisioner"},
+	{Resource: "persistentvolumeclaims", Field: "metadata.annotations.volume.beta.kubernetes.io/storage-provisioner"},
+	{Resource: "persistentvolumeclaims", Field: "spec.volumeName"},
 }
 
 var (

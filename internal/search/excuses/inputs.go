@@ -10,6 +10,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 	"github.com/steadyenv/steadyenv/internal/search/rules"
@@ -20,7 +21,7 @@ var (
 	MissingService = &Excuse{
 		Name: "missing-service", Unjudged: true, Rules: []*rules.Rule{rules.ReconcileFails, rules.FieldNeverWorks, rules.DeletionStuck, rules.NeverSettles, rules.WriteLoop},
 		Doc: "The error is about a connection, a simulated pod's containers or a kind that the server does not know. " +
-			"An operator that never rests counts too, if the fence keeps refusing its dials, and so does the error of an unchanged example that the audit has found by itself.",
+			"An operator that never rests or times out counts too, if the fence refuses its dials, and so does any error for a found example that fails as it is.",
 		Reason:  "some cases were not judged, since the operator needs something that the cluster lacks",
 		Applies: saying(lack),
 	}
@@ -48,7 +49,7 @@ var (
 	MadeUpValue = &Excuse{
 		Name: "made-up-value", Rules: []*rules.Rule{rules.WriteRefused, rules.ReconcileFails, rules.NeverSettles}, Applies: when(cannotUse),
 		Doc: "The operator cannot use the spec even if the object is created so. " +
-			"For a refused child or a dead informer, the value must be one that the schema does not vouch for.",
+			"For a refused child or a dead informer, the schema must not vouch for the value, or the spec itself must name what is not found.",
 		Reason: "the operator cannot use some values that the server accepts",
 	}
 	DeprecatedVersion = &Excuse{
@@ -62,13 +63,17 @@ var (
 	}
 )
 
+// unanswered matches the errors of package context and of gRPC for a call that has got no answer. They do not name the address.
+var unanswered = regexp.MustCompile(`context deadline exceeded|code = (Unavailable|DeadlineExceeded)`)
+
 func lack(f rules.Finding) string {
 	neverRests := f.Rule == rules.NeverSettles || f.Rule == rules.WriteLoop && objdiff.Within(f.Field, "status")
-	if address := f.OutOfReach(f.Step); neverRests && address != "" {
+	if address := f.OutOfReach(f.Step); address != "" && (neverRests || unanswered.MatchString(f.Message)) {
 		return "a stand-in for " + f.PlainText(address)
 	}
 	known := facts.Lack(f.PlainText(f.Message))
-	if known == "" && f.Rule == rules.ReconcileFails && f.Case.Sample.Found && !f.HasNewTrouble(f.Step) {
+	isError := f.Rule == rules.ReconcileFails || f.Rule == rules.FieldNeverWorks
+	if known == "" && isError && f.Case.Sample.Found && (!f.HasNewTrouble(f.Step) || f.UnexplainedFailure() != "") {
 		return "something that is not known, since the project's own example fails here"
 	}
 	return known
@@ -123,7 +128,11 @@ func objection(f rules.Finding) string {
 	return "it says so in " + said
 }
 
-var refusedValue = regexp.MustCompile(`Invalid value: "?([^":]+)"?:`)
+// These patterns have the value that the server refuses, and the name to which a child refers in vain.
+var (
+	refusedValue = regexp.MustCompile(`Invalid value: "?([^":]+)"?:`)
+	danglingName = regexp.MustCompile(`Not found: "([^"]+)"`)
+)
 
 func cannotUse(f rules.Finding) bool {
 	edits := f.EditsAt(f.Step)
@@ -136,5 +145,8 @@ func cannotUse(f rules.Finding) bool {
 		value := refusedValue.FindStringSubmatch(f.Message)
 		return value != nil && strings.Contains(fmt.Sprint(facts.Content(f.Case.Sample.Object.Unstructured())), value[1])
 	}
-	return len(edits) == 1 && edits[0].Guess && failsWhenCreatedSo(f)
+	// An edit may take away a volume that the spec itself still mounts.
+	name := danglingName.FindStringSubmatch(f.Message)
+	contradictsItself := name != nil && samples.Mentions(facts.Content(f.Case.Sample.Object.With(edits...).Unstructured()), name[1])
+	return (contradictsItself || len(edits) == 1 && edits[0].Guess) && failsWhenCreatedSo(f)
 }

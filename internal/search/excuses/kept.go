@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/api/vary"
@@ -21,8 +22,9 @@ import (
 // The excuses for what an operator rightly leaves as it is.
 var (
 	KeptData = &Excuse{
-		Name: "kept-data", Rules: []*rules.Rule{rules.ChildLeftOver, rules.ChildLeaked}, Applies: when(holdsData),
-		Doc:    "The child is a volume, a claim or a namespace, or a Secret whose values are new in each run, so that it could not be made again.",
+		Name: "kept-data", Rules: []*rules.Rule{rules.ChildLeftOver, rules.ChildLeaked, rules.ChangeIgnored}, Applies: when(holdsData),
+		Doc: "The child is a volume, a claim or a namespace, or a Secret whose values are new in each run, so that it could not be made again. " +
+			"Such a Secret may also keep a value that the spec no longer gives.",
 		Reason: "volumes, namespaces and generated Secrets stay when they are no longer needed",
 	}
 	ReleasedChild = &Excuse{
@@ -63,11 +65,22 @@ func holdsData(f rules.Finding) bool {
 	if child := objectOf(f); child == nil || child.GetDeletionTimestamp() != nil {
 		return false
 	}
+	if f.Rule == rules.ChangeIgnored && (f.Object.Resource != secrets.Resource || !objdiff.Within(f.Field, "data") || !takesAway(f)) {
+		return false
+	}
 	if s := f.Case.Sample; f.Object.Resource == secrets.Resource && len(f.Case.Edits) > 0 {
 		// A Secret that only the varied sample gets shows its chance in a second run of that.
 		f.Baseline(f.Nth(s.Direct(f.Case.Edits...), 1).Plan, s.CreateStep())
 	}
 	return facts.HoldsData(f.Object.Resource) || f.Object.Resource == secrets.Resource && f.Known().IsDrawn(f.Object, "data")
+}
+
+// takesAway reports whether the step of a finding has only removed fields from the sample's spec.
+func takesAway(f rules.Finding) bool {
+	sample := f.Case.Sample.Object
+	before, after := sample.With(f.EditsAt(f.Step-1)...), sample.With(f.EditsAt(f.Step)...)
+	fields := objdiff.Changes(before.Content, after.Content)
+	return len(fields) > 0 && !slices.ContainsFunc(fields, func(field objdiff.Field) bool { return field.After != nil })
 }
 
 func isReleased(f rules.Finding) bool {

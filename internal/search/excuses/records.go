@@ -3,6 +3,7 @@ package excuses
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 	"github.com/steadyenv/steadyenv/internal/search/played"
@@ -48,8 +50,9 @@ var (
 	}
 	KeptHistory = &Excuse{
 		Name: "kept-history", Rules: routes, Applies: when(isRevision),
-		Doc:    "The child is numbered, and a change makes the operator add one to that series which no spec gets when it is created so.",
-		Reason: "the operator keeps numbered revisions",
+		Doc: "The child is numbered, and a change makes the operator add one to that series which no spec gets when it is created so. " +
+			"Or it is a ConfigMap or a Secret whose successor differs only in a last word that the spec does not have, as a hash does.",
+		Reason: "the operator keeps earlier revisions",
 	}
 	OtherRoute = &Excuse{
 		Name: "other-route", Rules: []*rules.Rule{rules.RaceEndsWrong}, Applies: when(isAsIfCreatedSo),
@@ -116,12 +119,32 @@ func recordsRoute(f rules.Finding) bool {
 
 func isRevision(f rules.Finding) bool {
 	s, series := f.Case.Sample, f.Object.Series()
+	if hasSuccessor(f) {
+		return true
+	}
 	if series == f.Object {
 		return false
 	}
 	plain, varied := f.Plain().Run.End(), f.First(s.Direct(f.Case.Edits...)).Run.State(s.CreateStep())
 	return slices.ContainsFunc(f.Run.State(f.Step).MadeSince(f.Run.State(f.Step-1)), func(key history.Object) bool {
 		return f.IDOf(key).Series() == series && plain.Get(key) == nil && varied.Get(key) == nil
+	})
+}
+
+// hashedName has what comes before a last word that could be a hash.
+var hashedName = regexp.MustCompile(`^(.+[-.])([a-z0-9]{6,})$`)
+
+// hasSuccessor reports whether a ConfigMap or a Secret that is left over has one beside it with another hash in its name. A rollback needs the old one.
+func hasSuccessor(f rules.Finding) bool {
+	old := hashedName.FindStringSubmatch(f.Object.Name)
+	if f.Rule != rules.ChildLeftOver || old == nil || f.Object.Resource != "configmaps" && f.Object.Resource != secrets.Resource {
+		return false
+	}
+	specs := fmt.Sprint(facts.Content(f.Sample(f.Step-1)), facts.Content(f.Sample(f.Step)))
+	return slices.ContainsFunc(f.Children(f.Step), func(key history.Object) bool {
+		next := hashedName.FindStringSubmatch(key.Name)
+		isAlike := key.Resource == f.Object.Resource && next != nil && next[1] == old[1] && next[2] != old[2] && len(next[2]) == len(old[2])
+		return isAlike && !strings.Contains(specs, old[2]) && strings.ContainsAny(old[2]+next[2], "0123456789")
 	})
 }
 

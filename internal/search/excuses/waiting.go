@@ -11,6 +11,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/played"
 	"github.com/steadyenv/steadyenv/internal/search/rules"
 )
 
@@ -23,7 +24,8 @@ var (
 	}
 	NotReady = &Excuse{
 		Name: "not-ready", Applies: saying(awaitsReadiness), Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.FieldReachesNothing),
-		Doc:    "Even the plain sample is not ready, fails, or dials what cannot be reached, and no change that was tried has made the operator write that resource.",
+		Doc: "Even the plain sample is not ready, fails, or dials what cannot be reached. " +
+			"Either no change has made the operator write that resource, or it has updated another child of that kind first.",
 		Reason: "some changes are not carried out while the sample is not ready",
 	}
 	Paused = &Excuse{
@@ -58,7 +60,7 @@ func hasPending(x evidence.Exhibit, step int) bool {
 
 func awaitsReadiness(f rules.Finding) string {
 	why := f.Unready()
-	if why == "" || !slices.Contains(routes, f.Rule) {
+	if why == "" || !slices.Contains(routes, f.Rule) || awaitsItsTurn(f) {
 		return why
 	}
 	writesResource := func(x evidence.Exhibit) bool {
@@ -77,6 +79,14 @@ func awaitsReadiness(f rules.Finding) string {
 		return ""
 	}
 	return why
+}
+
+// awaitsItsTurn reports whether the operator has left a child alone in the step, and has changed its field in another of the same kind.
+func awaitsItsTurn(f rules.Finding) bool {
+	return f.Focus == 0 && slices.ContainsFunc(f.ChildChanges(f.Step), func(r *history.Record) bool {
+		isSameField := func(field objdiff.Field) bool { return field.Path == f.Difference.Field.Path }
+		return r.Change.Resource == f.Object.Resource && slices.ContainsFunc(played.Fields(r.Change), isSameField)
+	})
 }
 
 func isPaused(f rules.Finding) bool {
