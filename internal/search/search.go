@@ -49,6 +49,8 @@ type search struct {
 	// limited ends at the Timeout. That ends first tries, and lets what has been seen be followed up.
 	limited context.Context
 	began   time.Time
+	// announced has the headlines that the progress has told.
+	announced sync.Map
 
 	mu sync.Mutex
 	tally
@@ -183,10 +185,13 @@ func (s *search) examine(ctx context.Context, lab *play.Lab, e *entry) error {
 		news := s.add(e, outcome)
 		s.mu.Unlock()
 		for _, seen := range news {
-			if !s.examiner.Accepted.Covers(seen) {
-				logs.Info(ctx, "confirmed: "+report.Headline(seen))
-				break
+			if s.examiner.Accepted.Covers(seen) {
+				continue
 			}
+			if _, isRepeat := s.announced.LoadOrStore(report.Headline(seen), nil); !isRepeat {
+				logs.Info(ctx, "confirmed: "+report.Headline(seen))
+			}
+			break
 		}
 	}
 	if err != nil {

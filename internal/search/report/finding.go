@@ -67,7 +67,7 @@ func Tell(group []*confirm.Sighting, alsoBy []string) Finding {
 			text += ", in the case " + strconv.Quote(seen.Case.Name)
 		}
 		if d := seen.Difference; d.Kind == compare.Changed {
-			want, got := rules.Shown(d)
+			want, got := rules.Shown(rules.Abridged(d, seen.Hider))
 			detail.Object, detail.Field, detail.Want, detail.Got = d.ID.String(), hide(d.Field.Path), seen.Hider.Hide(want), seen.Hider.Hide(got)
 		}
 		if text = seen.Hider.Hide(text); !slices.Contains(f.Differences, text) {

@@ -18,6 +18,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/search/confirm"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/rules"
 )
 
 // kubectl returns a shell script that does the steps of a sighting on any cluster, and then shows what is wrong.
@@ -44,7 +45,10 @@ func kubectl(seen *confirm.Sighting) string {
 	if shown := cmp.Or(seen.Difference.ID, seen.Object); shown.Name != "" && !strings.Contains(shown.Name, "*") {
 		key = evidence.KeyOf(shown)
 	}
-	fmt.Fprintf(&script, "# %s.\n", Headline(seen))
+	if refused := seen.Run.At(seen.Focus); seen.Rule == rules.WriteRefused && refused.Request.Name != "" {
+		key = refused.Request.Object
+	}
+	fmt.Fprintf(&script, "# %s.\n# What to look for: %s\n", Headline(seen), story.OneLine(seen.Hider.Hide(seen.Text), 4*headlineWidth))
 	if seen.Message != "" {
 		script.WriteString("# The operator's log has the error.\n")
 	}

@@ -40,7 +40,7 @@ func (f Finding) at(x evidence.Exhibit, change *history.Record) Finding {
 // differing returns the finding for a difference from a baseline, which other names. It has the line that last wrote that object.
 func differing(x evidence.Exhibit, step int, d compare.Difference, baseline plan.Plan, itsStep int, other string) Finding {
 	f := Finding{
-		Object: d.ID, Field: unitOf(d.Field.Path), Text: Describe(d, other), Difference: d, Against: &baseline, AgainstStep: itsStep,
+		Object: d.ID, Field: unitOf(d.Field.Path), Text: Describe(Abridged(d, x.Hider), other), Difference: d, Against: &baseline, AgainstStep: itsStep,
 		Mask: compare.Mask{Resource: d.ID.Resource, Name: d.ID.Name, Field: d.Field.Path},
 	}
 	for _, run := range []evidence.Exhibit{x.First(baseline), x} {
@@ -109,6 +109,23 @@ func describeChange(x evidence.Exhibit, change *history.Record, fields []objdiff
 		texts = append(texts, f.String())
 	}
 	return "the operator changed " + name + ": " + kube.Enumerate(texts)
+}
+
+// Abridged returns a difference whose two long texts begin shortly before the place where they first differ, so that it is in sight.
+// Secrets are hidden first, since the rest of one would not be recognised.
+func Abridged(d compare.Difference, hider secrets.Hider) compare.Difference {
+	const context = 40
+	want, _ := d.Field.Before.(string)
+	got, _ := d.Field.After.(string)
+	want, got = hider.Hide(want), hider.Hide(got)
+	common := 0
+	for common < min(len(want), len(got)) && want[common] == got[common] {
+		common++
+	}
+	if common > 2*context {
+		d.Field.Before, d.Field.After = "..."+strings.ToValidUTF8(want[common-context:], ""), "..."+strings.ToValidUTF8(got[common-context:], "")
+	}
+	return d
 }
 
 // Shown returns the two values of a field that differs, without those of a Secret.
