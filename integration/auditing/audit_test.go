@@ -16,6 +16,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/audit"
@@ -272,12 +273,15 @@ func TestAFoundSampleThatKeepsFailingIsNeitherBlamedNorPassed(t *testing.T) {
 	} {
 		g.Expect(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)).To(Succeed())
 	}
-	r, err := audit.Run(t.Context(), c, audit.Config{Operator: keeperWith(failsAlways, runsNoPods), Samples: []string{dir}, MaxTrials: 1})
-	g.Expect(err).To(MatchError(MatchRegexp("name one in samples.*unknown key")))
-	g.Expect(r).To(And(HaveField("Findings", BeEmpty()), HaveField("Notes", ConsistOf(says("unknown key")))))
+	cfg := audit.Config{Operator: keeperWith(failsAlways, parsesOldValue, runsNoPods), Samples: []string{dir}}
+	for name, note := range map[string]string{"create": "unknown key", "edit configmaps default/fish": "Atoi"} {
+		r, err := audit.Run(t.Context(), c, replaying(name, cfg))
+		g.Expect(err).To(MatchError(MatchRegexp("name one in samples.*unknown key")))
+		g.Expect(r).To(And(HaveField("Findings", BeEmpty()), HaveField("Notes", ConsistOf(says(note)))))
+	}
 }
 
-func TestAFoundSampleThatWaitsIsAuditedWithoutThePartThatMakesItWait(t *testing.T) {
+func TestAFoundSampleThatWaitsOrFailsIsAuditedWithoutThePartThatMakesItSo(t *testing.T) {
 	g, c := borrow(t, pool)
 	dir := t.TempDir()
 	for name, text := range map[string]string{
@@ -287,8 +291,10 @@ func TestAFoundSampleThatWaitsIsAuditedWithoutThePartThatMakesItWait(t *testing.
 	} {
 		g.Expect(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)).To(Succeed())
 	}
-	r := run(t, c, replaying("delete configmaps default/fish", audit.Config{Operator: keeperWith(waitsForMarket, ignoresChildren, runsNoPods), Samples: []string{dir}}))
-	g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("watch configmaps"))), HaveField("Coverage", ContainElement(ContainSubstring("without spec.settings")))))
+	for habit, reason := range map[trait]string{waitsForMarket: "it waits", failsForSettings: "no market has those"} {
+		r := run(t, c, replaying("delete configmaps default/fish", audit.Config{Operator: keeperWith(habit, ignoresChildren, runsNoPods), Samples: []string{dir}}))
+		g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("watch configmaps"))), HaveField("Coverage", ContainElement(MatchRegexp("without spec.settings.*"+reason)))))
+	}
 }
 
 func TestCasesBeginBeforeTheNextSampleIsSurveyed(t *testing.T) {
@@ -338,4 +344,27 @@ func TestPodsAreHeldForAnOperatorThatDialsThem(t *testing.T) {
 	g, c := borrow(t, nodePool)
 	r := run(t, c, replaying("add to spec.settings", auditOf(dialsTills, mergesSettings)))
 	g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("data.audita"))), HaveField("Coverage", ContainElement(ContainSubstring("dials them")))))
+}
+
+func TestAnAuditIssuesTheCertificatesThatTheOperatorAsksFor(t *testing.T) {
+	g, c := borrow(t, pool)
+	crd := stallCRD()
+	crd.Name, crd.Spec.Group = "certificates.cert-manager.io", "cert-manager.io"
+	crd.Spec.Names = apiextensionsv1.CustomResourceDefinitionNames{Plural: "certificates", Kind: "Certificate"}
+	crd.Spec.Versions[0].Schema.OpenAPIV3Schema = &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: ptr.To(true)}
+	install(t, c, crd)
+	r := run(t, c, replaying("raise spec.size", auditOf(needsCertificate, observesOnce, runsNoPods)))
+	g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("observedGeneration"))), HaveField("Notes", BeEmpty())))
+}
+
+func TestAChangeKeepsWhatHasBeenFilledInIfTheServerInsists(t *testing.T) {
+	g, c := borrow(t, pool)
+	crd := stallCRD()
+	root := crd.Spec.Versions[0].Schema.OpenAPIV3Schema
+	spec := root.Properties["spec"]
+	spec.Properties["storage"] = apiextensionsv1.JSONSchemaProps{Type: "string"}
+	spec.XValidations = apiextensionsv1.ValidationRules{{Rule: "!has(oldSelf.storage) || has(self.storage)"}}
+	root.Properties["spec"] = spec
+	install(t, c, crd)
+	g.Expect(run(t, c, replaying("raise spec.size", auditOf(fillsInSpec, neverUpdates, runsNoPods))).Findings).To(ConsistOf(says("data.size")))
 }

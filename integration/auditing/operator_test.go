@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,6 +13,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -23,7 +26,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
@@ -36,6 +41,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -91,43 +97,51 @@ const (
 	failsAlways           trait = "fails for every stall"
 	doesNothing           trait = "writes nothing"
 
-	beatsAndPolls   trait = "polls, and records when it did"
-	recordsChanges  trait = "records when a child has changed, and from what"
-	refusesToShrink trait = "refuses to shrink, with an event"
-	waitsForPods    trait = "changes nothing while pods are not ready"
-	hasDefaulter    trait = "has a webhook that fills in the optional field"
-	hasValidator    trait = "has a webhook that may refuse a change"
-	keepsToken      trait = "leaves a generated Secret when its switch is turned off"
-	leavesPod       trait = "leaves a running pod as it is"
-	steersRollouts  trait = "keeps revisions, and rolls out one pod after another"
-	waitsForTill    trait = "changes nothing until the application answers, and says that it is not ready"
-	tellsReadiness  trait = "is ready when its Deployment is"
-	callsOutside    trait = "needs an outside service"
-	runsNoPods      trait = "makes no Deployment"
-	refusesLarge    trait = "fails for the largest size"
-	callsWhenLarge  trait = "needs an outside service for a size of 3"
-	notesTrouble    trait = "keeps its last error in the status"
-	notesProcess    trait = "records which process has looked last"
-	remakesService  trait = "replaces its Service after an error"
-	completes       trait = "says that its work is over"
-	asksTooMuch     trait = "asks for a node that does not exist for the largest size"
-	keepsRevisions  trait = "keeps a ConfigMap for each generation"
-	sharesScripts   trait = "makes one ConfigMap for all stalls"
-	bindsOnce       trait = "leaves a role binding's fixed field as it is"
-	protectsItself  trait = "refuses a deletion, with an event"
-	dialsTills      trait = "fails to reach each pod that has an address"
-	runsJob         trait = "runs a Job first, and says how that has ended"
-	keepsBudget     trait = "makes a disruption budget for a size of 3"
-	readsEndpoints  trait = "fails for a size of 3 until its Service has an address"
-	countsUp        trait = "updates its ConfigMap sixty times for a size of 3"
-	needsPriority   trait = "names a PriorityClass that does not exist for the largest size, and makes its Service once a pod runs"
-	releasesService trait = "takes its owner reference off a Service that is turned off"
-	notesCurrency   trait = "notes in an annotation which currency the stall was opened with"
-	readsLive       trait = "reads its password past the cache"
-	growsClaims     trait = "runs a StatefulSet, and keeps its claims as large as the spec says"
-	labelsByVersion trait = "labels its Service with the stall's resource version"
-	waitsForMarket  trait = "makes nothing for a stall with settings, and looks again later"
-	changesSlowly   trait = "takes a second for each change"
+	beatsAndPolls     trait = "polls, and records when it did"
+	recordsChanges    trait = "records when a child has changed, and from what"
+	refusesToShrink   trait = "refuses to shrink, with an event"
+	waitsForPods      trait = "changes nothing while pods are not ready"
+	hasDefaulter      trait = "has a webhook that fills in the optional field"
+	hasValidator      trait = "has a webhook that may refuse a change"
+	keepsToken        trait = "leaves a generated Secret when its switch is turned off"
+	leavesPod         trait = "leaves a running pod as it is"
+	steersRollouts    trait = "keeps revisions, and rolls out one pod after another"
+	waitsForTill      trait = "changes nothing until the application answers, and says that it is not ready"
+	tellsReadiness    trait = "is ready when its Deployment is"
+	callsOutside      trait = "needs an outside service"
+	runsNoPods        trait = "makes no Deployment"
+	refusesLarge      trait = "fails for the largest size"
+	callsWhenLarge    trait = "needs an outside service for a size of 3"
+	notesTrouble      trait = "keeps its last error in the status"
+	notesProcess      trait = "records which process has looked last"
+	remakesService    trait = "replaces its Service after an error"
+	completes         trait = "says that its work is over"
+	asksTooMuch       trait = "asks for a node that does not exist for the largest size"
+	keepsRevisions    trait = "keeps a ConfigMap for each generation"
+	sharesScripts     trait = "makes one ConfigMap for all stalls"
+	bindsOnce         trait = "leaves a role binding's fixed field as it is"
+	protectsItself    trait = "refuses a deletion, with an event"
+	dialsTills        trait = "fails to reach each pod that has an address"
+	runsJob           trait = "runs a Job first, and says how that has ended"
+	keepsBudget       trait = "makes a disruption budget for a size of 3"
+	readsEndpoints    trait = "fails for a size of 3 until its Service has an address"
+	countsUp          trait = "updates its ConfigMap sixty times for a size of 3"
+	needsPriority     trait = "names a PriorityClass that does not exist for the largest size, and makes its Service once a pod runs"
+	releasesService   trait = "takes its owner reference off a Service that is turned off"
+	notesCurrency     trait = "notes in an annotation which currency the stall was opened with"
+	readsLive         trait = "reads its password past the cache"
+	growsClaims       trait = "runs a StatefulSet, and keeps its claims as large as the spec says"
+	labelsByVersion   trait = "labels its Service with the stall's resource version"
+	waitsForMarket    trait = "makes nothing for a stall with settings, and looks again later"
+	needsCertificate  trait = "asks cert-manager for a certificate, and fails until that is there"
+	mountsByName      trait = "mounts the volume that the settings name, which only an exposed stall has"
+	failsForSettings  trait = "makes only the role for a stall with settings, and then fails"
+	keepsOpener       trait = "keeps the name beside its password when the settings no longer have one"
+	updatesInTurn     trait = "updates the second of two signs once the application answers, and says that it is not ready"
+	buriesSize        trait = "has the size at the end of a long script, which it never updates"
+	keepsHashedCopies trait = "keeps a ConfigMap for each size, with a hash in its name"
+	fillsInSpec       trait = "writes a random text into the spec, which must then stay"
+	changesSlowly     trait = "takes a second for each change"
 )
 
 const finalizer = "market.example.com/role"
@@ -237,6 +251,9 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 		return result, err
 	}
 	if controllerutil.AddFinalizer(s, finalizer) {
+		if k.has(fillsInSpec) {
+			s.Spec.Storage = k.drawn
+		}
 		return result, k.Update(ctx, s)
 	}
 	if k.has(staysFailed) && (s.Spec.Size == 9 || s.Status.Phase == "Failed") {
@@ -250,6 +267,9 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	}
 	if _, err := ctrl.CreateOrUpdate(ctx, k.Client, role, func() error { return nil }); err != nil {
 		return result, err
+	}
+	if k.has(failsForSettings) && len(s.Spec.Settings) > 0 {
+		return result, errors.New("no market has those settings")
 	}
 	if k.has(trustsAnyChild) && meta.IsStatusConditionFalse(s.Status.Conditions, "Ready") && k.reader.Get(ctx, client.ObjectKeyFromObject(s), &corev1.ConfigMap{}) == nil &&
 		s.Status.Phase == "Open" && s.Status.ObservedGeneration == s.Generation {
@@ -367,6 +387,14 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		return k.ensure(ctx, s, budget, func() error { return nil })
 	case k.has(sharesScripts):
 		return client.IgnoreAlreadyExists(k.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "fish-market-scripts"}}))
+	case k.has(needsCertificate):
+		return k.certificate(ctx, s)
+	case k.has(updatesInTurn):
+		return errors.Join(k.sign(ctx, s, "front", true, ""), k.sign(ctx, s, "back", false, ""))
+	case k.has(buriesSize):
+		return k.sign(ctx, s, "script", false, strings.Repeat("sweep the floor; ", 10))
+	case k.has(keepsHashedCopies):
+		return k.sign(ctx, s, fmt.Sprintf("%.4x", sha256.Sum256([]byte{byte(s.Spec.Size)})), true, "")
 	case k.has(bindsOnce):
 		binding := &rbacv1.RoleBinding{}
 		return k.ensure(ctx, s, binding, func() error {
@@ -377,6 +405,33 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		})
 	}
 	return nil
+}
+
+// sign makes a ConfigMap with the size after a text.
+func (k *keeper) sign(ctx context.Context, s *Stall, name string, updates bool, text string) error {
+	sign := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: s.Name + "-" + name}}
+	return k.ensure(ctx, s, sign, func() error {
+		if sign.UID == "" || updates {
+			sign.Data = map[string]string{"text": fmt.Sprint(text, "size ", s.Spec.Size)}
+		}
+		return nil
+	})
+}
+
+// certificate fails unless the stall's Certificate is ready, and its Secret has the name for the present size.
+func (k *keeper) certificate(ctx context.Context, s *Stall) error {
+	asked, host := &unstructured.Unstructured{}, fmt.Sprintf("size-%d.example.com", s.Spec.Size)
+	asked.SetGroupVersionKind(schema.GroupVersionKind{Group: "cert-manager.io", Version: "v1", Kind: "Certificate"})
+	secret := &corev1.Secret{}
+	err := cmp.Or(k.ensure(ctx, s, asked, func() error {
+		asked.Object["spec"] = map[string]any{"secretName": s.Name + "-tls", "dnsNames": []any{host}}
+		return nil
+	}), k.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: s.Name + "-tls"}, secret))
+	pair, unusable := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
+	if err := cmp.Or(err, unusable); err != nil || !facts.IsReady(asked) {
+		return cmp.Or(err, errors.New("the certificate is not ready"))
+	}
+	return pair.Leaf.VerifyHostname(host)
 }
 
 func (k *keeper) finalize(ctx context.Context, s *Stall, role client.Object) error {
@@ -470,6 +525,9 @@ func (k *keeper) password(ctx context.Context, s *Stall) error {
 		if secret.UID == "" || isMissing || k.has(reissuesPassword) && !k.seen.Has("issued") || k.has(redrawsPassword) && !k.seen.Has(generation) {
 			secret.Data = map[string][]byte{"password": []byte(rand.Text())}
 			k.seen.Insert("issued", generation)
+		}
+		if k.has(keepsOpener) {
+			secret.Data["name"] = []byte(cmp.Or(s.Spec.Settings["CURRENCY"], string(secret.Data["name"]), "the usual name"))
 		}
 		if k.has(remembersPassword) && secret.UID == "" {
 			secret.Data["password"] = []byte(k.drawn)
@@ -606,6 +664,12 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 		}
 		till := &d.Spec.Template.Spec.Containers[0]
 		till.Image, till.Env = "example.com/till:1", nil
+		if k.has(mountsByName) {
+			d.Spec.Template.Spec.Volumes, till.VolumeMounts = nil, []corev1.VolumeMount{{Name: s.Spec.Settings["OPENS"], MountPath: "/cash"}}
+			if s.Spec.Expose != nil {
+				d.Spec.Template.Spec.Volumes = []corev1.Volume{{Name: "six"}}
+			}
+		}
 		if k.has(redrawsPassword) {
 			till.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: s.Name}}}}
 		}
@@ -682,7 +746,7 @@ func (k *keeper) report(ctx context.Context, s *Stall, phase string) error {
 		}
 		meta.SetStatusCondition(&s.Status.Conditions, shut)
 	}
-	if k.has(waitsForTill) || k.has(tellsReadiness) {
+	if k.has(waitsForTill) || k.has(updatesInTurn) || k.has(tellsReadiness) {
 		d, ready := &appsv1.Deployment{}, metav1.Condition{Type: "Ready", Status: metav1.ConditionFalse, Reason: "Till"}
 		if k.has(tellsReadiness) && k.Get(ctx, client.ObjectKeyFromObject(s), d) == nil && d.Status.ReadyReplicas > 0 {
 			ready.Status = metav1.ConditionTrue
