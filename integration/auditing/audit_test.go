@@ -274,10 +274,10 @@ func TestAFoundSampleThatKeepsFailingIsNeitherBlamedNorPassed(t *testing.T) {
 		g.Expect(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)).To(Succeed())
 	}
 	cfg := audit.Config{Operator: keeperWith(failsAlways, parsesOldValue, runsNoPods), Samples: []string{dir}}
-	for name, note := range map[string]string{"create": "unknown key", "edit configmaps default/fish": "Atoi"} {
+	for _, name := range []string{"create", "edit configmaps default/fish"} { // the edit brings a second error
 		r, err := audit.Run(t.Context(), c, replaying(name, cfg))
 		g.Expect(err).To(MatchError(MatchRegexp("name one in samples.*unknown key")))
-		g.Expect(r).To(And(HaveField("Findings", BeEmpty()), HaveField("Notes", ConsistOf(says(note)))))
+		g.Expect(r).To(And(HaveField("Findings", BeEmpty()), HaveField("Notes", ConsistOf(says("unknown key")))))
 	}
 }
 
