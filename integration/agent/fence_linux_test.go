@@ -93,6 +93,10 @@ func TestTheFenceLetsThroughOnlyLoopbackAndStandIns(t *testing.T) {
 		}
 	}
 	s.Expect(marks).To(Equal([]string{address, address, "api.example.com:81", "other.example.com"}))
+	self, err := os.Executable()
+	s.Expect(err).To(Succeed())
+	s.Expect(s.ask("runs", self+"\n-call="+outside.URL)).To(ContainSubstring("connection refused"))
+	s.Expect(s.ask("runs", self+"\n-call="+standIn.URL)).To(HavePrefix("200 OK"))
 	s.Expect(reached.Load()).To(BeZero())
 	s.Expect(http.Get(outside.URL)).To(HaveHTTPStatus(http.StatusNotFound), "without the fence it is within reach")
 }

@@ -26,7 +26,7 @@ var patches = map[string][]patch{
 		{"nanotime", "return nanotime1() + steadyMono.Load()"},
 		{"time_runtimeNow", "return steadyNow()"},
 	},
-	"syscall":               {{"BytePtrFromString", "$0 = SteadyPath($0)"}},
+	"syscall":               {{"BytePtrFromString", "$0 = SteadyPath($0)"}, {"StartProcess", "$2 = steadyFenced($2)"}},
 	"golang.org/x/sys/unix": {{"BytePtrFromString", "$0 = steadysyscall.SteadyPath($0)"}},
 	"net": {
 		{"Dialer.DialContext", "if routed, err := steadyDial($2, $3); err != nil { return nil, err } else { $3 = routed }"},

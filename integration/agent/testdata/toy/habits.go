@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -155,6 +157,10 @@ func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Resul
 			return result, nil
 		}
 		tried[given.UID] = time.Now()
+	case "runs":
+		program, argument, _ := strings.Cut(target, "\n")
+		text, err := exec.Command(program, argument).CombinedOutput()
+		return result, say(outcome(string(text), err))
 	case "dials":
 		address, _ := net.ResolveTCPAddr("tcp", target)
 		_, err := net.DialTCP("tcp", nil, address)

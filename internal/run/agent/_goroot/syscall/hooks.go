@@ -17,3 +17,23 @@ func SteadyPath(path string) string {
 	}
 	return path
 }
+
+// steadyFenced gives a program that the operator starts a proxy at which nothing listens, for all but loopback.
+func steadyFenced(attr *ProcAttr) *ProcAttr {
+	const nowhere, loopback = "=http://127.0.0.1:1", "=127.0.0.1,::1,localhost"
+	var fenced ProcAttr
+	if attr != nil {
+		fenced = *attr
+	}
+	given := fenced.Env
+	fenced.Env = []string{
+		"http_proxy" + nowhere, "https_proxy" + nowhere, "all_proxy" + nowhere, "no_proxy" + loopback,
+		"HTTP_PROXY" + nowhere, "HTTPS_PROXY" + nowhere, "ALL_PROXY" + nowhere, "NO_PROXY" + loopback,
+	}
+	for _, variable := range given {
+		if name, _, _ := stringslite.Cut(variable, "="); !stringslite.HasSuffix(name, "_proxy") && !stringslite.HasSuffix(name, "_PROXY") {
+			fenced.Env = append(fenced.Env, variable)
+		}
+	}
+	return &fenced
+}
