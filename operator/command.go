@@ -53,6 +53,8 @@ type Command struct {
 	Isolated bool
 	// Dir is its working directory; this process's by default.
 	Dir string
+	// RunDir is its working directory in place of Dir, for a Package that must run elsewhere than it is built.
+	RunDir string
 	// ReadyPath is the readiness probe, over HTTP; "/readyz" by default.
 	ReadyPath string
 	// NoProbe is for a binary that has no readiness probe.
@@ -122,7 +124,7 @@ func (b *binary) prepare(ctx context.Context, executable string) (err error) {
 	if b.cmd.Package == "" {
 		probePort, webhookPort = cmp.Or(b.cmd.ProbePort, probePort), cmp.Or(b.cmd.WebhookPort, webhookPort)
 	}
-	spec := child.Spec{Name: b.describe(), Path: executable, Dir: b.cmd.Dir, Log: b.logFile()}
+	spec := child.Spec{Name: b.describe(), Path: executable, Dir: cmp.Or(b.cmd.RunDir, b.cmd.Dir), Log: b.logFile()}
 	if b.cmd.Isolated {
 		spec.IsolateIn = b.cluster.Describe().Dir
 	}

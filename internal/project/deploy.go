@@ -161,12 +161,15 @@ func (p *Project) command(ctx context.Context, rc *running.Cluster, c *program) 
 		args = slices.Concat(c.settings.Command[min(1, len(c.settings.Command)):], args)
 	} else {
 		cmd.Namespace, cmd.Mounts, cmd.Hosts = cmp.Or(cmd.Namespace, c.pod.Namespace), merged(mounts, cmd.Mounts), merged(p.settings.Hosts, cmd.Hosts)
+		if c.source != nil {
+			cmd.RunDir, err = p.linkWorkDir(c, dir, mounts)
+		}
 	}
 	if cmd.Env = append(env, cmd.Env...); cmd.Args == nil {
 		cmd.Args = args
 	}
 	c.describePorts(&cmd)
-	return cmd, nil
+	return cmd, err
 }
 
 // describePorts tells where the program answers probes and webhooks, unless it is told a port of ours.

@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"os"
 	"path"
-	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,7 +17,8 @@ type image struct {
 	entrypoint, cmd []string
 	env             []corev1.EnvVar
 	// files leads paths in the image to the repository's files that are copied there.
-	files map[string]string
+	files   map[string]string
+	workDir string
 }
 
 var (
@@ -44,6 +45,8 @@ func addImages(ctx context.Context, r *repository, mains []*mainPackage) {
 
 func (r *repository) stagesOf(dockerfile string) (stages []*image) {
 	stage := &image{files: map[string]string{}}
+	// sources has the files of each stage by its name and its number, and under "" those of the repository.
+	sources := map[string]map[string]string{"": {"/": r.root}}
 	for line := range strings.Lines(continuation.ReplaceAllString(dockerfile, " ")) {
 		words := strings.Fields(line)
 		if len(words) < 2 {
@@ -53,7 +56,10 @@ func (r *repository) stagesOf(dockerfile string) (stages []*image) {
 		switch strings.ToUpper(words[0]) {
 		case "FROM":
 			stage = &image{files: map[string]string{}}
+			sources[words[len(words)-1]], sources[strconv.Itoa(len(stages))] = stage.files, stage.files
 			stages = append(stages, stage)
+		case "WORKDIR":
+			stage.workDir = stage.abs(words[1])
 		case "ENTRYPOINT":
 			_ = json.Unmarshal([]byte(rest), &stage.entrypoint) // the form that needs a shell is passed over
 		case "CMD":
@@ -69,26 +75,36 @@ func (r *repository) stagesOf(dockerfile string) (stages []*image) {
 				}
 			}
 		case "COPY", "ADD":
-			if !strings.Contains(rest, "--from") {
-				r.addCopies(stage, words[1:len(words)-1], words[len(words)-1])
-			}
+			_, from, _ := strings.Cut(rest, "--from=")
+			from, _, _ = strings.Cut(from, " ")
+			stage.addCopies(sources[from], words[1:len(words)-1], words[len(words)-1])
 		}
 	}
 	return stages
 }
 
-func (r *repository) addCopies(stage *image, sources []string, destination string) {
+// abs returns a path in the image from its root.
+func (im *image) abs(name string) string {
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join("/", im.workDir, name)
+}
+
+// addCopies adds those of the sources that lead, through the files of the repository or of an earlier stage, to something that exists.
+func (im *image) addCopies(from map[string]string, sources []string, destination string) {
 	for _, source := range sources {
-		info, err := os.Stat(r.path(source))
-		if err != nil || !filepath.IsLocal(source) {
+		local, found := locate(path.Join("/", source), from)
+		info, err := os.Stat(local)
+		if !found || err != nil {
 			continue
 		}
-		target := path.Clean(destination)
-		if !info.IsDir() && strings.HasSuffix(destination, "/") {
+		target := im.abs(destination)
+		if !info.IsDir() && (strings.HasSuffix(destination, "/") || destination == ".") {
 			target = path.Join(target, path.Base(source))
 		}
-		if path.IsAbs(target) && target != "/" {
-			stage.files[target] = r.path(source)
+		if target != "/" {
+			im.files[target] = local
 		}
 	}
 }

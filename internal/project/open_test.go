@@ -204,6 +204,24 @@ func TestVolumesHaveTheirFiles(t *testing.T) {
 	g.Expect(read("/own/tls.crt")).To(And(ContainSubstring("CERTIFICATE"), Equal(read("/tmp/"+defaultCertDir+"/tls.crt"))))
 }
 
+func TestTheWorkingDirectoryHasWhatTheImageHasThere(t *testing.T) {
+	g, dir := NewWithT(t), t.TempDir()
+	p := shipping("containers: [{name: main, image: keeper}]").with(files{
+		"Dockerfile": "FROM golang AS builder\nWORKDIR /workspace\nCOPY lib/ lib/\nFROM scratch\nWORKDIR /app\n" +
+			"COPY --from=builder /workspace/lib/forms ./forms/\nCOPY --chown=1 lib/b.txt .\nCOPY --from=other /c.txt d.txt\nENTRYPOINT [\"keeper\"]",
+		"lib/forms/a.txt": "of a stage", "lib/b.txt": "copied", "c.txt": "of the module", "forms/a.txt": "hidden",
+	}).mustOpen(t)
+	mounts, err := p.writeVolumes(p.operator, dir, "")
+	g.Expect(err).To(Succeed())
+	work, err := p.linkWorkDir(p.operator, dir, mounts)
+	g.Expect(err).To(Succeed())
+	for name, want := range map[string]string{"forms/a.txt": "of a stage", "b.txt": "copied", "c.txt": "of the module"} {
+		g.Expect(os.ReadFile(filepath.Join(work, name))).To(BeEquivalentTo(want), name)
+	}
+	g.Expect(filepath.Join(work, "d.txt")).NotTo(BeAnExistingFile())
+	g.Expect(relocate([]string{filepath.Dir(p.repo.root)}, mounts)[0]).To(BeADirectory(), "a program may resolve each part of a path")
+}
+
 func TestAPathInAManifestCannotLeadOutside(t *testing.T) {
 	for _, spec := range []string{
 		"containers: [{name: keeper}], volumes: [{name: v, configMap: {name: flags, items: [{key: a, path: ../../../out}]}}]",

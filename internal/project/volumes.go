@@ -1,12 +1,14 @@
 package project
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,7 +26,12 @@ const (
 func (p *Project) writeVolumes(c *program, dir, token string) (mounts map[string]string, err error) {
 	write := func(volume string, files map[string][]byte) { err = errors.Join(err, writeFiles(dir, volume, files)) }
 	write("tmp/"+defaultCertDir, p.spareCertificate)
-	// The repository stays in sight, even if it lies below /tmp.
+	// The repository and the pod's own files stay in sight, with the directories above them, even if they lie below /tmp.
+	for _, kept := range []string{p.repo.root, dir} {
+		if strings.HasPrefix(kept, "/tmp/") {
+			write(kept[1:], nil)
+		}
+	}
 	if mounts = map[string]string{"/tmp": filepath.Join(dir, "tmp"), p.repo.root: p.repo.root}; c.source != nil {
 		maps.Copy(mounts, c.source.image.files)
 	}
@@ -124,13 +131,44 @@ func selected(data map[string][]byte, items []corev1.KeyToPath) map[string][]byt
 func relocate(words []string, mounts map[string]string) (moved []string) {
 	for _, word := range words {
 		start := strings.Index(word, "=") + 1
-		for dir := path.Clean(word[start:]); path.IsAbs(dir) && dir != "/"; dir = path.Dir(dir) {
-			if local, found := mounts[dir]; found {
-				word = word[:start] + local + path.Clean(word[start:])[len(dir):]
-				break
-			}
+		if local, found := locate(word[start:], mounts); found {
+			word = word[:start] + local
 		}
 		moved = append(moved, word)
 	}
 	return moved
+}
+
+// locate returns where the innermost mount above an absolute path leads it.
+func locate(name string, mounts map[string]string) (local string, found bool) {
+	name = path.Clean(name)
+	for dir, last := name, ""; path.IsAbs(dir) && dir != last; dir, last = path.Dir(dir), dir {
+		if local, found := mounts[dir]; found {
+			return filepath.Join(local, name[len(dir):]), true
+		}
+	}
+	return "", false
+}
+
+// linkWorkDir makes a program's working directory in dir. It has links to what its container has there, and to the rest of its module.
+func (p *Project) linkWorkDir(c *program, dir string, mounts map[string]string) (string, error) {
+	dir, module := filepath.Join(dir, "work"), p.repo.path(c.source.module)
+	entries, unread := os.ReadDir(module)
+	unmade := os.Mkdir(dir, 0o700)
+	root, err := os.OpenRoot(dir)
+	if err := cmp.Or(unread, unmade, err); err != nil {
+		return "", err
+	}
+	defer root.Close()
+	// A link fails where an earlier one stands, at that name or above it, and the earlier one then counts.
+	link := func(name, target string) { _, _ = root.MkdirAll(path.Dir(name), 0o700), root.Symlink(target, name) }
+	for _, target := range slices.Sorted(maps.Keys(mounts)) {
+		if name, err := filepath.Rel(c.source.image.abs("."), target); err == nil && filepath.IsLocal(name) && target != mounts[target] {
+			link(name, mounts[target])
+		}
+	}
+	for _, entry := range entries {
+		link(entry.Name(), filepath.Join(module, entry.Name()))
+	}
+	return dir, nil
 }
