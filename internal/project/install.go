@@ -194,6 +194,7 @@ func (p *Project) render(ctx context.Context, mains []*mainPackage, paths ...str
 			return nil, err
 		}
 	}
+	in.fillInNamespaces()
 	in.aggregateRoles()
 	p.findContainers(in, mains)
 	return in, nil
@@ -223,10 +224,23 @@ func (in *install) add(m manifest.Object) error {
 	}
 	// Helm creates a hook only at the events that it names.
 	if events, isHook := o.GetAnnotations()["helm.sh/hook"]; !isHook || strings.Contains(events, "install") {
-		o.SetNamespace(cmp.Or(o.GetNamespace(), defaultNamespace)) // the server drops it from a cluster-scoped object
 		in.objects = append(in.objects, o)
 	}
 	return nil
+}
+
+// fillInNamespaces puts each object that names none into that of the first workload, as `kubectl apply -n` would.
+// The server drops it from a cluster-scoped object.
+func (in *install) fillInNamespaces() {
+	home := ""
+	for _, o := range in.objects {
+		if slices.Contains(workloadKinds, o.GetKind()) {
+			home = cmp.Or(home, o.GetNamespace())
+		}
+	}
+	for _, o := range in.objects {
+		o.SetNamespace(cmp.Or(o.GetNamespace(), home, defaultNamespace))
+	}
 }
 
 func decodeCRD(m manifest.Object) (*crd, error) {

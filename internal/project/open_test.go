@@ -45,6 +45,11 @@ func TestTheFittestInstallIsChosen(t *testing.T) {
 	}
 }
 
+func TestAnObjectWithoutANamespaceGoesWhereTheOperatorRuns(t *testing.T) {
+	p := shipping(plainPod, "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: flags}}\n").mustOpen(t)
+	NewWithT(t).Expect(p.install.objects).To(ContainElement(And(HaveField("GetName()", "flags"), HaveField("GetNamespace()", "fair"))))
+}
+
 func TestAChartIsRenderedWithoutFetching(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it needs helm")
