@@ -22,7 +22,8 @@ import (
 type Config struct {
 	// Nodes is how many nodes there are at first.
 	Nodes int
-	// Schedules has the simulator stand in for the scheduler. It then binds every pod to the first node, whatever the pod asks for.
+	// Schedules has the simulator stand in for the scheduler. It then binds every pod to the first node, whatever the pod asks for,
+	// and gives every claim a volume, whatever class it names.
 	Schedules bool
 	// OperatorsIdle, if set, delays what the nodes do by themselves until it is true, or for a fair time.
 	OperatorsIdle func() bool
@@ -80,7 +81,7 @@ func Start(ctx context.Context, rc *rest.Config, cfg Config) (*Simulator, error)
 	for i := range nodes {
 		nodes[i].Name = nodeName(i)
 	}
-	if err = s.addStorageClass(ctx); err == nil {
+	if err = s.addStorageClass(ctx, StorageClass); err == nil {
 		err = s.AddNodes(ctx, nodes)
 	}
 	if err != nil {

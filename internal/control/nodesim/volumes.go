@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -33,16 +34,16 @@ const (
 	provisionedBy    = "pv.kubernetes.io/provisioned-by"
 )
 
-// addStorageClass creates the default storage class, unless one of that name exists.
-func (s *Simulator) addStorageClass(ctx context.Context) error {
+// addStorageClass creates a storage class of ours, unless one of that name exists.
+func (s *Simulator) addStorageClass(ctx context.Context, name string) error {
 	class := &storagev1.StorageClass{
-		ObjectMeta: metav1.ObjectMeta{Name: StorageClass, Annotations: s.mark()}, Provisioner: Provisioner,
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: s.mark()}, Provisioner: Provisioner,
 		AllowVolumeExpansion: ptr.To(true), VolumeBindingMode: ptr.To(storagev1.VolumeBindingWaitForFirstConsumer),
 	}
 	if s.schedules {
 		class.VolumeBindingMode = ptr.To(storagev1.VolumeBindingImmediate)
 	}
-	class.Annotations["storageclass.kubernetes.io/is-default-class"] = "true"
+	class.Annotations["storageclass.kubernetes.io/is-default-class"] = strconv.FormatBool(name == StorageClass)
 	_, err := s.clients.StorageV1().StorageClasses().Create(ctx, class, metav1.CreateOptions{})
 	return client.IgnoreAlreadyExists(err)
 }
@@ -69,8 +70,9 @@ func (s *Simulator) volumeChore(volume *corev1.PersistentVolume) chore {
 }
 
 func (p planner) claimChore(claim *corev1.PersistentVolumeClaim) (chore, error) {
+	isOurs := claim.Annotations[askedProvisioner] == Provisioner || p.schedules && ptr.Deref(claim.Spec.StorageClassName, "") != ""
 	switch {
-	case claim.Annotations[askedProvisioner] != Provisioner || claim.DeletionTimestamp != nil:
+	case !isOurs || claim.DeletionTimestamp != nil:
 	case claim.Status.Phase == corev1.ClaimBound:
 		return p.modification(claim)
 	case claim.Spec.VolumeName == "" && !isForAPopulator(claim):
@@ -98,6 +100,9 @@ func (p planner) provisioning(claim *corev1.PersistentVolumeClaim) (chore, error
 	p.reads(storagev1.Resource("storageclasses"))
 	className := cmp.Or(claim.Annotations[corev1.BetaStorageClassAnnotation], ptr.Deref(claim.Spec.StorageClassName, StorageClass))
 	class, err := p.clients.StorageV1().StorageClasses().Get(p.ctx, className, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) && p.schedules {
+		return chore{do: func(ctx context.Context) error { return p.addStorageClass(ctx, className) }}, nil
+	}
 	if err != nil {
 		return chore{again: blockedPause}, client.IgnoreNotFound(err)
 	}
