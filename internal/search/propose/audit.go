@@ -11,6 +11,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 	"github.com/steadyenv/steadyenv/internal/search/report"
@@ -181,8 +182,13 @@ func (a *Audit) Cover(r *report.Report) {
 			a.leaveOutCase(c)
 		}
 	}
+	// A sample for which the operator makes nothing may only be waiting for what the others lack too.
+	makesAnything := slices.ContainsFunc(a.subjects, func(s *subject) bool {
+		_, ready := facts.Readiness(s.plain.Sample(s.CreateStep()))
+		return ready || !s.Found || len(s.plain.Children(s.CreateStep())) > 0
+	})
 	for _, text := range a.passedOver {
-		if len(a.subjects) == 0 && a.surveyed == len(a.Sources) {
+		if !makesAnything && a.surveyed == len(a.Sources) {
 			r.Unjudged = append(r.Unjudged, text)
 		} else {
 			a.Say("%s.", text)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/search/confirm"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
@@ -78,9 +79,9 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 		return nil, q.Err
 	}
 	sample.UncalledMutating, sample.UncalledValidating = a.Uncalled(sample.Object)
-	if why := troubleWithPods(x); sample.Pods == plan.PodsRun && (why != "" || x.HasWorkloads() && !b.Lab.HasNodes()) {
-		if x.HasWorkloads() && !b.Lab.HasNodes() {
-			logs.Info(ctx, "starting a simulated node, since the sample has pods")
+	if why, lacksNodes := troubleWithPods(x), needsNodes(x) && !b.Lab.HasNodes(); sample.Pods == plan.PodsRun && (why != "" || lacksNodes) {
+		if lacksNodes {
+			logs.Info(ctx, "starting a simulated node, since the sample needs pods or storage")
 			err := b.Lab.AddNodes(ctx)
 			if err == nil {
 				return a.survey(ctx, b, source)
@@ -112,11 +113,8 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	if err := obstacleIn(x, isIdle); err != nil {
 		return nil, err
 	}
-	if failing := x.Failing(step); source.Found && len(failing) > 0 && len(x.InvalidWrites(step)) == 0 {
-		// Nobody has vouched for a sample that was found, and one from a manual may be full of placeholders.
-		if isIdle || source.madeUp > 0 || notFound.MatchString(failing[0].Error) {
-			return nil, obstacle(fmt.Sprintf("the operator cannot use it, and fails with: %.300s", x.Hider.Hide(failing[0].Error)))
-		}
+	if why := whyUnusable(source, x, isIdle); why != "" && source.Found {
+		return nil, obstacle(fmt.Sprintf("the operator cannot use it, and fails with: %.300s", x.Hider.Hide(why)))
 	}
 	if lighter, err := a.surveyLighter(ctx, b, source, x); lighter != nil || err != nil {
 		return lighter, err
@@ -138,6 +136,34 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	s := &subject{Sample: &sample, plain: x}
 	s.Cost = s.estimateCost()
 	return s, q.Err
+}
+
+// refusedPlaceholder matches the server's refusal of a value that a reader or a template was meant to fill in.
+var refusedPlaceholder = regexp.MustCompile(`value: "[^"]*(<[^"]+>|\$\{|\{\{)`)
+
+// whyUnusable returns the error that a sample from a manual is likely to be to blame for, or "". Nobody has vouched for such a sample.
+func whyUnusable(source Source, x evidence.Exhibit, isIdle bool) string {
+	step := x.Case.Sample.CreateStep()
+	refused, failing := x.InvalidWrites(step), x.Failing(step)
+	for _, write := range refused {
+		if refusedPlaceholder.MatchString(write.Request.Message) {
+			return write.Request.Message
+		}
+	}
+	if len(refused) == 0 && len(failing) > 0 && (isIdle || source.madeUp > 0 || notFound.MatchString(failing[0].Error)) {
+		return failing[0].Error
+	}
+	return ""
+}
+
+// needsNodes reports whether the operator has made a workload or a claim, or has made nothing after it has looked for nodes or storage classes.
+func needsNodes(x evidence.Exhibit) bool {
+	children := x.Children(x.Case.Sample.CreateStep())
+	isClaim := func(key history.Object) bool { return key.Resource == "persistentvolumeclaims" }
+	looksForThem := func(r *history.Record) bool {
+		return r.Request != nil && r.Actor.Role == history.Operator && (r.Request.Resource == "nodes" || r.Request.Resource == "storageclasses.storage.k8s.io")
+	}
+	return x.HasWorkloads() || slices.ContainsFunc(children, isClaim) || len(children) == 0 && slices.ContainsFunc(x.Run.Records, looksForThem)
 }
 
 // troubleWithPods returns why an operator is better audited with pods that never start, and so have no address, or "".
