@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
@@ -81,12 +82,24 @@ func awaitsReadiness(f rules.Finding) string {
 	return why
 }
 
-// awaitsItsTurn reports whether the operator has left a child alone in the step, and has changed its field in another of the same kind.
+// awaitsItsTurn reports whether a rollout of the finding's field has stopped halfway. The operator has then changed that field of one child,
+// and has left alone either the finding's own, or one that is numbered like the changed one.
 func awaitsItsTurn(f rules.Finding) bool {
-	return f.Focus == 0 && slices.ContainsFunc(f.ChildChanges(f.Step), func(r *history.Record) bool {
-		isSameField := func(field objdiff.Field) bool { return field.Path == f.Difference.Field.Path }
-		return r.Change.Resource == f.Object.Resource && slices.ContainsFunc(played.Fields(r.Change), isSameField)
-	})
+	isSameField := func(field objdiff.Field) bool { return field.Path == f.Difference.Field.Path }
+	for step := f.Case.Sample.CreateStep() + 1; step <= f.Step; step++ {
+		changed, series := sets.New[history.Object](), sets.New[compare.ID]()
+		for _, r := range f.ChildChanges(step) {
+			if r.Change.Resource == f.Object.Resource && slices.ContainsFunc(played.Fields(r.Change), isSameField) {
+				changed.Insert(r.Change.Object)
+				series.Insert(f.IDOf(r.Change.Object).Series())
+			}
+		}
+		isPassedBy := func(key history.Object) bool { return !changed.Has(key) && series.Has(f.IDOf(key).Series()) }
+		if len(changed) > 0 && step == f.Step && f.Focus == 0 || slices.ContainsFunc(f.Children(step-1), isPassedBy) {
+			return true
+		}
+	}
+	return false
 }
 
 func isPaused(f rules.Finding) bool {
