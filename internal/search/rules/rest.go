@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 )
@@ -54,8 +55,12 @@ func Unrest(x evidence.Exhibit, step int) (all []Finding) {
 		}
 		for _, field := range fields {
 			f := about(x, key, field.Path, fmt.Sprintf("%s changes with no cause, in %s", aKind(x, key.Resource), short(unitOf(field.Path))), text)
+			f = f.at(x, change)
 			f.Difference.Field = field
-			all = append(all, f.at(x, change))
+			if objdiff.Within(field.Path, "status") && f.Source != "" {
+				f.Cause = "a status at rest, written at " + f.Source
+			}
+			all = append(all, f)
 		}
 	}
 	return all
