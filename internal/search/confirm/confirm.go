@@ -73,7 +73,7 @@ func (x *Examiner) Conclude(e *evidence.Evidence, sightings []*Sighting) Outcome
 	o := Outcome{Evidence: e, Tried: true, Sightings: undisturbedFailures(e)}
 	unjudged := e.First(e.Plans()[0]).Run.Skipped != ""
 	for _, seen := range sightings {
-		if x.isSettled(seen) {
+		if x.isSettled(seen, sightings) {
 			o.Sightings, unjudged = append(o.Sightings, seen), unjudged || seen.Excuse != nil && seen.Excuse.Unjudged && !isUsual(seen)
 		} else {
 			o.Unconfirmed = append(o.Unconfirmed, seen)
@@ -88,8 +88,12 @@ func isUsual(seen *Sighting) bool {
 	return seen.Rule == rules.ReconcileFails && !seen.HasNewTrouble(seen.Step)
 }
 
-func (x *Examiner) isSettled(seen *Sighting) bool {
-	return seen.IsProven() || seen.Excuse == nil && x.Accepted.Covers(seen) || x.IsKnown(seen)
+// isSettled reports whether a sighting needs no replay, perhaps because another of its case has the same cause and is proven.
+func (x *Examiner) isSettled(seen *Sighting, ofCase []*Sighting) bool {
+	vouches := func(other *Sighting) bool {
+		return seen.Cause != "" && other.Cause == seen.Cause && other.Excuse == nil && other.IsProven()
+	}
+	return seen.IsProven() || seen.Excuse == nil && (x.Accepted.Covers(seen) || slices.ContainsFunc(ofCase, vouches)) || x.IsKnown(seen)
 }
 
 // shrink returns the outcome of a smaller case, if one shows all the findings too.
@@ -117,7 +121,7 @@ func (x *Examiner) shrink(ctx context.Context, player Player, c plan.Case, sight
 func (x *Examiner) followUp(q *Inquiry, sightings []*Sighting) []*Sighting {
 	careful, starts := sets.New[string](), 1
 	for range 2 * maxReplays {
-		open := slices.DeleteFunc(slices.Clone(sightings), func(seen *Sighting) bool { return x.isSettled(seen) || seen.IsHopeless() })
+		open := slices.DeleteFunc(slices.Clone(sightings), func(seen *Sighting) bool { return x.isSettled(seen, sightings) || seen.IsHopeless() })
 		if len(open) == 0 {
 			break
 		}

@@ -95,6 +95,23 @@ func TestAFindingNeedsEnoughUndisturbedRuns(t *testing.T) {
 	}
 }
 
+func TestANoteGetsFewerReplaysThanAFinding(t *testing.T) {
+	g, seen := NewWithT(t), &Sighting{Hits: 1, Replays: 3}
+	g.Expect(seen.IsHopeless()).To(BeFalse())
+	seen.Excuse = excuses.OnlyHistory
+	g.Expect(seen.IsHopeless()).To(BeTrue())
+}
+
+func TestAProvenFindingVouchesOnlyForItsOwnCause(t *testing.T) {
+	x := &Examiner{Accepted: ParseAccepted(nil), IsKnown: func(*Sighting) bool { return false }}
+	proven, rare := &Sighting{Hits: 2, Replays: 2}, &Sighting{Replays: 2}
+	rare.Evidence, rare.Rule = &evidence.Evidence{}, rules.ChangesAtRest
+	for _, causes := range [][2]string{{"a", "a"}, {"a", "b"}, {"", ""}} {
+		proven.Cause, rare.Cause = causes[0], causes[1]
+		NewWithT(t).Expect(x.isSettled(rare, []*Sighting{proven, rare})).To(Equal(causes[1] == "a"), "%q", causes)
+	}
+}
+
 // The keys are those of format 1, with the finding that each is about and, where the key says enough, one that it is not about.
 func TestEachKeyOfFormat1NamesItsFinding(t *testing.T) {
 	finding := func(rule *rules.Rule, resource, field string) *Sighting {

@@ -73,7 +73,7 @@ func (s *Sighting) IsProven() bool {
 		hits, odds = noteHits, noteOdds
 	}
 	switch {
-	case s.Certain, s.Excuse != nil && (s.Plan.Tolerant || s.Excuse.Unjudged):
+	case s.Certain, s.Excuse != nil && (s.Plan.Tolerant || s.Excuse.Unjudged || s.Against == nil):
 		return true
 	case s.Against == nil: // a failure is wrong whatever other runs do
 		return s.Hits >= noteHits
@@ -81,9 +81,9 @@ func (s *Sighting) IsProven() bool {
 	return s.Hits >= hits && (s.Replays >= maxReplays || oddsByChance(s.Hits, s.Replays, s.baselineRuns) <= odds)
 }
 
-// IsHopeless reports whether further replays would not prove it.
+// IsHopeless reports whether further replays would not prove it. A note fails nothing, so it is not worth many.
 func (s *Sighting) IsHopeless() bool {
-	return s.Hits == 0 && s.Replays >= giveUpAfter || s.Replays >= maxReplays
+	return (s.Hits == 0 || s.Excuse != nil) && s.Replays >= giveUpAfter || s.Excuse != nil && s.Replays-s.Hits >= noteHits || s.Replays >= maxReplays
 }
 
 // oddsByChance is how likely it is that something that happens in so many of all runs
