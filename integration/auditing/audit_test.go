@@ -263,17 +263,22 @@ func TestASampleThatNobodyVouchesForIsPassedOverIfItOnlyFailsAndGetsWhatItLacks(
 	g.Expect(r.Tried).To(HaveKey("Stall crab: create"), "the Secret that it names is made up")
 }
 
+// found returns a directory with stalls that nobody has vouched for, by their names and the ends of their specs.
+func found(t *testing.T, specs map[string]string) []string {
+	dir := t.TempDir()
+	files := map[string]string{"kustomization": "resources: [login.yaml]", "login": "{apiVersion: v1, kind: Secret, metadata: {name: login}}"}
+	for name, spec := range specs {
+		files[name] = fmt.Sprintf("{apiVersion: market.example.com/v1, kind: Stall, metadata: {name: %s}, spec: {login: login, %s}}", name, spec)
+	}
+	for name, text := range files {
+		NewWithT(t).Expect(os.WriteFile(filepath.Join(dir, name+".yaml"), []byte(text), 0o600)).To(Succeed())
+	}
+	return []string{dir}
+}
+
 func TestAFoundSampleThatKeepsFailingIsNeitherBlamedNorPassed(t *testing.T) {
 	g, c := borrow(t, pool)
-	dir := t.TempDir()
-	for name, text := range map[string]string{
-		"kustomization.yaml": "resources: [login.yaml]",
-		"login.yaml":         "{apiVersion: v1, kind: Secret, metadata: {name: login}}",
-		"fish.yaml":          "{apiVersion: market.example.com/v1, kind: Stall, metadata: {name: fish}, spec: {size: 2, login: login}}",
-	} {
-		g.Expect(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)).To(Succeed())
-	}
-	cfg := audit.Config{Operator: keeperWith(failsAlways, parsesOldValue, runsNoPods), Samples: []string{dir}}
+	cfg := audit.Config{Operator: keeperWith(failsAlways, parsesOldValue, runsNoPods), Samples: found(t, map[string]string{"fish": "size: 2"})}
 	for _, name := range []string{"create", "edit configmaps default/fish"} { // the edit brings a second error
 		r, err := audit.Run(t.Context(), c, replaying(name, cfg))
 		g.Expect(err).To(MatchError(MatchRegexp("name one in samples.*unknown key")))
@@ -283,17 +288,33 @@ func TestAFoundSampleThatKeepsFailingIsNeitherBlamedNorPassed(t *testing.T) {
 
 func TestAFoundSampleThatWaitsOrFailsIsAuditedWithoutThePartThatMakesItSo(t *testing.T) {
 	g, c := borrow(t, pool)
-	dir := t.TempDir()
-	for name, text := range map[string]string{
-		"kustomization.yaml": "resources: [login.yaml]",
-		"login.yaml":         "{apiVersion: v1, kind: Secret, metadata: {name: login}}",
-		"fish.yaml":          "{apiVersion: market.example.com/v1, kind: Stall, metadata: {name: fish}, spec: {size: 2, login: login, expose: {}, settings: {a: b}}}",
-	} {
-		g.Expect(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)).To(Succeed())
-	}
+	samples := found(t, map[string]string{"fish": "size: 2, expose: {}, settings: {a: b}"})
 	for habit, reason := range map[trait]string{waitsForMarket: "it waits", failsForSettings: "no market has those"} {
-		r := run(t, c, replaying("delete configmaps default/fish", audit.Config{Operator: keeperWith(habit, ignoresChildren, runsNoPods), Samples: []string{dir}}))
+		r := run(t, c, replaying("delete configmaps default/fish", audit.Config{Operator: keeperWith(habit, ignoresChildren, runsNoPods), Samples: samples}))
 		g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("watch configmaps"))), HaveField("Coverage", ContainElement(MatchRegexp("without spec.settings.*"+reason)))))
+	}
+}
+
+func TestAFoundSampleWithAPlaceholderIsNotBlamedOnTheOperator(t *testing.T) {
+	g, c := borrow(t, pool)
+	samples := found(t, map[string]string{"fish": `size: 2, expose: {enabled: true, labels: {team: "<your team>"}}`})
+	r, err := audit.Run(t.Context(), c, audit.Config{Operator: keeperWith(runsNoPods), Samples: samples, MaxTrials: 1})
+	g.Expect(err).To(MatchError(MatchRegexp("passed over.*<your team>")))
+	g.Expect(r.Findings).To(BeEmpty())
+}
+
+func TestAnAuditDoesNotPassOnASampleThatOnlyWaitsIfTheOthersWerePassedOver(t *testing.T) {
+	g, c := borrow(t, pool)
+	samples := found(t, map[string]string{"fish": "size: 2", "whale": "size: 9, expose: {}"})
+	_, err := audit.Run(t.Context(), c, audit.Config{Operator: keeperWith(refusesLarge, onlyWaits), Samples: samples, MaxPerCheck: 1})
+	g.Expect(err).To(MatchError(MatchRegexp("whale.* was passed over.*no room")))
+}
+
+func TestAnOperatorThatNeedsStorageGetsIt(t *testing.T) {
+	g, c := borrow(t, pool)
+	for _, habit := range []trait{claimsColdStorage, needsStorageClass} {
+		r := run(t, c, replaying("raise spec.size", auditOf(habit, neverUpdates, runsNoPods)))
+		g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("data.size"))), HaveField("Notes", BeEmpty())), string(habit))
 	}
 }
 

@@ -22,6 +22,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -142,6 +143,10 @@ const (
 	keepsHashedCopies trait = "keeps a ConfigMap for each size, with a hash in its name"
 	fillsInSpec       trait = "writes a random text into the spec, which must then stay"
 	changesSlowly     trait = "takes a second for each change"
+	claimsColdStorage trait = "claims a volume of a class that does not exist, and fails until it has one"
+	needsStorageClass trait = "makes nothing while there is no storage class"
+	onlyWaits         trait = "makes nothing, and says that it waits"
+	stopsHalfway      trait = "updates the first of two numbered signs, then waits for the application, and says that it is not ready"
 )
 
 const finalizer = "market.example.com/role"
@@ -199,6 +204,9 @@ func keeperWith(traits ...trait) operator.Config {
 		if k.has(steersRollouts) || k.has(growsClaims) {
 			b = b.Owns(&appsv1.StatefulSet{})
 		}
+		if k.has(claimsColdStorage) {
+			b = b.Owns(&corev1.PersistentVolumeClaim{})
+		}
 		if !k.has(ignoresLogin) {
 			b = b.Watches(&corev1.Secret{}, everyStall)
 		}
@@ -232,7 +240,10 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	if k.has(callsOutside) || k.has(callsWhenLarge) && s.Spec.Size == 3 {
 		return result, errors.New("dial tcp: lookup ledger: no such host")
 	}
-	if k.has(waitsForMarket) && len(s.Spec.Settings) > 0 {
+	if classes := new(storagev1.StorageClassList); k.has(needsStorageClass) && (k.reader.List(ctx, classes) != nil || len(classes.Items) == 0) {
+		return result, k.report(ctx, s, "Waiting")
+	}
+	if k.has(onlyWaits) || k.has(waitsForMarket) && len(s.Spec.Settings) > 0 {
 		return ctrl.Result{RequeueAfter: time.Hour}, k.report(ctx, s, "Waiting")
 	}
 	if k.has(beatsAndPolls) {
@@ -391,6 +402,10 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		return k.certificate(ctx, s)
 	case k.has(updatesInTurn):
 		return errors.Join(k.sign(ctx, s, "front", true, ""), k.sign(ctx, s, "back", false, ""))
+	case k.has(stopsHalfway):
+		return errors.Join(k.sign(ctx, s, "0", s.Generation <= 2, ""), k.sign(ctx, s, "1", false, ""))
+	case k.has(claimsColdStorage):
+		return k.claim(ctx, s)
 	case k.has(buriesSize):
 		return k.sign(ctx, s, "script", false, strings.Repeat("sweep the floor; ", 10))
 	case k.has(keepsHashedCopies):
@@ -416,6 +431,19 @@ func (k *keeper) sign(ctx context.Context, s *Stall, name string, updates bool, 
 		}
 		return nil
 	})
+}
+
+func (k *keeper) claim(ctx context.Context, s *Stall) error {
+	claim := &corev1.PersistentVolumeClaim{}
+	err := k.ensure(ctx, s, claim, func() error {
+		claim.Spec.StorageClassName, claim.Spec.AccessModes = ptr.To("cold"), []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
+		claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
+		return nil
+	})
+	if err == nil && claim.Status.Phase != corev1.ClaimBound {
+		err = errors.New("the claim has no volume")
+	}
+	return err
 }
 
 // certificate fails unless the stall's Certificate is ready, and its Secret has the name for the present size.
@@ -746,7 +774,7 @@ func (k *keeper) report(ctx context.Context, s *Stall, phase string) error {
 		}
 		meta.SetStatusCondition(&s.Status.Conditions, shut)
 	}
-	if k.has(waitsForTill) || k.has(updatesInTurn) || k.has(tellsReadiness) {
+	if k.has(waitsForTill) || k.has(updatesInTurn) || k.has(stopsHalfway) || k.has(tellsReadiness) {
 		d, ready := &appsv1.Deployment{}, metav1.Condition{Type: "Ready", Status: metav1.ConditionFalse, Reason: "Till"}
 		if k.has(tellsReadiness) && k.Get(ctx, client.ObjectKeyFromObject(s), d) == nil && d.Status.ReadyReplicas > 0 {
 			ready.Status = metav1.ConditionTrue

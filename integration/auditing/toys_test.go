@@ -77,6 +77,7 @@ var faulty = map[string]toy{
 	"map-order":      {traits: one(usesMapOrder), by: "rest", onNodes: true, finding: `containers\[name=till\].env\[order\]`},
 	"new-password":   {traits: one(reissuesPassword), by: "rest", finding: "Secret.*data.password"},
 	"stamp":          {traits: one(stampsCondition), by: "rest", finding: "lastTransitionTime"},
+	"stamps":         {traits: []trait{stampsCondition, claimsReadiness}, by: "rest", finding: "lastTransitionTime"},
 	"merged-keys":    {traits: one(mergesSettings), by: "add to spec.settings", finding: "data.audita"},
 	"kept-service":   {traits: one(keepsService), by: "turn off spec.expose.enabled", finding: "services default/fish"},
 	"kept-licence":   {traits: one(keepsLicence), by: "turn off spec.expose.enabled", finding: "secrets default/fish-token is extra"},
@@ -153,6 +154,7 @@ var excused = map[string]toy{
 	"own-mount":    {traits: one(mountsByName), by: "leave out spec.expose", onNodes: true, note: `Not found: "six"`},
 	"kept-name":    {traits: one(keepsOpener), by: "leave out spec.settings.CURRENCY", note: "data.name"},
 	"in-turn":      {traits: one(updatesInTurn), by: "raise spec.size", note: "fish-back"},
+	"halfway":      {traits: one(stopsHalfway), by: "raise spec.size", note: "while the sample is not ready"},
 	"hashed":       {traits: one(keepsHashedCopies), by: "raise spec.size", note: "earlier revisions"},
 	"seen-version": {traits: one(labelsByVersion), by: "rest"},
 	"pod-wait":     {traits: one(waitsForPods), by: "raise spec.size", onNodes: true},
@@ -451,4 +453,15 @@ func TestWhatOneVersionLosesIsOneFinding(t *testing.T) {
 	}
 	r := search.Judge(report.WithPages(t.Context(), t.TempDir()), first, second)
 	g.Expect(r.Findings).To(ConsistOf(And(says("spec.settings"), says("spec.linger"))))
+}
+
+// The two toys must be saved together, since their runs name one line of code.
+func TestWhatOneLineWritesToAStatusAtRestIsOneFinding(t *testing.T) {
+	g := NewWithT(t)
+	first, err := evidence.Load(savedFile("stamp"))
+	second, alsoErr := evidence.Load(savedFile("stamps"))
+	g.Expect(errors.Join(err, alsoErr)).To(Succeed())
+	second.Case.Name = "Stall fish: set spec.linger"
+	r := search.Judge(report.WithPages(t.Context(), t.TempDir()), first, second)
+	g.Expect(r.Findings).To(ConsistOf(HaveField("Accept", ContainElements(ContainSubstring("type=Reconciled"), ContainSubstring("type=Ready")))))
 }
