@@ -94,6 +94,7 @@ const (
 	growsClaimsOnce       trait = "grows only the claims that exist when the size changes"
 	selectsPodsBySettings trait = "puts the settings into the selectors of its Service and its Deployment"
 	dropsTolerations      trait = "passes on the node selector, and not the tolerations"
+	forgetsShelves        trait = "never updates two numbered ConfigMaps, whose keys are numbered too"
 	cannotStart           trait = "exits at its start"
 	failsAlways           trait = "fails for every stall"
 	doesNothing           trait = "writes nothing"
@@ -404,6 +405,8 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		return errors.Join(k.sign(ctx, s, "front", true, ""), k.sign(ctx, s, "back", false, ""))
 	case k.has(stopsHalfway):
 		return errors.Join(k.sign(ctx, s, "0", s.Generation <= 2, ""), k.sign(ctx, s, "1", false, ""))
+	case k.has(forgetsShelves):
+		return errors.Join(k.shelf(ctx, s, "0"), k.shelf(ctx, s, "1"))
 	case k.has(claimsColdStorage):
 		return k.claim(ctx, s)
 	case k.has(buriesSize):
@@ -431,6 +434,11 @@ func (k *keeper) sign(ctx context.Context, s *Stall, name string, updates bool, 
 		}
 		return nil
 	})
+}
+
+func (k *keeper) shelf(ctx context.Context, s *Stall, number string) error {
+	shelf := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: s.Name + "-" + number}, Data: map[string]string{"shelf-" + number: fmt.Sprint(s.Spec.Size)}}
+	return k.ensure(ctx, s, shelf, func() error { return nil })
 }
 
 func (k *keeper) claim(ctx context.Context, s *Stall) error {

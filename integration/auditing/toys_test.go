@@ -82,6 +82,7 @@ var faulty = map[string]toy{
 	"kept-service":   {traits: one(keepsService), by: "turn off spec.expose.enabled", finding: "services default/fish"},
 	"kept-licence":   {traits: one(keepsLicence), by: "turn off spec.expose.enabled", finding: "secrets default/fish-token is extra"},
 	"stale-child":    {traits: one(neverUpdates), by: "raise spec.size", finding: "data.size"},
+	"stale-series":   {traits: one(forgetsShelves), by: "raise spec.size", finding: "(?s)shelf-0.*shelf-1"},
 	"long-text":      {traits: one(buriesSize), by: "raise spec.size", finding: `floor; size \d", and when created so "\.\.\.`},
 	"stale-checksum": {traits: one(keepsChecksum), by: "raise spec.size", finding: "liquid.example.com/checksum"},
 	"unwatched":      {traits: one(ignoresChildren), by: "delete configmaps default/fish", finding: "does it watch configmaps"},

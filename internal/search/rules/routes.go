@@ -76,7 +76,7 @@ func judgeRoute(kind compare.Kind) func(evidence.Exhibit, int) []Finding {
 				// One helper usually merges these into all children.
 				f.Headline, f.Cause = "labels or annotations that are taken out of the spec stay on "+child, "metadata stays"
 			case f.Focus == 0:
-				f.Headline, f.Cause = fmt.Sprintf("%s is not updated, and keeps its old %s", child, short(f.Field)), "no update of "+x.WithoutName(d.ID.String())
+				f.Headline, f.Cause = fmt.Sprintf("%s is not updated, and keeps its old %s", child, short(f.Field)), "no update of "+x.WithoutName(d.ID.Series().String())
 			default:
 				f.Headline = fmt.Sprintf("%s has the wrong %s %s", child, short(f.Field), occasion(x, step))
 			}
