@@ -82,7 +82,7 @@ func (d Delayed) Fire() {
 		delete(t.retries, d.Key)
 		t.makeDue(d.Key, r.priority)
 	case !d.IsRetry() && set:
-		t.dropTimer(d.Key)
+		t.spendTimer(d.Key)
 		t.tap.Mark(history.TimerFired, fmt.Sprintf("%s for %v, set for %s", t.controller, d.Key, timer.delay))
 		t.makeDue(d.Key, timer.priority)
 	default:

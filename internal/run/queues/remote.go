@@ -125,7 +125,7 @@ func (r *Remote) ring(a alarm) {
 		r.parked.Insert(a.key)
 		return
 	default:
-		r.dropTimer(a.key)
+		r.spendTimer(a.key)
 	}
 	r.makeDue(a.key, nil)
 }

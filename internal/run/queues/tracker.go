@@ -88,6 +88,7 @@ type timer struct {
 	delay    time.Duration
 	inQueue  time.Time // when a foreign queue will make it due
 	priority *int
+	result   history.Seq // of the reconcile that has asked for it, or 0
 }
 
 // NewTracker returns a tracker that counts each change in the tap's activity, and records each reconcile.
@@ -153,7 +154,12 @@ func (t *Tracker) added(key any, opts priorityqueue.AddOpts, event history.Seq) 
 	if trigger == 0 {
 		trigger = t.tap.Record(history.Record{Event: &history.Event{Controller: t.controller, Type: history.Generic, Outcome: history.Enqueued}}).Seq
 	}
-	t.triggers[key] = append(t.triggers[key][max(0, len(t.triggers[key])+1-maxTriggers):], trigger)
+	var result history.Seq
+	if trigger == returned.result && opts.After > 0 && !opts.RateLimited {
+		result = trigger // which asks for a reconcile only if its timer fires
+	} else {
+		t.triggeredBy(key, trigger)
+	}
 	switch {
 	case opts.RateLimited:
 		t.retries[key] = retry{returned.err, opts.Priority}
@@ -165,19 +171,33 @@ func (t *Tracker) added(key any, opts priorityqueue.AddOpts, event history.Seq) 
 		}
 		due := t.clock.In(opts.After)
 		if earlier, set := t.timers[key]; !set || due < earlier.due {
-			t.timers[key] = timer{due: due, delay: opts.After, priority: opts.Priority}
+			t.timers[key] = timer{due: due, delay: opts.After, priority: opts.Priority, result: result}
 		}
 	}
 }
 
+func (t *Tracker) triggeredBy(key any, trigger history.Seq) {
+	t.triggers[key] = append(t.triggers[key][max(0, len(t.triggers[key])+1-maxTriggers):], trigger)
+}
+
 func (t *Tracker) began(key any) {
-	if timer, set := t.timers[key]; set && (t.queue.merges() || t.clock.Until(timer.due) <= 0) {
+	if timer, set := t.timers[key]; set && t.clock.Until(timer.due) <= 0 {
+		t.spendTimer(key)
+	} else if set && t.queue.merges() {
 		t.dropTimer(key)
 	}
 	t.queued.Delete(key)
 	delete(t.retries, key)
 	t.active[key] = &outcome{triggers: t.triggers[key]}
 	delete(t.triggers, key)
+}
+
+// spendTimer drops a timer that has fired.
+func (t *Tracker) spendTimer(key any) {
+	if result := t.timers[key].result; result != 0 {
+		t.triggeredBy(key, result)
+	}
+	t.dropTimer(key)
 }
 
 func (t *Tracker) dropTimer(key any) {
@@ -285,7 +305,7 @@ func (t *Tracker) ParkTimers() (release func()) {
 		t.holds--
 		for key := range t.parked {
 			priority := t.timers[key].priority
-			t.dropTimer(key)
+			t.spendTimer(key)
 			t.makeDue(key, priority)
 		}
 	}

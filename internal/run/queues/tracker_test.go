@@ -102,3 +102,25 @@ func TestATimerThatWasFiredDoesNotFireAgain(t *testing.T) {
 	next, _ := q.Get()
 	g.Expect(next).To(Equal(keyNamed(2)))
 }
+
+func TestATimerIsATriggerOnlyOnceItHasFired(t *testing.T) {
+	for kind, newQueue := range queueKinds {
+		g := NewWithT(t)
+		tracker, q := tracked(t, newQueue)
+		poll := func() (triggers []history.Seq, result history.Seq) {
+			key, _ := q.Get()
+			defer q.Done(key)
+			tracker.Returned(key, reconcile.Result{RequeueAfter: time.Hour}, nil)
+			q.AddAfter(key, time.Hour)
+			return tracker.active[key].triggers, tracker.active[key].result
+		}
+		q.Add(keyNamed(1))
+		_, first := poll()
+		q.Add(keyNamed(1))
+		triggers, second := poll()
+		g.Expect(triggers).To(HaveExactElements(Not(Equal(first))), kind)
+		tracker.Delayed()[0].Fire()
+		triggers, _ = poll()
+		g.Expect(triggers).To(HaveExactElements(BeElementOf(first, second)), kind)
+	}
+}
