@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/cluster"
@@ -112,9 +114,32 @@ func (p *Project) createPods(ctx context.Context, rc *running.Cluster) error {
 		}
 		pod := c.pod.DeepCopy()
 		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "steadyenv.io/runs-as-a-process"}}
-		if _, err := rc.Clients().CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{}); client.IgnoreAlreadyExists(err) != nil {
+		err := addReplicaSet(ctx, rc.Clients().AppsV1(), c.workload, pod)
+		if err == nil {
+			_, err = rc.Clients().CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{})
+		}
+		if client.IgnoreAlreadyExists(err) != nil {
 			return fmt.Errorf("the Pod of %s: %w", c.name, err)
 		}
 	}
 	return nil
+}
+
+// addReplicaSet puts a ReplicaSet between a Pod and its Deployment, if that has stayed in the install, so that the program can follow their owners.
+// No reference is a controller's and no label matches, since Kubernetes' controllers would otherwise delete the Pod.
+func addReplicaSet(ctx context.Context, apps appsclient.AppsV1Interface, workload string, pod *corev1.Pod) error {
+	deployment, err := apps.Deployments(pod.Namespace).Get(ctx, workload, metav1.GetOptions{})
+	if err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	ownedBy := func(kind string, owner metav1.Object) []metav1.OwnerReference {
+		return []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: owner.GetName(), UID: owner.GetUID()}}
+	}
+	set := &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Name: workload, OwnerReferences: ownedBy("Deployment", deployment)}}
+	set.Spec.Replicas, set.Spec.Template = new(int32), deployment.Spec.Template
+	set.Spec.Template.Labels = map[string]string{"steadyenv.io/matches": "no-pod"}
+	set.Spec.Selector = metav1.SetAsLabelSelector(set.Spec.Template.Labels)
+	set, err = apps.ReplicaSets(pod.Namespace).Create(ctx, set, metav1.CreateOptions{})
+	pod.OwnerReferences = ownedBy("ReplicaSet", set)
+	return err
 }

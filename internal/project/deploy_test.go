@@ -71,6 +71,7 @@ func TestOnACluster(t *testing.T) {
 		"a program finds its Deployment, and sets up its own webhook and certificate": programSetsItselfUp,
 		"an outdated example is better than none":                                     outdatedExampleIsUsed, "a helper need not start": helperIsLeftOut,
 		"an operator without the fence gets no address from a manual": addressesAreWithheld,
+		"a program's Pod leads to its Deployment":                     podLeadsToItsDeployment,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, c) })
 		NewWithT(t).Expect(c.Reset(t.Context())).To(Succeed())
@@ -142,6 +143,19 @@ func helperIsLeftOut(t *testing.T, c *cluster.Cluster) {
 		with(files{"cmd/twin/main.go": clientMain, SettingsFile: "operator: keeper/main"}).mustOpen(t)
 	d, err := p.Deploy(t.Context(), c)
 	NewWithT(t).Expect(d, err).To(HaveField("Notes", ConsistOf(ContainSubstring("twin/main does not start"))))
+}
+
+func podLeadsToItsDeployment(t *testing.T, c *cluster.Cluster) {
+	g, ctx := NewWithT(t), t.Context()
+	pod := "containers: [{name: main, image: keeper, env: [{name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]}]"
+	all := kioskCRD + deployment("keeper", pod) + roles("keeper", "{apiGroups: ['', apps], resources: ['*'], verbs: [get]}")
+	d, err := shipping(plainPod).with(files{"deploy/all.yaml": all}).mustOpen(t).Deploy(ctx, c)
+	g.Expect(err).To(Succeed())
+	account := kubernetes.NewForConfigOrDie(d.Command.RESTConfig)
+	own, err := account.CoreV1().Pods("fair").Get(ctx, "keeper-0", metav1.GetOptions{})
+	g.Expect(own, err).To(HaveField("OwnerReferences", ConsistOf(HaveField("Kind", "ReplicaSet"))))
+	set, err := account.AppsV1().ReplicaSets("fair").Get(ctx, own.OwnerReferences[0].Name, metav1.GetOptions{})
+	g.Expect(set, err).To(HaveField("OwnerReferences", ConsistOf(And(HaveField("Kind", "Deployment"), HaveField("Name", "keeper")))))
 }
 
 func programSetsItselfUp(t *testing.T, c *cluster.Cluster) {
