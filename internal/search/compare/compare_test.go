@@ -3,6 +3,7 @@ package compare
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -56,6 +57,7 @@ func TestTimesAreKnownInTheUsualForms(t *testing.T) {
 	for _, text := range texts {
 		g.Expect(withoutTimes("at "+text+";", "T")).To(Equal("at T;"), text)
 	}
+	g.Expect(withoutTimes(strings.Join(texts, "\"<a>\n"), "T")).To(Equal(strings.Repeat("T\"<a>\n", len(texts)-1) + "T"))
 	g.Expect(withoutTimes("1073741824 bytes", "T")).To(Equal("1073741824 bytes"))
 }
 

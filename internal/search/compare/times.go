@@ -1,6 +1,7 @@
 package compare
 
 import (
+	"cmp"
 	"regexp"
 	"strconv"
 	"strings"
@@ -42,11 +43,23 @@ func mayHaveTime(text string) bool {
 	return false
 }
 
-// withoutTimes replaces each time in a text.
+// withoutTimes replaces each time in a text. The patterns are slow, so a long text is cut at characters that no time has.
 func withoutTimes(text, by string) string {
 	if !mayHaveTime(text) {
 		return text
 	}
+	var all strings.Builder
+	for text != "" {
+		piece := text[:cmp.Or(strings.IndexAny(text, "\n\"<>")+1, len(text))]
+		if text = text[len(piece):]; mayHaveTime(piece) {
+			piece = replaceTimes(piece, by)
+		}
+		all.WriteString(piece)
+	}
+	return all.String()
+}
+
+func replaceTimes(text, by string) string {
 	return unixPattern.ReplaceAllStringFunc(timePattern.ReplaceAllLiteralString(text, by), func(number string) string {
 		seconds, _ := strconv.ParseInt(number[:10], 10, 64) // the pattern has ten digits
 		// A number counts as a Unix time from 2025 to 2039, unless it is as round as an amount of memory.
