@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -47,7 +48,7 @@ func (s *session) checkWatches(ctx context.Context, v view, why *reason) error {
 			if c == nil {
 				continue
 			}
-			if w.HTTP.URL.Query().Has("shardSelector") { // only the server knows which objects are in the shard
+			if strings.Contains(w.HTTP.URL.RawQuery, "shardSelector=") { // only the server knows which objects are in the shard
 				why.waitOut(attachedQuiet, view{m}.lastActive(s.began), m, "has not been silent for")
 				continue
 			}
