@@ -43,7 +43,8 @@ type Scenario struct {
 	OlderState bool
 
 	// MaxTrials ends the search after so many cases, which are the same on every machine. A search that the Timeout or
-	// the context's deadline ends cannot pass. What has been seen within the Timeout is still followed up. Zero is no limit.
+	// the context's deadline ends cannot pass. What has been seen within the Timeout is followed up for at most 30 s more.
+	// Zero is no limit.
 	MaxTrials int
 	Timeout   time.Duration
 	// Shard is this machine's part of the plans. By default that is what STEADYENV_SHARD says, or else all of them.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/go-logr/logr/funcr"
@@ -204,6 +205,29 @@ func TestAnAuditThatIsEndedKeepsItsFindingsAndDoesNotPass(t *testing.T) {
 	r, err = until(context.Canceled, assumesExpose)
 	g.Expect(err).To(MatchError(context.Canceled))
 	g.Expect(r.Findings).To(ConsistOf(says("nil pointer")))
+}
+
+// Once the operator has shown its bug twice, each further run waits until it is ended.
+func TestTheTimeoutAlsoEndsTheReplaysOfAFinding(t *testing.T) {
+	g, c := borrow(t, pool)
+	cfg := replaying("delete configmaps default/fish", auditOf(ignoresChildren, runsNoPods))
+	var wasMade atomic.Bool
+	var losses atomic.Int32
+	cfg.Always = func(ctx context.Context, r client.Reader) error {
+		if exists := r.Get(ctx, fish, &corev1.ConfigMap{}) == nil; wasMade.Swap(exists) && !exists {
+			losses.Add(1)
+		}
+		return nil
+	}
+	cfg.Timeout, cfg.BeforeRun = 10*time.Second, func(ctx context.Context) error {
+		if wasMade.Store(false); losses.Load() > 1 {
+			<-ctx.Done()
+		}
+		return ctx.Err()
+	}
+	r, err := audit.Run(t.Context(), c, cfg)
+	g.Expect(err).To(MatchError(ContainSubstring("the time was over")))
+	g.Expect(r.Findings).To(BeEmpty())
 }
 
 func TestAFindingHidesASecretThatWasThereBefore(t *testing.T) {

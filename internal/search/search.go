@@ -41,14 +41,17 @@ func Run(ctx context.Context, c *cluster.Cluster, opts Options, proposer propose
 	return r, cmp.Or(err, r.Conclude())
 }
 
+// maxOvertime is how long findings may be confirmed after the Timeout, unless that is shorter itself.
+const maxOvertime = 30 * time.Second
+
 // search hands out the cases, and gathers what has come of them.
 type search struct {
 	Options
 	proposer propose.Proposer
 	examiner confirm.Examiner
-	// limited ends at the Timeout. That ends first tries, and lets what has been seen be followed up.
-	limited context.Context
-	began   time.Time
+	// limited ends at the Timeout, which ends first tries. What has been seen by then is followed up until overtime ends.
+	limited, overtime context.Context
+	began             time.Time
 	// announced has the headlines that the progress has told.
 	announced sync.Map
 
@@ -80,11 +83,13 @@ func (s *search) run(ctx context.Context, c *cluster.Cluster) (err error) {
 	s.examiner.Masks, s.examiner.ExpectedErrors, s.examiner.Replayed = s.Ignore, s.ExpectReconcileErrors, s.Replay != ""
 	limited, cancel := poll.Within(ctx, cmp.Or(s.Timeout, math.MaxInt64))
 	defer cancel()
+	overtime, cancel := poll.Within(ctx, max(cmp.Or(s.Timeout, math.MaxInt64), s.Timeout+min(s.Timeout, maxOvertime)))
+	defer cancel()
 	first, err := play.Open(limited, c, s.Config)
 	if err != nil {
 		return err
 	}
-	s.limited = limited
+	s.limited, s.overtime = limited, overtime
 	err = s.spread(ctx, first)
 	if err != nil && limited.Err() != nil {
 		// A deadline is an ending like any other, and the report says what it has left out.
@@ -170,7 +175,9 @@ func (s *search) examine(ctx context.Context, lab *play.Lab, e *entry) error {
 	began := time.Now()
 	limited, cancel := poll.AlsoUntil(ctx, s.limited)
 	defer cancel()
-	outcome, err := s.examiner.Examine(ctx, limited, lab, e.Case)
+	overtime, cancel := poll.AlsoUntil(ctx, s.overtime)
+	defer cancel()
+	outcome, err := s.examiner.Examine(overtime, limited, lab, e.Case)
 	if len(e.Parts) > 0 {
 		defer s.followScreen(e, outcome.Next)
 	}
