@@ -45,6 +45,7 @@ func withBrowser(m *testing.M) (err error) {
 	// chromedp finds the browser on PATH, and turns its sandbox off only for root.
 	allocator, release := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.DisableGPU, chromedp.WindowSize(1280, 720), chromedp.WSURLReadTimeout(2*time.Minute),
+		chromedp.Flag("disable-smooth-scrolling", true), // an animation would still run when a test presses its next key
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND"))...)
 	defer release()
 	browser, release = chromedp.NewContext(allocator)
