@@ -35,12 +35,13 @@ type Server struct {
 	conns    sync.Map // the open ones
 }
 
-// Serve answers on listener, over HTTP/2 and HTTP/1.1.
+// Serve answers on listener, and prefers HTTP/1.1. Go's HTTP/2 client keeps a connection that was closed before its first use
+// for five seconds, and fails the next request on it, even if the server has come back by then.
 func Serve(listener net.Listener, certs []tls.Certificate, handler http.Handler) *Server {
-	return serve(listener, &tls.Config{Certificates: certs, MinVersion: tls.VersionTLS12}, handler)
+	return serve(listener, &tls.Config{Certificates: certs, NextProtos: []string{"http/1.1"}, MinVersion: tls.VersionTLS12}, handler)
 }
 
-// Listen is [Serve] on a free port, with a new [Certificate]. clientAuth says whether callers are asked for theirs.
+// Listen answers over HTTP/2 and HTTP/1.1 on a free port, with a new [Certificate]. clientAuth says whether callers are asked for theirs.
 func Listen(clientAuth tls.ClientAuthType, handler http.Handler) (*Server, error) {
 	cert, ca, err := Certificate()
 	if err != nil {
