@@ -79,7 +79,7 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 		return nil, q.Err
 	}
 	sample.UncalledMutating, sample.UncalledValidating = a.Uncalled(sample.Object)
-	if why, lacksNodes := troubleWithPods(x), needsNodes(x) && !b.Lab.HasNodes(); sample.Pods == plan.PodsRun && (why != "" || lacksNodes) {
+	if why, lacksNodes := troubleWithPods(x), !b.Lab.HasNodes() && needsNodes(x); sample.Pods == plan.PodsRun && (why != "" || lacksNodes) {
 		if lacksNodes {
 			logs.Info(ctx, "starting a simulated node, since the sample needs pods or storage")
 			err := b.Lab.AddNodes(ctx)
@@ -113,7 +113,7 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	if err := obstacleIn(x, isIdle); err != nil {
 		return nil, err
 	}
-	if why := whyUnusable(source, x, isIdle); why != "" && source.Found {
+	if why := whyUnusable(source, x, isIdle); why != "" {
 		return nil, obstacle(fmt.Sprintf("the operator cannot use it, and fails with: %.300s", x.Hider.Hide(why)))
 	}
 	if lighter, err := a.surveyLighter(ctx, b, source, x); lighter != nil || err != nil {
@@ -143,6 +143,9 @@ var refusedPlaceholder = regexp.MustCompile(`value: "[^"]*(<[^"]+>|\$\{|\{\{)`)
 
 // whyUnusable returns the error that a sample from a manual is likely to be to blame for, or "". Nobody has vouched for such a sample.
 func whyUnusable(source Source, x evidence.Exhibit, isIdle bool) string {
+	if !source.Found {
+		return ""
+	}
 	step := x.Case.Sample.CreateStep()
 	refused, failing := x.InvalidWrites(step), x.Failing(step)
 	for _, write := range refused {
