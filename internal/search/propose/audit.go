@@ -184,8 +184,7 @@ func (a *Audit) Cover(r *report.Report) {
 	}
 	// A sample for which the operator makes nothing may only be waiting for what the others lack too.
 	makesAnything := slices.ContainsFunc(a.subjects, func(s *subject) bool {
-		_, ready := facts.Readiness(s.plain.Sample(s.CreateStep()))
-		return ready || !s.Found || len(s.plain.Children(s.CreateStep())) > 0
+		return !s.Found || facts.IsReady(s.plain.Sample(s.CreateStep())) || len(s.plain.Children(s.CreateStep())) > 0
 	})
 	for _, text := range a.passedOver {
 		if !makesAnything && a.surveyed == len(a.Sources) {
