@@ -44,6 +44,14 @@ func Run(ctx context.Context, c *cluster.Cluster, opts Options, proposer propose
 // maxOvertime is how long findings may be confirmed after the Timeout, unless that is shorter itself.
 const maxOvertime = 30 * time.Second
 
+// withOvertime returns how long a search with that Timeout may take in all.
+func withOvertime(timeout time.Duration) time.Duration {
+	if timeout == 0 || timeout > math.MaxInt64-maxOvertime {
+		return math.MaxInt64
+	}
+	return timeout + min(timeout, maxOvertime)
+}
+
 // search hands out the cases, and gathers what has come of them.
 type search struct {
 	Options
@@ -83,7 +91,7 @@ func (s *search) run(ctx context.Context, c *cluster.Cluster) (err error) {
 	s.examiner.Masks, s.examiner.ExpectedErrors, s.examiner.Replayed = s.Ignore, s.ExpectReconcileErrors, s.Replay != ""
 	limited, cancel := poll.Within(ctx, cmp.Or(s.Timeout, math.MaxInt64))
 	defer cancel()
-	overtime, cancel := poll.Within(ctx, max(cmp.Or(s.Timeout, math.MaxInt64), s.Timeout+min(s.Timeout, maxOvertime)))
+	overtime, cancel := poll.Within(ctx, withOvertime(s.Timeout))
 	defer cancel()
 	first, err := play.Open(limited, c, s.Config)
 	if err != nil {
