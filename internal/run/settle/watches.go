@@ -48,7 +48,8 @@ func (s *session) checkWatches(ctx context.Context, v view, why *reason) error {
 			if c == nil {
 				continue
 			}
-			if strings.Contains(w.HTTP.URL.RawQuery, "shardSelector=") { // only the server knows which objects are in the shard
+			// Only the server knows which objects are in a shard. Parsing every query at each look would be slow.
+			if url := w.HTTP.URL; strings.Contains(url.RawQuery, "shardSelector") && url.Query().Has("shardSelector") {
 				why.waitOut(attachedQuiet, view{m}.lastActive(s.began), m, "has not been silent for")
 				continue
 			}
