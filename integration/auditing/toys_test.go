@@ -437,12 +437,18 @@ func TestSavedRuns(t *testing.T) {
 	}
 }
 
-func TestWhatOneVersionLosesIsOneFinding(t *testing.T) {
-	g := NewWithT(t)
-	first, err := evidence.Load(savedFile("lossy-version"))
-	second, alsoErr := evidence.Load(savedFile("lossy-version"))
+// asTwoCases loads the saved runs of two toys as if they were different cases of one audit.
+func asTwoCases(g *WithT, toy, otherToy string) (first, second *evidence.Evidence) {
+	first, err := evidence.Load(savedFile(toy))
+	second, alsoErr := evidence.Load(savedFile(otherToy))
 	g.Expect(errors.Join(err, alsoErr)).To(Succeed())
 	second.Case.Name = "Stall fish: set spec.linger"
+	return first, second
+}
+
+func TestWhatOneVersionLosesIsOneFinding(t *testing.T) {
+	g := NewWithT(t)
+	first, second := asTwoCases(g, "lossy-version", "lossy-version")
 	for _, runs := range second.Runs {
 		for _, r := range runs {
 			for _, loss := range r.Steps[r.Last()].Losses {
@@ -459,10 +465,7 @@ func TestWhatOneVersionLosesIsOneFinding(t *testing.T) {
 // The two toys must be saved together, since their runs name one line of code.
 func TestWhatOneLineWritesToAStatusAtRestIsOneFinding(t *testing.T) {
 	g := NewWithT(t)
-	first, err := evidence.Load(savedFile("stamp"))
-	second, alsoErr := evidence.Load(savedFile("stamps"))
-	g.Expect(errors.Join(err, alsoErr)).To(Succeed())
-	second.Case.Name = "Stall fish: set spec.linger"
+	first, second := asTwoCases(g, "stamp", "stamps")
 	r := search.Judge(report.WithPages(t.Context(), t.TempDir()), first, second)
 	g.Expect(r.Findings).To(ConsistOf(HaveField("Accept", ContainElements(ContainSubstring("type=Reconciled"), ContainSubstring("type=Ready")))))
 }
