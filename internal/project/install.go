@@ -81,6 +81,21 @@ func (in *install) grade(shipsWebhooks bool) (grade int) {
 	return grade
 }
 
+// unlisted returns those of the install's CRDs whose objects none of its containers may list.
+func (in *install) unlisted() []*crd {
+	return those(in.crds, func(crd *crd) bool { return !in.mayList(crd) })
+}
+
+func (in *install) mayList(crd *crd) bool {
+	return slices.ContainsFunc(in.containers, func(c *program) bool { return c.rights.allow(resourceOf(crd), "list") })
+}
+
+// listsMoreOf reports whether the install's roles cover more of another's CRDs than that one's own do. A project that
+// ships a chart may let the roles of its kustomization fall behind.
+func (in *install) listsMoreOf(other *install) bool {
+	return len(those(other.crds, in.mayList)) > len(other.crds)-len(other.unlisted())
+}
+
 // missingConfigMap returns one without which a program's pod could not start, and that the install lacks, or "".
 func (in *install) missingConfigMap(c *program) string {
 	for _, v := range c.pod.Spec.Volumes {
@@ -108,13 +123,13 @@ func (p *Project) chooseInstall(ctx context.Context) (err error) {
 	best := unfit
 	for _, place := range p.places(ctx) {
 		// Only an overlay beside a working install is worth trying for its webhooks.
-		if best == complete || best == ownController && (topDir(place) != topDir(p.install.paths[0]) || manifest.IsManifestName(path.Base(place))) {
+		if best == complete && len(p.install.unlisted()) == 0 || best == ownController && (topDir(place) != topDir(p.install.paths[0]) || manifest.IsManifestName(path.Base(place))) {
 			continue
 		}
 		in, err := p.render(ctx, mains, place)
 		if err != nil {
 			failures = append(failures, "\n- "+strings.ReplaceAll(err.Error(), "\n", "\n  "))
-		} else if grade := in.grade(shipsWebhooks); grade > best {
+		} else if grade := in.grade(shipsWebhooks); grade > best || grade == complete && in.listsMoreOf(p.install) {
 			p.install, best = in, grade
 		}
 	}

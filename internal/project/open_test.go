@@ -15,6 +15,7 @@ import (
 
 func TestTheFittestInstallIsChosen(t *testing.T) {
 	pod, base := deployment("keeper", plainPod), shipping(plainPod).with(files{"deploy/all.yaml": ""})
+	stallCRD := strings.NewReplacer("kiosk", "stall", "Kiosk", "Stall").Replace(kioskCRD)
 	kustomized := base.with(files{
 		"config/default/kustomization.yaml": "resources: [../manager, rest.yaml]", "config/default/rest.yaml": kioskCRD + roles("keeper"),
 		"config/manager/kustomization.yaml": "resources: [pod.yaml]", "config/manager/pod.yaml": pod,
@@ -39,6 +40,11 @@ func TestTheFittestInstallIsChosen(t *testing.T) {
 		"past one that lacks a mounted ConfigMap": {kustomized.with(files{
 			"config/manager/pod.yaml": deployment("keeper", plainPod+", volumes: [{name: a, configMap: {name: absent}}]"),
 		}), "all.yaml"},
+		"past one whose role has fallen behind its CRDs": {kustomized.with(files{
+			"config/default/rest.yaml": kioskCRD + stallCRD + roles("keeper"),
+			"all.yaml":                 kioskCRD + stallCRD + roles("keeper", "{apiGroups: [fair.example.com], resources: [stalls], verbs: [list]}") + pod,
+		}), "all.yaml"},
+		"not past it for one that only lacks a CRD": {kustomized.with(files{"config/default/rest.yaml": kioskCRD + stallCRD + roles("keeper")}), "config/default"},
 		"the settings'": {kustomized.with(files{SettingsFile: "install: all.yaml"}), "all.yaml"},
 	} {
 		t.Run(name, func(t *testing.T) { NewWithT(t).Expect(c.repository.mustOpen(t).install.String()).To(Equal(c.want)) })
