@@ -111,9 +111,10 @@ type lifecycle struct {
 	expected locked.List[string]
 
 	mu sync.Mutex
-	// denials has the refusals since the last restart.
-	denials  []string
-	recovery recovery
+	// denials has the refusals since the last restart, and deniedAgain is set once one has come twice.
+	denials     []string
+	deniedAgain bool
+	recovery    recovery
 }
 
 // common is the fields that [Config] and [Command] share.
@@ -253,7 +254,7 @@ func (l *lifecycle) expects(err error) bool {
 
 // halt stops the operator for a restart, after which its denied requests count anew.
 func (l *lifecycle) halt(ctx context.Context) (again running.Resume, err error) {
-	defer l.update(func() { l.denials = nil })
+	defer l.update(func() { l.denials, l.deniedAgain = nil, false })
 	return l.runner.halt(ctx)
 }
 

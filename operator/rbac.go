@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -88,6 +89,7 @@ func (l *lifecycle) noteDenial(r *history.Record) {
 	}
 	l.update(func() {
 		if slices.Contains(l.denials, r.Request.Message) {
+			l.deniedAgain = l.deniedAgain || !facts.IsEvent(r.Request.Object)
 			return
 		}
 		l.denials = append(l.denials[max(0, len(l.denials)+1-maxDenials):], r.Request.Message)
@@ -97,10 +99,10 @@ func (l *lifecycle) noteDenial(r *history.Record) {
 	})
 }
 
-// denied fails a start that would otherwise wait for a cache that cannot fill.
+// denied fails a start that would otherwise wait for a cache that cannot fill. An operator may get over a request that it makes only once, and over a lost event.
 func (l *lifecycle) denied() (err error) {
 	l.update(func() {
-		if !l.allowDenied && len(l.denials) > 0 {
+		if !l.allowDenied && l.deniedAgain {
 			err = errors.New("it lacks permissions")
 		}
 	})

@@ -3,6 +3,7 @@ package agent
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -71,6 +72,20 @@ func TestARecoveredPanicIsReportedOnce(t *testing.T) {
 	s.Expect(s.settle()).To(Succeed())
 	s.Expect(len(s.results())).To(BeNumerically(">", tried))
 	s.Expect(s.toy.Stop(s.ctx)).To(Succeed(), "its retries fail no later test")
+}
+
+func TestAStartFailsOnlyForADenialThatComesAgain(t *testing.T) {
+	t.Parallel()
+	s, role := newStage(t, operator.Command{}), filepath.Join(t.TempDir(), "role.yaml")
+	s.Expect(os.WriteFile(role, []byte(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: toy},
+  rules: [{apiGroups: [""], resources: [configmaps], verbs: [list, watch]}]}`), 0o600)).To(Succeed())
+	cfg, err := operator.Bind(s.ctx, s.cluster, operator.RBAC{Paths: []string{role}})
+	s.Expect(err).To(Succeed())
+	_, err = operator.Exec(s.ctx, s.cluster, operator.Command{Package: toyPackage, RESTConfig: cfg, Args: []string{"--await-nodes=1000000"}})
+	s.Expect(err).To(MatchError(ContainSubstring("it lacks permissions")))
+	patient, err := operator.Exec(s.ctx, s.cluster, operator.Command{Package: toyPackage, RESTConfig: cfg, Args: []string{"--await-nodes=1"}})
+	s.Expect(err).To(Succeed())
+	s.Expect(patient.Stop(s.ctx)).To(MatchError(ContainSubstring(`cannot list resource "nodes"`)))
 }
 
 func TestKeysThatFailInTurnAreSeenToFail(t *testing.T) {

@@ -378,11 +378,13 @@ func TestServicesGetEndpointsOnceTheOperatorReadsThem(t *testing.T) {
 	g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("observedGeneration"))), HaveField("Notes", BeEmpty())))
 }
 
-func TestAnEventThatIsDeniedHidesNoOtherFinding(t *testing.T) {
+func TestADenialThatTheOperatorGetsOverHidesNoOtherFinding(t *testing.T) {
 	g, c := borrow(t, pool)
-	cfg := auditOf(losesEvents, assumesExpose, runsNoPods)
+	cfg := auditOf(losesEvents, looksAtNodes, assumesExpose, runsNoPods)
 	cfg.MaxTrials = 2
-	g.Expect(run(t, c, cfg).Findings).To(ConsistOf(says("nil pointer"), And(says("events are lost"), HaveField("AlsoBy", BeEmpty()))))
+	g.Expect(run(t, c, cfg).Findings).To(ConsistOf(
+		says("nil pointer"), And(says("events are lost"), HaveField("AlsoBy", BeEmpty())), And(says(`cannot list resource "nodes"`), HaveField("AlsoBy", BeEmpty())),
+	))
 }
 
 func TestPodsAreHeldForAnOperatorThatDialsThem(t *testing.T) {

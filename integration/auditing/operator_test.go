@@ -89,6 +89,7 @@ const (
 	misreadsDiscount      trait = "fails for any discount"
 	ignoresBudget         trait = "does not watch the budget that only a size of 3 gets"
 	losesEvents           trait = "may not write events"
+	looksAtNodes          trait = "may not list the nodes at its start, and does without"
 	mishandlesExtras      trait = "panics for one extra, fails for another, and reads a third only at first"
 	takesErrorForAbsence  trait = "draws a new password if it cannot read the old one"
 	growsClaimsOnce       trait = "grows only the claims that exist when the size changes"
@@ -166,13 +167,16 @@ type keeper struct {
 }
 
 func keeperWith(traits ...trait) operator.Config {
-	return operator.Config{Setup: func(_ context.Context, mgr ctrl.Manager) error {
+	return operator.Config{Setup: func(ctx context.Context, mgr ctrl.Manager) error {
 		k := &keeper{mgr.GetClient(), mgr.GetAPIReader(), mgr.GetEventRecorder("keeper"), sets.New(traits...).Has, sets.New[string](), nil, make(chan error, 1), rand.Text()}
 		stranger := rest.CopyConfig(mgr.GetConfig())
 		stranger.Impersonate.UserName = "stranger"
 		var err error
 		if k.stranger, err = client.New(stranger, client.Options{Mapper: mgr.GetRESTMapper()}); err != nil {
 			return err
+		}
+		if k.has(looksAtNodes) {
+			_ = k.stranger.List(ctx, &corev1.NodeList{})
 		}
 		if k.has(exitsWhenLarge) {
 			err = mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {

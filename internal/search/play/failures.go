@@ -61,11 +61,21 @@ func (t *trial) claimFailures() {
 	if joined, ok := blame.Of(t.handle).Claim().(interface{ Unwrap() []error }); ok {
 		t.errs = append(t.errs, joined.Unwrap()...)
 	}
-	// An audit goes on after an event that the role does not allow, which would otherwise end every run. A rule finds it in the records.
+	// An audit goes on after a denial that the operator gets over, which would otherwise end every run. A rule finds it in the records.
 	t.errs = slices.DeleteFunc(t.errs, func(err error) bool {
 		denied := denial.FindStringSubmatch(err.Error())
-		return t.plan.Pods != "" && denied != nil && denied[2] == "events" && (denied[1] == "create" || denied[1] == "patch") && !isExit(err)
+		isPutAside := t.plan.Pods != "" && denied != nil && !isExit(err) && !isPanic(err)
+		if isPutAside && (denied[2] != "events" || denied[1] != "create" && denied[1] != "patch") {
+			t.denials = append(t.denials, err)
+		}
+		return isPutAside
 	})
+}
+
+// mayHaveFailed reports whether the operator may not have got through the present step, although it has settled.
+func (t *trial) mayHaveFailed() bool {
+	step := t.run.Last()
+	return t.run.Blind && step > 0 || slices.ContainsFunc(t.run.Outcomes(step), func(o facts.Outcome) bool { return o.Error != "" })
 }
 
 func (t *trial) fail(f played.Failure) { t.run.Failures = append(t.run.Failures, f) }
@@ -74,6 +84,9 @@ func (t *trial) fail(f played.Failure) { t.run.Failures = append(t.run.Failures,
 func (t *trial) judgeStep(failed, stuck error) {
 	r := t.run
 	t.claimFailures()
+	if len(t.errs) > 0 || failed != nil || stuck != nil || t.mayHaveFailed() {
+		t.errs = append(t.denials, t.errs...)
+	}
 	for _, err := range t.errs {
 		t.fail(t.failureOf(err))
 	}
@@ -89,7 +102,7 @@ func (t *trial) judgeStep(failed, stuck error) {
 	case stuck != nil:
 		t.fail(t.failureToSettle(stuck))
 	}
-	t.errs = nil
+	t.errs, t.denials = nil, nil
 }
 
 var (

@@ -213,7 +213,7 @@ func (t *trial) tryEdits(ctx context.Context, step plan.Step) error {
 	}
 	t.present().Refusals = refusals
 	t.claimFailures()
-	t.errs = nil
+	t.errs, t.denials = nil, nil
 	return context.Cause(ctx)
 }
 

@@ -47,8 +47,8 @@ type trial struct {
 	exits       int
 	// finished is set while the operator has had nothing to do since finish.
 	finished bool
-	// errs has the operator's own failures, until the end of the step.
-	errs []error
+	// errs has the operator's own failures until the end of the step, and denials those that count only if the step goes wrong.
+	errs, denials []error
 }
 
 // Play resets the cluster, and plays a plan with a fresh operator. Its error is for what is no finding, such as an operator that does not start.

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
@@ -72,7 +74,7 @@ func failure(kind played.FailureKind, headline string, rule *Rule) *Rule {
 	rule.Judge = func(x evidence.Exhibit, step int) (all []Finding) {
 		failures := x.Run.Failures
 		if kind == played.Denied {
-			failures = slices.Concat(failures, deniedEvents(x))
+			failures = slices.Concat(failures, passingDenials(x))
 		}
 		for _, failed := range failures {
 			if failed.Kind != kind {
@@ -107,22 +109,39 @@ func failure(kind played.FailureKind, headline string, rule *Rule) *Rule {
 	return rule
 }
 
-// deniedEvents returns the events that the operator's role has not let it write, which end no audit's run.
-// If the plain sample has those too, only the case that creates it tells them.
-func deniedEvents(x evidence.Exhibit) (all []played.Failure) {
-	isDenied := func(r *history.Record) bool {
-		return r.Request != nil && r.Request.Verb == "create" && facts.IsEvent(r.Request.Object) && r.Request.Denied()
-	}
-	own := x.Run.Own(x.Run.Records)
-	i := slices.IndexFunc(own, isDenied)
-	if i < 0 || x.Case.Sample == nil || x.Case.Plan.String() != x.Plain().Plan.String() && slices.ContainsFunc(x.Plain().Run.Records, isDenied) {
+// passingDenials returns the denials that the operator has got over, which end no audit's run.
+// If the plain sample has one too, only the case that creates it tells that.
+func passingDenials(x evidence.Exhibit) (all []played.Failure) {
+	if x.Case.Sample == nil {
 		return nil
 	}
-	w := own[i].Request
-	return []played.Failure{{
-		Kind: played.Denied, Object: history.Object{Resource: w.Resource}, Detail: w.Verb, Focus: own[i].Seq,
-		Text: "the operator's events are lost: " + w.Message,
-	}}
+	told := sets.New[string]()
+	if x.Case.Plan.String() != x.Plain().Plan.String() {
+		for _, r := range denialsIn(x.Plain().Run) {
+			told.Insert(r.Request.Verb + " " + r.Request.Spelled())
+		}
+	}
+	for _, r := range denialsIn(x.Run) {
+		w, text := r.Request, "the operator is denied a request, and goes on without it: "
+		isFailure := slices.ContainsFunc(x.Run.Failures, func(f played.Failure) bool { return strings.Contains(f.Text, w.Message) })
+		if key := w.Verb + " " + w.Spelled(); !told.Has(key) && !isFailure {
+			told.Insert(key)
+			if facts.IsEvent(w.Object) && w.IsWrite() {
+				text = "the operator's events are lost: "
+			}
+			all = append(all, played.Failure{
+				Kind: played.Denied, Object: history.Object{Resource: w.Resource}, Detail: w.Verb, Focus: r.Seq, Source: w.Source, Text: text + w.Message,
+			})
+		}
+	}
+	return all
+}
+
+// denialsIn leaves out the patch of an event, which only counts one that has come again.
+func denialsIn(run *played.Run) []*history.Record {
+	return slices.DeleteFunc(run.Own(run.Records), func(r *history.Record) bool {
+		return r.Request == nil || !r.Request.Denied() || r.Request.Verb == "patch" && facts.IsEvent(r.Request.Object)
+	})
 }
 
 // lostByThen tells which objects were missing or extra when a race has ended a run early.

@@ -37,12 +37,19 @@ func main() {
 	certs := flag.String("certs", "", "a directory with a certificate to watch")
 	rate := flag.Float64("qps", -1, "the client's rate limit")
 	warmUp := flag.Duration("warm-up", 0, "how long to sleep before it is ready")
+	awaitsNodes := flag.Int("await-nodes", 0, "how often to try to list the nodes before it starts without them")
 	flag.Parse()
 	ctrl.SetLogger(zap.New())
 	ctx := ctrl.SetupSignalHandler()
 	cfg, err := rest.InClusterConfig()
 	utilruntime.Must(err)
 	cfg.QPS, cfg.Burst = float32(*rate), 1
+	for range *awaitsNodes {
+		if _, err := kubernetes.NewForConfigOrDie(cfg).CoreV1().Nodes().List(ctx, metav1.ListOptions{}); err == nil {
+			break
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
 	if *bare {
 		runBare(ctx, cfg)
 		return
