@@ -29,6 +29,8 @@ type Match struct {
 	// Container matches pods that have a container of this name, and limits the
 	// rule to it. It may be an init container, a sidecar or an ephemeral one.
 	Container string
+	// Standalone matches only pods that no owner controls.
+	Standalone bool
 }
 
 // Rule changes what happens to the pods that it matches. It is one of [HoldStart],
@@ -160,6 +162,9 @@ func describe(rule Rule) string {
 			fields = append(fields, fmt.Sprintf("%s %q", field[0], field[1]))
 		}
 	}
+	if m.Standalone {
+		fields = append(fields, "Standalone")
+	}
 	return fmt.Sprintf("the rule %T (%s)", rule, cmp.Or(strings.Join(fields, ", "), "for all pods"))
 }
 
@@ -176,5 +181,8 @@ func check(rule Rule) (*nodesim.Rule, error) {
 		return nil, fmt.Errorf("its Times is %d, and must not be negative", times)
 	}
 	order.Container = match.Container
-	return &nodesim.Rule{Namespace: match.Namespace, Name: match.Name, Selector: selector, Image: match.Image, Times: times, Order: order}, checkCode(order.Code)
+	return &nodesim.Rule{
+		Namespace: match.Namespace, Name: match.Name, Selector: selector, Image: match.Image, Standalone: match.Standalone,
+		Times: times, Order: order,
+	}, checkCode(order.Code)
 }

@@ -372,6 +372,11 @@ func TestEveryPodFitsOnTheNodeThatAnAuditAdds(t *testing.T) {
 	g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("data.size"))), HaveField("Notes", BeEmpty())))
 }
 
+func TestAPodThatNobodyControlsRunsToItsEnd(t *testing.T) {
+	g, c := borrow(t, pool)
+	g.Expect(run(t, c, replaying("raise spec.size", auditOf(awaitsInspection, neverUpdates))).Findings).To(ConsistOf(says("data.size")))
+}
+
 func TestServicesGetEndpointsOnceTheOperatorReadsThem(t *testing.T) {
 	g, c := borrow(t, pool)
 	r := run(t, c, replaying("raise spec.size", auditOf(readsEndpoints, observesOnce)))

@@ -88,6 +88,7 @@ const (
 	stopsForGood          trait = "scales down for a size of 3, and never up again"
 	misreadsDiscount      trait = "fails for any discount"
 	ignoresBudget         trait = "does not watch the budget that only a size of 3 gets"
+	awaitsInspection      trait = "does nothing until a pod without an owner has succeeded"
 	losesEvents           trait = "may not write events"
 	looksAtNodes          trait = "may not list the nodes at its start, and does without"
 	mishandlesExtras      trait = "panics for one extra, fails for another, and reads a third only at first"
@@ -248,6 +249,9 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	if classes := new(storagev1.StorageClassList); k.has(needsStorageClass) && (k.reader.List(ctx, classes) != nil || len(classes.Items) == 0) {
 		return result, k.report(ctx, s, "Waiting")
 	}
+	if k.has(awaitsInspection) && s.Status.Phase != "Open" && !k.hasPassedInspection(ctx, s) {
+		return ctrl.Result{RequeueAfter: time.Hour}, k.report(ctx, s, "Waiting")
+	}
 	if k.has(onlyWaits) || k.has(waitsForMarket) && len(s.Spec.Settings) > 0 {
 		return ctrl.Result{RequeueAfter: time.Hour}, k.report(ctx, s, "Waiting")
 	}
@@ -309,6 +313,12 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 		return result, k.report(ctx, s, "Succeeded")
 	}
 	return result, k.report(ctx, s, "Open")
+}
+
+func (k *keeper) hasPassedInspection(ctx context.Context, s *Stall) bool {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "inspection"}}
+	pod.Spec = corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{{Name: "look", Image: "example.com/inspector:1"}}}
+	return k.Create(ctx, pod) != nil && k.reader.Get(ctx, client.ObjectKeyFromObject(pod), pod) == nil && pod.Status.Phase == corev1.PodSucceeded
 }
 
 // job returns the phase that the stall's Job gives it.

@@ -28,6 +28,8 @@ type Rule struct {
 	Selector        labels.Selector
 	// Image is that of one of the pod's containers.
 	Image string
+	// Standalone leaves out the pods that an owner controls.
+	Standalone bool
 	// Times limits it to so many pods. With 0 there is no limit.
 	Times int
 	Order podlife.Order
@@ -44,7 +46,8 @@ type Rule struct {
 func (r *Rule) matches(pod *corev1.Pod) bool {
 	return (r.Namespace == "" || r.Namespace == pod.Namespace) && (r.Name == "" || r.Name == pod.Name) && (r.uid == "" || r.uid == pod.UID) &&
 		r.Selector.Matches(labels.Set(pod.Labels)) && podlife.HasContainer(pod, func(c corev1.Container) bool { return r.Image == "" || c.Image == r.Image }) &&
-		podlife.HasContainer(pod, func(c corev1.Container) bool { return r.Order.Container == "" || c.Name == r.Order.Container })
+		podlife.HasContainer(pod, func(c corev1.Container) bool { return r.Order.Container == "" || c.Name == r.Order.Container }) &&
+		(!r.Standalone || metav1.GetControllerOf(pod) == nil)
 }
 
 // appliesTo notes a match, and counts the pod if it is the simulator's and the order can affect it.

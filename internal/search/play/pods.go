@@ -23,8 +23,11 @@ func (t *trial) setPods(ctx context.Context, pods plan.Pods) error {
 	}
 	var lasting, rules []kubelet.Rule
 	if len(t.run.Steps) == 0 {
-		// A case may make up the name of a Secret, which says nothing about the operator. And much comes only after an operator's first Job.
-		lasting = []kubelet.Rule{kubelet.IgnoreMissing{}, kubelet.Finish{Match: kubelet.Match{Selector: batchv1.JobNameLabel}}}
+		// A case may make up the name of a Secret, which says nothing about the operator. And much comes only after an operator's
+		// first Job, or after a helper pod that is not restarted. A pod that the sample controls may be the workload itself, so that one keeps running.
+		lasting = []kubelet.Rule{
+			kubelet.IgnoreMissing{}, kubelet.Finish{Match: kubelet.Match{Selector: batchv1.JobNameLabel}}, kubelet.Finish{Match: kubelet.Match{Standalone: true}},
+		}
 	}
 	switch pods {
 	case plan.PodsHeld:
