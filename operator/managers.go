@@ -290,7 +290,7 @@ func (m *managers) inspect() settle.Inside {
 	for _, r := range m.current() {
 		if isUp(r) {
 			in.Queues, in.Goroutines = append(in.Queues, r.Queues()...), append(in.Goroutines, r.Goroutines())
-			in.Declared = append(in.Declared, r.Declared()...)
+			in.Declared, in.Resyncs = append(in.Declared, r.Declared()...), append(in.Resyncs, r.Resyncs()...)
 		}
 	}
 	return in

@@ -113,6 +113,21 @@ func TestAuditGivesAPollAllItsTurns(t *testing.T) {
 	g.Expect(r).To(And(HaveField("Trials", 1), HaveField("Findings", BeEmpty()), HaveField("Unconfirmed", BeEmpty())), r.Terminal())
 }
 
+func TestAuditTakesAResyncWithinTheHourForAPoll(t *testing.T) {
+	for period, findings := range map[string]int{"30m": 0, "10h": 1} {
+		t.Run(period, func(t *testing.T) {
+			t.Parallel()
+			g := NewWithT(t)
+			r, err := audit.Run(report.WithPages(t.Context(), t.TempDir()), framework.Take(t, pool), audit.Config{
+				Command: operator.Command{Package: toyPackage, Args: []string{"--resync=" + period}}, Objects: []client.Object{request("plain", "", "")},
+				Replay: "ConfigMap plain: delete secrets default/plain",
+			})
+			g.Expect(err).To(Succeed())
+			g.Expect(r).To(And(HaveField("Trials", 1), HaveField("Findings", HaveLen(findings)), HaveField("Unconfirmed", BeEmpty())), r.Terminal())
+		})
+	}
+}
+
 func TestAuditDoesNotWaitAnHourForAFailedWriteToBeMadeUpFor(t *testing.T) {
 	t.Parallel()
 	g := NewWithT(t)

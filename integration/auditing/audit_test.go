@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/utils/ptr"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/steadyenv/steadyenv/audit"
@@ -375,6 +376,13 @@ func TestEveryPodFitsOnTheNodeThatAnAuditAdds(t *testing.T) {
 func TestAPodThatNobodyControlsRunsToItsEnd(t *testing.T) {
 	g, c := borrow(t, pool)
 	g.Expect(run(t, c, replaying("raise spec.size", auditOf(awaitsInspection, neverUpdates))).Findings).To(ConsistOf(says("data.size")))
+}
+
+func TestAManagersResyncWithinTheHourCountsAsAPoll(t *testing.T) {
+	g, c := borrow(t, pool)
+	cfg := replaying("delete configmaps default/fish", auditOf(ignoresChildren, runsNoPods))
+	cfg.Operator.Options = func(o *ctrl.Options) { o.Cache.SyncPeriod = ptr.To(30 * time.Minute) }
+	g.Expect(run(t, c, cfg)).To(And(HaveField("Trials", 1), HaveField("Findings", BeEmpty()), HaveField("Unconfirmed", BeEmpty())))
 }
 
 func TestServicesGetEndpointsOnceTheOperatorReadsThem(t *testing.T) {

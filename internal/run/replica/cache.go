@@ -45,6 +45,9 @@ func (r *Replica) guardCache(opts *manager.Options) {
 		if _, metadataOnly := obj.(*metav1.PartialObjectMetadata); metadataOnly {
 			drainOnStop(lw)
 		}
+		if resync > 0 {
+			r.resyncs.Add(resync)
+		}
 		return guardedInformer{newInformer(lw, obj, resync, indexers), r, r.kinds.resourceOf(obj)}
 	}
 	opts.NewCache = func(config *rest.Config, opts cache.Options) (cache.Cache, error) {

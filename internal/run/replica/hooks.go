@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"errors"
+	"time"
 
 	"k8s.io/utils/clock"
 
@@ -57,6 +58,9 @@ func (r *Replica) Busy(what string) (done func()) {
 
 // Declared returns the work that has been recorded with [Replica.Busy].
 func (r *Replica) Declared() []string { return r.busy.All() }
+
+// Resyncs returns the period with which each informer of the replica's cache repeats its objects.
+func (r *Replica) Resyncs() []time.Duration { return r.resyncs.All() }
 
 // Queues returns the trackers of the replica's controllers.
 func (r *Replica) Queues() []*queues.Tracker { return r.queues.All() }

@@ -89,6 +89,7 @@ type Replica struct {
 	starts    locked.List[start]
 	queues    locked.List[*queues.Tracker]
 	busy      locked.List[string]
+	resyncs   locked.List[time.Duration]
 
 	mu      sync.Mutex
 	manager manager.Manager

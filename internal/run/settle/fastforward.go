@@ -165,6 +165,8 @@ type Outlook struct {
 	Sleeps bool
 	// All has the time until each pending timer.
 	All []time.Duration
+	// Resyncs has the periods of the informers in this process, which no FastForward fires.
+	Resyncs []time.Duration
 }
 
 // NextWake returns the outlook of the clusters' operators. A [FastForward] by its In fires that timer.
@@ -173,6 +175,7 @@ func NextWake(_ context.Context, clusters []*running.Cluster) (Outlook, error) {
 	outlook := Outlook{Seen: true, MovesNow: true}
 	for _, m := range s.view() {
 		outlook.Seen, outlook.MovesNow = outlook.Seen && m.Memory != nil, outlook.MovesNow && m.Memory != nil && m.Outside != nil
+		outlook.Resyncs = append(outlook.Resyncs, m.Resyncs...)
 	}
 	if next, at := new(timeLine).next(s.timers()); next != nil {
 		outlook.Wakes, outlook.In, outlook.Sleeps = true, at, next.coarse

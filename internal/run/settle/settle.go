@@ -40,6 +40,8 @@ type Inside struct {
 	Agent *agent.Session
 	// Declared is the work that the operator has announced with testhook.Busy.
 	Declared []string
+	// Resyncs has the periods of the informers in this process, which go by the real clock.
+	Resyncs []time.Duration
 	// Expects reports whether a test has declared a reconcile's error expected.
 	Expects     func(error) bool
 	AllowDenied bool

@@ -43,9 +43,40 @@ func (t *trial) letTimePass(ctx context.Context, progress *progressWatch) (wentO
 		}
 		return wentOn, nil
 	}
-	if !outlook.Wakes || !t.isCareful(t.care.Waits) {
-		return false, nil
+	if outlook.Wakes && t.isCareful(t.care.Waits) {
+		wentOn, err = t.awaitTimers(ctx, outlook, progress)
 	}
+	if !wentOn && err == nil && t.isSuspect() && t.plan.Pods != "" {
+		err = t.awaitResync(ctx, outlook)
+		wentOn = progress.made(ctx)
+	}
+	t.run.Habits.Waits = t.run.Habits.Waits || wentOn
+	return wentOn, err
+}
+
+// awaitResync lets the informers repeat their objects if they do so soon enough, since some operators have no other poll.
+func (t *trial) awaitResync(ctx context.Context, outlook settle.Outlook) error {
+	limit := grace
+	if t.plan.Race == (plan.Race{}) {
+		limit = late
+	}
+	isSoonEnough := func(period time.Duration) bool { return period <= limit+limit/10 } // controller-runtime adds up to a tenth
+	switch {
+	case outlook.MovesNow && !slices.ContainsFunc(outlook.All, isSoonEnough):
+		return t.skip(ctx, limit+limit/10)
+	case !slices.ContainsFunc(outlook.Resyncs, isSoonEnough):
+		return nil
+	}
+	for key := range t.specs {
+		if err := t.resync(ctx, key, 1); err != nil {
+			return err
+		}
+	}
+	return t.skip(ctx, 0)
+}
+
+// awaitTimers reports whether the operator has gone on at one of its own timers.
+func (t *trial) awaitTimers(ctx context.Context, outlook settle.Outlook, progress *progressWatch) (wentOn bool, _ error) {
 	// A scenario of the user's has steps of its own that move the clock. Its operator gets only the time that it would get anyway.
 	skip := soon
 	if t.isSuspect() && t.plan.Pods != "" {
@@ -80,7 +111,6 @@ func (t *trial) letTimePass(ctx context.Context, progress *progressWatch) (wentO
 			wentOn = progress.made(ctx)
 		}
 	}
-	t.run.Habits.Waits = t.run.Habits.Waits || wentOn
 	return wentOn, nil
 }
 

@@ -15,7 +15,7 @@ import (
 var ChangeUnnoticed = &Rule{
 	Name: "change-unnoticed", Grade: Wrong, Judge: judgeRepair,
 	Doc:      "A child is deleted or edited, or an object that the sample names changes, and the operator acts only when it is restarted.",
-	Expected: "The operator acts on it at once, or at its next poll.",
+	Expected: "The operator acts on it at once, or at a poll or a resync within the hour.",
 	Remedy:   "Watch that kind: with Owns for a child, and for an input with Watches and a function that finds the objects that name it.",
 }
 

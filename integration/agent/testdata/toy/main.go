@@ -38,6 +38,7 @@ func main() {
 	rate := flag.Float64("qps", -1, "the client's rate limit")
 	warmUp := flag.Duration("warm-up", 0, "how long to sleep before it is ready")
 	awaitsNodes := flag.Int("await-nodes", 0, "how often to try to list the nodes before it starts without them")
+	resync := flag.Duration("resync", 10*time.Hour, "the cache's sync period")
 	flag.Parse()
 	ctrl.SetLogger(zap.New())
 	ctx := ctrl.SetupSignalHandler()
@@ -58,7 +59,7 @@ func main() {
 	mgr, err := ctrl.NewManager(cfg, ctrl.Options{
 		HealthProbeBindAddress: ":8081", LeaderElection: *elect, LeaderElectionID: "toy",
 		Controller: config.Controller{UsePriorityQueue: &priorities},
-		Cache:      cache.Options{DefaultLabelSelector: labels.SelectorFromSet(labels.Set{"toy": "true"})},
+		Cache:      cache.Options{SyncPeriod: resync, DefaultLabelSelector: labels.SelectorFromSet(labels.Set{"toy": "true"})},
 		Client:     client.Options{Cache: &client.CacheOptions{DisableFor: []client.Object{&corev1.Secret{}}}},
 	})
 	utilruntime.Must(err)
