@@ -97,7 +97,7 @@ func (r *Rewinder) CatchUp(ctx context.Context) error {
 		if err := r.awaitCache(ctx, mark); err != nil {
 			return err
 		}
-		r.behind.CompareAndDelete(mark.Resource, mark)
+		r.Forget(mark)
 	}
 	return nil
 }
@@ -109,6 +109,9 @@ func (r *Rewinder) Behind() (marks []CacheMark) {
 	}
 	return marks
 }
+
+// Forget has [Rewinder.CatchUp] not wait for a mark, whose cache nobody reads.
+func (r *Rewinder) Forget(mark CacheMark) { r.behind.CompareAndDelete(mark.Resource, mark) }
 
 // Inherit takes over the marks of an earlier rewinder of the same servers.
 func (r *Rewinder) Inherit(marks []CacheMark) {

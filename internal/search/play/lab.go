@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -106,6 +107,8 @@ type Lab struct {
 	// lacksEndpoints is set while the lab has added nodes without the controllers of endpoints.
 	lacksEndpoints bool
 	secrets        *sharedSecrets
+	// watchedVersions has what the operators and Kubernetes' controllers have watched in any run.
+	watchedVersions sets.Set[schema.GroupVersionResource]
 
 	// handle is the operator that was started last, from started. It serves run after run.
 	handle  operator.Handle
@@ -114,7 +117,7 @@ type Lab struct {
 
 // Open makes the cluster's present state the one that each run starts from.
 func Open(ctx context.Context, c *cluster.Cluster, cfg Config) (_ *Lab, err error) {
-	l := &Lab{cfg: cfg, cluster: c, writers: writers{}}
+	l := &Lab{cfg: cfg, cluster: c, writers: writers{}, watchedVersions: sets.New[schema.GroupVersionResource]()}
 	if l.running, err = running.Of(c); err != nil {
 		return nil, err
 	}

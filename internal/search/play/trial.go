@@ -56,6 +56,12 @@ func (l *Lab) Play(ctx context.Context, p plan.Plan, care played.Care) (*played.
 	if err := cmp.Or(context.Cause(ctx), l.rewind(ctx), l.storage.Feed.CatchUp(ctx)); err != nil {
 		return nil, err
 	}
+	// The cache of a converted version may take 30 s to recover from the operator's absence, and an audit's steps read from none.
+	for _, mark := range l.storage.Rewinder.Behind() {
+		if p.Pods != "" && !l.watchedVersions.Has(mark.Resource) {
+			l.storage.Rewinder.Forget(mark)
+		}
+	}
 	if l.cfg.BeforeRun != nil {
 		if err := catch.Call("the hook before a run", func() error { return l.cfg.BeforeRun(ctx) }); err != nil {
 			return nil, fmt.Errorf("before a run: %w", poll.WithCause(ctx, err))
@@ -176,6 +182,11 @@ func (t *trial) step(ctx context.Context, n int) error {
 		}
 	}
 	r.Steps[n].Watched, r.Steps[n].Finished = t.watched(), t.finished
+	for _, component := range t.running.List() {
+		for _, watch := range component.Observe().Tap.Watches() {
+			t.watchedVersions.Insert(watch.GVR)
+		}
+	}
 	if lines := t.logs(); len(lines) > logged {
 		r.Steps[n].Log = lines[logged:]
 	}
