@@ -89,6 +89,8 @@ const (
 	misreadsDiscount      trait = "fails for any discount"
 	ignoresBudget         trait = "does not watch the budget that only a size of 3 gets"
 	awaitsInspection      trait = "does nothing until a pod without an owner has succeeded"
+	keepsOldTills         trait = "makes another Deployment for each size, labels its pods, and deletes none"
+	neverReady            trait = "says that it is not ready"
 	losesEvents           trait = "may not write events"
 	looksAtNodes          trait = "may not list the nodes at its start, and does without"
 	mishandlesExtras      trait = "panics for one extra, fails for another, and reads a third only at first"
@@ -417,6 +419,8 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		return k.certificate(ctx, s)
 	case k.has(updatesInTurn):
 		return errors.Join(k.sign(ctx, s, "front", true, ""), k.sign(ctx, s, "back", false, ""))
+	case k.has(keepsOldTills):
+		return k.newTill(ctx, s)
 	case k.has(stopsHalfway):
 		return errors.Join(k.sign(ctx, s, "0", s.Generation <= 2, ""), k.sign(ctx, s, "1", false, ""))
 	case k.has(forgetsShelves):
@@ -437,6 +441,19 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		})
 	}
 	return nil
+}
+
+func (k *keeper) newTill(ctx context.Context, s *Stall) error {
+	name := s.Name + "-" + strings.Repeat("i", int(s.Spec.Size))
+	d, labels := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: name}}, map[string]string{"till": name}
+	d.Spec.Selector, d.Spec.Template.Labels = &metav1.LabelSelector{MatchLabels: labels}, labels
+	d.Spec.Template.Spec.Containers = []corev1.Container{{Name: "till", Image: "example.com/till:1"}}
+	var pods corev1.PodList
+	err := errors.Join(ctrl.SetControllerReference(s, d, k.Scheme()), client.IgnoreAlreadyExists(k.Create(ctx, d)), k.reader.List(ctx, &pods))
+	for _, pod := range pods.Items {
+		err = errors.Join(err, k.Patch(ctx, &pod, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"labels":{"seen":"yes"}}}`))))
+	}
+	return err
 }
 
 // sign makes a ConfigMap with the size after a text.
@@ -796,7 +813,7 @@ func (k *keeper) report(ctx context.Context, s *Stall, phase string) error {
 		}
 		meta.SetStatusCondition(&s.Status.Conditions, shut)
 	}
-	if k.has(waitsForTill) || k.has(updatesInTurn) || k.has(stopsHalfway) || k.has(tellsReadiness) {
+	if k.has(neverReady) || k.has(waitsForTill) || k.has(updatesInTurn) || k.has(stopsHalfway) || k.has(tellsReadiness) {
 		d, ready := &appsv1.Deployment{}, metav1.Condition{Type: "Ready", Status: metav1.ConditionFalse, Reason: "Till"}
 		if k.has(tellsReadiness) && k.Get(ctx, client.ObjectKeyFromObject(s), d) == nil && d.Status.ReadyReplicas > 0 {
 			ready.Status = metav1.ConditionTrue

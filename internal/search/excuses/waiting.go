@@ -26,7 +26,7 @@ var (
 	NotReady = &Excuse{
 		Name: "not-ready", Applies: saying(awaitsReadiness), Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.FieldReachesNothing),
 		Doc: "Even the plain sample is not ready, fails, or dials what cannot be reached. " +
-			"Either no change has made the operator write that resource, or it has updated another child of that kind first.",
+			"Either no change has made the operator write that resource, or it has updated or made another child of that kind first.",
 		Reason: "some changes are not carried out while the sample is not ready",
 	}
 	Paused = &Excuse{
@@ -61,7 +61,7 @@ func hasPending(x evidence.Exhibit, step int) bool {
 
 func awaitsReadiness(f rules.Finding) string {
 	why := f.Unready()
-	if why == "" || !slices.Contains(routes, f.Rule) || awaitsItsTurn(f) {
+	if why == "" || !slices.Contains(routes, f.Rule) || awaitsItsTurn(f) || awaitsSuccessor(f) {
 		return why
 	}
 	writesResource := func(x evidence.Exhibit) bool {
@@ -100,6 +100,21 @@ func awaitsItsTurn(f rules.Finding) bool {
 		}
 	}
 	return false
+}
+
+// awaitsSuccessor reports whether a workload is left over from a blue-green rollout. The case's edits then give a new object
+// another workload of that kind in place of one that the sample has, and not only one more or one fewer.
+func awaitsSuccessor(f rules.Finding) bool {
+	if f.Rule != rules.ChildLeftOver || !facts.IsWorkload(f.Object.Resource) {
+		return false
+	}
+	s, kinds := f.Case.Sample, sets.New[compare.Kind]()
+	for _, d := range f.First(s.Direct(f.Case.Edits...)).Compare(s.CreateStep(), s.Creating(), s.CreateStep()) {
+		if d.ID.Resource == f.Object.Resource {
+			kinds.Insert(d.Kind)
+		}
+	}
+	return kinds.HasAll(compare.Missing, compare.Extra)
 }
 
 func isPaused(f rules.Finding) bool {

@@ -60,6 +60,10 @@ func judgeRoute(kind compare.Kind) func(evidence.Exhibit, int) []Finding {
 		differences := slices.DeleteFunc(x.Compare(step, direct.Plan, s.CreateStep()), func(d compare.Difference) bool {
 			return evidence.KeyOf(d.ID) == s.Object.Key() || objdiff.Within(d.Field.Path, "status")
 		})
+		// A workload that differs explains which pods there are.
+		if slices.ContainsFunc(differences, func(d compare.Difference) bool { return facts.IsWorkload(d.ID.Resource) && d.ID.Resource != "pods" }) {
+			differences = slices.DeleteFunc(differences, func(d compare.Difference) bool { return d.ID.Resource == "pods" && d.Kind != compare.Changed })
+		}
 		// An object that is missing or left over explains the fields that refer to it.
 		onlyFields := !slices.ContainsFunc(differences, func(d compare.Difference) bool { return d.Kind != compare.Changed })
 		for _, d := range differences {
