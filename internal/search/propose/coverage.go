@@ -130,6 +130,8 @@ func (c *Coverage) noteSweep(e *evidence.Evidence) {
 		}
 		if !x.Effects(step - 1).IsSuperset(x.Effects(step)) {
 			r = effective
+		} else if e.Unready() != "" {
+			continue // an operator that waits may follow no change of a field that it does use
 		}
 		for _, edit := range part.Edits {
 			c.reachAll(part.Sample.Object.Kind()+" ", edit.Field, codec.Fields(edit.Patch), r)
