@@ -239,7 +239,7 @@ func (r *Run) RefusedRequests() (text string) {
 	refused := map[string]string{}
 	for _, record := range r.Records {
 		w := record.Request
-		if w == nil || record.Actor.Role != history.Operator || w.Cached {
+		if w == nil || record.Actor.Role != history.Operator || w.Cached || facts.IsEvent(w.Object) {
 			continue
 		}
 		delete(refused, w.String())

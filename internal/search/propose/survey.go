@@ -216,7 +216,7 @@ func obstacleIn(x evidence.Exhibit, isIdle bool) error {
 			return obstacle("it refers to something that is not among the samples: " + text)
 		}
 	}
-	switch refused := x.Hider.Hide(x.Run.RefusedRequests()); {
+	switch refused := strings.ReplaceAll(x.Hider.Hide(x.Run.RefusedRequests()), "\n", "; "); {
 	case x.HasTrouble(step) || len(x.Run.Writes(step)) > 0:
 		return nil
 	case !slices.Contains(x.Run.Steps[step].Watched, s.Object.Resource):
