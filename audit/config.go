@@ -62,6 +62,9 @@ type Release struct {
 	CRDs []crdinstall.Source
 }
 
+// enoughAfter ends an audit with no limit of its own once it has a finding. The cases of a slow binary could take hours, and would not change the verdict.
+const enoughAfter = 10 * time.Minute
+
 // options returns what an audit shares with Explore.
 func (cfg *Config) options() search.Options {
 	opts := search.Options{
@@ -70,6 +73,9 @@ func (cfg *Config) options() search.Options {
 			ExpectReconcileErrors: cfg.ExpectReconcileErrors, BeforeRun: cfg.BeforeRun, Always: cfg.Always,
 		},
 		Accept: cfg.Accept, Replay: cfg.Replay, MaxTrials: cfg.MaxTrials, Timeout: cfg.Timeout, Shard: search.Shard(cfg.Shard), Pool: cfg.Pool,
+	}
+	if cfg.Timeout == 0 && cfg.MaxTrials == 0 && cfg.MaxPerCheck == 0 {
+		opts.EnoughAfter = enoughAfter
 	}
 	for _, mask := range cfg.Ignore {
 		opts.Ignore = append(opts.Ignore, compare.Mask(mask))

@@ -26,6 +26,8 @@ type Options struct {
 	Timeout   time.Duration
 	Shard     Shard
 	Pool      *cluster.Pool
+	// EnoughAfter, unless it is 0, is the time after which no further case is begun once there is a finding.
+	EnoughAfter time.Duration
 	// Prepare sets up a cluster of the pool, and returns the operator for it. Without it, the first cluster's state is copied there.
 	Prepare func(context.Context, *cluster.Cluster) (play.Operator, error)
 

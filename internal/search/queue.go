@@ -54,10 +54,10 @@ func (s *search) proposeMore(lab *play.Lab) error {
 	for _, c := range cases {
 		everyShard := slices.ContainsFunc(s.examiner.Accepted, func(l confirm.Line) bool { return l.NeedsCase() && l.Case == c.Name })
 		if !s.listed.Has(c.Name) && (c.Name == s.Replay || s.Replay == "" && (s.Shard.has(c.Name) || everyShard)) {
-			s.entries = append(s.entries, &entry{Case: c, order: []int{len(s.listed)}})
-			s.listed.Insert(c.Name)
+			s.list(c)
 		}
 	}
+	s.ahead = slices.DeleteFunc(batch.Ahead, func(c plan.Case) bool { return s.listed.Has(c.Name) || !s.Shard.has(c.Name) })
 	s.proposedAll, s.needsBatch = !batch.More || s.Replay != "" && len(s.entries) > 0, batch.Needed
 	if s.taken == 0 && len(s.entries) > 0 {
 		logs.Info(s.limited, "searching", "cases", len(s.entries))
@@ -65,9 +65,14 @@ func (s *search) proposeMore(lab *play.Lab) error {
 	return nil
 }
 
+func (s *search) list(c plan.Case) {
+	s.entries = append(s.entries, &entry{Case: c, order: []int{len(s.listed)}})
+	s.listed.Insert(c.Name)
+}
+
 // take returns nil when the search is over.
 func (s *search) take(ctx context.Context, lab *play.Lab, proposes bool) (*entry, error) {
-	for ctx.Err() == nil && s.limited.Err() == nil {
+	for ctx.Err() == nil && s.limited.Err() == nil && !s.hasFoundEnough() {
 		e, next := s.nextEntry(ctx, proposes)
 		switch {
 		case e != nil || next == nowhere:
@@ -81,6 +86,15 @@ func (s *search) take(ctx context.Context, lab *play.Lab, proposes bool) (*entry
 		}
 	}
 	return nil, context.Cause(ctx)
+}
+
+// hasFoundEnough reports whether a search that will not pass has had its time.
+func (s *search) hasFoundEnough() bool {
+	hasFinding := false
+	for range s.announced.Range {
+		hasFinding = true
+	}
+	return hasFinding && s.EnoughAfter > 0 && poll.Since(s.began) > s.EnoughAfter
 }
 
 // source is where further cases may come from.
@@ -105,6 +119,10 @@ func (s *search) nextEntry(ctx context.Context, proposes bool) (_ *entry, next s
 	}
 	if proposes && next == fromProposer && s.Pool != nil && s.taken > 0 {
 		reserve = casesAhead * s.Pool.Size()
+	}
+	if !proposes && s.taken == len(s.entries) && len(s.ahead) > 0 {
+		s.list(s.ahead[0])
+		s.ahead = s.ahead[1:]
 	}
 	if s.taken+reserve >= min(len(s.entries), limit) {
 		return nil, next

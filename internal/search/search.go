@@ -24,6 +24,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/search/confirm"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
 	"github.com/steadyenv/steadyenv/internal/search/play"
 	"github.com/steadyenv/steadyenv/internal/search/propose"
 	"github.com/steadyenv/steadyenv/internal/search/report"
@@ -68,7 +69,9 @@ type search struct {
 	// entries has the cases of this shard in their order, of which taken have been handed out.
 	entries []*entry
 	taken   int
-	// listed has their names.
+	// ahead has cases of a later batch, for a lab that would be idle.
+	ahead []plan.Case
+	// listed has the names of the entries.
 	listed sets.Set[string]
 	// screening counts the screens that are being tried, and so may add cases.
 	screening int

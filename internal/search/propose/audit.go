@@ -133,12 +133,20 @@ func (a *Audit) Next(ctx context.Context, b Bench) (batch Batch, err error) {
 			}
 		}
 	}
+	if a.surveyed < len(a.Sources) && len(a.subjects) > 0 && a.Screens {
+		batch.Ahead = slices.DeleteFunc(slices.Clone(a.subjects[0].later), func(c plan.Case) bool { return !a.isSure(c) })
+	}
 	if a.surveyed == len(a.Sources) {
 		a.arrange(b)
 		batch.Cases = append(batch.Cases, a.share(b, caseBudget-a.spent)...)
 	}
 	batch.More, batch.Needed = true, isAhead(func(s Source) bool { return !s.Found })
 	return batch, nil
+}
+
+// isSure reports whether a case is tried as it is whatever the budget. Those are the first sample's that no screen can take.
+func (a *Audit) isSure(c plan.Case) bool {
+	return c.Sample == a.subjects[0].Sample && len(c.Edits)+len(c.Parts) == 0 && c.Plan.Step(c.Sample.CreateStep()+1).Target == ""
 }
 
 // names reports whether one of the named cases is a source's.

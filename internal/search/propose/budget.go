@@ -53,7 +53,7 @@ func (a *Audit) share(b Bench, budget float64) (all []plan.Case) {
 	slices.SortStableFunc(all, func(x, y plan.Case) int { return cmp.Compare(turns[x.Name], turns[y.Name]) })
 	return slices.DeleteFunc(all, func(c plan.Case) bool {
 		budget -= costOf(c)
-		isLeftOut := budget < 0 && a.Limit == 0 && !slices.Contains(b.Named, c.Name)
+		isLeftOut := budget < 0 && a.Limit == 0 && !slices.Contains(b.Named, c.Name) && !a.isSure(c)
 		if isLeftOut {
 			a.leaveOutCase(c)
 		}

@@ -30,6 +30,8 @@ type Proposer interface {
 // Batch is some cases in their order.
 type Batch struct {
 	Cases []plan.Case
+	// Ahead has cases that a later batch is sure to have. A lab that would otherwise wait for that batch may try them.
+	Ahead []plan.Case
 	// More is set if another batch follows. Needed is set if that one checks a sample which the user has given,
 	// so that it has to be made even if no further case is tried.
 	More, Needed bool
