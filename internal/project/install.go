@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
@@ -255,6 +256,13 @@ func (in *install) fillInNamespaces() {
 	}
 	for _, o := range in.objects {
 		o.SetNamespace(cmp.Or(o.GetNamespace(), home, defaultNamespace))
+		// A kustomization may leave the namespace of a binding's account to the user's overlay.
+		subjects, _ := o.Object["subjects"].([]any)
+		for _, item := range subjects {
+			if subject, _ := item.(map[string]any); subject["kind"] == rbacv1.ServiceAccountKind && subject["namespace"] == nil {
+				subject["namespace"] = o.GetNamespace()
+			}
+		}
 	}
 }
 

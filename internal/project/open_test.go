@@ -56,6 +56,12 @@ func TestAnObjectWithoutANamespaceGoesWhereTheOperatorRuns(t *testing.T) {
 	NewWithT(t).Expect(p.install.objects).To(ContainElement(And(HaveField("GetName()", "flags"), HaveField("GetNamespace()", "fair"))))
 }
 
+func TestASubjectWithoutANamespaceIsWhereTheOperatorRuns(t *testing.T) {
+	account := strings.Replace(roles("keeper"), ", namespace: fair}]", "}]", 1)
+	p := shipping(plainPod).with(files{"deploy/all.yaml": kioskCRD + account + deployment("keeper", plainPod)}).mustOpen(t)
+	NewWithT(t).Expect(p.install.objects).To(ContainElement(HaveField("Object", HaveKeyWithValue("subjects", ConsistOf(HaveKeyWithValue("namespace", "fair"))))))
+}
+
 func TestAChartIsRenderedWithoutFetching(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it needs helm")

@@ -25,8 +25,7 @@ func (in *install) rightsOf(pod *corev1.Pod) (granted rights) {
 	roles := all[rbacv1.ClusterRole](in, "ClusterRole", "Role")
 	for _, binding := range all[rbacv1.RoleBinding](in, "ClusterRoleBinding", "RoleBinding") {
 		if !slices.ContainsFunc(binding.Subjects, func(s rbacv1.Subject) bool {
-			inNamespace := s.Namespace == pod.Namespace || s.Namespace == "" && binding.Namespace == pod.Namespace
-			return s.Kind == rbacv1.ServiceAccountKind && s.Name == pod.Spec.ServiceAccountName && inNamespace
+			return s.Kind == rbacv1.ServiceAccountKind && s.Name == pod.Spec.ServiceAccountName && s.Namespace == pod.Namespace
 		}) {
 			continue
 		}
