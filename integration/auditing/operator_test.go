@@ -91,6 +91,9 @@ const (
 	awaitsInspection      trait = "does nothing until a pod without an owner has succeeded"
 	keepsOldTills         trait = "makes another Deployment for each size, labels its pods, and deletes none"
 	neverReady            trait = "says that it is not ready"
+	leavesReplicas        trait = "sets the replicas only for a size of 3"
+	mournsDeletion        trait = "reports an error, and does not try again, when a stall has gone"
+	runsLatestWhenLarge   trait = "uses the tag latest for a size of 3, and leaves the pull policy to the server"
 	losesEvents           trait = "may not write events"
 	looksAtNodes          trait = "may not list the nodes at its start, and does without"
 	mishandlesExtras      trait = "panics for one extra, fails for another, and reads a third only at first"
@@ -224,7 +227,12 @@ func keeperWith(traits ...trait) operator.Config {
 		if k.has(hasValidator) {
 			mgr.GetWebhookServer().Register("/validate-market-example-com-v1-stall", http.NotFoundHandler())
 		}
-		return errors.Join(err, b.Complete(reconcile.AsReconciler(k.Client, k)))
+		return errors.Join(err, b.Complete(reconcile.Func(func(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+			if k.has(mournsDeletion) && k.Get(ctx, request.NamespacedName, &Stall{}) != nil {
+				return ctrl.Result{}, reconcile.TerminalError(errors.New("the stall is no more"))
+			}
+			return reconcile.AsReconciler(k.Client, k).Reconcile(ctx, request)
+		})))
 	}}
 }
 
@@ -717,7 +725,7 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 			k.events.Eventf(s, nil, corev1.EventTypeWarning, "Shrinking", "Scale", "a stall only grows")
 		} else if k.has(stopsForGood) && d.UID != "" && s.Spec.Size == 3 {
 			d.Spec.Replicas = ptr.To[int32](0)
-		} else {
+		} else if !k.has(leavesReplicas) || s.Spec.Size == 3 {
 			d.Spec.Replicas = &s.Spec.Size
 		}
 		keys := slices.Collect(maps.Keys(s.Spec.Settings))
@@ -731,6 +739,9 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 		}
 		till := &d.Spec.Template.Spec.Containers[0]
 		till.Image, till.Env = "example.com/till:1", nil
+		if k.has(runsLatestWhenLarge) && s.Spec.Size == 3 {
+			till.Image = "example.com/till:latest"
+		}
 		if k.has(mountsByName) {
 			d.Spec.Template.Spec.Volumes, till.VolumeMounts = nil, []corev1.VolumeMount{{Name: s.Spec.Settings["OPENS"], MountPath: "/cash"}}
 			if s.Spec.Expose != nil {

@@ -33,7 +33,7 @@ type Excuse struct {
 // All has the excuses in the order in which they are tried. Those that need a further run come last.
 var All = []*Excuse{
 	MissingService, UncalledWebhook, DegenerateInput, RefusedOpenly, MadeUpValue, DeprecatedVersion, OnlyHistory, StatusAtRest, MadeAgain, KeptData,
-	ReleasedChild, RunningWork, FinishedWork, PodsPending, RecordOfRoute, KeptHistory, RestlessChild, OtherRoute, SharedChild, NotReady, Paused, FixedField,
+	ReleasedChild, UnsetField, RunningWork, FinishedWork, PodsPending, RecordOfRoute, KeptHistory, RestlessChild, OtherRoute, SharedChild, NotReady, Paused, FixedField,
 }
 
 // Judged is a finding, with what excuses it.

@@ -2,13 +2,16 @@ package excuses
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
@@ -16,6 +19,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/played"
 	"github.com/steadyenv/steadyenv/internal/search/rules"
 )
 
@@ -31,6 +35,11 @@ var (
 		Name: "released-child", Rules: []*rules.Rule{rules.ChildLeftOver}, Applies: when(isReleased),
 		Doc:    "In that step the operator has taken the child's owner reference away, or has scaled it to zero.",
 		Reason: "the operator keeps some children on purpose when they are no longer needed",
+	}
+	UnsetField = &Excuse{
+		Name: "unset-field", Rules: []*rules.Rule{rules.ChangeIgnored}, Applies: when(isLeftUnset),
+		Doc:    "For that spec the operator creates the workload without its replicas, or it never sets the imagePullPolicy.",
+		Reason: "some fields are left to an autoscaler or to the server's default",
 	}
 	RunningWork = &Excuse{
 		Name: "running-work", Rules: routesAnd(rules.RaceEndsWrong),
@@ -73,6 +82,26 @@ func holdsData(f rules.Finding) bool {
 		f.Baseline(f.Nth(s.Direct(f.Case.Edits...), 1).Plan, s.CreateStep())
 	}
 	return facts.HoldsData(f.Object.Resource) || f.Object.Resource == secrets.Resource && f.Known().IsDrawn(f.Object, "data")
+}
+
+func isLeftUnset(f rules.Finding) bool {
+	key, path := evidence.KeyOf(f.Object), f.Difference.Field.Path
+	if path != "spec.replicas" && !strings.HasSuffix(path, ".imagePullPolicy") {
+		return false
+	}
+	// The server has filled in the field if the object after a step has it, and the request that created the object did not.
+	isDefault := func(x evidence.Exhibit, step int) bool {
+		stored := x.Run.State(step).Get(key)
+		return stored != nil && slices.ContainsFunc(x.Run.Own(x.Run.Records), func(r *history.Record) bool {
+			isFilledIn := func(field objdiff.Field) bool { return field.Path == path && field.Before == nil }
+			isCreation := r.Request != nil && r.Request.Object == key && r.Request.Code == http.StatusCreated
+			return isCreation && slices.ContainsFunc(objdiff.Changes(codec.Fields(r.Request.Body), stored.Object), isFilledIn)
+		})
+	}
+	isAsCreated := !slices.ContainsFunc(f.Run.Records, func(r *history.Record) bool {
+		return r.Change != nil && r.Change.Object == key && slices.ContainsFunc(played.Fields(r.Change), func(field objdiff.Field) bool { return field.Path == path })
+	})
+	return isDefault(f.First(*f.Against), f.AgainstStep) && (path == "spec.replicas" || isAsCreated && isDefault(f.Exhibit, f.Step))
 }
 
 // takesAway reports whether the step of a finding has only removed fields from the sample's spec.

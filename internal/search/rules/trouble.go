@@ -157,7 +157,8 @@ func judgeFailingReconciles(x evidence.Exhibit, step int) (all []Finding) {
 		return nil
 	}
 	for _, o := range x.Failing(step) {
-		if x.Plan.Tolerant || !o.Terminal {
+		// An error that is not retried leaves nothing undone once the sample has gone. Many controllers of client-go report that it has.
+		if !o.Terminal || x.Plan.Tolerant && x.Sample(step) != nil {
 			text := fmt.Sprintf("%s keeps failing for %s: %.400s", o.Controller, o.Key, x.Hider.Hide(strings.TrimSpace(o.Error)))
 			all = append(all, Finding{
 				Field: x.Gist(o.Error), Message: o.Error, Focus: o.Began,
