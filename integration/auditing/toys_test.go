@@ -157,6 +157,9 @@ var excused = map[string]toy{
 	"kept-name":    {traits: one(keepsOpener), by: "leave out spec.settings.CURRENCY", note: "data.name"},
 	"in-turn":      {traits: one(updatesInTurn), by: "raise spec.size", note: "fish-back"},
 	"blue-green":   {traits: []trait{keepsOldTills, neverReady}, by: "raise spec.size", onNodes: true, note: "while the sample is not ready"},
+	"autoscaled":   {traits: one(leavesReplicas), by: "raise spec.size", onNodes: true, note: "autoscaler"},
+	"mourning":     {traits: one(mournsDeletion), by: "delete"},
+	"pull-policy":  {traits: one(runsLatestWhenLarge), by: "raise spec.size", onNodes: true, note: "imagePullPolicy"},
 	"halfway":      {traits: one(stopsHalfway), by: "raise spec.size", note: "while the sample is not ready"},
 	"hashed":       {traits: one(keepsHashedCopies), by: "raise spec.size", note: "earlier revisions"},
 	"seen-version": {traits: one(labelsByVersion), by: "rest"},
@@ -462,6 +465,26 @@ func TestWhatOneVersionLosesIsOneFinding(t *testing.T) {
 	}
 	r := search.Judge(report.WithPages(t.Context(), t.TempDir()), first, second)
 	g.Expect(r.Findings).To(ConsistOf(And(says("spec.settings"), says("spec.linger"))))
+}
+
+func TestThreeKindsOfChildThatNobodyWatchesAreOneFinding(t *testing.T) {
+	g := NewWithT(t)
+	var cases []*evidence.Evidence
+	for i, resource := range []string{"configmaps", "services", "secrets"} {
+		e, err := evidence.Load(savedFile("unwatched"))
+		g.Expect(err).To(Succeed())
+		for _, r := range e.Runs[e.Case.Plan.String()] {
+			r.Steps[3].Target.Resource = resource
+		}
+		e.Case.Name += resource
+		cases = append(cases, e)
+		r := search.Judge(report.WithPages(t.Context(), t.TempDir()), cases...)
+		if i < 2 {
+			g.Expect(r.Findings).To(HaveLen(i + 1))
+		} else {
+			g.Expect(r.Findings).To(ConsistOf(And(HaveField("Accept", HaveLen(3)), HaveField("Headline", HaveSuffix("likewise for 2 other kinds of child")))))
+		}
+	}
 }
 
 // The two toys must be saved together, since their runs name one line of code.

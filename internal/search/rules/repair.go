@@ -19,6 +19,11 @@ var ChangeUnnoticed = &Rule{
 	Remedy:   "Watch that kind: with Owns for a child, and for an input with Watches and a function that finds the objects that name it.",
 }
 
+// IsUnwatchedChild reports whether the finding is about harm to a child, and not to an input, that goes unnoticed.
+func (f Finding) IsUnwatchedChild() bool {
+	return f.Rule == ChangeUnnoticed && f.Plan.Step(f.Step).Target != ""
+}
+
 func judgeRepair(x evidence.Exhibit, step int) []Finding {
 	harm := x.Plan.Step(step)
 	if x.Plan.Step(step+1).Action != plan.Restart || harm.Action == plan.Resync || !x.Run.Passed(step+1) {
