@@ -3,6 +3,7 @@ package played
 import (
 	"cmp"
 	"encoding/json"
+	"net/http"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 )
@@ -87,7 +89,7 @@ func (r *Run) Hidden(hider secrets.Hider) *Run {
 		case record.Request != nil:
 			w := ptr.To(*record.Request)
 			w.Body, w.Message, w.Warnings, record.Request = nil, hider.Hide(w.Message), nil, w
-			if !w.Accepted() || w.Verb == "create" && record.Actor.Role == history.Test {
+			if !w.Accepted() || w.Verb == "create" && record.Actor.Role == history.Test || facts.IsWorkload(w.Resource) && w.Code == http.StatusCreated {
 				w.Body = hide(original.Request.Body, w.Resource)
 			}
 		case record.Result != nil:
