@@ -22,6 +22,8 @@ import (
 const (
 	chartFile        = "Chart.yaml"
 	defaultNamespace = "default"
+	// chartNamespace is where a chart is installed. Some operators ignore the default namespace, and nobody installs them there.
+	chartNamespace = "operators"
 )
 
 // renderChart returns what `helm template` makes of a chart. It fetches nothing.
@@ -36,7 +38,7 @@ func renderChart(ctx context.Context, in *install, dir string, values map[string
 		return nil, err
 	}
 	cmd := exec.Command("helm", "template", kube.Slug(filepath.Base(dir), 40), chart,
-		"--namespace", defaultNamespace, "--include-crds", "--skip-tests", "--values", "-")
+		"--namespace", chartNamespace, "--include-crds", "--skip-tests", "--values", "-")
 	cmd.Stdin = strings.NewReader(quoted(values))
 	out, err := output(ctx, cmd)
 	if err != nil {

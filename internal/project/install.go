@@ -254,6 +254,9 @@ func (in *install) fillInNamespaces() {
 			home = cmp.Or(home, o.GetNamespace())
 		}
 	}
+	if in.hasChart {
+		home = cmp.Or(home, chartNamespace)
+	}
 	for _, o := range in.objects {
 		o.SetNamespace(cmp.Or(o.GetNamespace(), home, defaultNamespace))
 		// A kustomization may leave the namespace of a binding's account to the user's overlay.

@@ -76,10 +76,10 @@ func TestAChartIsRenderedWithoutFetching(t *testing.T) {
 			"- {name: db, version: 1.0.0, repository: 'https://127.0.0.1:1', condition: db.enabled}\n" +
 			"- {name: kinds, version: 1.0.0, repository: 'file://../kinds'}",
 		"charts/fair/values.yaml":        "db: {enabled: false}",
-		"charts/fair/templates/all.yaml": roles("keeper") + deployment("keeper", "containers: [{name: keeper, args: [ {{ quote .Values.level }} ]}]"),
+		"charts/fair/templates/all.yaml": roles("keeper") + deployment("keeper", "containers: [{name: keeper, args: [ {{ quote .Values.level }}, {{ .Release.Namespace }} ]}]"),
 		"charts/kinds/Chart.yaml":        "apiVersion: v2\nname: kinds\nversion: 1.0.0", "charts/kinds/crds/a.yaml": kioskCRD,
 	}).mustOpen(t)
-	g.Expect(p.operator.args).To(Equal([]string{"$(touch x); debug"}))
+	g.Expect(p.operator.args).To(Equal([]string{"$(touch x); debug", "operators"}))
 	g.Expect(namesOf(p.install.crds)).To(ConsistOf("kiosks.fair.example.com"))
 	g.Expect(p.Notes).To(ConsistOf(ContainSubstring("subchart db")))
 }
