@@ -108,7 +108,8 @@ func (p *Project) supplyFrom(ctx context.Context, r *repository) {
 		}
 		for _, o := range objectsIn(name, text) {
 			if found, err := decodeCRD(o); err == nil && p.lacks(resourceOf(found)) {
-				found.Spec.Conversion = nil // its webhook is not among the programs
+				// Its conversion webhook is not among the programs, and the labels of one from a chart may have placeholders.
+				found.Spec.Conversion, found.Labels = nil, nil
 				p.supplied = append(p.supplied, found)
 			}
 		}

@@ -264,7 +264,7 @@ func TestOtherProjectsKindsAreSupplied(t *testing.T) {
 		"keeper/main.go":  clientMain + "import _ \"example.com/zoo/a/v1\"\nimport _ \"example.com/zoo/b/v1\"\nimport _ \"example.com/zoo/c/v1\"\n",
 		".zoo/go.mod":     "module example.com/zoo\n",
 		".zoo/a/v1/a.go":  api("module.example.com", "", "Kiosk"),
-		".zoo/crd/a.yaml": crdOf("module.example.com"),
+		".zoo/crd/a.yaml": strings.Replace(crdOf("module.example.com"), "metadata:", "metadata:\n  labels: {app: '{{ .Release.Name }}'}", 1),
 		".zoo/b/v1/b.go":  api("types.example.com", "+genclient:nonNamespaced", "Gateway"),
 		".zoo/c/v1/c.go":  api("unused.example.com", "", "Cage"),
 		"hack/crds.yaml":  crdOf("repository.example.com") + crdOf("unused.example.com"),
@@ -275,6 +275,7 @@ func TestOtherProjectsKindsAreSupplied(t *testing.T) {
 	g.Expect(namesOf(p.supplied)).To(HaveExactElements("gateways.types.example.com", "kiosks.module.example.com", "kiosks.repository.example.com"))
 	g.Expect(p.supplied[0].Spec).To(And(HaveField("Scope", BeEquivalentTo("Cluster")), HaveField("Versions", ConsistOf(HaveField("Name", "v1")))))
 	g.Expect(p.supplied[1].Spec.Versions[0].Schema.OpenAPIV3Schema.Properties).To(HaveKey("spec"))
+	g.Expect(p.supplied[1].Labels).To(BeEmpty(), "the server would refuse a chart's placeholder")
 	g.Expect(namesOf(p.kinds)).To(ConsistOf("kiosks.fair.example.com"))
 	g.Expect(p.Notes).To(ConsistOf(ContainSubstring("no CRD was found: kiosks.nowhere.example.com")))
 }
