@@ -94,6 +94,7 @@ const (
 	leavesReplicas        trait = "sets the replicas only for a size of 3"
 	mournsDeletion        trait = "reports an error, and does not try again, when a stall has gone"
 	runsLatestWhenLarge   trait = "uses the tag latest for a size of 3, and leaves the pull policy to the server"
+	mislabelsTwoChildren  trait = "gives two children a label that is too long, for a size of 9"
 	losesEvents           trait = "may not write events"
 	looksAtNodes          trait = "may not list the nodes at its start, and does without"
 	mishandlesExtras      trait = "panics for one extra, fails for another, and reads a third only at first"
@@ -427,6 +428,10 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		return k.certificate(ctx, s)
 	case k.has(updatesInTurn):
 		return errors.Join(k.sign(ctx, s, "front", true, ""), k.sign(ctx, s, "back", false, ""))
+	case k.has(mislabelsTwoChildren) && s.Spec.Size == 9:
+		banner := metav1.ObjectMeta{Namespace: s.Namespace, Name: "banner", Labels: map[string]string{"text": strings.Repeat("sale", 20)}}
+		err := k.Create(ctx, &corev1.ConfigMap{ObjectMeta: banner})
+		return errors.Join(err, k.Create(ctx, &corev1.Secret{ObjectMeta: banner}))
 	case k.has(keepsOldTills):
 		return k.newTill(ctx, s)
 	case k.has(stopsHalfway):

@@ -73,6 +73,7 @@ var faulty = map[string]toy{
 	"nil":            {traits: one(assumesExpose), by: "leave out spec.expose", finding: "nil pointer"},
 	"exit":           {traits: one(exitsWhenLarge), by: "raise spec.size", finding: "the stall is too large"},
 	"old-tills":      {traits: one(keepsOldTills), by: "raise spec.size", onNodes: true, finding: `^(deployments.apps default/fish-iii? is extra\W*)+$`},
+	"two-refused":    {traits: one(mislabelsTwoChildren), by: "set spec.size to its maximum", finding: `(?s)ConfigMap "banner".*Secret "banner"`},
 	"denial":         {traits: one(lacksPermission), by: "raise spec.size", finding: `cannot list resource "nodes"`},
 	"long-name":      {traits: one(lengthensNames), by: "use the longest name", finding: "must be no more than 63"},
 	"map-order":      {traits: one(usesMapOrder), by: "rest", onNodes: true, finding: `containers\[name=till\].env\[order\]`},

@@ -106,6 +106,9 @@ func judgeRefusedWrites(x evidence.Exhibit, step int) (all []Finding) {
 			first, _, _ := strings.Cut(field, ",") // further fixed fields may change along with it
 			cause = fmt.Sprint(w.Source, w.Spelled(), first)
 		}
+		if i := slices.IndexFunc(all, func(other Finding) bool { return other.Field == field }); i >= 0 {
+			cause = all[i].Cause // one value has gone into several children
+		}
 		all = append(all, Finding{
 			Cause: cause, Object: compare.ID{Resource: w.Spelled()}, Field: field, Headline: headline, Message: w.Message, Source: w.Source, Focus: record.Seq,
 			Text: afterDamage(x, step) + fmt.Sprintf("the server refuses what the operator writes: %.400s", x.Hider.Hide(w.Message)),
