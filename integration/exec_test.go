@@ -132,6 +132,13 @@ func TestExitFailsTheTest(t *testing.T) {
 	g.Expect(c.Client().Create(ctx, secret)).To(failWith("extra."+group, "could not find"))
 }
 
+func TestABinaryAsDeployedStartsWithoutItsConversion(t *testing.T) {
+	g, ctx, c := borrow(t, widgetPool)
+	deaf := operator.Command{Path: "tail", Args: []string{"-f", os.DevNull}, NoProbe: true, StableFor: time.Millisecond, WebhookPaths: []string{"/convert"}}
+	deaf.WebhooksAsDeployed, deaf.Timeout = true, time.Minute
+	g.Expect(framework.ExecOperator(t, c, deaf).Restart(ctx)).To(Succeed())
+}
+
 func TestProcessTakesItsChildrenWithIt(t *testing.T) {
 	g, _, c := borrow(t, plainPool)
 	test, marker := newFakeT(t, "shell"), writeFile(t.TempDir(), "marker", "")

@@ -60,6 +60,9 @@ type Config struct {
 type Supervisor struct {
 	cfg  Config
 	halt func(context.Context) error
+	// firstAsked is when the webhooks were first checked, and hasListened is set once they have answered. Only the present watch uses those.
+	firstAsked  time.Time
+	hasListened bool
 
 	mu     sync.Mutex
 	status Status

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/base/poll"
@@ -97,13 +98,7 @@ func (w *watch) awaitStable(ctx context.Context) error {
 			err = w.cfg.Started(ctx)
 		}
 		if err == nil && since.IsZero() {
-			if err = w.backend.Check(ctx, w.hooks.Here); err == nil {
-				err = poll.Final(w.cfg.Hooks.Prove(ctx, w.hooks, w.backend.Serves))
-			}
-			if err == nil && w.backend.Serves(webhooks.ConversionPath) {
-				err = poll.Final(w.cfg.Hooks.Cluster.ConversionServed(ctx))
-			}
-			since = began
+			err, since = w.checkWebhooks(ctx), began
 		}
 		if err != nil && w.cfg.Hurry != nil {
 			w.cfg.Hurry(ctx)
@@ -117,6 +112,30 @@ func (w *watch) awaitStable(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+// conversionGrace is how long a process that runs as deployed may be ready without ever having listened for conversions.
+// After that it counts as started, as on a real cluster, where only its kinds' stored versions then work.
+const conversionGrace = 10 * time.Second
+
+// checkWebhooks returns nil once the API server reaches the process's webhooks.
+func (w *watch) checkWebhooks(ctx context.Context) error {
+	if w.firstAsked.IsZero() {
+		w.firstAsked = time.Now()
+	}
+	if err := w.backend.Check(ctx, w.hooks.Here); err != nil {
+		onlyConverts := slices.Equal(w.backend.Paths, []string{webhooks.ConversionPath})
+		if w.cfg.WebhooksAsDeployed && onlyConverts && !w.hasListened && poll.Since(w.firstAsked) > conversionGrace {
+			return nil
+		}
+		return err
+	}
+	w.hasListened = true
+	err := w.cfg.Hooks.Prove(ctx, w.hooks, w.backend.Serves)
+	if err == nil && w.backend.Serves(webhooks.ConversionPath) {
+		err = w.cfg.Hooks.Cluster.ConversionServed(ctx)
+	}
+	return poll.Final(err)
 }
 
 func (w *watch) probe(ctx context.Context) error {
