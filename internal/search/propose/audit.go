@@ -80,6 +80,8 @@ type subject struct {
 	cases []plan.Case
 	// later has those of its cases that wait for the last survey.
 	later []plan.Case
+	// sure has those that were taken from later to be tried whatever the budget, and so perhaps before that survey.
+	sure []plan.Case
 }
 
 // isFirst reports whether nothing of that description has been proposed yet, and remembers it.
@@ -133,8 +135,8 @@ func (a *Audit) Next(ctx context.Context, b Bench) (batch Batch, err error) {
 			}
 		}
 	}
-	if a.surveyed < len(a.Sources) && len(a.subjects) > 0 && a.Screens {
-		batch.Ahead = slices.DeleteFunc(slices.Clone(a.subjects[0].later), func(c plan.Case) bool { return !a.isSure(c) })
+	if a.surveyed < len(a.Sources) && len(a.subjects) > 0 && a.Screens && b.Replay == "" {
+		batch.Ahead = slices.Clone(a.subjects[0].setAside())
 	}
 	if a.surveyed == len(a.Sources) {
 		a.arrange(b)
@@ -142,11 +144,6 @@ func (a *Audit) Next(ctx context.Context, b Bench) (batch Batch, err error) {
 	}
 	batch.More, batch.Needed = true, isAhead(func(s Source) bool { return !s.Found })
 	return batch, nil
-}
-
-// isSure reports whether a case is tried as it is whatever the budget. Those are the first sample's that no screen can take.
-func (a *Audit) isSure(c plan.Case) bool {
-	return c.Sample == a.subjects[0].Sample && len(c.Edits)+len(c.Parts) == 0 && c.Plan.Step(c.Sample.CreateStep()+1).Target == ""
 }
 
 // names reports whether one of the named cases is a source's.
@@ -186,8 +183,10 @@ func (s *subject) takeFirst(named []string) (first []plan.Case) {
 // Cover implements [Proposer].
 func (a *Audit) Cover(r *report.Report) {
 	for _, s := range a.subjects {
-		for _, c := range s.later {
-			a.leaveOutCase(c)
+		for _, c := range slices.Concat(s.sure, s.later) {
+			if r.Tried[c.Name] == 0 && !slices.Contains(r.Untried, c.Name) {
+				a.leaveOutCase(c)
+			}
 		}
 	}
 	// A sample for which the operator makes nothing may only be waiting for what the others lack too.

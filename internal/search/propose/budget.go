@@ -39,11 +39,34 @@ func (a *Audit) arrange(b Bench) {
 	}
 }
 
+// setAside returns the sure cases, which it chooses at its first call. They keep the other labs busy while further samples are surveyed.
+func (s *subject) setAside() []plan.Case {
+	if s.sure != nil || s.plain.Run.Blind {
+		return s.sure
+	}
+	budget, taken := caseBudget/4.0, sets.New[string]()
+	for _, c := range InTurns(s.inSweeps(nil)) {
+		if budget -= costOf(c); budget < 0 {
+			break
+		}
+		s.sure = append(s.sure, c)
+		for _, part := range append(slices.Clone(c.Parts), c) {
+			taken.Insert(part.Name)
+		}
+	}
+	s.later = slices.DeleteFunc(s.later, func(c plan.Case) bool { return taken.Has(c.Name) })
+	return s.sure
+}
+
 // share returns the cases that the samples have left, in turns, and without a Limit no more than a budget pays for.
 func (a *Audit) share(b Bench, budget float64) (all []plan.Case) {
-	turns := map[string]float64{}
+	turns, kept := map[string]float64{}, sets.New(b.Named...)
 	for _, s := range a.subjects {
 		worth, spent := s.worth(), 0.0
+		for _, c := range s.sure {
+			kept.Insert(c.Name)
+		}
+		s.later, s.sure = slices.Concat(s.sure, s.later), nil
 		for _, c := range s.later {
 			turns[c.Name] = spent / worth
 			spent += costOf(c)
@@ -53,7 +76,7 @@ func (a *Audit) share(b Bench, budget float64) (all []plan.Case) {
 	slices.SortStableFunc(all, func(x, y plan.Case) int { return cmp.Compare(turns[x.Name], turns[y.Name]) })
 	return slices.DeleteFunc(all, func(c plan.Case) bool {
 		budget -= costOf(c)
-		isLeftOut := budget < 0 && a.Limit == 0 && !slices.Contains(b.Named, c.Name) && !a.isSure(c)
+		isLeftOut := budget < 0 && a.Limit == 0 && !kept.Has(c.Name)
 		if isLeftOut {
 			a.leaveOutCase(c)
 		}
