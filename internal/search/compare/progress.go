@@ -1,6 +1,7 @@
 package compare
 
 import (
+	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -13,27 +14,42 @@ import (
 // In how many rounds of one wait an annotation or another field may change, and a resource gain or lose objects, before that is taken for endless.
 const annotationRounds, fieldRounds, objectRounds = 8, 50, 200
 
+// mostReturns is in how many rounds of one wait a field may get one value, and that count as progress.
+const mostReturns = 3
+
 // Progress tells an operator that is getting somewhere from one that only notes each time that it polls.
 type Progress struct {
 	// Masks say what is no progress. Made appends what changes in every round without end.
 	Masks  []Mask
 	rounds map[Mask]int
+	// returns counts the rounds in which a field has got a value.
+	returns map[setting]int
+}
+
+// setting is one value of one object's field.
+type setting struct {
+	history.Object
+	path, value string
 }
 
 // NewProgress begins one wait.
 func NewProgress(masks []Mask) *Progress {
-	return &Progress{slices.Clone(masks), map[Mask]int{}}
+	return &Progress{slices.Clone(masks), map[Mask]int{}, map[setting]int{}}
 }
 
-// Made reports whether a round of changes has brought more than new times and what is masked.
+// Made reports whether a round of changes has brought more than new times, what is masked, and values that keep coming back.
 func (p *Progress) Made(changes []*history.Change) bool {
-	changed := sets.New[Mask]()
+	changed, set := sets.New[Mask](), sets.New[setting]()
 	for _, c := range changes {
-		for _, path := range pathsOf(c) {
-			if !masked(p.Masks, ID{Resource: c.Resource, Name: c.Name}, path) {
-				changed.Insert(Mask{Resource: c.Resource, Field: listIndex.ReplaceAllString(path, "[*]")})
+		for _, f := range fieldsOf(c) {
+			s := setting{c.Object, f.Path, fmt.Sprint(f.After)}
+			if set.Insert(s); (f.Path == "" || p.returns[s] < mostReturns) && !masked(p.Masks, ID{Resource: c.Resource, Name: c.Name}, f.Path) {
+				changed.Insert(Mask{Resource: c.Resource, Field: listIndex.ReplaceAllString(f.Path, "[*]")})
 			}
 		}
+	}
+	for s := range set {
+		p.returns[s]++
 	}
 	for m := range changed {
 		most := fieldRounds
@@ -49,16 +65,13 @@ func (p *Progress) Made(changes []*history.Change) bool {
 	return len(changed) > 0
 }
 
-// pathsOf returns the fields that a change has given other values, or "" for the whole object.
-func pathsOf(c *history.Change) (paths []string) {
+// fieldsOf returns those that a change has given other values, or one without a path for the whole object.
+func fieldsOf(c *history.Change) []objdiff.Field {
 	before, _ := codec.Object(c.Before) // what cannot be read counts as a whole
 	after, _ := codec.Object(c.After)
 	if before == nil || after == nil {
-		return []string{""}
+		return []objdiff.Field{{}}
 	}
 	var n normaliser
-	for _, f := range objdiff.Changes(n.object(c.Resource, before), n.object(c.Resource, after)) {
-		paths = append(paths, f.Path)
-	}
-	return paths
+	return objdiff.Changes(n.object(c.Resource, before), n.object(c.Resource, after))
 }
