@@ -128,6 +128,17 @@ func TestAuditTakesAResyncWithinTheHourForAPoll(t *testing.T) {
 	}
 }
 
+func TestAuditLooksPastTheLocksOfAnUnmarkedElection(t *testing.T) {
+	t.Parallel()
+	g := NewWithT(t)
+	r, err := audit.Run(report.WithPages(t.Context(), t.TempDir()), framework.Take(t, pool), audit.Config{
+		Command: operator.Command{Package: toyPackage, Args: []string{"--old-lock"}}, Objects: []client.Object{request("plain", "", "")},
+		Replay: "ConfigMap plain: rest",
+	})
+	g.Expect(err).To(Succeed())
+	g.Expect(r).To(And(HaveField("Trials", 1), HaveField("Findings", BeEmpty()), HaveField("ByChance", BeEmpty())), r.Terminal())
+}
+
 func TestAuditDoesNotWaitAnHourForAFailedWriteToBeMadeUpFor(t *testing.T) {
 	t.Parallel()
 	g := NewWithT(t)

@@ -29,6 +29,11 @@ func IsRoutine(o history.Object) bool {
 	return IsEvent(o) || o.Resource == "leases.coordination.k8s.io" || o.Resource == "ipaddresses.networking.k8s.io"
 }
 
+// IsRoutineChange is [IsRoutine] for a change, whose content may also show it to be an election's.
+func IsRoutineChange(c *history.Change) bool {
+	return IsRoutine(c.Object) || history.IsOldLock(c.Resource, c.Before) || history.IsOldLock(c.Resource, c.After)
+}
+
 // Scheme has only Kubernetes' own groups, whereas suites add theirs to client-go's scheme.
 var Scheme = sync.OnceValue(func() *kruntime.Scheme {
 	s := kruntime.NewScheme()

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"bytes"
 	"net/http"
 	"path"
 	"regexp"
@@ -76,6 +77,11 @@ var byAuthoriser = regexp.MustCompile(`User "[^"]*" cannot |is attempting to gra
 // Denied reports whether the request was refused for want of a permission.
 func (r *Request) Denied() bool {
 	return r.Code == http.StatusForbidden && byAuthoriser.MatchString(r.Message)
+}
+
+// IsOldLock reports whether an object is a ConfigMap or Endpoints with which an older client-go elects a leader, in place of a Lease or beside one.
+func IsOldLock(resource string, object []byte) bool {
+	return (resource == "configmaps" || resource == "endpoints") && bytes.Contains(object, []byte("control-plane.alpha.kubernetes.io/leader"))
 }
 
 // Spelled returns the resource as kubectl spells it: "pods", "jobs.batch" or "jobs.batch/status".

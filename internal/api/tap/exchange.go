@@ -205,6 +205,12 @@ func (x *Exchange) Change(next Send) (resp *http.Response, changed bool, err err
 
 // isElection recognises the requests of a leader's election, and notes its lease. It needs the lock.
 func (t *Tap) isElection(x *Exchange) bool {
+	if x.Verb == "update" && history.IsOldLock(x.Resource, x.Body) {
+		t.oldLocks.Insert(x.Object)
+	}
+	if t.oldLocks.Has(x.Object) {
+		return true
+	}
 	if x.GVR.GroupResource() != coordinationv1.Resource("leases") || x.Name == "" || !slices.Contains([]string{"get", "create", "update", "patch"}, x.Verb) {
 		return false
 	}

@@ -47,6 +47,8 @@ type Tap struct {
 	active    []*Injection
 	informers informers
 	elections sets.Set[types.NamespacedName]
+	// oldLocks has the ConfigMaps and Endpoints with which the actor has elected leaders.
+	oldLocks sets.Set[history.Object]
 	failures  map[string]Failure // by what was asked
 	ledger    []Entry
 	unlisted  int // the requests for which the ledger had no room
@@ -58,6 +60,7 @@ type Tap struct {
 func New(cfg Config) *Tap {
 	return &Tap{
 		cfg: cfg, open: map[*Exchange]struct{}{}, informers: informers{}, elections: sets.Set[types.NamespacedName]{}, failures: map[string]Failure{},
+		oldLocks: sets.New[history.Object](),
 	}
 }
 

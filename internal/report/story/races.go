@@ -38,7 +38,7 @@ func (sc *scene) lateWrite() (causes []cause) {
 // isUncaused reports whether nothing has asked for a write, given the records between a Settle and that write.
 func (sc *scene) isUncaused(write *history.Record, between []*history.Record) bool {
 	if slices.ContainsFunc(between, func(r *history.Record) bool {
-		return r.Change != nil && !facts.IsRoutine(r.Change.Object) && sc.WriterOf(r) != write && sc.WriterOf(r) != nil
+		return r.Change != nil && !facts.IsRoutineChange(r.Change) && sc.WriterOf(r) != write && sc.WriterOf(r) != nil
 	}) {
 		return false
 	}

@@ -70,7 +70,7 @@ func (s *Story) scene(opts Options) *scene {
 			continue
 		}
 		sc.records = append(sc.records, r)
-		if r.Change != nil && s.lastChange(placeOf(r)) == r && !facts.IsRoutine(r.Change.Object) {
+		if r.Change != nil && s.lastChange(placeOf(r)) == r && !facts.IsRoutineChange(r.Change) {
 			sc.changed = append(sc.changed, placeOf(r))
 			for _, owner := range s.lastSeen(r).owners() {
 				sc.children[owner.text("uid")] = append(sc.children[owner.text("uid")], placeOf(r))

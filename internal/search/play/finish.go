@@ -101,6 +101,7 @@ func (t *trial) requeue(ctx context.Context, opts settle.Options, progress *prog
 			habits.Polls, habits.Ponders, idle = habits.Polls || isRequeued, habits.Ponders || idle > 1, 0
 		}
 		isRequeued = true
+		t.rounds.Add(1)
 		return idle < most
 	})
 }
@@ -138,7 +139,7 @@ func (p *progressWatch) made(ctx context.Context) bool {
 	var changes []*history.Change
 	for _, r := range records {
 		p.seen = r.Seq
-		if r.Change != nil && !facts.IsRoutine(r.Change.Object) {
+		if r.Change != nil && !facts.IsRoutineChange(r.Change) {
 			changes = append(changes, r.Change)
 		}
 	}

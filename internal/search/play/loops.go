@@ -38,8 +38,12 @@ func (t *trial) limitWait(ctx context.Context) (context.Context, func()) {
 	seen, log := history.Now(), t.running.History()
 	countsDials := t.care.Surveys && t.plan.Pods == plan.PodsRun && t.HasNodes()
 	go func() {
-		updates, dials, requests := map[history.Object]int{}, 0, 0
+		updates, dials, requests, round := map[history.Object]int{}, 0, 0, t.rounds.Load()
 		for poll.Pause(watched, time.Second/4) == nil {
+			if now := t.rounds.Load(); now != round {
+				clear(updates) // the history has no mark for a timer in a binary's own code
+				requests, round = 0, now
+			}
 			records, _ := log.Since(seen) // a loop shows in what is left
 			for _, r := range records {
 				seen = r.Seq
@@ -48,12 +52,12 @@ func (t *trial) limitWait(ctx context.Context) (context.Context, func()) {
 					if dials++; dials > surveyDials && countsDials {
 						end(errDials)
 					}
-				case r.Mark != nil && r.Mark.Kind == history.TimerFired, c != nil && !facts.IsRoutine(c.Object) && (len(c.Before) == 0 || len(c.After) == 0) && !isDerived(c):
+				case r.Mark != nil && r.Mark.Kind == history.TimerFired, c != nil && !facts.IsRoutineChange(c) && (len(c.Before) == 0 || len(c.After) == 0) && !isDerived(c):
 					clear(updates)
 					requests = 0
 				case r.Request != nil && r.Actor.Role == history.Operator && !r.Request.Cached:
 					requests++
-				case c != nil && !facts.IsRoutine(c.Object):
+				case c != nil && !facts.IsRoutineChange(c):
 					if updates[c.Object]++; updates[c.Object] > loopUpdates || (t.care.Hasty || requests > loopRequests) && updates[c.Object] > hastyUpdates {
 						end(settle.ErrLoop)
 					}

@@ -118,16 +118,22 @@ func (r *Run) Extend(records []*history.Record, ended history.Seq) {
 
 // writes returns the run's changes, without events and the leases of elections and nodes.
 func (r *Run) writes() (writes []facts.Write) {
-	step := 0
+	// Only its renewal shows that a lease is an election's, if the operator has not marked its requests.
+	step, elections := 0, sets.New[history.Object]()
+	for _, record := range r.Records {
+		if w := record.Request; w != nil && w.Election && w.Verb != "get" {
+			elections.Insert(w.Object)
+		}
+	}
 	for _, record := range r.Records {
 		for step < r.Last() && record.Seq > r.Steps[step+1].Began {
 			step++
 		}
-		if record.Change == nil || facts.IsEvent(record.Change.Object) {
+		if record.Change == nil || facts.IsEvent(record.Change.Object) || elections.Has(record.Change.Object) {
 			continue
 		}
 		w := facts.Write{Change: record.Change, By: history.System, Step: step}
-		if writer := r.WriterOf(record); writer != nil && !writer.Request.Election {
+		if writer := r.WriterOf(record); writer != nil {
 			w.Subresource, w.IsDeletion = writer.Request.Subresource, strings.HasPrefix(writer.Request.Verb, "delete")
 			if r.ByOperator(writer) || writer.Actor.Role == history.Test {
 				w.By = writer.Actor.Role
@@ -200,7 +206,7 @@ func (r *Run) Own(records []*history.Record) []*history.Record {
 // Changes returns what the operator has stored in a step, apart from events and leases.
 func (r *Run) Changes(step int) []*history.Record {
 	return slices.DeleteFunc(slices.Clone(r.During(step)), func(record *history.Record) bool {
-		return record.Change == nil || facts.IsRoutine(record.Change.Object) || !r.ByOperator(r.WriterOf(record))
+		return record.Change == nil || facts.IsRoutineChange(record.Change) || !r.ByOperator(r.WriterOf(record))
 	})
 }
 

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"flag"
 	"log"
@@ -10,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -19,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
@@ -39,6 +42,7 @@ func main() {
 	warmUp := flag.Duration("warm-up", 0, "how long to sleep before it is ready")
 	awaitsNodes := flag.Int("await-nodes", 0, "how often to try to list the nodes before it starts without them")
 	resync := flag.Duration("resync", 10*time.Hour, "the cache's sync period")
+	oldLock := flag.Bool("old-lock", false, "hold a Lease and a ConfigMap, as an older client-go does")
 	flag.Parse()
 	ctrl.SetLogger(zap.New())
 	ctx := ctrl.SetupSignalHandler()
@@ -50,6 +54,9 @@ func main() {
 			break
 		}
 		time.Sleep(100 * time.Millisecond)
+	}
+	if *oldLock {
+		go holdOldLock(ctx, kubernetes.NewForConfigOrDie(cfg))
 	}
 	if *bare {
 		runBare(ctx, cfg)
@@ -74,6 +81,21 @@ func main() {
 	utilruntime.Must(ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(toy{mgr.GetClient()}))
 	if err := mgr.Start(ctx); err != nil {
 		log.Fatal(err)
+	}
+}
+
+// holdOldLock renews both locks for ever.
+func holdOldLock(ctx context.Context, api kubernetes.Interface) {
+	leases, locks := api.CoordinationV1().Leases("default"), api.CoreV1().ConfigMaps("default")
+	for ; ; time.Sleep(2 * time.Second) {
+		meta := metav1.ObjectMeta{Name: "lock", Annotations: map[string]string{"control-plane.alpha.kubernetes.io/leader": rand.Text()}}
+		_, _ = locks.Create(ctx, &corev1.ConfigMap{ObjectMeta: meta}, metav1.CreateOptions{})
+		_, _ = locks.Update(ctx, &corev1.ConfigMap{ObjectMeta: meta}, metav1.UpdateOptions{})
+		_, _ = leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: meta}, metav1.CreateOptions{})
+		if lease, err := leases.Get(ctx, meta.Name, metav1.GetOptions{}); err == nil {
+			lease.Spec.RenewTime = ptr.To(metav1.NowMicro())
+			_, _ = leases.Update(ctx, lease, metav1.UpdateOptions{})
+		}
 	}
 }
 
