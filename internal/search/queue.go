@@ -34,7 +34,9 @@ type entry struct {
 }
 
 // proposeMore asks the proposer for its next batch, and keeps this shard's cases.
-func (s *search) proposeMore(lab *play.Lab) error {
+func (s *search) proposeMore(ctx context.Context, lab *play.Lab) error {
+	ctx, cancel := poll.AlsoUntil(ctx, s.limited)
+	defer cancel()
 	bench := propose.Bench{Lab: lab, Archive: &s.examiner.Archive, Replay: s.Replay, Named: []string{s.Replay}}
 	if s.Replay == "" {
 		bench.Named = nil
@@ -42,7 +44,7 @@ func (s *search) proposeMore(lab *play.Lab) error {
 			bench.Named = append(bench.Named, line.Case)
 		}
 	}
-	batch, err := s.proposer.Next(s.limited, bench)
+	batch, err := s.proposer.Next(ctx, bench)
 	if err != nil {
 		return err
 	}
@@ -78,7 +80,7 @@ func (s *search) take(ctx context.Context, lab *play.Lab, proposes bool) (*entry
 		case e != nil || next == nowhere:
 			return e, nil
 		case next == fromProposer && proposes:
-			if err := s.proposeMore(lab); err != nil {
+			if err := s.proposeMore(ctx, lab); err != nil {
 				return nil, err
 			}
 		default:
