@@ -95,6 +95,7 @@ const (
 	mournsDeletion        trait = "reports an error, and does not try again, when a stall has gone"
 	runsLatestWhenLarge   trait = "uses the tag latest for a size of 3, and leaves the pull policy to the server"
 	mislabelsTwoChildren  trait = "gives two children a label that is too long, for a size of 9"
+	stopsAtMissingSecret  trait = "stops halfway, without a word, if the storage is not 1Gi and no Secret is named like it"
 	losesEvents           trait = "may not write events"
 	looksAtNodes          trait = "may not list the nodes at its start, and does without"
 	mishandlesExtras      trait = "panics for one extra, fails for another, and reads a third only at first"
@@ -298,6 +299,9 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	}
 	if _, err := ctrl.CreateOrUpdate(ctx, k.Client, role, func() error { return nil }); err != nil {
 		return result, err
+	}
+	if k.has(stopsAtMissingSecret) && s.Spec.Storage != "1Gi" && k.reader.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: s.Spec.Storage}, login) != nil {
+		return result, k.report(ctx, s, "Open")
 	}
 	if k.has(failsForSettings) && len(s.Spec.Settings) > 0 {
 		return result, errors.New("no market has those settings")

@@ -161,6 +161,7 @@ var excused = map[string]toy{
 	"autoscaled":   {traits: one(leavesReplicas), by: "raise spec.size", onNodes: true, note: "autoscaler"},
 	"mourning":     {traits: one(mournsDeletion), by: "delete"},
 	"pull-policy":  {traits: one(runsLatestWhenLarge), by: "raise spec.size", onNodes: true, note: "imagePullPolicy"},
+	"silent-stop":  {traits: one(stopsAtMissingSecret), by: "change spec.storage", prepare: addStorage, note: "cannot use some values"},
 	"halfway":      {traits: one(stopsHalfway), by: "raise spec.size", note: "while the sample is not ready"},
 	"hashed":       {traits: one(keepsHashedCopies), by: "raise spec.size", note: "earlier revisions"},
 	"seen-version": {traits: one(labelsByVersion), by: "rest"},

@@ -2,6 +2,7 @@ package excuses
 
 import (
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
+	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 	"github.com/steadyenv/steadyenv/internal/search/rules"
 )
@@ -47,9 +49,9 @@ var (
 		Reason: "the operator refuses some steps, and says so",
 	}
 	MadeUpValue = &Excuse{
-		Name: "made-up-value", Rules: []*rules.Rule{rules.WriteRefused, rules.ReconcileFails, rules.NeverSettles}, Applies: when(cannotUse),
+		Name: "made-up-value", Rules: []*rules.Rule{rules.WriteRefused, rules.ReconcileFails, rules.NeverSettles, rules.ChildLeftOver}, Applies: when(cannotUse),
 		Doc: "The operator cannot use the spec even if the object is created so. " +
-			"For a refused child or a dead informer, the schema must not vouch for the value, or the spec itself must name what is not found.",
+			"For a child or a dead informer, the schema must not vouch for the value, or the spec itself must name what is not found.",
 		Reason: "the operator cannot use some values that the server accepts",
 	}
 	DeprecatedVersion = &Excuse{
@@ -134,10 +136,24 @@ var (
 	danglingName = regexp.MustCompile(`Not found: "([^"]+)"`)
 )
 
+// stopsAtMissingInput reports whether the operator's last request for a new sample has been for a missing object that only the edited spec names.
+func stopsAtMissingInput(x evidence.Exhibit) bool {
+	s := x.Case.Sample
+	for _, r := range slices.Backward(x.Run.Own(x.Run.During(s.CreateStep()))) {
+		if w := r.Request; w != nil && w.Reconcile != 0 && !w.Cached && w.Object != s.Object.Key() && !facts.IsEvent(w.Object) {
+			isNew := samples.Mentions(facts.Content(x.Sample(s.CreateStep())), w.Name) && !samples.Mentions(facts.Content(s.Object.Unstructured()), w.Name)
+			return w.Verb == "get" && w.Code == http.StatusNotFound && isNew
+		}
+	}
+	return false
+}
+
 func cannotUse(f rules.Finding) bool {
 	edits := f.EditsAt(f.Step)
 	_, isCopy := f.CopyAt(f.Step)
 	switch {
+	case f.Rule == rules.ChildLeftOver:
+		return len(edits) > 0 && stopsAtMissingInput(f.First(f.Case.Sample.Direct(edits...)))
 	case f.Rule == rules.ReconcileFails:
 		return isCopy || failsWhenCreatedSo(f)
 	case isCopy:
