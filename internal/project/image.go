@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -48,6 +49,9 @@ func (r *repository) stagesOf(dockerfile string) (stages []*image) {
 	// sources has the files of each stage by its name and its number, and under "" those of the repository.
 	sources := map[string]map[string]string{"": {"/": r.root}}
 	for line := range strings.Lines(continuation.ReplaceAllString(dockerfile, " ")) {
+		if !strings.Contains(line, "[") { // Docker expands no variable in the list of ENTRYPOINT or CMD
+			line = os.Expand(line, stage.valueOf)
+		}
 		words := strings.Fields(line)
 		if len(words) < 2 {
 			continue
@@ -81,6 +85,16 @@ func (r *repository) stagesOf(dockerfile string) (stages []*image) {
 		}
 	}
 	return stages
+}
+
+// valueOf returns that of a variable which the stage has set so far, and otherwise the reference to it.
+func (im *image) valueOf(name string) string {
+	for _, v := range slices.Backward(im.env) {
+		if v.Name == name {
+			return v.Value
+		}
+	}
+	return "$" + name
 }
 
 // abs returns a path in the image from its root.
