@@ -129,6 +129,12 @@ func TestAWebhookServerRunsBesideTheOperator(t *testing.T) {
 	g.Expect(p.Notes).To(ConsistOf(ContainSubstring("keeper/proxy does not run")))
 }
 
+func TestAProgramThatMayReadDeploymentsFindsItsOwn(t *testing.T) {
+	install := kioskCRD + roles("keeper", "{apiGroups: [apps], resources: [deployments], verbs: [get]}") + deployment("keeper", plainPod)
+	p := shipping(plainPod).with(files{"deploy/all.yaml": install}).mustOpen(t)
+	NewWithT(t).Expect(p.install.objects).To(ContainElement(HaveField("Object", HaveKeyWithValue("spec", HaveKeyWithValue("replicas", BeZero())))))
+}
+
 func TestContainersWithOneImageRunOneProgram(t *testing.T) {
 	p := shipping("containers: [{name: main, image: x, args: [control]}]",
 		deployment("gate", "containers: [{name: main, image: x, args: [admit]}]"), webhookOf("gate")).mustOpen(t)
@@ -224,8 +230,8 @@ func TestVolumesHaveTheirFiles(t *testing.T) {
 func TestTheWorkingDirectoryHasWhatTheImageHasThere(t *testing.T) {
 	g, dir := NewWithT(t), t.TempDir()
 	p := shipping("containers: [{name: main, image: keeper}]").with(files{
-		"Dockerfile": "FROM golang AS builder\nWORKDIR /workspace\nCOPY lib/ lib/\nFROM scratch\nWORKDIR /app\n" +
-			"COPY --from=builder /workspace/lib/forms ./forms/\nCOPY --chown=1 lib/b.txt .\nCOPY --from=other /c.txt d.txt\nENTRYPOINT [\"keeper\"]",
+		"Dockerfile": "FROM golang AS builder\nWORKDIR /workspace\nCOPY lib/ lib/\nFROM scratch\nENV HOME=/app\nWORKDIR ${HOME}\n" +
+			"COPY --from=builder /workspace/lib/forms /app/forms/\nCOPY --chown=1 lib/b.txt .\nCOPY --from=other /c.txt d.txt\nENTRYPOINT [\"keeper\"]",
 		"lib/forms/a.txt": "of a stage", "lib/b.txt": "copied", "c.txt": "of the module", "forms/a.txt": "hidden",
 	}).mustOpen(t)
 	mounts, err := p.writeVolumes(p.operator, dir, "")

@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
@@ -136,7 +135,7 @@ func (p *Project) choosePrograms(context.Context) (err error) {
 		own := those(in.containers, func(c *program) bool {
 			return slices.Contains(workloadKinds, o.GetKind()) && c.workload == o.GetName() && (c.isKnown() || c == p.operator)
 		})
-		if slices.ContainsFunc(own, in.mayLookUpItsWorkload) {
+		if slices.ContainsFunc(own, (*program).mayLookUpItsWorkload) {
 			return unstructured.SetNestedField(o.Object, int64(0), "spec", "replicas") != nil
 		}
 		return len(own) > 0
@@ -152,13 +151,9 @@ func (p *Project) choosePrograms(context.Context) (err error) {
 	return nil
 }
 
-// mayLookUpItsWorkload reports whether a program may read Deployments, and either knows its pod's name or
-// has to make a Secret that it mounts. Such a program often makes its Deployment the owner of what it creates.
-func (in *install) mayLookUpItsWorkload(c *program) bool {
-	makesSecret := slices.ContainsFunc(c.pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.Secret != nil && ptr.Deref(v.Secret.Optional, false) && len(in.dataOf("Secret", c.pod.Namespace, v.Secret.SecretName)) == 0
-	})
-	return c.rights.allow(appsv1.Resource("deployments"), "get", "list") && (c.knowsItsName() || makesSecret)
+// mayLookUpItsWorkload reports whether a program may read Deployments. Such a program may make its own the owner of what it creates.
+func (c *program) mayLookUpItsWorkload() bool {
+	return c.rights.allow(appsv1.Resource("deployments"), "get", "list")
 }
 
 func (c *program) knowsItsName() bool {
