@@ -96,6 +96,9 @@ const (
 	runsLatestWhenLarge   trait = "uses the tag latest for a size of 3, and leaves the pull policy to the server"
 	mislabelsTwoChildren  trait = "gives two children a label that is too long, for a size of 9"
 	stopsAtMissingSecret  trait = "stops halfway, without a word, if the storage is not 1Gi and no Secret is named like it"
+	rendersPassword       trait = "keeps a file with the password and the spec in its Secret"
+	staysPending          trait = "has the phase Pending"
+	claimsWhenLarge       trait = "claims cold storage for a size of 3"
 	losesEvents           trait = "may not write events"
 	looksAtNodes          trait = "may not list the nodes at its start, and does without"
 	mishandlesExtras      trait = "panics for one extra, fails for another, and reads a third only at first"
@@ -217,7 +220,7 @@ func keeperWith(traits ...trait) operator.Config {
 		if k.has(steersRollouts) || k.has(growsClaims) {
 			b = b.Owns(&appsv1.StatefulSet{})
 		}
-		if k.has(claimsColdStorage) {
+		if k.has(claimsColdStorage) || k.has(claimsWhenLarge) {
 			b = b.Owns(&corev1.PersistentVolumeClaim{})
 		}
 		if !k.has(ignoresLogin) {
@@ -324,6 +327,8 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	case k.has(runsJob):
 		phase, err := k.job(ctx, s)
 		return result, cmp.Or(err, k.report(ctx, s, phase))
+	case k.has(staysPending):
+		return result, k.report(ctx, s, "Pending")
 	case k.has(completes):
 		return result, k.report(ctx, s, "Succeeded")
 	}
@@ -442,7 +447,7 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		return errors.Join(k.sign(ctx, s, "0", s.Generation <= 2, ""), k.sign(ctx, s, "1", false, ""))
 	case k.has(forgetsShelves):
 		return errors.Join(k.shelf(ctx, s, "0"), k.shelf(ctx, s, "1"))
-	case k.has(claimsColdStorage):
+	case k.has(claimsColdStorage), k.has(claimsWhenLarge) && s.Spec.Size == 3:
 		return k.claim(ctx, s)
 	case k.has(buriesSize):
 		return k.sign(ctx, s, "script", false, strings.Repeat("sweep the floor; ", 10))
@@ -496,7 +501,7 @@ func (k *keeper) claim(ctx context.Context, s *Stall) error {
 		claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
 		return nil
 	})
-	if err == nil && claim.Status.Phase != corev1.ClaimBound {
+	if err == nil && claim.Status.Phase != corev1.ClaimBound && k.has(claimsColdStorage) {
 		err = errors.New("the claim has no volume")
 	}
 	return err
@@ -609,6 +614,9 @@ func (k *keeper) password(ctx context.Context, s *Stall) error {
 		if secret.UID == "" || isMissing || k.has(reissuesPassword) && !k.seen.Has("issued") || k.has(redrawsPassword) && !k.seen.Has(generation) {
 			secret.Data = map[string][]byte{"password": []byte(rand.Text())}
 			k.seen.Insert("issued", generation)
+		}
+		if k.has(rendersPassword) {
+			secret.Data["till.conf"] = fmt.Append(nil, string(secret.Data["password"]), s.Spec.Size, s.Spec.Settings, s.Spec.Extras, s.Spec.Expose)
 		}
 		if k.has(keepsOpener) {
 			secret.Data["name"] = []byte(cmp.Or(s.Spec.Settings["CURRENCY"], string(secret.Data["name"]), "the usual name"))
@@ -757,7 +765,7 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 				d.Spec.Template.Spec.Volumes = []corev1.Volume{{Name: "six"}}
 			}
 		}
-		if k.has(redrawsPassword) {
+		if k.has(redrawsPassword) || k.has(rendersPassword) {
 			till.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: s.Name}}}}
 		}
 		for _, key := range keys {

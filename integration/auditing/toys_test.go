@@ -19,6 +19,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -162,6 +163,9 @@ var excused = map[string]toy{
 	"mourning":     {traits: one(mournsDeletion), by: "delete"},
 	"pull-policy":  {traits: one(runsLatestWhenLarge), by: "raise spec.size", onNodes: true, note: "imagePullPolicy"},
 	"silent-stop":  {traits: one(stopsAtMissingSecret), by: "change spec.storage", prepare: addStorage, note: "cannot use some values"},
+	"config-file":  {traits: one(rendersPassword), by: "raise spec.size", onNodes: true},
+	"pending":      {traits: []trait{staysPending, neverUpdates}, by: "raise spec.size", note: "phase stays Pending"},
+	"bound-input":  {traits: one(claimsWhenLarge), by: "raise spec.size", onNodes: true, prepare: addColdVolume, note: "persistentvolumeclaims"},
 	"halfway":      {traits: one(stopsHalfway), by: "raise spec.size", note: "while the sample is not ready"},
 	"hashed":       {traits: one(keepsHashedCopies), by: "raise spec.size", note: "earlier revisions"},
 	"seen-version": {traits: one(labelsByVersion), by: "rest"},
@@ -208,6 +212,14 @@ func addDiscount(t *testing.T, c *cluster.Cluster, _ *audit.Config) {
 	crd := stallCRD()
 	specOf(&crd.Spec.Versions[0])["discount"] = apiextensionsv1.JSONSchemaProps{Type: "integer"}
 	install(t, c, crd)
+}
+
+func addColdVolume(_ *testing.T, _ *cluster.Cluster, cfg *audit.Config) {
+	cfg.Objects = append(cfg.Objects, &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "cellar"}, Spec: corev1.PersistentVolumeSpec{
+		StorageClassName: "cold", AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+		Capacity:               corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")},
+		PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/cellar"}},
+	}})
 }
 
 func addStorage(t *testing.T, c *cluster.Cluster, cfg *audit.Config) {

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 
+	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -104,13 +105,15 @@ func IsReady(object *unstructured.Unstructured) bool {
 	return ready
 }
 
-// IsPending reports whether a pod has not started.
-func IsPending(pod *unstructured.Unstructured) bool { return Status(pod)["phase"] == "Pending" }
+// IsPending reports whether a pod has not started, or another object says so in the same way.
+func IsPending(object *unstructured.Unstructured) bool { return Status(object)["phase"] == "Pending" }
 
 // HasFinished reports whether an object says, as a Job or a pod does, that its work is over.
 func HasFinished(object *unstructured.Unstructured) bool {
 	status, conditions := Status(object), Conditions(object)
-	return status["completionTime"] != nil || status["phase"] == "Succeeded" || conditions["Complete"]["status"] == "True"
+	failed := conditions["Failed"]
+	hasGivenUp := failed["status"] == "True" && (failed["reason"] == batchv1.JobReasonDeadlineExceeded || failed["reason"] == batchv1.JobReasonBackoffLimitExceeded)
+	return hasGivenUp || status["completionTime"] != nil || status["phase"] == "Succeeded" || conditions["Complete"]["status"] == "True"
 }
 
 // ObservedGeneration returns the newest generation that a status or one of its conditions tells of, and the field. It is 0 if there is none.

@@ -126,6 +126,8 @@ func (e *Evidence) Unready() string {
 		return "its pods cannot run"
 	case condition != "":
 		return "its condition " + condition + " is not true"
+	case facts.IsPending(plain.Sample(step)):
+		return "its phase stays Pending"
 	case plain.HasTrouble(step):
 		return "its reconciles keep failing"
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
@@ -50,6 +51,12 @@ func converges(x evidence.Exhibit, step int) (direct evidence.Exhibit, ok bool) 
 	})
 }
 
+// isUntouchedInput reports whether the sample needs an object, and the operator has not changed that. Kubernetes may have, as when it binds a volume.
+func isUntouchedInput(x evidence.Exhibit, key history.Object) bool {
+	return slices.ContainsFunc(x.Case.Sample.Needs, func(need plan.Object) bool { return need.Key() == key }) &&
+		!slices.ContainsFunc(x.Run.Own(x.Run.Records), func(r *history.Record) bool { return r.Request != nil && r.Request.Stored && r.Request.Object == key })
+}
+
 func judgeRoute(kind compare.Kind) func(evidence.Exhibit, int) []Finding {
 	return func(x evidence.Exhibit, step int) (all []Finding) {
 		direct, ok := converges(x, step)
@@ -58,7 +65,8 @@ func judgeRoute(kind compare.Kind) func(evidence.Exhibit, int) []Finding {
 		}
 		s := x.Case.Sample
 		differences := slices.DeleteFunc(x.Compare(step, direct.Plan, s.CreateStep()), func(d compare.Difference) bool {
-			return evidence.KeyOf(d.ID) == s.Object.Key() || objdiff.Within(d.Field.Path, "status")
+			key := evidence.KeyOf(d.ID)
+			return key == s.Object.Key() || objdiff.Within(d.Field.Path, "status") || isUntouchedInput(x, key) && isUntouchedInput(direct, key)
 		})
 		// A workload that differs explains which pods there are.
 		if slices.ContainsFunc(differences, func(d compare.Difference) bool { return facts.IsWorkload(d.ID.Resource) && d.ID.Resource != "pods" }) {

@@ -27,7 +27,7 @@ var (
 	ValueChanges = &Rule{
 		Name: "value-changes", Grade: Wrong, Judge: judgeChangingValues,
 		Doc: "A random value that a workload uses, such as a password, is drawn anew after ordinary changes of two fields, or after harm to another child or the pods. " +
-			"Certificates and their keys may change.",
+			"Certificates, their keys and configuration files may change.",
 		Expected: "A random value that is in use stays until somebody asks for another.",
 		Remedy:   "Read the value from the existing Secret, and draw one only if there is none.",
 	}
@@ -84,7 +84,7 @@ func judgeChangingValues(x evidence.Exhibit, step int) (all []Finding) {
 			continue
 		}
 		for field, isSame := range drawnValues(x, key, old, now) {
-			if !isSame && (isHarm || changesWithAnotherField(x, key, done.Edits[0])) {
+			if !isSame && !slices.Contains(documentEndings, path.Ext(field)) && (isHarm || changesWithAnotherField(x, key, done.Edits[0])) {
 				all = append(all, about(x, key, field, "a random value that pods use is drawn anew",
 					fmt.Sprintf("%s of %s, which %s uses, gets another random value", field, key, used[name{key.Resource, key.Name}])).at(x, change))
 			}
@@ -92,6 +92,9 @@ func judgeChangingValues(x evidence.Exhibit, step int) (all []Finding) {
 	}
 	return all
 }
+
+// documentEndings are those of files that may have a random part, and rightly change with the spec.
+var documentEndings = []string{".json", ".yaml", ".yml", ".toml", ".xml", ".ini", ".conf", ".cfg", ".properties"}
 
 // changesWithAnotherField reports whether an ordinary edit of another field changes a Secret too. Otherwise the edit may have asked for a new value.
 func changesWithAnotherField(x evidence.Exhibit, secret history.Object, edit plan.Edit) bool {
