@@ -32,6 +32,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/ptr"
@@ -99,6 +100,7 @@ const (
 	rendersPassword       trait = "keeps a file with the password and the spec in its Secret"
 	staysPending          trait = "has the phase Pending"
 	claimsWhenLarge       trait = "claims cold storage for a size of 3"
+	signsInAtStart        trait = "writes a ConfigMap of its own at each start"
 	losesEvents           trait = "may not write events"
 	looksAtNodes          trait = "may not list the nodes at its start, and does without"
 	mishandlesExtras      trait = "panics for one extra, fails for another, and reads a third only at first"
@@ -185,6 +187,10 @@ func keeperWith(traits ...trait) operator.Config {
 		var err error
 		if k.stranger, err = client.New(stranger, client.Options{Mapper: mgr.GetRESTMapper()}); err != nil {
 			return err
+		}
+		if k.has(signsInAtStart) {
+			register := corev1apply.ConfigMap("register", "kube-public").WithData(map[string]string{"keeper": k.drawn})
+			err = k.Apply(ctx, register, client.FieldOwner("keeper"))
 		}
 		if k.has(looksAtNodes) {
 			_ = k.stranger.List(ctx, &corev1.NodeList{})

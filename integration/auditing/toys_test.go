@@ -166,6 +166,7 @@ var excused = map[string]toy{
 	"config-file":  {traits: one(rendersPassword), by: "raise spec.size", onNodes: true},
 	"pending":      {traits: []trait{staysPending, neverUpdates}, by: "raise spec.size", note: "phase stays Pending"},
 	"bound-input":  {traits: one(claimsWhenLarge), by: "raise spec.size", onNodes: true, prepare: addColdVolume, note: "persistentvolumeclaims"},
+	"own-set-up":   {traits: one(signsInAtStart), by: "rest"},
 	"halfway":      {traits: one(stopsHalfway), by: "raise spec.size", note: "while the sample is not ready"},
 	"hashed":       {traits: one(keepsHashedCopies), by: "raise spec.size", note: "earlier revisions"},
 	"seen-version": {traits: one(labelsByVersion), by: "rest"},

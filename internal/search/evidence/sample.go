@@ -27,7 +27,19 @@ func (x Exhibit) Children(step int) []history.Object {
 
 // ChildChanges returns what the operator has stored in a step in other objects than the sample.
 func (x Exhibit) ChildChanges(step int) []*history.Record {
-	return slices.DeleteFunc(x.Run.Changes(step), func(r *history.Record) bool { return r.Change.Object == x.Case.Sample.Object.Key() })
+	return slices.DeleteFunc(x.Changes(step), func(r *history.Record) bool { return r.Change.Object == x.Case.Sample.Object.Key() })
+}
+
+// Changes returns what the operator has stored in a step. For a restart it leaves out the objects that its first start has written too,
+// such as a certificate of its own, since those have nothing to do with the sample.
+func (x Exhibit) Changes(step int) []*history.Record {
+	if x.Plan.Step(step).Action != plan.Restart {
+		return x.Run.Changes(step)
+	}
+	atStart := x.Run.Changes(0)
+	return slices.DeleteFunc(x.Run.Changes(step), func(r *history.Record) bool {
+		return slices.ContainsFunc(atStart, func(first *history.Record) bool { return first.Change.Object == r.Change.Object })
+	})
 }
 
 // HasWorkloads reports whether the operator has made anything for the sample that runs pods.

@@ -44,7 +44,7 @@ func Unrest(x evidence.Exhibit, step int) (all []Finding) {
 	if action != plan.Resync && (action != plan.Restart || earlier != plan.Resync) || x.Plan.Step(step).Fault != (plan.Race{}) || x.HasNewTrouble(step) {
 		return nil
 	}
-	for _, change := range x.Run.Changes(step) {
+	for _, change := range x.Changes(step) {
 		fields, matters := x.Substantial(change.Change)
 		if !matters {
 			continue
