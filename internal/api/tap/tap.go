@@ -49,11 +49,11 @@ type Tap struct {
 	elections sets.Set[types.NamespacedName]
 	// oldLocks has the ConfigMaps and Endpoints with which the actor has elected leaders.
 	oldLocks sets.Set[history.Object]
-	failures  map[string]Failure // by what was asked
-	ledger    []Entry
-	unlisted  int // the requests for which the ledger had no room
-	written   int
-	closed    bool
+	failures map[string]Failure // by what was asked
+	ledger   []Entry
+	unlisted int // the requests for which the ledger had no room
+	written  int
+	closed   bool
 }
 
 // New returns a tap that has seen nothing.
