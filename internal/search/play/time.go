@@ -93,7 +93,13 @@ func (t *trial) awaitTimers(ctx context.Context, outlook settle.Outlook, progres
 		if outlook.Sleeps && t.isSuspect() {
 			turns = min(maxSleeps, skip/max(outlook.In, 1))
 		}
-		for turn := time.Duration(0); turn < turns && !wentOn; turn++ {
+		for turn := turns - 1; turn >= 0 && !wentOn; turn-- {
+			if turn%max(turns/maxTurns, 1) != 0 {
+				// A sleep ends by the clock alone, so most turns need no wait for Kubernetes' controllers.
+				t.running.Skip(skip / turns)
+				t.awaitOperator(ctx)
+				continue
+			}
 			if err := t.skip(ctx, skip/turns); err != nil {
 				return false, err
 			}
