@@ -46,6 +46,15 @@ func TestSettleWaitsForAnOutsideCall(t *testing.T) {
 	s.Expect(s.ask("calls", slow.URL)).To(Equal("answered"))
 }
 
+func TestSettleDoesNotWaitForAWatchThatWasMeantToEnd(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{})
+	ctx, cancel := context.WithTimeout(s.ctx, 45*time.Second) // an informer gets a minute to come back
+	defer cancel()
+	s.ctx = ctx
+	s.Expect(s.ask("watches once", "")).To(Equal("done"))
+}
+
 func TestSettleFollowsFaults(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, operator.Command{})

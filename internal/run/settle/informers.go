@@ -33,6 +33,9 @@ func (s *session) judgeInformers(ctx context.Context, v view) (in informers) {
 			continue
 		}
 		for _, lapse := range m.Tap.Lapses() {
+			if !lapse.Exchange.Informer && lapse.Outcome == nil {
+				continue // the watch was its caller's to end, and the agent shows any wait before the next
+			}
 			if !s.isHopeless(ctx, m, lapse) {
 				in.returning, in.failure = m.String()+" "+describeLapse(lapse), cmp.Or(in.failure, s.detectUnreadable(m, lapse))
 				continue

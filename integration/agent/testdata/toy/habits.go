@@ -17,6 +17,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -117,6 +119,14 @@ func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Resul
 			}
 		}()
 		return result, say(0)
+	case "watches once":
+		watcher, err := kubernetes.NewForConfigOrDie(ctrl.GetConfigOrDie()).CoreV1().Namespaces().Watch(ctx, metav1.ListOptions{TimeoutSeconds: ptr.To[int64](1)})
+		if err != nil {
+			return result, err
+		}
+		for range watcher.ResultChan() {
+			continue
+		}
 	case "tells the date":
 		return result, say(time.Now().Format(time.RFC3339))
 	case "reads":
