@@ -82,19 +82,17 @@ func (in *install) grade(shipsWebhooks bool) (grade int) {
 	return grade
 }
 
-// unlisted returns those of the install's CRDs whose objects none of its containers may list.
-func (in *install) unlisted() []*crd {
-	return those(in.crds, func(crd *crd) bool { return !in.mayList(crd) })
-}
-
-func (in *install) mayList(crd *crd) bool {
-	return slices.ContainsFunc(in.containers, func(c *program) bool { return c.rights.allow(resourceOf(crd), "list") })
+// countListed returns for how many of some CRDs one of the install's containers may list the objects.
+func (in *install) countListed(crds []*crd) int {
+	return len(those(crds, func(crd *crd) bool {
+		return slices.ContainsFunc(in.containers, func(c *program) bool { return c.rights.allow(resourceOf(crd), "list") })
+	}))
 }
 
 // listsMoreOf reports whether the install's roles cover more of another's CRDs than that one's own do. A project that
 // ships a chart may let the roles of its kustomization fall behind.
 func (in *install) listsMoreOf(other *install) bool {
-	return len(those(other.crds, in.mayList)) > len(other.crds)-len(other.unlisted())
+	return in.countListed(other.crds) > other.countListed(other.crds)
 }
 
 // missingConfigMap returns one without which a program's pod could not start, and that the install lacks, or "".
@@ -123,8 +121,11 @@ func (p *Project) chooseInstall(ctx context.Context) (err error) {
 	var failures []string
 	best := unfit
 	for _, place := range p.places(ctx) {
+		if best == complete && p.install.countListed(p.install.crds) == len(p.install.crds) {
+			break
+		}
 		// Only an overlay beside a working install is worth trying for its webhooks.
-		if best == complete && len(p.install.unlisted()) == 0 || best == ownController && (topDir(place) != topDir(p.install.paths[0]) || manifest.IsManifestName(path.Base(place))) {
+		if best == ownController && (topDir(place) != topDir(p.install.paths[0]) || manifest.IsManifestName(path.Base(place))) {
 			continue
 		}
 		in, err := p.render(ctx, mains, place)
