@@ -65,9 +65,6 @@ func (f *finding) goesWith(other *finding) bool {
 	return isAlike && (isSameRace || slices.ContainsFunc(f.cases, func(e *entry) bool { return slices.Contains(other.cases, e) }))
 }
 
-// manyUnwatched is how many kinds of child must go unrepaired for that to be one mistake, as when the operator watches none.
-const manyUnwatched = 3
-
 // lacksWatchLike reports whether both findings are about harm to a child of the same kind of object that goes unnoticed.
 func (f *finding) lacksWatchLike(other *finding) bool {
 	return f.IsUnwatchedChild() && other.IsUnwatchedChild() && f.Excuse == nil && other.Excuse == nil && f.Case.Sample.Object.Kind() == other.Case.Sample.Object.Kind()
@@ -177,7 +174,7 @@ func (s *search) tellFindings(ctx context.Context, r *report.Report) {
 	indexes, causes := map[key]int{}, map[string]string{}
 	for i, f := range all {
 		own := causeOf(f.Sighting)
-		if kin := slices.DeleteFunc(slices.Clone(all), func(other *finding) bool { return !f.lacksWatchLike(other) }); len(kin) >= manyUnwatched {
+		if kin := slices.DeleteFunc(slices.Clone(all), func(other *finding) bool { return !f.lacksWatchLike(other) }); len(kin) >= rules.ManyUnwatched {
 			causes[own] = cmp.Or(causes[own], causes[causeOf(kin[0].Sighting)])
 		}
 		if j := slices.IndexFunc(all[:i], f.goesWith); j >= 0 && causes[own] == "" {

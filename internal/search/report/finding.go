@@ -46,7 +46,7 @@ func Tell(group []*confirm.Sighting, alsoBy []string) Finding {
 	}
 	if lead.Excuse != nil {
 		f.Excuse = lead.Excuse.Name
-	} else if lead.IsUnwatchedChild() && len(group) > 2 {
+	} else if lead.IsUnwatchedChild() && len(group) >= rules.ManyUnwatched {
 		f.Headline = story.OneLine(fmt.Sprintf("%s, and likewise for %d other kinds of child", f.Headline, len(group)-1), headlineWidth)
 	}
 	for _, step := range lead.Run.Steps {

@@ -19,6 +19,9 @@ var ChangeUnnoticed = &Rule{
 	Remedy:   "Watch that kind: with Owns for a child, and for an input with Watches and a function that finds the objects that name it.",
 }
 
+// ManyUnwatched is how many kinds of child must go unrepaired for that to be one mistake, as when the operator watches none.
+const ManyUnwatched = 3
+
 // IsUnwatchedChild reports whether the finding is about harm to a child, and not to an input, that goes unnoticed.
 func (f Finding) IsUnwatchedChild() bool {
 	return f.Rule == ChangeUnnoticed && f.Plan.Step(f.Step).Target != ""
