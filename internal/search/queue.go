@@ -92,11 +92,12 @@ func (s *search) take(ctx context.Context, lab *play.Lab, proposes bool) (*entry
 
 // hasFoundEnough reports whether a search that will not pass has had its time.
 func (s *search) hasFoundEnough() bool {
-	hasFinding := false
-	for range s.announced.Range {
-		hasFinding = true
+	if s.EnoughAfter > 0 && poll.Since(s.began) > s.EnoughAfter {
+		for range s.announced.Range {
+			return true
+		}
 	}
-	return hasFinding && s.EnoughAfter > 0 && poll.Since(s.began) > s.EnoughAfter
+	return false
 }
 
 // source is where further cases may come from.

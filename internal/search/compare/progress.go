@@ -42,8 +42,12 @@ func (p *Progress) Made(changes []*history.Change) bool {
 	changed, set := sets.New[Mask](), sets.New[setting]()
 	for _, c := range changes {
 		for _, f := range fieldsOf(c) {
+			if masked(p.Masks, ID{Resource: c.Resource, Name: c.Name}, f.Path) {
+				continue
+			}
 			s := setting{c.Object, f.Path, fmt.Sprint(f.After)}
-			if set.Insert(s); (f.Path == "" || p.returns[s] < mostReturns) && !masked(p.Masks, ID{Resource: c.Resource, Name: c.Name}, f.Path) {
+			set.Insert(s)
+			if f.Path == "" || p.returns[s] < mostReturns {
 				changed.Insert(Mask{Resource: c.Resource, Field: listIndex.ReplaceAllString(f.Path, "[*]")})
 			}
 		}

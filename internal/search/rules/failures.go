@@ -112,7 +112,8 @@ func failure(kind played.FailureKind, headline string, rule *Rule) *Rule {
 // passingDenials returns the denials that the operator has got over, which end no audit's run.
 // If the plain sample has one too, only the case that creates it tells that.
 func passingDenials(x evidence.Exhibit) (all []played.Failure) {
-	if x.Case.Sample == nil {
+	denials := denialsIn(x.Run)
+	if len(denials) == 0 || x.Case.Sample == nil {
 		return nil
 	}
 	told := sets.New[string]()
@@ -121,7 +122,7 @@ func passingDenials(x evidence.Exhibit) (all []played.Failure) {
 			told.Insert(r.Request.Verb + " " + r.Request.Spelled())
 		}
 	}
-	for _, r := range denialsIn(x.Run) {
+	for _, r := range denials {
 		w, text := r.Request, "the operator is denied a request, and goes on without it: "
 		isFailure := slices.ContainsFunc(x.Run.Failures, func(f played.Failure) bool { return strings.Contains(f.Text, w.Message) })
 		if key := w.Verb + " " + w.Spelled(); !told.Has(key) && !isFailure {
