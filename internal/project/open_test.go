@@ -231,14 +231,14 @@ func TestTheWorkingDirectoryHasWhatTheImageHasThere(t *testing.T) {
 	g, dir := NewWithT(t), t.TempDir()
 	p := shipping("containers: [{name: main, image: keeper}]").with(files{
 		"Dockerfile": "FROM golang AS builder\nWORKDIR /workspace\nCOPY lib/ lib/\nFROM scratch\nENV HOME=/app\nWORKDIR ${HOME}\n" +
-			"COPY --from=builder /workspace/lib/forms /app/forms/\nCOPY --chown=1 lib/b.txt .\nCOPY --from=other /c.txt d.txt\nENTRYPOINT [\"keeper\"]",
+			"COPY --from=builder /workspace/lib/forms ./forms/\nCOPY lib/b.txt /app/e.txt\nCOPY --chown=1 lib/b.txt .\nCOPY --from=other /c.txt d.txt\nENTRYPOINT [\"keeper\"]",
 		"lib/forms/a.txt": "of a stage", "lib/b.txt": "copied", "c.txt": "of the module", "forms/a.txt": "hidden",
 	}).mustOpen(t)
 	mounts, err := p.writeVolumes(p.operator, dir, "")
 	g.Expect(err).To(Succeed())
 	work, err := p.linkWorkDir(p.operator, dir, mounts)
 	g.Expect(err).To(Succeed())
-	for name, want := range map[string]string{"forms/a.txt": "of a stage", "b.txt": "copied", "c.txt": "of the module"} {
+	for name, want := range map[string]string{"forms/a.txt": "of a stage", "b.txt": "copied", "e.txt": "copied", "c.txt": "of the module"} {
 		g.Expect(os.ReadFile(filepath.Join(work, name))).To(BeEquivalentTo(want), name)
 	}
 	g.Expect(filepath.Join(work, "d.txt")).NotTo(BeAnExistingFile())
