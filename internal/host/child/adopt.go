@@ -22,8 +22,11 @@ func Adopt(name string, pid int, log string, alive func() bool) (*Process, error
 	p := &Process{name: name, pid: pid, handle: handle, log: log, done: make(chan struct{}), detach: detach}
 	go func() {
 		defer close(p.done)
-		for alive() && poll.Pause(following, adoptedPoll) == nil {
-			continue
+		for following.Err() == nil && alive() {
+			// The pause is a deadline, because Settle takes any other short timer for work that is to come.
+			pause, cancel := poll.Within(following, adoptedPoll)
+			<-pause.Done()
+			cancel()
 		}
 	}()
 	return p, nil

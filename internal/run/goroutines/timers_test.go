@@ -4,6 +4,7 @@ package goroutines
 
 import (
 	"context"
+	"os"
 	"runtime"
 	"sync"
 	"testing"
@@ -11,6 +12,8 @@ import (
 
 	. "github.com/onsi/gomega"
 	"k8s.io/client-go/util/workqueue"
+
+	"github.com/steadyenv/steadyenv/internal/host/child"
 )
 
 func TestEachKindOfTimerIsSeen(t *testing.T) {
@@ -68,5 +71,16 @@ func TestATimerIsNotMissedAmongChangingOnes(t *testing.T) {
 		}
 		churning.Wait()
 		NewWithT(t).Eventually(StaysAsleep, time.Minute).WithArguments(time.Minute, time.Duration(0)).Should(BeTrue())
+	}
+}
+
+// A kept cluster's servers are followed so.
+func TestFollowingAProcessWakesNothing(t *testing.T) {
+	g := NewWithT(t)
+	p, err := child.Adopt("a server", os.Getpid(), "", func() bool { return true })
+	g.Expect(err).NotTo(HaveOccurred())
+	defer p.Detach()
+	for range 20 {
+		g.Eventually(StaysAsleep, 10*time.Second).WithArguments(time.Minute, time.Minute).Should(BeTrue())
 	}
 }
