@@ -67,6 +67,7 @@ func run(ctx context.Context, c *cluster.Cluster, cfg *Config) (_ *explore.Repor
 	}
 	opts := cfg.options()
 	if cfg.Project != "" {
+		opts.Workload = found.project.Workload()
 		opts.Prepare = func(ctx context.Context, other *cluster.Cluster) (play.Operator, error) {
 			o := opts.Operator
 			command, err := found.prepare(logr.NewContext(ctx, logr.Discard()), other)

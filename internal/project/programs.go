@@ -24,6 +24,8 @@ var workloadKinds = []string{"Deployment", "StatefulSet"}
 type program struct {
 	// name is WORKLOAD/CONTAINER.
 	name, workload string
+	// kind is that of its workload, or "" if the install has none.
+	kind string
 	pod            *corev1.Pod
 	container      corev1.Container
 	rights         rights
@@ -62,7 +64,7 @@ func (p *Project) findContainers(in *install, mains []*mainPackage) {
 		pod.Spec.ServiceAccountName = cmp.Or(pod.Spec.ServiceAccountName, pod.Spec.DeprecatedServiceAccount, "default")
 		granted := in.rightsOf(pod)
 		for _, container := range pod.Spec.Containers {
-			c := &program{name: w.Name + "/" + container.Name, workload: w.Name, pod: pod, container: container, rights: granted}
+			c := &program{name: w.Name + "/" + container.Name, workload: w.Name, kind: w.Kind, pod: pod, container: container, rights: granted}
 			c.settings = p.settings.Programs[c.name]
 			c.findSource(mains)
 			in.containers = append(in.containers, c)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/search/report"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -68,6 +69,15 @@ func Open(ctx context.Context, dir string, options Options) (_ *Project, err err
 
 // Namespace returns the operator's namespace. It may watch no other, so samples go there.
 func (p *Project) Namespace() string { return p.operator.pod.Namespace }
+
+// Workload returns where the operator runs once the project is installed on a real cluster.
+func (p *Project) Workload() report.Workload {
+	c := p.operator
+	if c.kind == "" {
+		return report.Workload{}
+	}
+	return report.Workload{Namespace: c.pod.Namespace, Name: strings.ToLower(c.kind) + "/" + c.workload, Container: c.container.Name}
+}
 
 // SamplePaths returns the files and directories of samples that steadyenv.yaml names.
 func (p *Project) SamplePaths() (paths []string) {

@@ -15,6 +15,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/play"
+	"github.com/steadyenv/steadyenv/internal/search/report"
 )
 
 // Options are what Explore and Audit share. The fields without a comment are as in explore.Scenario.
@@ -30,6 +31,8 @@ type Options struct {
 	EnoughAfter time.Duration
 	// Prepare sets up a cluster of the pool, and returns the operator for it. Without it, the first cluster's state is copied there.
 	Prepare func(context.Context, *cluster.Cluster) (play.Operator, error)
+	// Workload lets a finding's kubectl steps restart the operator, and show its log.
+	Workload report.Workload
 
 	// runs is where the evidence of each case is saved, or "".
 	runs string

@@ -201,7 +201,7 @@ func (s *search) tellFindings(ctx context.Context, r *report.Report) {
 				alsoBy = append(alsoBy, e.Name)
 			}
 		}
-		switch told, lead := report.Tell(sightings, alsoBy), group[0]; {
+		switch told, lead := report.Tell(sightings, alsoBy, s.Workload), group[0]; {
 		case lead.Excuse != nil:
 			r.Notes, r.Excused[lead.Excuse.Name] = append(r.Notes, told), len(group)
 		case len(lead.lines) > 0:

@@ -33,13 +33,13 @@ func Headline(seen *confirm.Sighting) string {
 }
 
 // Tell words sightings that have one cause, of which the first leads.
-func Tell(group []*confirm.Sighting, alsoBy []string) Finding {
+func Tell(group []*confirm.Sighting, alsoBy []string, operator Workload) Finding {
 	lead := group[0]
 	hide := lead.Hider.Hide
 	f := Finding{
 		ID: lead.ID, Rule: lead.Rule.Name, Grade: string(lead.Grade()), Headline: Headline(lead), Plan: lead.Case.Name, AlsoBy: alsoBy,
 		Story: hide(storyOf(lead)), Expected: lead.Rule.Expected, Remedy: lead.Rule.Remedy, Source: lead.Source, Pin: pin(lead),
-		Writes: steps(lead), Missing: missingWrites(lead), Kubectl: kubectl(lead),
+		Writes: steps(lead), Missing: missingWrites(lead), Kubectl: kubectl(lead, operator),
 	}
 	if lead.CaseName() == plan.Undisturbed {
 		f.Plan = ""

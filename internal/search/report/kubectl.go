@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -18,41 +19,103 @@ import (
 	"github.com/steadyenv/steadyenv/internal/search/confirm"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/played"
 	"github.com/steadyenv/steadyenv/internal/search/rules"
 )
 
-// kubectl returns a shell script that does the steps of a sighting on any cluster, and then shows what is wrong.
+// Workload is where the operator runs on a real cluster. It is zero if that is not known.
+type Workload struct {
+	// Name has the kind before it, as in "deployment/shop-operator".
+	Namespace, Name, Container string
+}
+
+func (w Workload) address() string {
+	return kube.ShellQuote(w.Name) + " -n " + kube.ShellQuote(w.Namespace)
+}
+
+func (w Workload) restart() string {
+	if w.Name == "" {
+		return "echo 'Restart the operator, and press Enter.'; read -r _\n"
+	}
+	return "kubectl rollout restart " + w.address() + "\nkubectl rollout status " + w.address() + "\nsleep 20 # for its election\n"
+}
+
+func (w Workload) logs(hasExited bool) string {
+	if w.Name == "" {
+		return "# The operator's log has the error.\n"
+	}
+	command := "kubectl logs " + w.address() + " -c " + kube.ShellQuote(w.Container) + " --tail 100"
+	if hasExited {
+		return command + " --previous || " + command + "\n"
+	}
+	return command + "\n"
+}
+
+// kubectl returns a script for bash that does the steps of a sighting on any cluster, and then shows what is wrong.
 // It is empty if that takes a race, or a step that kubectl cannot do.
-func kubectl(seen *confirm.Sighting) string {
+func kubectl(seen *confirm.Sighting, operator Workload) string {
 	if !seen.Plan.Tolerant || seen.Plan.Previous {
 		return ""
 	}
 	var script strings.Builder
-	for n := 1; n <= seen.Step; n++ {
+	if operator.Name != "" {
+		fmt.Fprintf(&script, "# The operator must be installed in the namespace %s.\n\n", story.OneLine(operator.Namespace, headlineWidth))
+	}
+	get, harmful := "kubectl get "+addressOf(wrongObject(seen))+" -o yaml", harmfulStep(seen)
+	last := max(seen.Step, harmful)
+	for n := 1; n <= last; n++ {
 		step := seen.Plan.Step(n)
-		if step.Pods != "" || step.Fault != (plan.Race{}) || step.Action == plan.Skip || step.Action == plan.Convert && n == seen.Step {
+		if step.Pods != "" || step.Fault != (plan.Race{}) || step.Action == plan.Skip || step.Action == plan.Convert && n == last {
 			return ""
 		}
 		commands := commandsOf(seen, n)
-		if step.Action == plan.Restart || step.Action == plan.Resync && n == seen.Step {
-			commands = "# Restart the operator a few times.\n"
+		if step.Action == plan.Restart || step.Action == plan.Resync && n == last {
+			step.Name, commands = plan.Restarting.Name, operator.restart()
+		}
+		if n == harmful {
+			commands = "before=$(" + get + ")\n" + commands
 		}
 		if commands != "" {
 			fmt.Fprintf(&script, "# %s.\n%ssleep 5\n\n", capitalised(story.OneLine(step.Name, headlineWidth)), commands)
 		}
 	}
-	key := seen.Case.Sample.Object.Key()
-	if shown := cmp.Or(seen.Difference.ID, seen.Object); shown.Name != "" && !strings.Contains(shown.Name, "*") {
-		key = evidence.KeyOf(shown)
-	}
-	if refused := seen.Run.At(seen.Focus); seen.Rule == rules.WriteRefused && refused.Request.Name != "" {
-		key = refused.Request.Object
-	}
 	fmt.Fprintf(&script, "# %s.\n# What to look for: %s\n", Headline(seen), story.OneLine(seen.Hider.Hide(seen.Text), 4*headlineWidth))
-	if seen.Message != "" {
-		script.WriteString("# The operator's log has the error.\n")
+	switch diff := `diff <(echo "$before") <(` + get + ")\n"; {
+	case seen.Rule == rules.WriteLoop:
+		script.WriteString("before=$(" + get + ")\nsleep 2\n" + diff)
+	case harmful > 0:
+		script.WriteString(diff)
+	case seen.Message != "":
+		script.WriteString(get + "\n" + operator.logs(seen.Rule == rules.Panic || seen.Rule == rules.OperatorExits))
+	default:
+		script.WriteString(get + "\n")
 	}
-	return seen.Hider.Hide(script.String() + "kubectl get " + addressOf(key) + " -o yaml\n")
+	return seen.Hider.Hide(script.String())
+}
+
+// harmfulStep returns the step in which the operator changes an object, if that very change shows the finding. Otherwise it returns 0.
+func harmfulStep(seen *confirm.Sighting) int {
+	// That a deleted child stays away shows without a restart.
+	isLate := seen.Rule == rules.ChangeUnnoticed && seen.Plan.Step(seen.Step).Action != plan.Delete
+	isUnasked := slices.Contains([]*rules.Rule{rules.ChangesAtRest, rules.NeighboursCollide, rules.ValueChanges}, seen.Rule)
+	if !isLate && !isUnasked || seen.Message != "" {
+		return 0
+	}
+	return max(seen.Step, slices.IndexFunc(seen.Run.Steps, func(step played.Step) bool { return step.Ended >= seen.Focus }))
+}
+
+// wrongObject returns the object that shows a sighting. It has no name if the name is another in each run.
+func wrongObject(seen *confirm.Sighting) history.Object {
+	if refused := seen.Run.At(seen.Focus); seen.Rule == rules.WriteRefused && refused.Request.Name != "" {
+		return refused.Request.Object
+	}
+	switch shown := cmp.Or(seen.Difference.ID, seen.Object); {
+	case strings.Contains(shown.Name, "*"):
+		return history.Object{Resource: shown.Resource, Namespace: shown.Namespace}
+	case shown.Name != "":
+		return evidence.KeyOf(shown)
+	}
+	return seen.Case.Sample.Object.Key()
 }
 
 // commandsOf returns those that make the writes which a step itself has made.
@@ -107,7 +170,7 @@ func withoutSecrets(seen *confirm.Sighting, w *history.Request, object map[strin
 }
 
 func addressOf(key history.Object) string {
-	address := kube.ShellQuote(key.Resource + "/" + key.Name)
+	address := kube.ShellQuote(strings.TrimSuffix(key.Resource+"/"+key.Name, "/"))
 	if key.Namespace != "" {
 		address += " -n " + kube.ShellQuote(key.Namespace)
 	}
