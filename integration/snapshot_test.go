@@ -50,7 +50,7 @@ func timeless(u *unstructured.Unstructured) string {
 	managers := map[string]any{}
 	for _, entry := range u.GetManagedFields() {
 		if entry.Subresource == "" {
-			managers[entry.Manager] = string(entry.FieldsV1.Raw)
+			managers[entry.Manager] = entry.FieldsV1
 		}
 	}
 	u.SetManagedFields(nil)
