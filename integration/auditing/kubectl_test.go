@@ -26,9 +26,11 @@ func TestKubectlStepsShowTheirBug(t *testing.T) {
 		"kept-service": "kind: Service",
 		"merged-keys":  "audita: audit",
 		"leak":         "kind: ClusterRole",
-		"new-password": `(?m)^> +password: `,
-		"unread-input": `(?m)^> +\w+: `,
-		"collision":    `(?m)^[<>] |not found`,
+		"new-password": `(?m)^\+ +password: `,
+		"unread-input": `(?m)^\+ +user: `,
+		"collision":    `(?m)^\+ +uid: `,
+		"old-password": `(?ms)^ +password: .*^\+ +uid: `,
+		"dangling":     `(?s)services "fish" not found.*address: fish.default.svc`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			buggy := faulty[name]
@@ -41,7 +43,7 @@ func TestKubectlStepsShowTheirBug(t *testing.T) {
 
 // lastOutputOf runs a finding's steps against a toy, and returns what they print after their last pause. In place of each pause, the toy settles.
 func lastOutputOf(t *testing.T, buggy toy, f report.Finding) (output string) {
-	g, c := borrow(t, pool)
+	g, c := borrow(t, nodePool) // for its garbage collector
 	op := framework.StartOperator(t, c, keeperWith(append(slices.Clone(buggy.traits), runsNoPods)...))
 	variables, err := settings.Read()
 	g.Expect(err).To(Succeed())

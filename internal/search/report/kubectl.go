@@ -16,6 +16,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/api/vary"
 	"github.com/steadyenv/steadyenv/internal/report/story"
+	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/confirm"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
@@ -61,7 +62,7 @@ func kubectl(seen *confirm.Sighting, operator Workload) string {
 	if operator.Name != "" {
 		fmt.Fprintf(&script, "# The operator must be installed in the namespace %s.\n\n", story.OneLine(operator.Namespace, headlineWidth))
 	}
-	get, harmful := "kubectl get "+addressOf(wrongObject(seen))+" -o yaml", harmfulStep(seen)
+	get, harmful := getting(wrongObject(seen)), harmfulStep(seen)
 	last := max(seen.Step, harmful)
 	for n := 1; n <= last; n++ {
 		step := seen.Plan.Step(n)
@@ -80,7 +81,10 @@ func kubectl(seen *confirm.Sighting, operator Workload) string {
 		}
 	}
 	fmt.Fprintf(&script, "# %s.\n# What to look for: %s\n", Headline(seen), story.OneLine(seen.Hider.Hide(seen.Text), 4*headlineWidth))
-	switch diff := `diff <(echo "$before") <(` + get + ")\n"; {
+	for _, witness := range seen.Witnesses {
+		script.WriteString(getting(seen.IDOf(witness)) + "\n")
+	}
+	switch diff := `diff -U5 <(echo "$before") <(` + get + ")\n"; {
 	case seen.Rule == rules.WriteLoop:
 		script.WriteString("before=$(" + get + ")\nsleep 2\n" + diff)
 	case harmful > 0:
@@ -95,6 +99,9 @@ func kubectl(seen *confirm.Sighting, operator Workload) string {
 
 // harmfulStep returns the step in which the operator changes an object, if that very change shows the finding. Otherwise it returns 0.
 func harmfulStep(seen *confirm.Sighting) int {
+	if seen.Rule == rules.ValueComesBack {
+		return seen.Step - 1 // the deletion
+	}
 	// That a deleted child stays away shows without a restart.
 	isLate := seen.Rule == rules.ChangeUnnoticed && seen.Plan.Step(seen.Step).Action != plan.Delete
 	isUnasked := slices.Contains([]*rules.Rule{rules.ChangesAtRest, rules.NeighboursCollide, rules.ValueChanges}, seen.Rule)
@@ -104,18 +111,15 @@ func harmfulStep(seen *confirm.Sighting) int {
 	return max(seen.Step, slices.IndexFunc(seen.Run.Steps, func(step played.Step) bool { return step.Ended >= seen.Focus }))
 }
 
-// wrongObject returns the object that shows a sighting. It has no name if the name is another in each run.
-func wrongObject(seen *confirm.Sighting) history.Object {
+// wrongObject returns the object that shows a sighting.
+func wrongObject(seen *confirm.Sighting) compare.ID {
 	if refused := seen.Run.At(seen.Focus); seen.Rule == rules.WriteRefused && refused.Request.Name != "" {
-		return refused.Request.Object
+		return seen.IDOf(refused.Request.Object)
 	}
-	switch shown := cmp.Or(seen.Difference.ID, seen.Object); {
-	case strings.Contains(shown.Name, "*"):
-		return history.Object{Resource: shown.Resource, Namespace: shown.Namespace}
-	case shown.Name != "":
-		return evidence.KeyOf(shown)
+	if shown := cmp.Or(seen.Difference.ID, seen.Object); shown.Name != "" {
+		return shown
 	}
-	return seen.Case.Sample.Object.Key()
+	return seen.IDOf(seen.Case.Sample.Object.Key())
 }
 
 // commandsOf returns those that make the writes which a step itself has made.
@@ -167,6 +171,14 @@ func withoutSecrets(seen *confirm.Sighting, w *history.Request, object map[strin
 	seen.Hider.HideIn(object, true)
 	object["stringData"] = values
 	return object
+}
+
+// getting returns the command that prints an object, or all of its resource if its name is another in each run.
+func getting(id compare.ID) string {
+	if strings.Contains(id.Name, "*") {
+		id.Name = ""
+	}
+	return "kubectl get " + addressOf(evidence.KeyOf(id)) + " -o yaml"
 }
 
 func addressOf(key history.Object) string {

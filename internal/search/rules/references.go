@@ -119,6 +119,9 @@ func judgeReferences(x evidence.Exhibit, step int) (all []Finding) {
 			f := about(x, key, "", fmt.Sprintf("%s names %s that does not exist", aKind(x, key.Resource), aKind(x, n.sort)),
 				fmt.Sprintf("%s names the %s %s, which exists for the sample and not for this spec", key, x.KindOf(n.sort), n.name))
 			f.Field = n.sort + "/" + x.WithoutName(n.name)
+			if named, _, _ := strings.Cut(n.name, "/"); n.sort != "port" {
+				f.Witnesses = []history.Object{{Resource: n.sort, Namespace: key.Namespace, Name: named}}
+			}
 			all = append(all, f)
 		}
 	}
@@ -159,6 +162,7 @@ func judgeSelectors(x evidence.Exhibit, step int) (all []Finding) {
 		}
 		f := about(x, service, "spec.selector", "a Service no longer selects any pod",
 			fmt.Sprintf("%s selects the pods of %s for the sample, and none for this spec", service, usual[i]))
+		f.Witnesses = usual[i : i+1]
 		before, _ := selected(x.Run.State(step-1), service)
 		switch {
 		case isVaried(x, step):
@@ -192,7 +196,9 @@ func judgeEffect(x evidence.Exhibit, step int) []Finding {
 		}
 		text += ", although " + working + " beside it reaches the pods"
 	}
-	return []Finding{aboutSample(x, field, "the field "+field+" reaches no object", text)}
+	f := aboutSample(x, field, "the field "+field+" reaches no object", text)
+	f.Witnesses = x.Children(step)
+	return []Finding{f}
 }
 
 func mayHavePods(resource string) bool {

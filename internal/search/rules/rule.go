@@ -93,6 +93,8 @@ type Finding struct {
 	Difference  compare.Difference
 	Against     *plan.Plan
 	AgainstStep int
+	// Witnesses are further objects, or missing ones, that a reader must look at to see it.
+	Witnesses []history.Object
 	// Mask would leave it out. It is zero if none would.
 	Mask compare.Mask
 }
