@@ -56,6 +56,9 @@ const (
 	unknownController
 	// ownWithRights has a known program with a role, which may change only built-in kinds or lacks a ConfigMap that it mounts.
 	ownWithRights
+	// guessedController and guessedComplete are as the next two, for a program that has no name in common with its container. It may be another project's.
+	guessedController
+	guessedComplete
 	// ownController has a known program that may change custom resources.
 	ownController
 	// complete also configures webhooks, or is in a repository that has none.
@@ -63,11 +66,16 @@ const (
 )
 
 func (in *install) grade(shipsWebhooks bool) (grade int) {
+	hasWebhooks := !shipsWebhooks || slices.ContainsFunc(in.objects, isWebhookConfiguration)
 	for _, c := range in.containers {
 		switch isController := c.rights.customWrites() > 0; {
 		case c.isKnown() && isController && in.missingConfigMap(c) != "":
 			grade = max(grade, ownWithRights)
-		case c.isKnown() && isController && (!shipsWebhooks || slices.ContainsFunc(in.objects, isWebhookConfiguration)):
+		case c.isKnown() && c.isGuessed && hasWebhooks:
+			grade = max(grade, guessedComplete)
+		case c.isKnown() && c.isGuessed:
+			grade = max(grade, guessedController)
+		case c.isKnown() && isController && hasWebhooks:
 			return complete
 		case c.isKnown() && isController:
 			grade = max(grade, ownController)
@@ -131,7 +139,7 @@ func (p *Project) chooseInstall(ctx context.Context) (err error) {
 		in, err := p.render(ctx, mains, place)
 		if err != nil {
 			failures = append(failures, "\n- "+strings.ReplaceAll(err.Error(), "\n", "\n  "))
-		} else if grade := in.grade(shipsWebhooks); grade > best || grade == complete && in.listsMoreOf(p.install) {
+		} else if grade := in.grade(shipsWebhooks); grade > best || grade == best && (grade == complete || grade == guessedComplete) && in.listsMoreOf(p.install) {
 			p.install, best = in, grade
 		}
 	}

@@ -45,6 +45,9 @@ func TestTheFittestInstallIsChosen(t *testing.T) {
 			"all.yaml":                 kioskCRD + stallCRD + roles("keeper", "{apiGroups: [fair.example.com], resources: [stalls], verbs: [list]}") + pod,
 		}), "all.yaml"},
 		"not past it for one that only lacks a CRD": {kustomized.with(files{"config/default/rest.yaml": kioskCRD + stallCRD + roles("keeper")}), "config/default"},
+		"past another project's, whose program has no name in common": {kustomized.with(files{
+			"config/manager/pod.yaml": deployment("keeper", "containers: [{name: main, image: example.com/stranger:1}]"),
+		}), "all.yaml"},
 		"the settings'": {kustomized.with(files{SettingsFile: "install: all.yaml"}), "all.yaml"},
 	} {
 		t.Run(name, func(t *testing.T) { NewWithT(t).Expect(c.repository.mustOpen(t).install.String()).To(Equal(c.want)) })

@@ -25,14 +25,16 @@ type program struct {
 	// name is WORKLOAD/CONTAINER.
 	name, workload string
 	// kind is that of its workload, or "" if the install has none.
-	kind string
-	pod            *corev1.Pod
-	container      corev1.Container
-	rights         rights
-	settings       programSettings
+	kind      string
+	pod       *corev1.Pod
+	container corev1.Container
+	rights    rights
+	settings  programSettings
 	// source is nil unless there is exactly one among the choices.
 	source  *mainPackage
 	choices []*mainPackage
+	// isGuessed is set if no name has led to those.
+	isGuessed bool
 
 	args, env    []string
 	webhookPort  int
@@ -100,6 +102,7 @@ func (c *program) findSource(mains []*mainPackage) {
 	default:
 		// Without a name in common, a controller is the program that has the most of the repository's controllers.
 		if c.choices = sourcesOf(&c.container, mains); len(c.choices) == 0 && isMain && c.rights.customWrites() > 0 {
+			c.isGuessed = true
 			c.choices = those(mains, func(m *mainPackage) bool {
 				return m.usesClient && !slices.ContainsFunc(mains, func(other *mainPackage) bool { return other.controllers > m.controllers })
 			})
