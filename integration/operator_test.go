@@ -151,6 +151,16 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: reader}
 subjects: [{kind: ServiceAccount, name: manager, namespace: system}, {kind: User, name: alice}]
 `
 
+func TestABindingToAnAggregatedRoleGrantsItsParts(t *testing.T) {
+	g, ctx, c := borrow(t, plainPool)
+	viewer := strings.Replace(readerRBAC, "kind: ClusterRole, name: reader", "kind: ClusterRole, name: view", 1)
+	restricted := framework.Bind(t, c, operator.RBAC{Paths: []string{writeFile(t.TempDir(), "rbac.yaml", viewer)}})
+	account := must(client.New(restricted, client.Options{}))
+	g.Expect(c.Reset(ctx)).To(Succeed())
+	g.Expect(account.List(ctx, &corev1.PodList{})).To(Succeed())
+	g.Expect(account.List(ctx, &corev1.SecretList{})).To(MatchError(ContainSubstring("cannot list")))
+}
+
 func TestMissingVerbFailsTheTest(t *testing.T) {
 	g, ctx, c := borrow(t, plainPool)
 	paths := []string{writeFile(t.TempDir(), "rbac.yaml", strings.ReplaceAll(readerRBAC, "\n", "\r\n"))}

@@ -7,6 +7,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,8 +18,10 @@ import (
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/crdinstall"
+	"github.com/steadyenv/steadyenv/internal/api/inforce"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/control/running"
+	"github.com/steadyenv/steadyenv/internal/run/grants"
 )
 
 // installCRDs installs those that the cluster does not have yet, so that the caller's own win.
@@ -86,6 +89,14 @@ func (p *Project) applyObjects(ctx context.Context, c *cluster.Cluster, rc *runn
 		if err := apply(o); err != nil {
 			return err
 		}
+	}
+	var bound []string
+	for _, binding := range all[rbacv1.RoleBinding](p.install, "ClusterRoleBinding", "RoleBinding") {
+		bound = append(bound, binding.RoleRef.Name)
+		resources.Insert(inforce.Roles)
+	}
+	if _, err := grants.Aggregate(ctx, rc, bound); err != nil {
+		return err
 	}
 	if err := p.createPods(ctx, rc); err != nil {
 		return err

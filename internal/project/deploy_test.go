@@ -200,6 +200,10 @@ func installRuns(t *testing.T, c *cluster.Cluster) {
       env: [{name: BE_THE_GATE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}], volumeMounts: [{name: certs, mountPath: /certs}]}],
       volumes: [{name: certs, secret: {secretName: own}}]`),
 		"---\n{apiVersion: monitoring.example.com/v1, kind: Monitor, metadata: {name: unserved}}\n",
+		`---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: admin, namespace: default},
+  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: admin}, subjects: [{kind: ServiceAccount, name: keeper, namespace: fair}]}
+`,
 	).with(files{SettingsFile: fmt.Sprintf("programs: {gate/main: {command: [%q]}}", self)}).mustOpen(t)
 	d, err := p.Deploy(ctx, c)
 	g.Expect(err).To(Succeed())
@@ -215,6 +219,7 @@ func installRuns(t *testing.T, c *cluster.Cluster) {
 	g.Expect(admin.AppsV1().Deployments("fair").List(ctx, metav1.ListOptions{})).To(HaveField("Items", BeEmpty()))
 	_, err = account.CoreV1().ConfigMaps("fair").Get(ctx, "flags", metav1.GetOptions{})
 	g.Expect(err).To(MatchError(ContainSubstring(`"system:serviceaccount:fair:keeper" cannot get`)))
+	g.Expect(account.CoreV1().Pods("default").List(ctx, metav1.ListOptions{})).Error().To(Succeed(), "admin has it from edit, and that from view")
 
 	sample, err := samples.Decode(objectsIn("a.yaml", []byte(kiosk("north, namespace: fair", "size: 2, roof: flat")))[0])
 	g.Expect(err).To(Succeed())

@@ -220,7 +220,6 @@ func (p *Project) render(ctx context.Context, mains []*mainPackage, paths ...str
 		}
 	}
 	in.fillInNamespaces()
-	in.aggregateRoles()
 	p.findContainers(in, mains)
 	return in, nil
 }

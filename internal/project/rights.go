@@ -6,13 +6,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/component-helpers/auth/rbac/validation"
 
 	"github.com/steadyenv/steadyenv/internal/control/store"
+	"github.com/steadyenv/steadyenv/internal/run/grants"
 )
 
 // rights is what an install lets a service account do, in any namespace.
@@ -22,7 +21,10 @@ var everything = []string{rbacv1.ResourceAll}
 
 // rightsOf returns the rules of the roles that are bound to a pod's account.
 func (in *install) rightsOf(pod *corev1.Pod) (granted rights) {
-	roles := all[rbacv1.ClusterRole](in, "ClusterRole", "Role")
+	var roles []rbacv1.ClusterRole
+	for _, role := range all[rbacv1.ClusterRole](in, "ClusterRole", "Role") {
+		roles = append(roles, *role)
+	}
 	for _, binding := range all[rbacv1.RoleBinding](in, "ClusterRoleBinding", "RoleBinding") {
 		if !slices.ContainsFunc(binding.Subjects, func(s rbacv1.Subject) bool {
 			return s.Kind == rbacv1.ServiceAccountKind && s.Name == pod.Spec.ServiceAccountName && s.Namespace == pod.Namespace
@@ -34,36 +36,11 @@ func (in *install) rightsOf(pod *corev1.Pod) (granted rights) {
 		}
 		for _, role := range roles {
 			if role.Kind == binding.RoleRef.Kind && role.Name == binding.RoleRef.Name {
-				granted = append(granted, role.Rules...)
+				granted = append(granted, grants.RulesOf(role, roles)...)
 			}
 		}
 	}
 	return granted
-}
-
-// aggregateRoles fills in the aggregated ClusterRoles, as a controller would that the cluster may not run.
-func (in *install) aggregateRoles() {
-	for _, role := range all[rbacv1.ClusterRole](in, "ClusterRole") {
-		if role.AggregationRule == nil {
-			continue
-		}
-		var target map[string]any
-		var rules []any
-		for _, o := range in.objects {
-			selects := func(s metav1.LabelSelector) bool {
-				selector, err := metav1.LabelSelectorAsSelector(&s)
-				return err == nil && selector.Matches(labels.Set(o.GetLabels()))
-			}
-			switch own, _ := o.Object["rules"].([]any); {
-			case o.GetKind() != role.Kind:
-			case o.GetName() == role.Name:
-				target = o.Object
-			case slices.ContainsFunc(role.AggregationRule.ClusterRoleSelectors, selects):
-				rules = append(rules, own...)
-			}
-		}
-		target["rules"] = append([]any{}, rules...)
-	}
 }
 
 // allow reports whether one of the verbs is granted on a resource.

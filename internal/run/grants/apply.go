@@ -27,6 +27,7 @@ import (
 
 // Apply stores the objects and their namespaces, and returns their keys once they are in force.
 func Apply(ctx context.Context, c *running.Cluster, objects []*Object) (keys []store.Key, err error) {
+	var bound []string
 	for _, o := range objects {
 		if namespace := store.Namespaces + store.Key(o.Namespace); o.Namespace != "" && !slices.Contains(keys, namespace) {
 			if err := ensureNamespace(ctx, c, o.Namespace); err != nil {
@@ -46,9 +47,15 @@ func Apply(ctx context.Context, c *running.Cluster, objects []*Object) (keys []s
 		if err := orBypass(ctx, c, err, key, o.stored()); err != nil {
 			return nil, fmt.Errorf("%s: %w", o, err)
 		}
-		keys = append(keys, key)
+		if keys = append(keys, key); o.RoleRef != nil {
+			bound = append(bound, o.RoleRef.Name)
+		}
 	}
-	return keys, c.Prover().Await(ctx, inforce.Roles)
+	aggregated, err := Aggregate(ctx, c, bound)
+	if err != nil {
+		return nil, err
+	}
+	return append(keys, aggregated...), c.Prover().Await(ctx, inforce.Roles)
 }
 
 // AccountConfig returns a config with a new token of a service account.
