@@ -37,15 +37,10 @@ type work struct {
 
 // itemOf needs the lock. The layers of client-go's queue embed each other, so a queue is known by the innermost.
 func (a *agent) itemOf(layer, key any) *item {
-	for {
-		v := reflect.Indirect(reflect.ValueOf(layer))
-		if v.Kind() != reflect.Struct || v.NumField() == 0 || v.Field(0).Kind() != reflect.Interface {
-			break
+	for v := reflect.Indirect(reflect.ValueOf(layer)); v.Kind() == reflect.Struct && v.NumField() > 0 && v.Type().Field(0).Anonymous; v = reflect.Indirect(v) {
+		if v = v.Field(0); v.Kind() == reflect.Interface && v.CanInterface() {
+			layer, v = v.Interface(), v.Elem()
 		}
-		if first := v.Type().Field(0); !first.Anonymous || !first.IsExported() {
-			break
-		}
-		layer = v.Field(0).Interface()
 	}
 	if a.queues[layer] == nil {
 		a.queues[layer] = &queue{len(a.queues), map[any]*item{}}
