@@ -116,6 +116,10 @@ func TestTheWaitForAConnectionThatTheFenceRefusesIsSkipped(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, operator.Command{})
 	s.Expect(s.ask("waits for a connection", ":1")).To(Equal(context.DeadlineExceeded.Error()))
+
+	s.create(request("endless", "waits for ever for a connection", ":1"))
+	s.Expect(s.settle()).To(SatisfyAll(MatchError(ContainSubstring("hangs")), Not(MatchError(context.DeadlineExceeded))))
+	s.toy.Kill()
 }
 
 func TestAPauseBeforeReadinessIsSkipped(t *testing.T) {

@@ -121,13 +121,25 @@ func (s *Session) weigh(report wire.Report) Sight {
 	return sight
 }
 
+// hiddenDeadline is the When of a wait for a deadline that is only presumed.
+const hiddenDeadline = -1
+
+// Hangs reports whether the timer is a presumed deadline that has not come, although all the time for it has been skipped.
+func (t Timer) Hangs() bool { return t.When == hiddenDeadline && !t.Short }
+
 // withHiddenDeadline returns the waits of a report. A reconcile that waits for none of those after a refused dial
 // most likely waits for the deadline of a context, whose timer names no goroutine. So it gets a retry's pause until that has come.
 func (s *Session) withHiddenDeadline(report wire.Report) []wire.Wait {
 	if !s.isCutOff || report.Reconciling == "" || slices.ContainsFunc(report.Waits, func(w wire.Wait) bool { return w.Reconcile != 0 }) {
 		return report.Waits
 	}
-	return append(report.Waits, wire.Wait{Kind: wire.Retrying, Goroutine: s.reconciles, Place: report.Reconciling, When: -1, In: 2 * time.Second})
+	w := wire.Wait{Kind: wire.Retrying, Goroutine: s.reconciles, Place: report.Reconciling, When: hiddenDeadline, In: 2 * time.Second}
+	// The pauses grow, since each costs a look and further dials.
+	if since, seen := s.stays[stayOf(w)]; seen {
+		skipped := s.next.Mono - since.hastened
+		w.In = max(w.In, min(skipped/2, limits[w.Kind]-skipped))
+	}
+	return append(report.Waits, w)
 }
 
 // Hasten skips a short wait. It moves only the process's monotonic clock, by which its timers go, and leaves the date alone.

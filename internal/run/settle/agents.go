@@ -58,6 +58,8 @@ func (s *session) weighTimers(ctx context.Context, m member, sight agent.Sight, 
 		switch {
 		case t.Kind == wire.Syncing && starved && t.Reconcile != 0 && informers.allowedDenial != nil:
 			return "", fmt.Errorf("%w; %s", informers.allowedDenial, sight.Reconciling)
+		case t.Hangs() && why.held == "" && !s.skipping:
+			return "", fmt.Errorf("in %s, %s, and hangs since the fence has refused a dial; it needs a stand-in in Hosts, or a deadline", m, sight.Reconciling)
 		case t.Kind == wire.Syncing && starved, t.Kind == wire.Reconnecting && informers.returning == "":
 		case t.Kind == wire.Campaigning && s.hasRival(m):
 		case t.Short:

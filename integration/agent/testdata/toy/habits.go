@@ -155,6 +155,9 @@ func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Resul
 		_, _ = net.Dial("tcp", target)
 		<-limited.Done()
 		return result, say(limited.Err())
+	case "waits for ever for a connection":
+		_, _ = net.Dial("tcp", target)
+		<-ctx.Done()
 	case "repairs after many polls":
 		go func() {
 			for range 150 {
