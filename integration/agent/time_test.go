@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/steadyenv/steadyenv/audit"
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/run/settle"
 	"github.com/steadyenv/steadyenv/internal/search/report"
@@ -75,6 +78,10 @@ func TestFastForwardFiresEachTimerOnce(t *testing.T) {
 	rounds := 0
 	s.Expect(settle.Requeue(s.ctx, clusters, settle.Options{}, func() bool { rounds++; return rounds == 1 })).To(Succeed())
 	s.Expect([]string{s.outcome("ticker"), s.outcome("poll")}).To(Equal([]string{"9", "10"}))
+	isNoTick := func(r *history.Record) bool {
+		return r.Mark == nil || r.Mark.Kind != history.TimerFired || !strings.Contains(r.Mark.Text, "habits.go")
+	}
+	s.Expect(slices.DeleteFunc(s.records(), isNoTick)).To(HaveLen(9), "a search tells a poll from a loop by these")
 }
 
 func TestFastForwardLeavesALongSleepToItsTime(t *testing.T) {

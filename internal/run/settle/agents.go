@@ -5,7 +5,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/store"
 	"github.com/steadyenv/steadyenv/internal/run/agent"
 	"github.com/steadyenv/steadyenv/internal/run/agent/wire"
@@ -110,12 +112,13 @@ func (s *session) skipPause(v view, why reason) (bool, error) {
 	return true, nil
 }
 
-// agentTimers returns the timers of the binaries' own code. Each fires by itself once the clock has reached it.
+// agentTimers returns the timers of the binaries' own code. Each fires by itself once the clock has reached it, so that is only recorded.
 func (v view) agentTimers() (timers []timer) {
 	for _, m := range v.agents() {
 		for _, t := range m.Agent.Timers(wire.Sleeping, wire.Ticking) {
 			id := timerID{delayedKey{key: [2]any{m.Agent, t.When}}, 0}
-			timers = append(timers, timer{id: id, left: m.cluster.Clock().Until(t.Due), delay: t.Delay, fire: func() {}, coarse: true})
+			mark := func() { m.Tap.Mark(history.TimerFired, fmt.Sprintf("%s, set for %s", t.Place, t.Delay.Round(time.Millisecond))) }
+			timers = append(timers, timer{id: id, left: m.cluster.Clock().Until(t.Due), delay: t.Delay, fire: mark, coarse: true})
 		}
 	}
 	return timers

@@ -145,6 +145,7 @@ func Requeue(ctx context.Context, clusters []*running.Cluster, opts Options, aga
 		}
 		if own != nil && clusters[0].Clock().CheckSkip(left) == nil {
 			s.skip(left)
+			own.fire()
 		}
 		for _, d := range due {
 			d.Fire()

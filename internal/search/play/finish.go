@@ -101,7 +101,6 @@ func (t *trial) requeue(ctx context.Context, opts settle.Options, progress *prog
 			habits.Polls, habits.Ponders, idle = habits.Polls || isRequeued, habits.Ponders || idle > 1, 0
 		}
 		isRequeued = true
-		t.rounds.Add(1)
 		return idle < most
 	})
 }

@@ -38,12 +38,8 @@ func (t *trial) limitWait(ctx context.Context) (context.Context, func()) {
 	seen, log := history.Now(), t.running.History()
 	countsDials := t.care.Surveys && t.plan.Pods == plan.PodsRun && t.HasNodes()
 	go func() {
-		updates, dials, requests, round := map[history.Object]int{}, 0, 0, t.rounds.Load()
+		updates, dials, requests := map[history.Object]int{}, 0, 0
 		for poll.Pause(watched, time.Second/4) == nil {
-			if now := t.rounds.Load(); now != round {
-				clear(updates) // the history has no mark for a timer in a binary's own code
-				requests, round = 0, now
-			}
 			records, _ := log.Since(seen) // a loop shows in what is left
 			for _, r := range records {
 				seen = r.Seq

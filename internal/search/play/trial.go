@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -46,8 +45,6 @@ type trial struct {
 	// currentCRDs are to be installed again at an upgrade.
 	currentCRDs []*crdstate.CRD
 	exits       int
-	// rounds counts how often the operator has settled and then had its timers fired.
-	rounds atomic.Int64
 	// finished is set while the operator has had nothing to do since finish.
 	finished bool
 	// errs has the operator's own failures until the end of the step, and denials those that count only if the step goes wrong.
