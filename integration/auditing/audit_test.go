@@ -227,7 +227,7 @@ func TestTheTimeoutAlsoEndsTheReplaysOfAFinding(t *testing.T) {
 		return ctx.Err()
 	}
 	r, err := audit.Run(t.Context(), c, cfg)
-	g.Expect(err).To(MatchError(ContainSubstring("the time was over")))
+	g.Expect(err).To(MatchError(ContainSubstring("replays of something that looks wrong did not end")))
 	g.Expect(r.Findings).To(BeEmpty())
 }
 

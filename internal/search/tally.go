@@ -147,7 +147,9 @@ func (s *search) report(ctx context.Context, failure error) *report.Report {
 		r.Unjudged = append(r.Unjudged, fmt.Sprintf("it was interrupted after %d cases", r.Trials))
 	case failure != nil:
 		r.Unjudged = append(r.Unjudged, failure.Error())
-	case !isWhole && !reachedLimit || s.cutShort > 0:
+	case (isWhole || reachedLimit) && s.cutShort > 0:
+		r.Unjudged = append(r.Unjudged, "the replays of something that looks wrong did not end; give it more time, or replay its case, which the report lists as not confirmed")
+	case !isWhole && !reachedLimit:
 		r.Unjudged = append(r.Unjudged, fmt.Sprintf("the time was over after %d cases; give it more, or set MaxTrials (--max-trials), which chooses the same cases on every machine", r.Trials))
 	case s.Replay != "" && r.Trials == 0 && len(r.Unjudged) == 0:
 		r.Unjudged = append(r.Unjudged, fmt.Sprintf("there is no case %q to replay; copy its name from a finding", s.Replay))
