@@ -120,6 +120,17 @@ func TestAuditGivesAPollAllItsTurns(t *testing.T) {
 	g.Expect(r).To(And(HaveField("Trials", 1), HaveField("Findings", BeEmpty()), HaveField("Unconfirmed", BeEmpty())), r.Terminal())
 }
 
+func TestAuditLetsAReconcileWaitForPodsThatItHolds(t *testing.T) {
+	t.Parallel()
+	g := NewWithT(t)
+	r, err := audit.Run(report.WithPages(t.Context(), t.TempDir()), framework.Take(t, pool), audit.Config{
+		Command: operator.Command{Package: toyPackage}, Objects: []client.Object{request("waiter", "polls for its pod", "")},
+		Replay: "ConfigMap waiter: hold its first pods", Timeout: 100 * time.Second,
+	})
+	g.Expect(err).To(Succeed())
+	g.Expect(r).To(And(HaveField("Trials", 1), HaveField("Findings", BeEmpty()), HaveField("Notes", BeEmpty())), r.Terminal())
+}
+
 func TestAuditTakesAResyncWithinTheHourForAPoll(t *testing.T) {
 	for period, findings := range map[string]int{"30m": 0, "10h": 1} {
 		t.Run(period, func(t *testing.T) {

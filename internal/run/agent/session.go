@@ -232,7 +232,9 @@ func (s *Session) route(r wire.Route) (a wire.Answer) {
 	}
 	if a.Address == "" || r.Action == "dial" && a.Address != s.cfg.API {
 		s.mu.Lock()
-		s.isCutOff = a.Address == ""
+		if s.isCutOff = a.Address == ""; s.isCutOff {
+			s.refusals++
+		}
 		s.mu.Unlock()
 	}
 	if a.Address == "" {

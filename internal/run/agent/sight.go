@@ -33,6 +33,8 @@ type Sight struct {
 	// Reconciling names a reconcile that is under way, and so waits for something.
 	Reconciling string
 	Timers      []Timer
+	// Refusals counts the dials and lookups that the fence has refused.
+	Refusals int
 }
 
 // Timer is one that work may follow.
@@ -55,6 +57,7 @@ type patience struct {
 	timers []Timer
 	// isCutOff is set while the fence has refused the latest dial, other than to the API server. reconciles counts those that have begun.
 	isCutOff   bool
+	refusals   int
 	reconciles uint64
 }
 
@@ -94,7 +97,7 @@ func (s *Session) Look(ctx context.Context) (Sight, error) {
 func (s *Session) weigh(report wire.Report) Sight {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	sight, stays := Sight{Reconciling: report.Reconciling}, map[stay]began{}
+	sight, stays := Sight{Reconciling: report.Reconciling, Refusals: s.refusals}, map[stay]began{}
 	// A loop is not at its timer at every look, so only Rested ends those stays.
 	maps.Copy(stays, s.stays)
 	maps.DeleteFunc(stays, func(st stay, _ began) bool { return !st.hasTimer() })

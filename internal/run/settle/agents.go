@@ -19,6 +19,12 @@ type pause struct {
 	member
 }
 
+// A reconcile that makes pausesOfAPoll pauses, with no refused dial between them, is polling.
+const pausesOfAPoll = 20
+
+// pauseCount has how many pauses of reconciles have been skipped since the fence's count of refusals last changed.
+type pauseCount struct{ skipped, refusals int }
+
 // checkAgents looks into each binary that has the agent. A pause leaves the look idle, and is skipped once all else is.
 func (s *session) checkAgents(ctx context.Context, v view, why *reason) error {
 	// A look brings a binary's clock up to date. A leader has to renew its lease before its rivals see the time that has passed.
@@ -55,6 +61,9 @@ func (s *session) weighTimers(ctx context.Context, m member, sight agent.Sight, 
 	}
 	starved := why.held != "" || informers.hopeless > 0 && informers.returning == ""
 	busy, why.cutOff = cmp.Or(sight.Reconciling, informers.returning), why.held
+	if sight.Refusals > s.pauses.refusals {
+		s.pauses = pauseCount{refusals: sight.Refusals}
+	}
 	var pauses []pause
 	for _, t := range sight.Timers {
 		switch {
@@ -64,6 +73,8 @@ func (s *session) weighTimers(ctx context.Context, m member, sight agent.Sight, 
 			return "", fmt.Errorf("in %s, %s, and hangs since the fence has refused a dial; it needs a stand-in in Hosts, or a deadline", m, sight.Reconciling)
 		case t.Kind == wire.Syncing && starved, t.Kind == wire.Reconnecting && informers.returning == "":
 		case t.Kind == wire.Campaigning && s.hasRival(m):
+		case t.Reconcile != 0 && t.Kind != wire.Syncing && s.pauses.skipped >= pausesOfAPoll && s.MayPoll != nil && s.MayPoll():
+			busy = informers.returning
 		case t.Short:
 			pauses = append(pauses, pause{t, m})
 		case t.Kind == wire.Syncing:
@@ -102,6 +113,9 @@ func (s *session) skipPause(v view, why reason) (bool, error) {
 		return false, nil
 	}
 	p := slices.MinFunc(why.pauses, func(a, b pause) int { return cmp.Compare(a.In, b.In) })
+	if p.Reconcile != 0 {
+		s.pauses.skipped++
+	}
 	if p.Short {
 		p.Agent.Hasten(p.In)
 	} else if err := p.cluster.Clock().CheckSkip(p.In); err != nil {
@@ -117,7 +131,9 @@ func (v view) agentTimers() (timers []timer) {
 	for _, m := range v.agents() {
 		for _, t := range m.Agent.Timers(wire.Sleeping, wire.Ticking) {
 			id := timerID{delayedKey{key: [2]any{m.Agent, t.When}}, 0}
-			mark := func() { m.Tap.Mark(history.TimerFired, fmt.Sprintf("%s, set for %s", t.Place, t.Delay.Round(time.Millisecond))) }
+			mark := func() {
+				m.Tap.Mark(history.TimerFired, fmt.Sprintf("%s, set for %s", t.Place, t.Delay.Round(time.Millisecond)))
+			}
 			timers = append(timers, timer{id: id, left: m.cluster.Clock().Until(t.Due), delay: t.Delay, fire: mark, coarse: true})
 		}
 	}

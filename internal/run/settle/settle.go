@@ -72,6 +72,8 @@ type Options struct {
 	Hasty bool
 	// Sparing looks at intervals, and not at each sign of work. It also stops sooner for a key that keeps failing, or asking to go on in vain.
 	Sparing bool
+	// MayPoll, if it is set, is asked about a reconcile that pauses again and again. If it returns true, that reconcile waits rightly, and is no work.
+	MayPoll func() bool
 	// MaxWrites, unless it is 0, is how many changes an operator may make before that counts as [ErrLoop].
 	MaxWrites int
 	// Stall, unless it is 0, is how long the operators may be busy without any activity.
@@ -113,6 +115,7 @@ type session struct {
 	starvationSought time.Time
 	fired            map[delayedKey]*firings
 	writes           writeCounts
+	pauses           pauseCount
 	backlogs         map[*history.Actor]*backlogWatcher
 }
 
@@ -149,6 +152,7 @@ func (s *session) settleFor(ctx context.Context, interim bool) error {
 	defer cancel()
 	s.began, s.fired, s.writes, s.interim = time.Now(), map[delayedKey]*firings{}, writeCounts{counted: history.Now()}, interim
 	clear(s.backlogs)
+	s.pauses = pauseCount{}
 	var last reason
 	var sawWork time.Time
 	for {

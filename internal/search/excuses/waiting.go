@@ -19,7 +19,7 @@ import (
 // The excuses for an operator that rightly waits.
 var (
 	PodsPending = &Excuse{
-		Name: "pods-pending", Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.ReconcileFails), Applies: when(awaitsPods),
+		Name: "pods-pending", Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.ReconcileFails, rules.NeverSettles), Applies: when(awaitsPods),
 		Doc:    "Some pods cannot start, so a rollout rightly waits. A change back to a spec whose pods do start must still reach the pod template and the data.",
 		Reason: "some changes are not carried out while pods cannot start",
 	}

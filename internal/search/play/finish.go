@@ -89,7 +89,7 @@ func (t *trial) requeuePatiently(ctx context.Context, progress *progressWatch) e
 
 func (t *trial) requeue(ctx context.Context, opts settle.Options, progress *progressWatch) error {
 	idle, most, isRequeued := -1, 1, false
-	opts.Sparing = true
+	opts.Sparing, opts.MayPoll = true, t.lacksPods
 	if t.isCareful(t.care.Ponders) || t.plan.Pods == "" {
 		most = idleRequeues
 	} else if t.care.Screens && !t.care.Polls && t.plan.Step(t.run.Last()).Action == plan.Change {

@@ -8,12 +8,20 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 	"github.com/steadyenv/steadyenv/kubelet"
 )
 
 // podRules has what removes the kubelet's rules that keep pods from doing well. A Reset removes them too.
 type podRules []func(context.Context) error
+
+// lacksPods reports whether an audit's run has a workload whose pods cannot do well. A reconcile may rightly poll for them without end.
+func (t *trial) lacksPods() bool {
+	records, _ := t.running.History().Since(t.run.Steps[0].Began) // a step that has lost records fails
+	isWorkload := func(r *history.Record) bool { return r.Change != nil && facts.IsWorkload(r.Change.Resource) }
+	return t.plan.Pods != "" && (len(t.pods) > 0 || !t.HasNodes()) && slices.ContainsFunc(records, isWorkload)
+}
 
 // setPods changes what becomes of pods, unless pods is empty or the cluster has no nodes.
 func (t *trial) setPods(ctx context.Context, pods plan.Pods) error {

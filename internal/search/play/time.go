@@ -126,7 +126,7 @@ func (t *trial) skip(ctx context.Context, d time.Duration) error {
 	limited, cancel := t.limitWait(ctx)
 	defer cancel()
 	t.running.Skip(d)
-	return settle.FastForward(limited, t.clusters(), 0, settle.Options{})
+	return settle.FastForward(limited, t.clusters(), 0, settle.Options{MayPoll: t.lacksPods})
 }
 
 // silenceToWatch returns how long an operator whose timers are hidden must stay silent after the present step.

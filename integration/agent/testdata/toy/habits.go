@@ -60,6 +60,15 @@ func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Resul
 		err = wait.PollUntilContextCancel(ctx, time.Second, true, func(context.Context) (bool, error) {
 			return time.Since(began) > 20*time.Second, nil
 		})
+	case "polls for its pod":
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: req.Namespace, Name: req.Name, Labels: given.Labels}}
+		pod.Spec.Containers = []corev1.Container{{Name: "main", Image: "example.com/toy:1"}}
+		err = errors.Join(ctrl.SetControllerReference(&given, pod, t.Scheme()), client.IgnoreAlreadyExists(t.Create(ctx, pod)))
+		if err == nil {
+			err = wait.PollUntilContextCancel(ctx, time.Second, true, func(context.Context) (bool, error) {
+				return t.Get(ctx, req.NamespacedName, pod) == nil && pod.Status.Phase == corev1.PodRunning, nil
+			})
+		}
 	case "sleeps in a goroutine":
 		go func() { time.Sleep(2 * time.Second); _ = say("done") }()
 		return result, nil
