@@ -119,6 +119,7 @@ const (
 	waitsForPods      trait = "changes nothing while pods are not ready"
 	hasDefaulter      trait = "has a webhook that fills in the optional field"
 	hasValidator      trait = "has a webhook that may refuse a change"
+	checksPassword    trait = "fails if its generated password has been overwritten"
 	keepsToken        trait = "leaves a generated Secret when its switch is turned off"
 	leavesPod         trait = "leaves a running pod as it is"
 	steersRollouts    trait = "keeps revisions, and rolls out one pod after another"
@@ -620,6 +621,9 @@ func (k *keeper) password(ctx context.Context, s *Stall) error {
 		if secret.UID == "" || isMissing || k.has(reissuesPassword) && !k.seen.Has("issued") || k.has(redrawsPassword) && !k.seen.Has(generation) {
 			secret.Data = map[string][]byte{"password": []byte(rand.Text())}
 			k.seen.Insert("issued", generation)
+		}
+		if k.has(checksPassword) && len(secret.Data["password"]) != len(rand.Text()) {
+			return errors.New("the password is damaged")
 		}
 		if k.has(rendersPassword) {
 			secret.Data["till.conf"] = fmt.Append(nil, string(secret.Data["password"]), s.Spec.Size, s.Spec.Settings, s.Spec.Extras, s.Spec.Expose)

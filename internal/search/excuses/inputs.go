@@ -51,7 +51,8 @@ var (
 	MadeUpValue = &Excuse{
 		Name: "made-up-value", Rules: []*rules.Rule{rules.WriteRefused, rules.ReconcileFails, rules.NeverSettles, rules.ChildLeftOver}, Applies: when(cannotUse),
 		Doc: "The operator cannot use the spec even if the object is created so. " +
-			"For a child or a dead informer, the schema must not vouch for the value, or the spec itself must name what is not found.",
+			"For a child or a dead informer, the schema must not vouch for the value, or the spec itself must name what is not found. " +
+			"A generated Secret that a case has harmed counts too.",
 		Reason: "the operator cannot use some values that the server accepts",
 	}
 	DeprecatedVersion = &Excuse{
@@ -148,6 +149,12 @@ func stopsAtMissingInput(x evidence.Exhibit) bool {
 	return false
 }
 
+// hasLostSecret reports whether the step has harmed a Secret with random values, which the operator has no way to get back.
+func hasLostSecret(f rules.Finding) bool {
+	target := f.Run.Steps[f.Step].Target
+	return f.Plan.Step(f.Step).Target != "" && target.Resource == secrets.Resource && f.Known().IsDrawn(f.IDOf(target), "data")
+}
+
 func cannotUse(f rules.Finding) bool {
 	edits := f.EditsAt(f.Step)
 	_, isCopy := f.CopyAt(f.Step)
@@ -155,7 +162,7 @@ func cannotUse(f rules.Finding) bool {
 	case f.Rule == rules.ChildLeftOver:
 		return len(edits) > 0 && stopsAtMissingInput(f.First(f.Case.Sample.Direct(edits...)))
 	case f.Rule == rules.ReconcileFails:
-		return isCopy || failsWhenCreatedSo(f)
+		return isCopy || failsWhenCreatedSo(f) || hasLostSecret(f)
 	case isCopy:
 		// A copy has the sample's values, of which some must be unique, such as a node port.
 		value := refusedValue.FindStringSubmatch(f.Message)
