@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -52,7 +53,7 @@ func (t *task) awaitPromptCreates(ctx context.Context) {
 		return
 	}
 	for patience := 20 * time.Millisecond; patience < createDelay; patience *= 2 {
-		probe, cancel := context.WithTimeout(ctx, patience)
+		probe, cancel := context.WithTimeout(logr.NewContext(ctx, logr.Discard()), patience) // client-go would log the time-out as an error
 		err := t.clients.Discovery().RESTClient().Post().AbsPath("apis", gvr.Group, gvr.Version).
 			NamespaceIfScoped(metav1.NamespaceDefault, t.stored.Spec.Scope == apiextensionsv1.NamespaceScoped).
 			Resource(gvr.Resource).Param("dryRun", metav1.DryRunAll).MaxRetries(0).
