@@ -56,9 +56,9 @@ const (
 	unknownController
 	// ownWithRights has a known program with a role, which may change only built-in kinds or lacks a ConfigMap that it mounts.
 	ownWithRights
-	// guessedController and guessedComplete are as the next two, for a program that has no name in common with its container. It may be another project's.
-	guessedController
-	guessedComplete
+	// strangeController and strangeComplete are as the next two, for a container that may change none of the repository's own kinds.
+	strangeController
+	strangeComplete
 	// ownController has a known program that may change custom resources.
 	ownController
 	// complete also configures webhooks, or is in a repository that has none.
@@ -71,10 +71,10 @@ func (in *install) grade(shipsWebhooks bool) (grade int) {
 		switch isController := c.rights.customWrites() > 0; {
 		case c.isKnown() && isController && in.missingConfigMap(c) != "":
 			grade = max(grade, ownWithRights)
-		case c.isKnown() && c.isGuessed && hasWebhooks:
-			grade = max(grade, guessedComplete)
-		case c.isKnown() && c.isGuessed:
-			grade = max(grade, guessedController)
+		case c.isKnown() && isController && c.isStranger && hasWebhooks:
+			grade = max(grade, strangeComplete)
+		case c.isKnown() && isController && c.isStranger:
+			grade = max(grade, strangeController)
 		case c.isKnown() && isController && hasWebhooks:
 			return complete
 		case c.isKnown() && isController:
@@ -117,6 +117,7 @@ func (in *install) missingConfigMap(c *program) string {
 // chooseInstall renders the install that the settings name, or else the repository's in turn, and takes the first of the fittest.
 func (p *Project) chooseInstall(ctx context.Context) (err error) {
 	mains := findMains(ctx, p.repo)
+	p.ownGroups = groupsOf(p.repo)
 	if len(p.settings.Install) > 0 {
 		p.install, err = p.render(ctx, mains, p.settings.Install...)
 		return err
@@ -139,7 +140,7 @@ func (p *Project) chooseInstall(ctx context.Context) (err error) {
 		in, err := p.render(ctx, mains, place)
 		if err != nil {
 			failures = append(failures, "\n- "+strings.ReplaceAll(err.Error(), "\n", "\n  "))
-		} else if grade := in.grade(shipsWebhooks); grade > best || grade == best && (grade == complete || grade == guessedComplete) && in.listsMoreOf(p.install) {
+		} else if grade := in.grade(shipsWebhooks); grade > best || grade == best && (grade == complete || grade == strangeComplete) && in.listsMoreOf(p.install) {
 			p.install, best = in, grade
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -155,10 +156,24 @@ func (p *Project) supplyFromModules(ctx context.Context, m *mainPackage) error {
 	return err
 }
 
+// groupsOf returns the API groups that a repository's own packages define.
+func groupsOf(r *repository) sets.Set[string] {
+	groups, seen := sets.New[string](), sets.New[string]()
+	for _, name := range r.files {
+		if dir := path.Dir(name); path.Ext(name) == ".go" && versionDir.MatchString(path.Base(dir)) && !seen.Has(dir) {
+			seen.Insert(dir)
+			for kind := range kindsIn(r.path(dir)) {
+				groups.Insert(kind.Group)
+			}
+		}
+	}
+	return groups
+}
+
 // kindsIn reads an API package by the markers of Kubernetes' generators. It returns whether each kind is namespaced.
 func kindsIn(dir string) map[schema.GroupVersionKind]bool {
 	var source string
-	entries, _ := os.ReadDir(dir) // go list has just read it
+	entries, _ := os.ReadDir(dir) // the caller has just found it
 	for _, entry := range entries {
 		if data, err := os.ReadFile(filepath.Join(dir, entry.Name())); err == nil && filepath.Ext(entry.Name()) == ".go" {
 			source += string(data)

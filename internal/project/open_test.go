@@ -45,8 +45,9 @@ func TestTheFittestInstallIsChosen(t *testing.T) {
 			"all.yaml":                 kioskCRD + stallCRD + roles("keeper", "{apiGroups: [fair.example.com], resources: [stalls], verbs: [list]}") + pod,
 		}), "all.yaml"},
 		"not past it for one that only lacks a CRD": {kustomized.with(files{"config/default/rest.yaml": kioskCRD + stallCRD + roles("keeper")}), "config/default"},
-		"past another project's, whose program has no name in common": {kustomized.with(files{
-			"config/manager/pod.yaml": deployment("keeper", "containers: [{name: main, image: example.com/stranger:1}]"),
+		"past one for another project's kinds": {kustomized.with(files{
+			"api/v1/types.go":          "// +groupName=fair.example.com\npackage v1\n\ntype Kiosk struct{}\n\ntype KioskList struct{}\n",
+			"config/default/rest.yaml": strings.ReplaceAll(kioskCRD+roles("keeper"), "fair.example.com", "circus.example.com"),
 		}), "all.yaml"},
 		"the settings'": {kustomized.with(files{SettingsFile: "install: all.yaml"}), "all.yaml"},
 	} {

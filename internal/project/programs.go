@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
@@ -33,8 +34,8 @@ type program struct {
 	// source is nil unless there is exactly one among the choices.
 	source  *mainPackage
 	choices []*mainPackage
-	// isGuessed is set if no name has led to those.
-	isGuessed bool
+	// isStranger is set if the repository defines API groups, and the container may change nothing in them. It may be another project's operator.
+	isStranger bool
 
 	args, env    []string
 	webhookPort  int
@@ -69,6 +70,9 @@ func (p *Project) findContainers(in *install, mains []*mainPackage) {
 			c := &program{name: w.Name + "/" + container.Name, workload: w.Name, kind: w.Kind, pod: pod, container: container, rights: granted}
 			c.settings = p.settings.Programs[c.name]
 			c.findSource(mains)
+			c.isStranger = len(p.ownGroups) > 0 && !slices.ContainsFunc(granted.custom("update", "patch").UnsortedList(), func(r schema.GroupResource) bool {
+				return r.Group == "*" || p.ownGroups.Has(r.Group)
+			})
 			in.containers = append(in.containers, c)
 		}
 	}
@@ -102,7 +106,6 @@ func (c *program) findSource(mains []*mainPackage) {
 	default:
 		// Without a name in common, a controller is the program that has the most of the repository's controllers.
 		if c.choices = sourcesOf(&c.container, mains); len(c.choices) == 0 && isMain && c.rights.customWrites() > 0 {
-			c.isGuessed = true
 			c.choices = those(mains, func(m *mainPackage) bool {
 				return m.usesClient && !slices.ContainsFunc(mains, func(other *mainPackage) bool { return other.controllers > m.controllers })
 			})

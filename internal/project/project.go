@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
@@ -39,6 +40,8 @@ type Project struct {
 	// operator is the program under test, and beside has the others that run.
 	operator *program
 	beside   []*program
+	// ownGroups has the API groups that the repository's Go code defines.
+	ownGroups sets.Set[string]
 	// kinds has those that the operator works on, and supplied has the CRDs that the install lacks.
 	kinds, supplied []*crd
 	// spareCertificate has the files of a TLS Secret.
