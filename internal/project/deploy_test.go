@@ -86,6 +86,7 @@ func samplesAreFound(t *testing.T, c *cluster.Cluster) {
 		"examples/outdated.yaml":   kiosk("outdated", "size: 2, roof: flat, colour: red"),
 		"examples/template.yaml":   kiosk("'{{ .Values.name }}'", "size: 2, roof: flat"),
 		"test/e2e/locked.yaml":     kiosk("locked, namespace: e2e", "size: 2, roof: flat, login: till"),
+		"test/e2e/assert.yaml":     kiosk("awaited", "size: 2, roof: flat, sign: shut") + "status: {ready: true}\n",
 		"test/e2e/shelf.yaml":      "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: till, namespace: e2e}\ndates: {}\n",
 		"test/e2e/till.yaml":       "apiVersion: v1\nkind: Secret\nmetadata: {name: till, namespace: e2e}\n",
 		"test/e2e/unrelated.yaml":  "apiVersion: v1\nkind: Secret\nmetadata: {name: unrelated}\n",

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/manifest"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
@@ -32,12 +33,15 @@ const (
 type example struct {
 	samples.Object
 	resource schema.GroupVersionResource
+	// hadStatus marks what a test expects or what kubectl has printed, which is often only a part of an object.
+	hadStatus bool
 	// refusal is what the server has against it.
 	refusal error
 }
 
 // findExamples returns the objects of served kinds in each manifest or Markdown file that mentions a group of the operator's,
 // a Secret or a ConfigMap. They are moved to the operator's namespace, and one that the install has too is left out.
+// One with a status counts only if its kind has no other.
 func (p *Project) findExamples(ctx context.Context, c *cluster.Cluster) (found []*example) {
 	needles := []string{"kind: Secret", "kind: ConfigMap"}
 	for _, crd := range p.kinds {
@@ -65,11 +69,15 @@ func (p *Project) findExamples(ctx context.Context, c *cluster.Cluster) (found [
 			}
 			if mapping := mappings[kind]; mapping != nil && o.GetKind() != "Namespace" && o.GetKind() != crdKind && !isWebhookConfiguration(o) {
 				p.moveHome(o, mapping.Scope.Name() == meta.RESTScopeNameNamespace)
-				found = append(found, &example{Object: o, resource: mapping.Resource})
+				status, _ := codec.Fields(m.JSON)["status"].(map[string]any)
+				found = append(found, &example{Object: o, resource: mapping.Resource, hadStatus: len(status) > 0})
 			}
 		}
 	}
-	return found
+	written := those(found, func(e *example) bool { return !e.hadStatus })
+	return those(found, func(e *example) bool {
+		return !e.hadStatus || !slices.ContainsFunc(written, func(other *example) bool { return other.resource == e.resource })
+	})
 }
 
 // moveHome puts an object into the operator's namespace, with the references to its old one.

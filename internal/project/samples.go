@@ -72,8 +72,8 @@ func (p *Project) FindSamples(ctx context.Context, c *cluster.Cluster, choose bo
 	if !choose {
 		return found, nil
 	}
-	// The kind with the most examples is likely the main one.
-	slices.SortStableFunc(byKind, func(a, b []*example) int { return len(b) - len(a) })
+	// The kind whose examples set the most fields is likely the main one.
+	slices.SortStableFunc(byKind, func(a, b []*example) int { return countFields(b) - countFields(a) })
 	for i := range byKind {
 		byKind[i] = mostDifferent(byKind[i])
 	}
@@ -191,6 +191,14 @@ func mostDifferent(examples []*example) (chosen []*example) {
 		take(examples, func(e *example) int { return len(fields[e].Difference(covered)) })
 	}
 	return chosen
+}
+
+func countFields(examples []*example) int {
+	fields := sets.New[string]()
+	for _, e := range examples {
+		fieldsOf(e.Object.Object["spec"], "", fields)
+	}
+	return len(fields)
 }
 
 // fieldsOf adds the paths of a value's fields to a set.
