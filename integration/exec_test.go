@@ -11,8 +11,10 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -132,9 +134,12 @@ func TestExitFailsTheTest(t *testing.T) {
 	g.Expect(c.Client().Create(ctx, secret)).To(failWith("extra."+group, "could not find"))
 }
 
-func TestABinaryAsDeployedStartsWithoutItsConversion(t *testing.T) {
+func TestABinaryAsDeployedStartsWithoutTheWebhooksThatItCanDoWithout(t *testing.T) {
 	g, ctx, c := borrow(t, widgetPool)
-	deaf := operator.Command{Path: "tail", Args: []string{"-f", os.DevNull}, NoProbe: true, StableFor: time.Millisecond, WebhookPaths: []string{"/convert"}}
+	ignored := validatingHooks("extra", at(c, "/extra"), "secrets")
+	ignored.Webhooks[0].FailurePolicy = ptr.To(admissionv1.Ignore)
+	framework.Create(t, c, ignored)
+	deaf := operator.Command{Path: "tail", Args: []string{"-f", os.DevNull}, NoProbe: true, StableFor: time.Millisecond, WebhookPaths: []string{"/convert", "/extra"}}
 	deaf.WebhooksAsDeployed, deaf.Timeout = true, time.Minute
 	g.Expect(framework.ExecOperator(t, c, deaf).Restart(ctx)).To(Succeed())
 }

@@ -22,6 +22,8 @@ type Hook struct {
 	What     string // for messages
 	Config   admissionv1.WebhookClientConfig
 	Mutating bool
+	// Required is set for an admission webhook whose failure fails the request.
+	Required bool
 	// Configuration names the object that holds it, and version is that object's.
 	Configuration, version string
 }
@@ -41,12 +43,12 @@ func All(ctx context.Context, c *kube.Clients, index *crdstate.Index) ([]Hook, e
 	var all []Hook
 	for _, c := range mutating.Items {
 		for _, h := range c.Webhooks {
-			all = append(all, admissionHook("mutating", h.Name, h.ClientConfig, c.ObjectMeta))
+			all = append(all, admissionHook("mutating", h.Name, h.ClientConfig, h.FailurePolicy, c.ObjectMeta))
 		}
 	}
 	for _, c := range validating.Items {
 		for _, h := range c.Webhooks {
-			all = append(all, admissionHook("validating", h.Name, h.ClientConfig, c.ObjectMeta))
+			all = append(all, admissionHook("validating", h.Name, h.ClientConfig, h.FailurePolicy, c.ObjectMeta))
 		}
 	}
 	for _, crd := range crds {
@@ -57,9 +59,10 @@ func All(ctx context.Context, c *kube.Clients, index *crdstate.Index) ([]Hook, e
 	return slices.DeleteFunc(all, func(h Hook) bool { return strings.Contains(h.What, inforce.Prefix) }), nil
 }
 
-func admissionHook(sort, name string, config admissionv1.WebhookClientConfig, in metav1.ObjectMeta) Hook {
+func admissionHook(sort, name string, config admissionv1.WebhookClientConfig, policy *admissionv1.FailurePolicyType, in metav1.ObjectMeta) Hook {
 	what := fmt.Sprintf("%s webhook %s (in %s)", sort, name, in.Name)
-	return Hook{What: what, Config: config, Mutating: sort == "mutating", Configuration: in.Name, version: in.ResourceVersion}
+	required := policy == nil || *policy == admissionv1.Fail
+	return Hook{What: what, Config: config, Mutating: sort == "mutating", Required: required, Configuration: in.Name, version: in.ResourceVersion}
 }
 
 func conversionHook(crd *crdstate.CRD) Hook {

@@ -114,9 +114,9 @@ func (w *watch) awaitStable(ctx context.Context) error {
 	})
 }
 
-// conversionGrace is how long a process that runs as deployed may be ready without ever having listened for conversions.
-// After that it counts as started, as on a real cluster, where only its kinds' stored versions then work.
-const conversionGrace = 10 * time.Second
+// webhookGrace is how long a process that runs as deployed may be ready without ever having listened for conversions, or for
+// webhooks whose failures are ignored. After that it counts as started, as on a real cluster, where its kinds' stored versions then work.
+const webhookGrace = 10 * time.Second
 
 // checkWebhooks returns nil once the API server reaches the process's webhooks.
 func (w *watch) checkWebhooks(ctx context.Context) error {
@@ -124,8 +124,8 @@ func (w *watch) checkWebhooks(ctx context.Context) error {
 		w.firstAsked = time.Now()
 	}
 	if err := w.backend.Check(ctx, w.hooks.Here); err != nil {
-		onlyConverts := slices.Equal(w.backend.Paths, []string{webhooks.ConversionPath})
-		if w.cfg.WebhooksAsDeployed && onlyConverts && !w.hasListened && poll.Since(w.firstAsked) > conversionGrace {
+		isNeeded := slices.ContainsFunc(w.hooks.Here, func(h webhooks.Hook) bool { return h.Required && w.backend.Serves(h.Path) })
+		if w.cfg.WebhooksAsDeployed && !isNeeded && !w.hasListened && poll.Since(w.firstAsked) > webhookGrace {
 			return nil
 		}
 		return err
