@@ -113,6 +113,16 @@ func samplesAreFound(t *testing.T, c *cluster.Cluster) {
 	g.Expect(p.Notes).To(ConsistOf(MatchRegexp(`refuses 1 of 5 .*examples/outdated.yaml.*spec.colour`)))
 }
 
+func TestAFragmentIsNoSample(t *testing.T) {
+	var examples []*example
+	for file, spec := range map[string]string{"deploy/a.yaml": "size: 2, roof: flat", "e2e/1.yaml": "", "e2e/2.yaml": "", "e2e/3.yaml": ""} {
+		o, err := samples.Decode(objectsIn(file, []byte(kiosk("north", spec)))[0])
+		NewWithT(t).Expect(err).To(Succeed())
+		examples = append(examples, &example{Object: o})
+	}
+	NewWithT(t).Expect(mostDifferent(examples)).To(ConsistOf(HaveField("File", "deploy/a.yaml")))
+}
+
 func addressesAreWithheld(t *testing.T, c *cluster.Cluster) {
 	examples := files{
 		"config/samples/a.yaml": kiosk("own", "size: 2, roof: flat, login: 'https://own.example.com'"),

@@ -159,6 +159,8 @@ func (p *Project) madeUp(ctx context.Context, rc *running.Cluster, crd *crd, eve
 // mostDifferent chooses the most typical example in config/samples, the most typical one in any manifest, and then
 // each time the one with the most new fields. It leaves out one that would add no field.
 func mostDifferent(examples []*example) (chosen []*example) {
+	// A test's later steps and a kustomization's patches repeat an object with only the fields that they change.
+	examples = those(examples, func(e *example) bool { return !isFragment(e, examples) })
 	fields, uses := map[*example]sets.Set[string]{}, map[string]int{}
 	for _, e := range examples {
 		fields[e] = fieldsOf(e.Object.Object["spec"], "", sets.New(e.GetAPIVersion()))
@@ -191,6 +193,15 @@ func mostDifferent(examples []*example) (chosen []*example) {
 		take(examples, func(e *example) int { return len(fields[e].Difference(covered)) })
 	}
 	return chosen
+}
+
+// isFragment reports whether an example has less than a tenth of the fields of another, and lies beside one with its name.
+func isFragment(e *example, all []*example) bool {
+	isNamesake := func(other *example) bool {
+		return other != e && other.GetName() == e.GetName() && path.Dir(other.File) == path.Dir(e.File)
+	}
+	own := countFields([]*example{e})
+	return slices.ContainsFunc(all, isNamesake) && slices.ContainsFunc(all, func(other *example) bool { return countFields([]*example{other}) > 10*own })
 }
 
 func countFields(examples []*example) int {
