@@ -125,6 +125,7 @@ const (
 	steersRollouts    trait = "keeps revisions, and rolls out one pod after another"
 	waitsForTill      trait = "changes nothing until the application answers, and says that it is not ready"
 	tellsReadiness    trait = "is ready when its Deployment is"
+	signsOff          trait = "dials its pod, and needs that to finalize"
 	callsOutside      trait = "needs an outside service"
 	runsNoPods        trait = "makes no Deployment"
 	refusesLarge      trait = "fails for the largest size"
@@ -286,6 +287,14 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	}
 	login := &corev1.Secret{}
 	err = k.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: s.Spec.Login}, login)
+	if k.has(signsOff) {
+		var pods corev1.PodList
+		if _ = k.List(ctx, &pods); len(pods.Items) > 0 && pods.Items[0].Status.PodIP != "" {
+			return result, fmt.Errorf("dial tcp %s:80: connection refused", pods.Items[0].Status.PodIP)
+		} else if s.DeletionTimestamp != nil {
+			return result, errors.New("the till is not open")
+		}
+	}
 	if s.DeletionTimestamp != nil && (err == nil || !k.has(needsLoginToLeave)) {
 		return result, k.finalize(ctx, s, role)
 	}

@@ -171,6 +171,7 @@ var excused = map[string]toy{
 	"hashed":        {traits: one(keepsHashedCopies), by: "raise spec.size", note: "earlier revisions"},
 	"seen-version":  {traits: one(labelsByVersion), by: "rest"},
 	"lost-password": {traits: one(checksPassword), by: "edit secrets default/fish", note: "password is damaged"},
+	"signing-off":   {traits: one(signsOff), by: "delete", onNodes: true, note: "while pods cannot start"},
 	"pod-wait":      {traits: one(waitsForPods), by: "raise spec.size", onNodes: true},
 }
 

@@ -19,9 +19,10 @@ import (
 // The excuses for an operator that rightly waits.
 var (
 	PodsPending = &Excuse{
-		Name: "pods-pending", Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.ReconcileFails, rules.NeverSettles), Applies: when(awaitsPods),
-		Doc:    "Some pods cannot start, so a rollout rightly waits. A change back to a spec whose pods do start must still reach the pod template and the data.",
-		Reason: "some changes are not carried out while pods cannot start",
+		Name: "pods-pending", Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.ReconcileFails, rules.NeverSettles, rules.DeletionStuck),
+		Applies: when(awaitsPods),
+		Doc:     "Some pods cannot start, so a rollout or a finalizer rightly waits. A change back to a spec whose pods do start must still reach the pod template and the data.",
+		Reason:  "some changes are not carried out while pods cannot start",
 	}
 	NotReady = &Excuse{
 		Name: "not-ready", Applies: saying(awaitsReadiness), Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.FieldReachesNothing),
@@ -38,6 +39,10 @@ var (
 
 func awaitsPods(f rules.Finding) bool {
 	s := f.Case.Sample
+	if f.Rule == rules.DeletionStuck {
+		// A finalizer may need a pod that runs. It does not if the plain sample goes without one.
+		return s.Pods == plan.PodsHeld && hasPending(f.Exhibit, f.Step) && f.First(s.Creating().Then(s.Deleting())).Sample(s.CreateStep()+1) != nil
+	}
 	if s.Pods == plan.PodsHeld || hasPending(f.Plain(), s.CreateStep()) {
 		return f.Rule == rules.ReconcileFails && f.Plain().HasWorkloads()
 	}
