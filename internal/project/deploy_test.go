@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -71,6 +72,7 @@ func TestOnACluster(t *testing.T) {
 		"a program finds its Deployment, and sets up its own webhook and certificate": programSetsItselfUp,
 		"an outdated example is better than none":                                     outdatedExampleIsUsed, "a helper need not start": helperIsLeftOut,
 		"an operator without the fence gets no address from a manual": addressesAreWithheld,
+		"a fragment is no sample":                                     fragmentsAreNoSamples,
 		"a program's Pod leads to its Deployment":                     podLeadsToItsDeployment,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, c) })
@@ -113,14 +115,13 @@ func samplesAreFound(t *testing.T, c *cluster.Cluster) {
 	g.Expect(p.Notes).To(ConsistOf(MatchRegexp(`refuses 1 of 5 .*examples/outdated.yaml.*spec.colour`)))
 }
 
-func TestAFragmentIsNoSample(t *testing.T) {
-	var examples []*example
-	for file, spec := range map[string]string{"deploy/a.yaml": "size: 2, roof: flat", "e2e/1.yaml": "", "e2e/2.yaml": "", "e2e/3.yaml": ""} {
-		o, err := samples.Decode(objectsIn(file, []byte(kiosk("north", spec)))[0])
-		NewWithT(t).Expect(err).To(Succeed())
-		examples = append(examples, &example{Object: o})
-	}
-	NewWithT(t).Expect(mostDifferent(examples)).To(ConsistOf(HaveField("File", "deploy/a.yaml")))
+func fragmentsAreNoSamples(t *testing.T, c *cluster.Cluster) {
+	fragment := func(name string) string { return strings.Replace(kiosk(name, ""), "spec: {}", "", 1) }
+	found, err := shipping(plainPod).with(files{
+		"examples/a.yaml": kiosk("whole", "size: 2, roof: flat"), "e2e/1.yaml": kiosk("north", "size: 3"), "e2e/2.yaml": fragment("north"),
+		"e2e/3.yaml": fragment("south"), "e2e/4.yaml": kiosk("south", "size: 3"), "e2e/5.yaml": fragment("west"), "e2e/6.yaml": kiosk("west", "size: 3"),
+	}).mustOpen(t).FindSamples(t.Context(), c, true)
+	NewWithT(t).Expect(found.Candidates, err).To(ConsistOf(HaveField("Name", "Kiosk whole")))
 }
 
 func addressesAreWithheld(t *testing.T, c *cluster.Cluster) {

@@ -2,6 +2,7 @@ package project
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -35,6 +36,8 @@ type example struct {
 	resource schema.GroupVersionResource
 	// hadStatus marks what a test expects or what kubectl has printed, which is often only a part of an object.
 	hadStatus bool
+	// hasNamesake is set if its directory has another object of its kind and name.
+	hasNamesake bool
 	// refusal is what the server has against it.
 	refusal error
 }
@@ -72,6 +75,13 @@ func (p *Project) findExamples(ctx context.Context, c *cluster.Cluster) (found [
 				status, _ := codec.Fields(m.JSON)["status"].(map[string]any)
 				found = append(found, &example{Object: o, resource: mapping.Resource, hadStatus: len(status) > 0})
 			}
+		}
+	}
+	first := map[string]*example{}
+	for _, e := range found {
+		id := path.Join(path.Dir(e.File), e.GetKind(), e.GetName())
+		if first[id] = cmp.Or(first[id], e); first[id] != e {
+			first[id].hasNamesake, e.hasNamesake = true, true
 		}
 	}
 	written := those(found, func(e *example) bool { return !e.hadStatus })

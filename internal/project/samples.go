@@ -73,7 +73,7 @@ func (p *Project) FindSamples(ctx context.Context, c *cluster.Cluster, choose bo
 		return found, nil
 	}
 	// The kind whose examples set the most fields is likely the main one.
-	slices.SortStableFunc(byKind, func(a, b []*example) int { return countFields(b) - countFields(a) })
+	slices.SortStableFunc(byKind, func(a, b []*example) int { return countFields(b...) - countFields(a...) })
 	for i := range byKind {
 		byKind[i] = mostDifferent(byKind[i])
 	}
@@ -160,7 +160,11 @@ func (p *Project) madeUp(ctx context.Context, rc *running.Cluster, crd *crd, eve
 // each time the one with the most new fields. It leaves out one that would add no field.
 func mostDifferent(examples []*example) (chosen []*example) {
 	// A test's later steps and a kustomization's patches repeat an object with only the fields that they change.
-	examples = those(examples, func(e *example) bool { return !isFragment(e, examples) })
+	most := 0
+	for _, e := range examples {
+		most = max(most, countFields(e))
+	}
+	examples = those(examples, func(e *example) bool { return !e.hasNamesake || 10*countFields(e) >= most })
 	fields, uses := map[*example]sets.Set[string]{}, map[string]int{}
 	for _, e := range examples {
 		fields[e] = fieldsOf(e.Object.Object["spec"], "", sets.New(e.GetAPIVersion()))
@@ -195,16 +199,7 @@ func mostDifferent(examples []*example) (chosen []*example) {
 	return chosen
 }
 
-// isFragment reports whether an example has less than a tenth of the fields of another, and lies beside one with its name.
-func isFragment(e *example, all []*example) bool {
-	isNamesake := func(other *example) bool {
-		return other != e && other.GetName() == e.GetName() && path.Dir(other.File) == path.Dir(e.File)
-	}
-	own := countFields([]*example{e})
-	return slices.ContainsFunc(all, isNamesake) && slices.ContainsFunc(all, func(other *example) bool { return countFields([]*example{other}) > 10*own })
-}
-
-func countFields(examples []*example) int {
+func countFields(examples ...*example) int {
 	fields := sets.New[string]()
 	for _, e := range examples {
 		fieldsOf(e.Object.Object["spec"], "", fields)
