@@ -91,6 +91,15 @@ func (a *Audit) isFirst(description ...any) bool {
 	return !a.proposed.Has(key)
 }
 
+func (a *Audit) isFirstOfItsKind(s *subject) bool {
+	return a.subjects[slices.IndexFunc(a.subjects, func(other *subject) bool { return other.Object.Kind() == s.Object.Kind() })] == s
+}
+
+// screens reports whether a sample's cases may be put into screens.
+func (a *Audit) screens(b Bench, s *subject) bool {
+	return a.Screens && b.Replay == "" && !s.plain.Run.Blind
+}
+
 // limit returns the most changes of a sample.
 func (a *Audit) limit(b Bench, s *subject) int {
 	switch {
@@ -100,8 +109,10 @@ func (a *Audit) limit(b Bench, s *subject) int {
 		return math.MaxInt32
 	case s.plain.Run.Blind:
 		return cmp.Or(a.Limit, blindChanges)
-	case a.Screens:
+	case a.Screens && a.isFirstOfItsKind(s):
 		return sweptChanges
+	case a.Screens:
+		return furtherChanges
 	}
 	return cmp.Or(a.Limit, mostChanges)
 }
@@ -130,7 +141,11 @@ func (a *Audit) Next(ctx context.Context, b Bench) (batch Batch, err error) {
 			return Batch{}, err
 		}
 		if s != nil {
-			for _, c := range s.takeFirst(b.Named) {
+			first := s.takeFirst(b.Named)
+			if a.screens(b, s) && a.isFirstOfItsKind(s) {
+				first = append(first, s.takeFirstSweeps(b.Named)...)
+			}
+			for _, c := range first {
 				batch.Cases, a.spent = append(batch.Cases, c), a.spent+costOf(c)
 			}
 		}

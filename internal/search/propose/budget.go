@@ -32,7 +32,7 @@ func (a *Audit) arrange(b Bench) {
 				repeated = append(repeated, c)
 			}
 		}
-		if s.later = append(own, repeated...); a.Screens && b.Replay == "" && !s.plain.Run.Blind {
+		if s.later = append(own, repeated...); a.screens(b, s) {
 			s.later = s.inSweeps(b.Named)
 		}
 		s.later = InTurns(s.later)
@@ -44,17 +44,14 @@ func (s *subject) setAside() []plan.Case {
 	if s.sure != nil || s.plain.Run.Blind {
 		return s.sure
 	}
-	budget, taken := caseBudget/4.0, sets.New[string]()
+	budget := caseBudget / 4.0
 	for _, c := range InTurns(s.inSweeps(nil)) {
 		if budget -= costOf(c); budget < 0 {
 			break
 		}
 		s.sure = append(s.sure, c)
-		for _, part := range append(slices.Clone(c.Parts), c) {
-			taken.Insert(part.Name)
-		}
 	}
-	s.later = slices.DeleteFunc(s.later, func(c plan.Case) bool { return taken.Has(c.Name) })
+	s.remove(s.sure)
 	return s.sure
 }
 

@@ -3,23 +3,30 @@ package propose
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 )
 
 const (
 	// A sample with more than fewChanges changes has all but the likeliest, and the harm to its children, tried in sweeps of sweepSize.
 	// The more a sample costs, the fewer count as the likeliest.
-	fewChanges, likeliestChanges, sweepSize = 40, 16, 32
-	// sweptChanges is the most changes of such a sample.
-	sweptChanges = 480
+	fewChanges, likeliestChanges, sweepSize = 40, 6, 32
+	// sweptChanges is the most changes of such a sample. A second one of its kind mostly runs the same code, and gets furtherChanges.
+	sweptChanges, furtherChanges = 480, 120
 )
 
 // inSweeps returns the cases that a sample has left, with sweeps in place of those that can be part of one. A named case stays as it is.
 func (s *subject) inSweeps(named []string) (cases []plan.Case) {
+	all := slices.DeleteFunc(slices.Clone(s.cases), func(c plan.Case) bool { return len(c.Edits) == 0 })
+	if len(all) <= fewChanges {
+		return s.later
+	}
+	likeliest := all[:max(2, int(likeliestChanges/s.Cost/s.Cost))]
 	var changes, deletions, edits []plan.Case
 	for _, c := range s.later {
 		switch harm := c.Plan.Step(s.CreateStep() + 1); {
-		case slices.Contains(named, c.Name):
+		case slices.Contains(named, c.Name), slices.ContainsFunc(likeliest, func(other plan.Case) bool { return other.Name == c.Name }):
 			cases = append(cases, c)
 		case len(c.Edits) > 0:
 			changes = append(changes, c)
@@ -31,20 +38,35 @@ func (s *subject) inSweeps(named []string) (cases []plan.Case) {
 			cases = append(cases, c)
 		}
 	}
-	if len(changes) <= fewChanges {
-		return s.later
-	}
 	var sweeps []plan.Case
-	alone := max(2, int(likeliestChanges/s.Cost/s.Cost))
-	for parts := range slices.Chunk(changes[alone:], sweepSize) {
-		// A sweep takes long, so it waits for its turn among the changes, and the first cases of every other kind come before it.
-		sweep := plan.Sweep(parts)
-		sweep.Kind = parts[0].Kind
-		sweeps = append(sweeps, sweep)
+	for parts := range slices.Chunk(changes, sweepSize) {
+		sweeps = append(sweeps, plan.Sweep(parts))
 	}
 	// The deletions come first, since an edit that is not put right may keep the operator polling.
 	for parts := range slices.Chunk(append(deletions, edits...), sweepSize) {
 		sweeps = append(sweeps, plan.Sweep(parts))
 	}
-	return slices.Concat(changes[:alone], sweeps, cases)
+	return slices.Concat(sweeps, cases)
+}
+
+// takeFirstSweeps returns the first sweep of each kind, which do not wait for the other samples.
+func (s *subject) takeFirstSweeps(named []string) (first []plan.Case) {
+	for _, c := range s.inSweeps(named) {
+		if len(c.Parts) > 0 && !slices.ContainsFunc(first, func(other plan.Case) bool { return (len(other.Parts[0].Edits) > 0) == (len(c.Parts[0].Edits) > 0) }) {
+			first = append(first, c)
+		}
+	}
+	s.remove(first)
+	return first
+}
+
+// remove takes some cases, and the parts of screens, out of those that the sample has left.
+func (s *subject) remove(cases []plan.Case) {
+	names := sets.New[string]()
+	for _, c := range cases {
+		for _, part := range append(slices.Clone(c.Parts), c) {
+			names.Insert(part.Name)
+		}
+	}
+	s.later = slices.DeleteFunc(s.later, func(c plan.Case) bool { return names.Has(c.Name) })
 }
