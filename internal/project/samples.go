@@ -164,7 +164,10 @@ func mostDifferent(examples []*example) (chosen []*example) {
 	for _, e := range examples {
 		most = max(most, countFields(e))
 	}
-	examples = those(examples, func(e *example) bool { return !e.hasNamesake || 10*countFields(e) >= most })
+	examples = those(examples, func(e *example) bool {
+		mayBePart := e.hasNamesake || e.Object.Object["spec"] == nil && !strings.HasPrefix(e.File, samplesDir)
+		return !mayBePart || 10*countFields(e) >= most
+	})
 	fields, uses := map[*example]sets.Set[string]{}, map[string]int{}
 	for _, e := range examples {
 		fields[e] = fieldsOf(e.Object.Object["spec"], "", sets.New(e.GetAPIVersion()))
