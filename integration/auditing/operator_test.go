@@ -31,6 +31,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/rest"
@@ -87,6 +88,7 @@ const (
 	redrawsPassword       trait = "draws a new password for each generation"
 	ignoresFailure        trait = "takes a Job that has ended for one that has succeeded"
 	stopsForGood          trait = "scales down for a size of 3, and never up again"
+	boundsBudgetTwice     trait = "gives its budget a discount as a second bound"
 	misreadsDiscount      trait = "fails for any discount"
 	ignoresBudget         trait = "does not watch the budget that only a size of 3 gets"
 	awaitsInspection      trait = "does nothing until a pod without an owner has succeeded"
@@ -441,6 +443,10 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 			revision.Data = map[string]string{"size": fmt.Sprint(s.Spec.Size)}
 			return nil
 		})
+	case k.has(boundsBudgetTwice) && s.Spec.Discount != 0:
+		return k.Create(ctx, &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name}, Spec: policyv1.PodDisruptionBudgetSpec{
+			MinAvailable: ptr.To(intstr.FromInt32(1)), MaxUnavailable: ptr.To(intstr.FromInt(int(s.Spec.Discount))),
+		}})
 	case k.has(keepsBudget):
 		budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name}}
 		if s.Spec.Size < 3 {

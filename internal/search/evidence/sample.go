@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/api/vary"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 	"github.com/steadyenv/steadyenv/internal/search/played"
@@ -91,6 +93,18 @@ func (x Exhibit) IsFair(step int) bool {
 		}
 	}
 	return hasInputs && (pods == x.Plan.Pods || pods == plan.PendingPodsHeld)
+}
+
+// WithOtherValues yields the creations of the sample with each further value that the server accepts for an edit's field.
+func (e *Evidence) WithOtherValues(edit plan.Edit) iter.Seq[Exhibit] {
+	return func(yield func(Exhibit) bool) {
+		for _, patch := range edit.OtherPatches {
+			other := e.First(e.Case.Sample.Creating(plan.Edit{Change: vary.Change{Name: "apply " + string(patch)}, Patch: patch}))
+			if other.Run.Skipped == "" && !yield(other) {
+				return
+			}
+		}
+	}
 }
 
 // WorkingEdit returns the first of the sample's ordinary edits that the operator carries out, and the run that shows it.

@@ -51,7 +51,7 @@ var (
 	MadeUpValue = &Excuse{
 		Name: "made-up-value", Rules: []*rules.Rule{rules.WriteRefused, rules.ReconcileFails, rules.NeverSettles, rules.ChildLeftOver}, Applies: when(cannotUse),
 		Doc: "The operator cannot use the spec even if the object is created so. " +
-			"For a child or a dead informer, the schema must not vouch for the value, or the spec itself must name what is not found. " +
+			"For a child or a dead informer, the schema must not vouch for the value and no other must fail alike, or the spec itself must name what is not found. " +
 			"A generated Secret that a case has harmed counts too.",
 		Reason: "the operator cannot use some values that the server accepts",
 	}
@@ -171,5 +171,16 @@ func cannotUse(f rules.Finding) bool {
 	// An edit may take away a volume that the spec itself still mounts.
 	name := danglingName.FindStringSubmatch(f.Message)
 	contradictsItself := name != nil && samples.Mentions(facts.Content(f.Case.Sample.Object.With(edits...).Unstructured()), name[1])
-	return (contradictsItself || len(edits) == 1 && edits[0].Guess) && failsWhenCreatedSo(f)
+	return (contradictsItself || len(edits) == 1 && edits[0].Guess) && failsWhenCreatedSo(f) && (contradictsItself || !isRefusedWithEveryValue(f, edits[0]))
+}
+
+// isRefusedWithEveryValue reports whether a child is refused for other values of the edit's field too, so that the made-up one is not to blame.
+func isRefusedWithEveryValue(f rules.Finding, edit plan.Edit) (isRefused bool) {
+	isSame := func(other rules.Finding) bool { return other.Object == f.Object && other.Field == f.Field }
+	for other := range f.WithOtherValues(edit) {
+		if isRefused = slices.ContainsFunc(rules.Troubles(other, f.Case.Sample.CreateStep()), isSame); !isRefused {
+			break
+		}
+	}
+	return isRefused
 }

@@ -14,10 +14,8 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
-	"github.com/steadyenv/steadyenv/internal/api/vary"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
-	"github.com/steadyenv/steadyenv/internal/search/plan"
 	"github.com/steadyenv/steadyenv/internal/search/played"
 )
 
@@ -178,11 +176,7 @@ func judgeEveryValue(x evidence.Exhibit, step int) []Finding {
 		return nil
 	}
 	failed, tried := failing[0], 1
-	for _, patch := range edits[0].OtherPatches {
-		other := x.First(s.Creating(plan.Edit{Change: vary.Change{Name: "apply " + string(patch)}, Patch: patch}))
-		if other.Run.Skipped != "" {
-			continue // the server refuses that value
-		}
+	for other := range x.WithOtherValues(edits[0]) {
 		if tried++; !slices.ContainsFunc(other.Failing(step), func(o facts.Outcome) bool { return other.Gist(o.Error) == x.Gist(failed.Error) }) {
 			return nil
 		}
