@@ -111,6 +111,7 @@ var faulty = map[string]toy{
 	"failed-job":     {traits: []trait{runsJob, ignoresFailure}, twin: one(runsJob), by: "have its first Jobs fail", onNodes: true, finding: "as after a success"},
 	"stopped":        {traits: one(stopsForGood), by: "raise spec.size", onNodes: true, finding: "scaled to zero"},
 	"no-value":       {traits: one(misreadsDiscount), by: "set spec.discount", prepare: addDiscount, finding: "each of 3 values", note: "no percentage"},
+	"two-bounds":     {traits: one(boundsBudgetTwice), by: "set spec.discount", prepare: addDiscount, finding: "cannot be both set"},
 	"new-child":      {traits: []trait{keepsBudget, ignoresBudget}, twin: one(keepsBudget), by: "set spec.size to its maximum", finding: "watch poddisruptionbudgets"},
 	"failed-read":    {traits: []trait{readsLive, takesErrorForAbsence}, twin: one(readsLive), by: "fail each read in turn", finding: "one error.*data.password"},
 	"late-claim": {traits: []trait{growsClaims, growsClaimsOnce, runsNoPods}, twin: []trait{growsClaims, runsNoPods}, by: growAndScale, onNodes: true,
@@ -502,6 +503,19 @@ func TestThreeKindsOfChildThatNobodyWatchesAreOneFinding(t *testing.T) {
 			g.Expect(r.Findings).To(ConsistOf(And(HaveField("Accept", HaveLen(3)), HaveField("Headline", HaveSuffix("likewise for 2 other kinds of child")))))
 		}
 	}
+}
+
+func TestARetryForTheSpecBeforeIsNotHeldAgainstAChange(t *testing.T) {
+	g := NewWithT(t)
+	e, err := evidence.Load(savedFile("two-bounds"))
+	g.Expect(err).To(Succeed())
+	// The step that takes the change back now begins before the last retry of the step before it.
+	const back = 4
+	x := e.First(e.Plans()[0])
+	lastRetry := x.Failing(back - 1)[0].Began
+	x.Run.Steps[back-1].Ended, x.Run.Steps[back].Began = lastRetry-1, lastRetry-1
+	g.Expect(x.InvalidWrites(back - 1)).To(HaveLen(1))
+	g.Expect(x.InvalidWrites(back)).To(BeEmpty())
 }
 
 // The two toys must be saved together, since their runs name one line of code.

@@ -27,7 +27,19 @@ func (x Exhibit) Failing(step int) []facts.Outcome {
 
 // InvalidWrites returns the operator's writes in a step that the server has refused as invalid, and that it has found no other way for.
 func (x Exhibit) InvalidWrites(step int) []*history.Record {
-	return facts.InvalidWrites(x.Run.Own(x.Run.During(step)))
+	records := x.Run.Own(x.Run.During(step))
+	return slices.DeleteFunc(facts.InvalidWrites(records), func(refused *history.Record) bool {
+		isOfObject := func(r *history.Record) bool {
+			return r.Request != nil && r.Request.IsWrite() && r.Request.Object == refused.Request.Object
+		}
+		if refused.Request.Reconcile == 0 || step == 0 || !slices.ContainsFunc(facts.InvalidWrites(x.Run.Own(x.Run.During(step-1))), isOfObject) {
+			return false
+		}
+		// A retry for the step before may come at the beginning of this one, so such a write counts only if a key's last reconcile still makes it.
+		return !slices.ContainsFunc(x.Run.Outcomes(step), func(last facts.Outcome) bool {
+			return slices.ContainsFunc(records, func(r *history.Record) bool { return isOfObject(r) && r.Request.Reconcile == last.Began })
+		})
+	})
 }
 
 // particulars are the parts of an error that differ between runs and cases with one cause: what is quoted, has a digit, or looks drawn.
