@@ -2,6 +2,8 @@ package confirm
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"unicode"
 
@@ -56,6 +58,32 @@ func examine(t *testing.T, player *scripted, accept ...string) Outcome {
 
 func shows(text string, hits, replays int) OmegaMatcher {
 	return And(HaveField("Text", text), HaveField("Hits", hits), HaveField("Replays", replays))
+}
+
+// gated is a player whose runs end when its gate is closed.
+type gated struct {
+	scripted
+	gate chan struct{}
+	runs atomic.Int32
+}
+
+func (g *gated) Play(ctx context.Context, p plan.Plan, care played.Care) (*played.Run, error) {
+	g.runs.Add(1)
+	<-g.gate
+	return g.scripted.Play(ctx, p, care)
+}
+
+func TestOnlyOneLabPlaysTheFirstRunOfASharedPlan(t *testing.T) {
+	g, player, archive := NewWithT(t), &gated{gate: make(chan struct{})}, &Archive{}
+	var labs sync.WaitGroup
+	for range 3 {
+		labs.Go(func() { archive.Inquire(t.Context(), player, plan.Case{}).First(plan.Plan{Shared: true}) })
+	}
+	g.Eventually(player.runs.Load).ShouldNot(BeZero())
+	g.Consistently(player.runs.Load).Should(BeEquivalentTo(1))
+	close(player.gate)
+	labs.Wait()
+	g.Expect(player.runs.Load()).To(BeEquivalentTo(1))
 }
 
 func TestNoiseBesideAFindingIsShownAndDoesNotUnconfirmIt(t *testing.T) {

@@ -49,6 +49,8 @@ type entry struct {
 	// runs has those on clusters with nodes under true, and the others under false. Only runs on the same kind of cluster are compared.
 	runs   map[bool][]*played.Run
 	habits played.Habits
+	// firstRun is held by the lab that plays the first run. Most shared plans need no second, so the other labs wait for that one.
+	firstRun sync.Mutex
 }
 
 // with calls a function with the entry of a plan, under the lock.
@@ -113,6 +115,12 @@ func (q *Inquiry) play(p plan.Plan, n int) (r *played.Run) {
 		if n < len(e.runs[onNodes]) {
 			r = e.runs[onNodes][n]
 		}
+	}
+	if p.Shared && n == 0 {
+		var firstRun *sync.Mutex
+		q.archive.with(q.Case.Sample, p, func(e *entry) { firstRun = &e.firstRun })
+		firstRun.Lock()
+		defer firstRun.Unlock()
 	}
 	if p.Shared {
 		q.archive.with(q.Case.Sample, p, lookUp)
