@@ -2,6 +2,7 @@ package excuses
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -138,11 +139,37 @@ func isShared(f rules.Finding) bool {
 	return !renamed.IsSound() || renamed.End().Get(evidence.KeyOf(f.Object)) != nil
 }
 
+// refusalOfUpdate tries the updates for all the fields that differ after the finding's step in one run.
 func refusalOfUpdate(f rules.Finding) string {
-	key, parts := evidence.KeyOf(f.Object), strings.FieldsFunc(f.Difference.Field.Path, func(r rune) bool { return r == '.' || r == '[' })
-	now, wanted := f.Run.State(f.Step).Get(key), f.First(*f.Against).Run.State(f.AgainstStep).Get(key)
-	if now == nil || wanted == nil || parts[0] == "metadata" {
+	own, isPossible := tryingUpdate(f, f.Difference)
+	if !isPossible {
 		return ""
+	}
+	tries := map[string]plan.Step{own.Name: own}
+	for _, d := range f.Compare(f.Step, *f.Against, f.AgainstStep) {
+		if try, isPossible := tryingUpdate(f, d); isPossible && d.Kind == compare.Changed && d.ID.Resource != "pods" && evidence.KeyOf(d.ID) != f.Case.Sample.Object.Key() {
+			tries[try.Name] = try
+		}
+	}
+	p, ownStep := f.Plan.UpTo(f.Step), 0
+	for _, name := range slices.Sorted(maps.Keys(tries)) {
+		if p = p.Then(tries[name]); name == own.Name {
+			ownStep = len(p.Steps)
+		}
+	}
+	probe := f.First(p).Run
+	if !probe.Passed(ownStep) || probe.Steps[ownStep].Refusals[0] == "" {
+		return ""
+	}
+	return fmt.Sprintf("the server says: %.200s", probe.Steps[ownStep].Refusals[0])
+}
+
+// tryingUpdate returns the step that asks the server whether it would accept the update that puts a difference right.
+func tryingUpdate(f rules.Finding, d compare.Difference) (_ plan.Step, isPossible bool) {
+	key, parts := evidence.KeyOf(d.ID), strings.FieldsFunc(d.Field.Path, func(r rune) bool { return r == '.' || r == '[' })
+	now, wanted := f.Run.State(f.Step).Get(key), f.First(*f.Against).Run.State(f.AgainstStep).Get(key)
+	if now == nil || wanted == nil || len(parts) == 0 || parts[0] == "metadata" || parts[0] == "status" {
+		return plan.Step{}, false
 	}
 	// The update sets one whole field of the spec, or one beside the spec.
 	from, to, field := map[string]any{parts[0]: now.Object[parts[0]]}, map[string]any{parts[0]: wanted.Object[parts[0]]}, parts[0]
@@ -153,12 +180,8 @@ func refusalOfUpdate(f rules.Finding) string {
 		}
 		from, to, field = only(now), only(wanted), "spec."+parts[1]
 	}
-	probe := f.First(f.Plan.UpTo(f.Step).Then(plan.Step{
+	return plan.Step{
 		Action: plan.TryChange, Name: fmt.Sprintf("try to change %s of %s", field, key),
 		Objects: []plan.Object{{Content: now.Object, Resource: key.Resource}}, Edits: []plan.Edit{plan.NewEdit(vary.Change{}, from, to)},
-	})).Run
-	if !probe.Passed(f.Step+1) || probe.Steps[f.Step+1].Refusals[0] == "" {
-		return ""
-	}
-	return fmt.Sprintf("the server says: %.200s", probe.Steps[f.Step+1].Refusals[0])
+	}, true
 }
