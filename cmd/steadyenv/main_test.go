@@ -113,7 +113,7 @@ func TestBadUse(t *testing.T) {
 		"up --operator sh --service-account x": "NAMESPACE/NAME", "up --apiserver-arg v=2": "must have the form", "up --scheduler-arg --v=2": "does not run",
 		"up --idle 1m": "needs --detach", "up -d --crds no/such": "no/such", "up -d": "/no/etcd",
 		"up --kubeconfig no/such/file": "no/such", "up --kubeconfig " + precious: "precious exists", "up --kubeconfig .": "exists",
-		"up --nope": "unknown flag", "doctor": "PROBLEM.*TEST_ASSET_ETCD",
+		"up --operator sh --webhook-port 70000": "takes a port", "up --nope": "unknown flag", "doctor": "PROBLEM.*TEST_ASSET_ETCD",
 	} {
 		s := run(strings.Fields(args)...).Wait()
 		g.Expect(s.ExitCode()).NotTo(BeZero())

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math"
 	"os/exec"
 	"strings"
 
@@ -35,6 +36,7 @@ func (f *operatorFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.account, "service-account", "", "the operator's NAMESPACE/NAME, if --rbac has several accounts")
 	flags.StringArrayVar(&f.given.Env, "operator-env", nil, "a variable for the operator, as NAME=VALUE, or as NAME to pass on its value; can be repeated")
 	flags.StringVar(&f.given.ReadyPath, "ready-path", "/readyz", "the operator's readiness probe, on $(STEADYENV_PROBE_ADDRESS)")
+	flags.IntVar(&f.given.WebhookPort, "webhook-port", 0, "the port on which the operator serves webhooks, if no argument can tell it another")
 	flags.BoolVar(&f.given.NoProbe, "no-probe", false, "the operator has no readiness probe")
 	flags.DurationVar(&f.given.QuietFor, "quiet-for", 0, "how long the operator must be silent to count as idle (default 200ms)")
 }
@@ -59,6 +61,9 @@ func (f *operatorFlags) check(binary string) error {
 	}
 	if namespace, name, _ := strings.Cut(f.account, "/"); f.account != "" && (namespace == "" || name == "" || len(f.rbac) == 0) {
 		return fmt.Errorf("--service-account takes NAMESPACE/NAME and needs --rbac, but it is %q with %d of those", f.account, len(f.rbac))
+	}
+	if port := f.given.WebhookPort; port < 0 || port > math.MaxUint16 {
+		return fmt.Errorf("--webhook-port takes a port, not %d", port)
 	}
 	if f.given.QuietFor < 0 {
 		return fmt.Errorf("--quiet-for cannot be negative, as %s is", f.given.QuietFor)
