@@ -127,15 +127,44 @@ func (s *search) nextEntry(ctx context.Context, proposes bool) (_ *entry, next s
 		s.list(s.ahead[0])
 		s.ahead = s.ahead[1:]
 	}
-	if s.taken+reserve >= min(len(s.entries), limit) {
+	// What screens lead to may never run out, so it does not keep the proposer waiting.
+	waiting := slices.DeleteFunc(slices.Clone(s.entries[s.taken:min(len(s.entries), limit)]), func(e *entry) bool { return reserve > 0 && len(e.order) > 1 })
+	if len(waiting) <= reserve {
 		return nil, next
 	}
 	s.tellProgress(ctx)
+	s.takeTurns()
 	e := s.entries[s.taken]
 	if s.taken++; len(e.Parts) > 0 {
 		s.screening++
 	}
 	return e, next
+}
+
+// line is what the cases have in common that wait for each other: their sample's kind, and whether they vary its spec.
+type line struct {
+	kind   string
+	varies bool
+}
+
+func (e *entry) line() line {
+	return line{e.Sample.Object.Kind(), len(e.Edits) > 0 || len(e.Parts) > 0 && len(e.Parts[0].Edits) > 0}
+}
+
+// takeTurns moves the next case of the line that has had least of its share to the front, since screens may lead to ever more cases.
+// Without screens the proposer's order holds, which is the same on every machine.
+func (s *search) takeTurns() {
+	if !slices.ContainsFunc(s.entries, func(e *entry) bool { return len(e.Parts) > 0 }) {
+		return
+	}
+	had := map[line]float64{}
+	for _, e := range s.entries[:s.taken] {
+		had[e.line()] += e.Cost() / e.Sample.Worth
+	}
+	waiting := s.entries[s.taken:]
+	next := slices.MinFunc(waiting, func(a, b *entry) int { return cmp.Compare(had[a.line()], had[b.line()]) })
+	copy(waiting[1:], waiting[:slices.Index(waiting, next)])
+	waiting[0] = next
 }
 
 // followScreen makes the cases that a screen has led to the next ones, in this shard whatever their names.
@@ -148,7 +177,9 @@ func (s *search) followScreen(screen *entry, cases []plan.Case) {
 		if !s.listed.Has(c.Name) {
 			s.listed.Insert(c.Name)
 			place := s.taken
-			if len(c.Parts) > 0 {
+			if c.Late {
+				place = len(s.entries)
+			} else if len(c.Parts) > 0 {
 				place = min(place+casesBetweenScreens, len(s.entries))
 			}
 			s.entries = slices.Insert(s.entries, place, &entry{Case: c, order: append(slices.Clone(screen.order), i)})

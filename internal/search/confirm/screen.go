@@ -121,7 +121,12 @@ func siftSweep(x evidence.Exhibit, areKnown func([]rules.Finding) bool) (next []
 	if len(later) > 0 {
 		next = append(next, plan.Sweep(later))
 	}
-	return slices.Concat(next, plan.Bundles(ignored), plan.Bundles(followed))
+	next = append(next, plan.Bundles(ignored)...)
+	for _, bundle := range plan.Bundles(followed) {
+		bundle.Late = true
+		next = append(next, bundle)
+	}
+	return next
 }
 
 // signsOf returns the reasons for which a part of a sweep needs a run of its own. Parts with equal signs would show the same there.

@@ -23,9 +23,14 @@ type Case struct {
 	Edits []Edit `json:",omitempty"`
 	// Parts are set in a screen, which tries these cases in one run. It has no findings, and only tells which parts need a run of their own.
 	Parts []Case `json:"-"`
+	// Late is set in a case that seldom shows anything, and so waits for all the cases that there are.
+	Late bool `json:"-"`
 	// EveryStep compares the state after each step with that of an undisturbed run, and not only the last.
 	EveryStep bool `json:",omitempty"`
 }
+
+// Cost estimates the case's time. A part of a screen takes a third of what a case does.
+func (c Case) Cost() float64 { return c.Sample.Cost * max(1, float64(len(c.Parts))/3) }
 
 // Smaller returns the cases that leave out one of the edits, if there are several.
 func (c Case) Smaller() (cases []Case) {
@@ -54,6 +59,8 @@ type Sample struct {
 	Pods Pods
 	// Cost estimates how long its cases take. It is 1 for a sample with one pod and a few children.
 	Cost float64 `json:",omitempty"`
+	// Worth decides its share of the budget and of the time.
+	Worth float64 `json:",omitempty"`
 	// UncalledMutating and UncalledValidating are set if the operator has such a webhook for its kind, which the cluster does not call.
 	UncalledMutating, UncalledValidating bool `json:",omitempty"`
 }

@@ -95,6 +95,12 @@ func (a *Audit) isFirstOfItsKind(s *subject) bool {
 	return a.subjects[slices.IndexFunc(a.subjects, func(other *subject) bool { return other.Object.Kind() == s.Object.Kind() })] == s
 }
 
+// mayHaveCheaperKind reports whether a sample is so costly that its changes should wait for the other kinds, which may have them too.
+func (a *Audit) mayHaveCheaperKind(s *subject) bool {
+	const costly = 2
+	return s.Cost > costly && slices.ContainsFunc(a.Sources, func(other Source) bool { return other.Object.Kind() != s.Object.Kind() })
+}
+
 // screens reports whether a sample's cases may be put into screens.
 func (a *Audit) screens(b Bench, s *subject) bool {
 	return a.Screens && b.Replay == "" && !s.plain.Run.Blind
@@ -142,16 +148,16 @@ func (a *Audit) Next(ctx context.Context, b Bench) (batch Batch, err error) {
 		}
 		if s != nil {
 			first := s.takeFirst(b.Named)
-			if a.screens(b, s) && a.isFirstOfItsKind(s) {
+			if a.screens(b, s) && a.isFirstOfItsKind(s) && !a.mayHaveCheaperKind(s) {
 				first = append(first, s.takeFirstSweeps(b.Named)...)
 			}
 			for _, c := range first {
-				batch.Cases, a.spent = append(batch.Cases, c), a.spent+costOf(c)
+				batch.Cases, a.spent = append(batch.Cases, c), a.spent+c.Cost()
 			}
 		}
 	}
-	if a.surveyed < len(a.Sources) && len(a.subjects) > 0 && a.Screens && b.Replay == "" {
-		batch.Ahead = slices.Clone(a.subjects[0].setAside())
+	if i := slices.IndexFunc(a.subjects, func(s *subject) bool { return a.screens(b, s) && !a.mayHaveCheaperKind(s) }); i >= 0 && a.surveyed < len(a.Sources) {
+		batch.Ahead = slices.Clone(a.subjects[i].setAside())
 	}
 	if a.surveyed == len(a.Sources) {
 		a.arrange(b)

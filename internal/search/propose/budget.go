@@ -41,12 +41,12 @@ func (a *Audit) arrange(b Bench) {
 
 // setAside returns the sure cases, which it chooses at its first call. They keep the other labs busy while further samples are surveyed.
 func (s *subject) setAside() []plan.Case {
-	if s.sure != nil || s.plain.Run.Blind {
+	if s.sure != nil {
 		return s.sure
 	}
 	budget := caseBudget / 4.0
 	for _, c := range InTurns(s.inSweeps(nil)) {
-		if budget -= costOf(c); budget < 0 {
+		if budget -= c.Cost(); budget < 0 {
 			break
 		}
 		s.sure = append(s.sure, c)
@@ -59,20 +59,20 @@ func (s *subject) setAside() []plan.Case {
 func (a *Audit) share(b Bench, budget float64) (all []plan.Case) {
 	turns, kept := map[string]float64{}, sets.New(b.Named...)
 	for _, s := range a.subjects {
-		worth, spent := s.worth(), 0.0
+		spent := 0.0
 		for _, c := range s.sure {
 			kept.Insert(c.Name)
 		}
 		s.later, s.sure = slices.Concat(s.sure, s.later), nil
 		for _, c := range s.later {
-			turns[c.Name] = spent / worth
-			spent += costOf(c)
+			turns[c.Name] = spent / s.Worth
+			spent += c.Cost()
 		}
 		all, s.later = append(all, s.later...), nil
 	}
 	slices.SortStableFunc(all, func(x, y plan.Case) int { return cmp.Compare(turns[x.Name], turns[y.Name]) })
 	return slices.DeleteFunc(all, func(c plan.Case) bool {
-		budget -= costOf(c)
+		budget -= c.Cost()
 		isLeftOut := budget < 0 && a.Limit == 0 && !kept.Has(c.Name)
 		if isLeftOut {
 			a.leaveOutCase(c)
@@ -80,9 +80,6 @@ func (a *Audit) share(b Bench, budget float64) (all []plan.Case) {
 		return isLeftOut
 	})
 }
-
-// costOf estimates a case's time. A part of a screen takes a third of what a case does.
-func costOf(c plan.Case) float64 { return c.Sample.Cost * max(1, float64(len(c.Parts))/3) }
 
 // estimateCost goes by what the sample's creation has made, and by the requests and dials of its last reconcile. Those are the same on every machine.
 func (s *subject) estimateCost() float64 {
@@ -108,9 +105,9 @@ func (s *subject) lastReconcile() (records []*history.Record) {
 	return records
 }
 
-// worth decides a sample's share of the budget. More of the operator's code runs for
-// each kind of child, and an operator that waits for what it cannot reach follows few changes.
-func (s *subject) worth() float64 {
+// estimateWorth goes by the kinds of child, since more of the operator's code runs for
+// each. An operator that waits for what it cannot reach follows few changes.
+func (s *subject) estimateWorth() float64 {
 	kinds := sets.New("")
 	for _, child := range s.plain.Children(s.CreateStep()) {
 		kinds.Insert(child.Resource)

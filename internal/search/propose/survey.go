@@ -134,7 +134,7 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	}
 	a.noteRequests(q.Evidence)
 	s := &subject{Sample: &sample, plain: x}
-	s.Cost = s.estimateCost()
+	s.Cost, s.Worth = s.estimateCost(), s.estimateWorth()
 	return s, q.Err
 }
 
