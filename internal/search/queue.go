@@ -147,11 +147,9 @@ type line struct {
 	varies bool
 }
 
-func (e *entry) line() line {
-	return line{e.Sample.Object.Kind(), len(e.Edits) > 0 || len(e.Parts) > 0 && len(e.Parts[0].Edits) > 0}
-}
+func (e *entry) line() line { return line{e.Sample.Object.Kind(), e.Varies()} }
 
-// takeTurns moves the next case of the line that has had least of its share to the front, since screens may lead to ever more cases.
+// takeTurns moves one of the most promising cases to the front: the next of the line that has had least of its share, since screens may lead to ever more cases.
 // Without screens the proposer's order holds, which is the same on every machine.
 func (s *search) takeTurns() {
 	if !slices.ContainsFunc(s.entries, func(e *entry) bool { return len(e.Parts) > 0 }) {
@@ -162,7 +160,9 @@ func (s *search) takeTurns() {
 		had[e.line()] += e.Cost() / e.Sample.Worth
 	}
 	waiting := s.entries[s.taken:]
-	next := slices.MinFunc(waiting, func(a, b *entry) int { return cmp.Compare(had[a.line()], had[b.line()]) })
+	next := slices.MinFunc(waiting, func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(b.Promise, a.Promise), cmp.Compare(had[a.line()], had[b.line()]))
+	})
 	copy(waiting[1:], waiting[:slices.Index(waiting, next)])
 	waiting[0] = next
 }
@@ -177,9 +177,7 @@ func (s *search) followScreen(screen *entry, cases []plan.Case) {
 		if !s.listed.Has(c.Name) {
 			s.listed.Insert(c.Name)
 			place := s.taken
-			if c.Late {
-				place = len(s.entries)
-			} else if len(c.Parts) > 0 {
+			if len(c.Parts) > 0 {
 				place = min(place+casesBetweenScreens, len(s.entries))
 			}
 			s.entries = slices.Insert(s.entries, place, &entry{Case: c, order: append(slices.Clone(screen.order), i)})

@@ -19,8 +19,8 @@ func TestWhatScreensLeadToKeepsNoOtherCaseWaiting(t *testing.T) {
 		return plan.Case{Name: name, Sample: s, Edits: make([]plan.Edit, 1)}
 	}
 	sweep := plan.Case{Name: "sweep", Sample: kiosk, Parts: []plan.Case{change(kiosk, "a"), change(kiosk, "b")}}
-	late := change(kiosk, "late")
-	late.Late = true
+	late, urgent := change(kiosk, "late"), change(kiosk, "urgent")
+	late.Promise, urgent.Promise = plan.LowPromise, plan.HighPromise
 
 	s := &search{listed: sets.New[string](), proposedAll: true}
 	for _, c := range []plan.Case{sweep, change(kiosk, "c"), {Name: "delete", Sample: kiosk}, change(stall, "other")} {
@@ -29,8 +29,8 @@ func TestWhatScreensLeadToKeepsNoOtherCaseWaiting(t *testing.T) {
 	var order []string
 	for e, _ := s.nextEntry(t.Context(), true); e != nil; e, _ = s.nextEntry(t.Context(), true) {
 		if order = append(order, e.Name); len(e.Parts) > 0 {
-			s.followScreen(e, append([]plan.Case{late}, e.Parts...))
+			s.followScreen(e, append([]plan.Case{late, urgent}, e.Parts...))
 		}
 	}
-	NewWithT(t).Expect(strings.Join(order, " ")).To(Equal("sweep delete other a b c late"))
+	NewWithT(t).Expect(strings.Join(order, " ")).To(Equal("sweep urgent delete other a b c late"))
 }

@@ -17,7 +17,7 @@ import (
 func (x *Examiner) sift(q *Inquiry) []plan.Case {
 	q.Known() // a step that looks for its target needs that, and cannot play a baseline in the middle of its run
 	if len(q.Case.Edits) == 0 {
-		if len(q.Case.Parts[0].Edits) > 0 && followsWithoutPods(q.Evidence) {
+		if q.Case.Varies() && followsWithoutPods(q.Evidence) {
 			q.Case.Plan.Pods = plan.PodsHeld // which spares each change a rollout
 		}
 		return siftSweep(q.First(q.Case.Plan), x.hasAll)
@@ -27,13 +27,17 @@ func (x *Examiner) sift(q *Inquiry) []plan.Case {
 	direct := q.First(q.Case.Sample.Direct(q.Case.Edits...))
 	isHeldUp := !direct.Run.Passed(created) || direct.HasNewTrouble(created) || direct.Objection(created) != "" ||
 		len(direct.Children(created)) < len(q.Plain().Children(created))
-	switch isNew := func(seen *Sighting) bool { return seen.Excuse == nil && !x.HasFinding(seen) }; {
-	case !isHeldUp && !slices.ContainsFunc(Sightings(q.Evidence), isNew):
+	if isNew := func(seen *Sighting) bool { return seen.Excuse == nil && !x.HasFinding(seen) }; !isHeldUp && !slices.ContainsFunc(Sightings(q.Evidence), isNew) {
 		return nil
-	case len(parts) <= 3:
-		return parts
 	}
-	return []plan.Case{plan.Bundle(parts[:len(parts)/2]), plan.Bundle(parts[len(parts)/2:])}
+	promise := plan.UsualPromise
+	if isHeldUp && direct.Run.IsSound() {
+		promise = plan.LowPromise // that is mostly for a made-up value
+	}
+	if len(parts) <= 3 {
+		return promising(promise, parts...)
+	}
+	return promising(promise, plan.Bundle(parts[:len(parts)/2]), plan.Bundle(parts[len(parts)/2:]))
 }
 
 // hasAll reports whether there are some findings, and other cases have confirmed each.
@@ -108,6 +112,8 @@ func siftSweep(x evidence.Exhibit, areKnown func([]rules.Finding) bool) (next []
 		isSuspect := step > sound || step == sound && x.SetsSpec(step) && len(effects) > 0 && x.Run.IsSound() && !isExplained
 		switch {
 		case len(part.Edits) > 0 && areKnown(broken[step]):
+		case step > sound, len(broken[step]) > 0 && !seen.HasAll(signs...) && !slices.ContainsFunc(part.Edits, isDoubtful):
+			next = append(next, promising(plan.HighPromise, part)...)
 		case isSuspect || !seen.HasAll(signs...):
 			next = append(next, part)
 		case len(part.Edits) == 0 || len(signs) > 0:
@@ -121,13 +127,20 @@ func siftSweep(x evidence.Exhibit, areKnown func([]rules.Finding) bool) (next []
 	if len(later) > 0 {
 		next = append(next, plan.Sweep(later))
 	}
-	next = append(next, plan.Bundles(ignored)...)
-	for _, bundle := range plan.Bundles(followed) {
-		bundle.Late = true
-		next = append(next, bundle)
-	}
-	return next
+	return slices.Concat(next, plan.Bundles(ignored), promising(plan.LowPromise, plan.Bundles(followed)...))
 }
+
+// promising returns copies of some cases that have a promise.
+func promising(promise plan.Promise, cases ...plan.Case) []plan.Case {
+	cases = slices.Clone(cases)
+	for i := range cases {
+		cases[i].Promise = promise
+	}
+	return cases
+}
+
+// isDoubtful reports whether trouble with an edit is likely to be excused.
+func isDoubtful(edit plan.Edit) bool { return edit.Guess || edit.Degenerate }
 
 // signsOf returns the reasons for which a part of a sweep needs a run of its own. Parts with equal signs would show the same there.
 // broken has what the rules have found in its step.

@@ -23,11 +23,24 @@ type Case struct {
 	Edits []Edit `json:",omitempty"`
 	// Parts are set in a screen, which tries these cases in one run. It has no findings, and only tells which parts need a run of their own.
 	Parts []Case `json:"-"`
-	// Late is set in a case that seldom shows anything, and so waits for all the cases that there are.
-	Late bool `json:"-"`
+	// Promise is set in a case that a screen has led to.
+	Promise Promise `json:"-"`
 	// EveryStep compares the state after each step with that of an undisturbed run, and not only the last.
 	EveryStep bool `json:",omitempty"`
 }
+
+// Promise says how likely a case is to show something, and so when it is tried.
+type Promise int
+
+// The values of [Promise]. A case with a high one comes before all others, and one with a low one after them.
+const (
+	LowPromise Promise = iota - 1
+	UsualPromise
+	HighPromise
+)
+
+// Varies reports whether the case, or each part of a screen, varies the sample.
+func (c Case) Varies() bool { return len(c.Edits) > 0 || len(c.Parts) > 0 && c.Parts[0].Varies() }
 
 // Cost estimates the case's time. A part of a screen takes a third of what a case does.
 func (c Case) Cost() float64 { return c.Sample.Cost * max(1, float64(len(c.Parts))/3) }

@@ -63,6 +63,12 @@ func (a *Audit) share(b Bench, budget float64) (all []plan.Case) {
 		for _, c := range s.sure {
 			kept.Insert(c.Name)
 		}
+		// Each of a kind's few cases without a change is there for rules of its own.
+		for _, c := range s.later {
+			if !c.Varies() && c.Plan.Race == (plan.Race{}) && (len(c.Parts) > 0 || c.Plan.Step(s.CreateStep()+1).Target == "") && a.isFirstOfItsKind(s) {
+				kept.Insert(c.Name)
+			}
+		}
 		s.later, s.sure = slices.Concat(s.sure, s.later), nil
 		for _, c := range s.later {
 			turns[c.Name] = spent / s.Worth

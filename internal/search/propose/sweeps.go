@@ -52,7 +52,7 @@ func (s *subject) inSweeps(named []string) (cases []plan.Case) {
 // takeFirstSweeps returns the first sweep of each kind, which do not wait for the other samples.
 func (s *subject) takeFirstSweeps(named []string) (first []plan.Case) {
 	for _, c := range s.inSweeps(named) {
-		if len(c.Parts) > 0 && !slices.ContainsFunc(first, func(other plan.Case) bool { return (len(other.Parts[0].Edits) > 0) == (len(c.Parts[0].Edits) > 0) }) {
+		if len(c.Parts) > 0 && !slices.ContainsFunc(first, func(other plan.Case) bool { return other.Varies() == c.Varies() }) {
 			first = append(first, c)
 		}
 	}
