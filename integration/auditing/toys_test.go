@@ -505,6 +505,11 @@ func TestThreeKindsOfChildThatNobodyWatchesAreOneFinding(t *testing.T) {
 	}
 }
 
+func TestTheHeadlineOfAPanicHasItsLine(t *testing.T) {
+	r := faulty["nil"].judgeSaved(t, savedFile("nil"))
+	NewWithT(t).Expect(r.Findings).To(ConsistOf(HaveField("Headline", MatchRegexp(`^The operator panics at operator_test.go:\d+: invalid memory`))))
+}
+
 func TestARetryForTheSpecBeforeIsNotHeldAgainstAChange(t *testing.T) {
 	g := NewWithT(t)
 	e, err := evidence.Load(savedFile("two-bounds"))

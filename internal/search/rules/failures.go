@@ -84,8 +84,9 @@ func failure(kind played.FailureKind, headline string, rule *Rule) *Rule {
 			f.Object.Resource, f.Focus = failed.Object.Resource, failed.Focus
 			switch kind {
 			case played.Panicked:
-				f.Certain, f.Field = true, failed.Source[strings.LastIndex(failed.Source, "/")+1:]+" "+f.Field
-				f.Headline, f.Cause = f.Headline+": "+strings.TrimPrefix(failed.Detail, "runtime error: "), failed.Source
+				place := failed.Source[strings.LastIndex(failed.Source, "/")+1:]
+				f.Certain, f.Field = true, place+" "+f.Field
+				f.Headline, f.Cause = strings.TrimSuffix(f.Headline+" at "+place, " at ")+": "+strings.TrimPrefix(failed.Detail, "runtime error: "), failed.Source
 			case played.InvariantBroken:
 				f.Certain = true
 			case played.Denied:
