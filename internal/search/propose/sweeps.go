@@ -49,7 +49,7 @@ func (s *subject) inSweeps(named []string) (cases []plan.Case) {
 	return slices.Concat(sweeps, cases)
 }
 
-// takeFirstSweeps returns the first sweep of each kind, which do not wait for the other samples.
+// takeFirstSweeps returns the first sweep of changes and the first of harm to children. Those do not wait for the other samples.
 func (s *subject) takeFirstSweeps(named []string) (first []plan.Case) {
 	for _, c := range s.inSweeps(named) {
 		if len(c.Parts) > 0 && !slices.ContainsFunc(first, func(other plan.Case) bool { return other.Varies() == c.Varies() }) {
