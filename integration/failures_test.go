@@ -211,7 +211,9 @@ func TestDiagnosticsNameAFrozenServer(t *testing.T) {
 }
 
 func TestDiagnosticsPutARefusedWriteBeforeAFailedConversion(t *testing.T) {
-	g, ctx, c := borrow(t, widgetPool)
+	takeTurn(t)
+	// A borrowed cluster's watch cache may be pausing after an earlier test's failed conversion, and would then never see this Widget.
+	g, ctx, c := NewWithT(t), t.Context(), start(t, widgetConfig())
 	op := startOperator(t, c, operator.Config{Setup: widgetWebhooks(func(*v2.Widget) {})})
 	g.Expect(c.Client().Create(ctx, &v2.Widget{ObjectMeta: named("default", "left")})).To(Succeed())
 	g.Expect(op.Stop(ctx)).To(Succeed())
