@@ -77,17 +77,17 @@ func (p *Project) findExamples(ctx context.Context, c *cluster.Cluster) (found [
 			}
 		}
 	}
-	first := map[string]*example{}
+	first, written := map[string]*example{}, sets.New[schema.GroupVersionResource]()
 	for _, e := range found {
+		if !e.hadStatus {
+			written.Insert(e.resource)
+		}
 		id := path.Join(path.Dir(e.File), e.GetKind(), e.GetName())
 		if first[id] = cmp.Or(first[id], e); first[id] != e {
 			first[id].hasNamesake, e.hasNamesake = true, true
 		}
 	}
-	written := those(found, func(e *example) bool { return !e.hadStatus })
-	return those(found, func(e *example) bool {
-		return !e.hadStatus || !slices.ContainsFunc(written, func(other *example) bool { return other.resource == e.resource })
-	})
+	return those(found, func(e *example) bool { return !e.hadStatus || !written.Has(e.resource) })
 }
 
 // moveHome puts an object into the operator's namespace, with the references to its old one.
