@@ -171,7 +171,10 @@ func cannotUse(f rules.Finding) bool {
 	// An edit may take away a volume that the spec itself still mounts.
 	name := danglingName.FindStringSubmatch(f.Message)
 	contradictsItself := name != nil && samples.Mentions(facts.Content(f.Case.Sample.Object.With(edits...).Unstructured()), name[1])
-	return (contradictsItself || len(edits) == 1 && edits[0].Guess) && failsWhenCreatedSo(f) && (contradictsItself || !isRefusedWithEveryValue(f, edits[0]))
+	if contradictsItself {
+		return failsWhenCreatedSo(f)
+	}
+	return len(edits) == 1 && edits[0].Guess && failsWhenCreatedSo(f) && !isRefusedWithEveryValue(f, edits[0])
 }
 
 // isRefusedWithEveryValue reports whether a child is refused for other values of the edit's field too, so that the made-up one is not to blame.
