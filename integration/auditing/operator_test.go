@@ -138,6 +138,7 @@ const (
 	completes         trait = "says that its work is over"
 	asksTooMuch       trait = "asks for a node that does not exist for the largest size"
 	keepsRevisions    trait = "keeps a ConfigMap for each generation"
+	keepsLedger       trait = "makes a generated Secret that outlives the stall"
 	sharesScripts     trait = "makes one ConfigMap for all stalls"
 	bindsOnce         trait = "leaves a role binding's fixed field as it is"
 	protectsItself    trait = "refuses a deletion, with an event"
@@ -440,7 +441,9 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 	case k.has(keepsRevisions):
 		revision := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(s.Name, "-revision-", s.Generation)}}
 		return k.ensure(ctx, s, revision, func() error {
-			revision.Data = map[string]string{"size": fmt.Sprint(s.Spec.Size)}
+			if revision.UID == "" {
+				revision.Labels, revision.Data = s.Labels, map[string]string{"size": fmt.Sprint(s.Spec.Size)}
+			}
 			return nil
 		})
 	case k.has(boundsBudgetTwice) && s.Spec.Discount != 0:
@@ -453,6 +456,9 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 			return client.IgnoreNotFound(k.Delete(ctx, budget))
 		}
 		return k.ensure(ctx, s, budget, func() error { return nil })
+	case k.has(keepsLedger):
+		ledger := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name + "-ledger"}, StringData: map[string]string{"key": rand.Text()}}
+		return client.IgnoreAlreadyExists(k.Create(ctx, ledger))
 	case k.has(sharesScripts):
 		return client.IgnoreAlreadyExists(k.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "fish-market-scripts"}}))
 	case k.has(needsCertificate):

@@ -151,6 +151,8 @@ var excused = map[string]toy{
 	"unadmitted":    {traits: one(needsPriority), by: "set spec.size to its maximum", onNodes: true, note: "while pods cannot start"},
 	"long-count":    {traits: one(countsUp), by: "raise spec.size"},
 	"revisions":     {traits: one(keepsRevisions), by: "raise spec.size", note: "earlier revisions"},
+	"old-revision":  {traits: one(keepsRevisions), by: "add to metadata.labels", note: "earlier revisions"},
+	"unseen-life":   {traits: one(keepsLedger), by: "race on deletion: miss steps 2-3", note: "fish-ledger is missing"},
 	"scripts":       {traits: one(sharesScripts), by: "delete", note: "may be shared"},
 	"pause":         {by: "turn on spec.paused", note: "pause"},
 	"binding":       {traits: one(bindsOnce), by: "raise spec.size", note: "cannot change roleRef"},

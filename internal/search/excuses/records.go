@@ -16,6 +16,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
+	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 	"github.com/steadyenv/steadyenv/internal/search/played"
 	"github.com/steadyenv/steadyenv/internal/search/rules"
@@ -56,7 +57,7 @@ var (
 	}
 	OtherRoute = &Excuse{
 		Name: "other-route", Rules: []*rules.Rule{rules.RaceEndsWrong}, Applies: when(isAsIfCreatedSo),
-		Doc:    "The race has hidden the first spec from the operator, and the field is as it is when the object is created with the second.",
+		Doc:    "The race has hidden the first spec, and the field is as for an object that is created with the second. Or it has hidden the object's whole life.",
 		Reason: "some races only take the operator by the direct route, which other rules judge",
 	}
 	RestlessChild = &Excuse{
@@ -118,16 +119,25 @@ func recordsRoute(f rules.Finding) bool {
 }
 
 func isRevision(f rules.Finding) bool {
-	s, series := f.Case.Sample, f.Object.Series()
-	if hasSuccessor(f) {
+	series := f.Object.Series()
+	if isHashed := hasSuccessor(f); isHashed || series == f.Object {
+		return isHashed
+	}
+	if addsRevision(f.Exhibit, f.Step, series, f.Case.Edits) {
 		return true
 	}
-	if series == f.Object {
-		return false
+	if facts.HoldsData(series.Resource) || facts.IsWorkload(series.Resource) {
+		return false // the number of such a child is its place among the replicas
 	}
-	plain, varied := f.Plain().Run.End(), f.First(s.Direct(f.Case.Edits...)).Run.State(s.CreateStep())
-	return slices.ContainsFunc(f.Run.State(f.Step).MadeSince(f.Run.State(f.Step-1)), func(key history.Object) bool {
-		return f.IDOf(key).Series() == series && plain.Get(key) == nil && varied.Get(key) == nil
+	edit, working, found := f.WorkingEdit()
+	return found && addsRevision(working, len(working.Plan.Steps), series, []plan.Edit{edit})
+}
+
+// addsRevision reports whether a run has added a child to a series by some step, which the sample gets neither as it is nor with the run's edits.
+func addsRevision(x evidence.Exhibit, step int, series compare.ID, edits []plan.Edit) bool {
+	s := x.Case.Sample
+	return slices.ContainsFunc(x.Run.State(step).MadeSince(x.Run.State(s.CreateStep())), func(key history.Object) bool {
+		return x.IDOf(key).Series() == series && x.Plain().Run.End().Get(key) == nil && x.First(s.Direct(edits...)).Run.State(s.CreateStep()).Get(key) == nil
 	})
 }
 
@@ -150,10 +160,13 @@ func hasSuccessor(f rules.Finding) bool {
 
 func isAsIfCreatedSo(f rules.Finding) bool {
 	s, edits := f.Case.Sample, f.EditsAt(f.Step)
-	if len(edits) == 0 || len(f.Children(s.CreateStep())) > 0 || f.Difference.Kind == compare.NotReplaced {
+	if len(f.Children(s.CreateStep())) > 0 || f.Difference.Kind == compare.NotReplaced {
 		return false
 	}
-	return f.First(s.Direct(edits...)).Run.Passed(s.CreateStep()) && !differsFrom(f, edits)
+	if f.Sample(f.Step) == nil {
+		return f.Difference.Kind == compare.Missing // the operator has had no reason to make what would have stayed
+	}
+	return len(edits) > 0 && f.First(s.Direct(edits...)).Run.Passed(s.CreateStep()) && !differsFrom(f, edits)
 }
 
 func isRestless(f rules.Finding) bool {
