@@ -92,6 +92,7 @@ func samplesAreFound(t *testing.T, c *cluster.Cluster) {
 		"test/e2e/shelf.yaml":      "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: till, namespace: e2e}\ndates: {}\n",
 		"test/e2e/till.yaml":       "apiVersion: v1\nkind: Secret\nmetadata: {name: till, namespace: e2e}\n",
 		"test/e2e/unrelated.yaml":  "apiVersion: v1\nkind: Secret\nmetadata: {name: unrelated}\n",
+		"test/e2e/sketch.yaml":     "kind: Secret\nmetadata: {name: till}\n",
 		"examples/other/till.yaml": "apiVersion: v1\nkind: Secret\nmetadata: {name: till}\n",
 		"README.md": "1. Run:\r\n\r\n   ```sh\r\n   kubectl apply -f - <<EOF\r\n   apiVersion: fair.example.com/v1\r\n   kind: Kiosk\r\n" +
 			"   metadata: {name: plain}\r\n   spec:\r\n     size: 2\r\n     roof: flat\r\n     sign: open\r\n   EOF\r\n   ```\r\n",

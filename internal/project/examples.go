@@ -63,7 +63,7 @@ func (p *Project) findExamples(ctx context.Context, c *cluster.Cluster) (found [
 		}
 		for _, m := range objectsIn(name, text) {
 			o, err := samples.Decode(m)
-			if err != nil || o.GetName() == "" || installed.Has(o.GetKind()+"/"+o.GetName()) || manifest.HasTemplate(m.JSON) {
+			if err != nil || o.GetName() == "" || o.GetAPIVersion() == "" || installed.Has(o.GetKind()+"/"+o.GetName()) || manifest.HasTemplate(m.JSON) {
 				continue
 			}
 			kind := o.GroupVersionKind()
