@@ -20,6 +20,7 @@ import (
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/steadyenv/steadyenv/audit"
 	"github.com/steadyenv/steadyenv/cluster"
@@ -27,6 +28,7 @@ import (
 	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/internal/search/report"
 	"github.com/steadyenv/steadyenv/internal/testkit"
+	"github.com/steadyenv/steadyenv/operator"
 )
 
 func run(t *testing.T, c *cluster.Cluster, cfg audit.Config) *explore.Report {
@@ -286,6 +288,25 @@ func TestASampleThatNobodyVouchesForIsPassedOverIfItOnlyFailsAndGetsWhatItLacks(
 	r := run(t, c, audit.Config{Operator: keeperWith(refusesLarge, runsNoPods), Samples: []string{dir}, MaxTrials: 18})
 	g.Expect(r).To(And(HaveField("Findings", BeEmpty()), HaveField("Coverage", ContainElement(MatchRegexp("whale.* was passed over.*no room")))))
 	g.Expect(r.Tried).To(HaveKey("Stall crab: create"), "the Secret that it names is made up")
+}
+
+func TestAFoundSampleDoesWithoutACompanionThatTheServerRefuses(t *testing.T) {
+	g, c := borrow(t, pool)
+	samples := found(t, map[string]string{"fish": "size: 2, settings: {menu: menu}"})
+	const menu = "{apiVersion: v1, kind: ConfigMap, metadata: {name: menu}, data: {'no key': x}}"
+	g.Expect(os.WriteFile(filepath.Join(samples[0], "menu.yaml"), []byte(menu), 0o600)).To(Succeed())
+	r := run(t, c, audit.Config{Operator: keeperWith(runsNoPods), Samples: samples, MaxTrials: 1})
+	g.Expect(r.Tried).To(HaveKey("Stall fish: create"))
+}
+
+func TestOneFoundSampleShowsThatAKindIsNotWatched(t *testing.T) {
+	g, c := borrow(t, pool)
+	deaf := operator.Config{Setup: func(_ context.Context, mgr ctrl.Manager) error {
+		return ctrl.NewControllerManagedBy(mgr).For(&corev1.Pod{}).Complete(reconcile.Func(func(context.Context, ctrl.Request) (r ctrl.Result, _ error) { return r, nil }))
+	}}
+	r, err := audit.Run(t.Context(), c, audit.Config{Operator: deaf, Samples: found(t, map[string]string{"crab": "size: 2", "fish": "size: 3"})})
+	g.Expect(err).To(HaveOccurred())
+	g.Expect(r.Unjudged).To(ConsistOf(MatchRegexp("crab was passed over: the operator does not watch stalls")))
 }
 
 // found returns a directory with stalls that nobody has vouched for, by their names and the ends of their specs.

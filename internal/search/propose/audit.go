@@ -57,6 +57,8 @@ type Audit struct {
 	unaffordable int
 	// proposed has what is tried once for a kind, and not for each of its samples.
 	proposed sets.Set[string]
+	// unwatched has the resources that the operator has not watched even with a sample of them. Their further found samples are not tried.
+	unwatched sets.Set[string]
 }
 
 // Source is a sample as it was read.
@@ -126,7 +128,7 @@ func (a *Audit) limit(b Bench, s *subject) int {
 // Next implements [Proposer].
 func (a *Audit) Next(ctx context.Context, b Bench) (batch Batch, err error) {
 	if a.proposed == nil {
-		a.proposed = sets.New[string]()
+		a.proposed, a.unwatched = sets.New[string](), sets.New[string]()
 	} else if a.surveyed == len(a.Sources) {
 		batch.Cases, err = a.races(ctx, b)
 		return batch, err

@@ -25,6 +25,8 @@ type obstacle string
 
 func (o obstacle) Error() string { return string(o) }
 
+const errUnwatched = obstacle("the operator does not watch")
+
 // surveyNext tries the next source as it is. It returns nil for one that is not wanted, or that cannot be judged.
 func (a *Audit) surveyNext(ctx context.Context, b Bench) (*subject, error) {
 	source, chosen := a.Sources[a.surveyed], 0
@@ -33,7 +35,7 @@ func (a *Audit) surveyNext(ctx context.Context, b Bench) (*subject, error) {
 			chosen++
 		}
 	}
-	if a.surveyed++; !b.names(source) && (b.Replay != "" || source.Found && chosen >= samplesPerKind) {
+	if a.surveyed++; !b.names(source) && (b.Replay != "" || source.Found && (chosen >= samplesPerKind || a.unwatched.Has(source.Object.Resource))) {
 		return nil, nil
 	}
 	// The first samples of the kinds may take two thirds of the budget, and the second ones come only if a third is not yet spent.
@@ -47,6 +49,9 @@ func (a *Audit) surveyNext(ctx context.Context, b Bench) (*subject, error) {
 	switch {
 	case errors.As(err, new(obstacle)) && (source.Found || a.isNeeded(source)):
 		a.spent += float64(len(source.Others)) / 2 // it has been tried with each of those
+		if errors.Is(err, errUnwatched) {
+			a.unwatched.Insert(source.Object.Resource)
+		}
 		a.passedOver = append(a.passedOver, fmt.Sprintf("%s was passed over: %v", source.Object, err))
 	case errors.As(err, new(obstacle)):
 		a.cannotJudge("%s could not be judged: %v", source.Object, err)
@@ -92,6 +97,10 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 			a.Say("What the operator does once the pods of %s run was not audited, since %s.", sample.Name, why)
 		}
 		source.Pods = plan.PodsHeld
+		return a.survey(ctx, b, source)
+	}
+	if i := slices.IndexFunc(source.Needs, func(need plan.Object) bool { return strings.Contains(x.Run.Skipped, need.String()+": ") }); i >= 0 && source.Found {
+		source.Needs = slices.Delete(slices.Clone(source.Needs), i, i+1) // a webhook has refused it, and the sample may do without
 		return a.survey(ctx, b, source)
 	}
 	if completed, found := withMissingInput(source, x); found && source.Found {
@@ -220,7 +229,7 @@ func obstacleIn(x evidence.Exhibit, isIdle bool) error {
 	case x.HasTrouble(step) || len(x.Run.Writes(step)) > 0:
 		return nil
 	case !slices.Contains(x.Run.Steps[step].Watched, s.Object.Resource):
-		return obstacle("the operator does not watch " + s.Object.Resource + ", and has done nothing for it" + refused)
+		return fmt.Errorf("%w %s, and has done nothing for it%s", errUnwatched, s.Object.Resource, refused)
 	default:
 		return obstacle("the operator has done nothing for it" + refused)
 	}
