@@ -108,8 +108,17 @@ func (p *Project) filesOf(pod *corev1.Pod, v corev1.VolumeSource, token string) 
 func (p *Project) secretFiles(pod *corev1.Pod, name string, items []corev1.KeyToPath) map[string][]byte {
 	data := p.install.dataOf("Secret", pod.Namespace, name)
 	maps.DeleteFunc(data, func(key string, value []byte) bool { return len(value) == 0 && p.spareCertificate[key] != nil })
-	if len(data) == 0 {
-		data = p.spareCertificate
+	if len(data) > 0 {
+		return selected(data, items)
+	}
+	// Whatever its keys are, an item's file says which part it is. Without items, the keys may also be those of the Job kube-webhook-certgen.
+	spare := p.spareCertificate
+	data = map[string][]byte{"cert": spare[corev1.TLSCertKey], "key": spare[corev1.TLSPrivateKeyKey], "ca": spare[corev1.ServiceAccountRootCAKey]}
+	maps.Copy(data, spare)
+	for _, item := range items {
+		if part, isPart := spare[path.Base(item.Path)]; isPart {
+			data[item.Key] = part
+		}
 	}
 	return selected(data, items)
 }
