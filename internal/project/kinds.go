@@ -170,15 +170,20 @@ func groupsOf(r *repository) sets.Set[string] {
 	return groups
 }
 
-// kindsIn reads an API package by the markers of Kubernetes' generators. It returns whether each kind is namespaced.
-func kindsIn(dir string) map[schema.GroupVersionKind]bool {
-	var source string
+// sourceIn returns the text of all Go files in a directory.
+func sourceIn(dir string) (source string) {
 	entries, _ := os.ReadDir(dir) // the caller has just found it
 	for _, entry := range entries {
 		if data, err := os.ReadFile(filepath.Join(dir, entry.Name())); err == nil && filepath.Ext(entry.Name()) == ".go" {
 			source += string(data)
 		}
 	}
+	return source
+}
+
+// kindsIn reads an API package by the markers of Kubernetes' generators. It returns whether each kind is namespaced.
+func kindsIn(dir string) map[schema.GroupVersionKind]bool {
+	source := sourceIn(dir)
 	kinds, group := map[schema.GroupVersionKind]bool{}, groupMarker.FindStringSubmatch(source)
 	for _, match := range listType.FindAllStringSubmatch(source, -1) {
 		if before, _, found := strings.Cut(source, "\ntype "+match[1]+" struct"); found && group != nil {

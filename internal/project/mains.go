@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/mod/modfile"
@@ -22,8 +23,10 @@ type mainPackage struct {
 	dir, module, importPath string
 	// usesClient is set if it imports a Kubernetes client, itself or through the repository's other packages.
 	usesClient bool
-	// controllers counts the repository's packages in it that import what a controller is built with.
+	// controllers counts the repository's packages in it that import what a controller is built with, and their reconcilers.
 	controllers int
+	// dirs has the directories of the repository's packages in it.
+	dirs []string
 	// names has what its executable is called: by go build, and by the repository's Dockerfiles and Makefiles.
 	names sets.Set[string]
 	image image
@@ -40,7 +43,7 @@ func findMains(ctx context.Context, r *repository) (mains []*mainPackage) {
 	for name, text := range r.texts(ctx, maxRecipeSize, func(base string) bool { return base == "go.mod" }) {
 		modules[path.Dir(name)] = modfile.ModulePath(text)
 	}
-	imports, seen := map[string][]string{}, sets.New[string]()
+	imports, dirs, seen := map[string][]string{}, map[string]string{}, sets.New[string]()
 	for _, name := range r.files {
 		dir := path.Dir(name)
 		if path.Ext(name) != ".go" || isTestData(name) || seen.Has(dir) || ctx.Err() != nil {
@@ -53,7 +56,7 @@ func findMains(ctx context.Context, r *repository) (mains []*mainPackage) {
 		}
 		m.importPath = path.Join(modules[m.module], m.inModule())
 		found, _ := build.ImportDir(r.path(dir), 0) // a broken package fails when it is built
-		imports[m.importPath] = found.Imports
+		imports[m.importPath], dirs[m.importPath] = found.Imports, r.path(dir)
 		if found.IsCommand() && modules[m.module] != "" {
 			withoutVersion, _, _ := module.SplitPathVersion(m.importPath)
 			m.names = sets.New(path.Base(withoutVersion), path.Base(dir))
@@ -63,8 +66,11 @@ func findMains(ctx context.Context, r *repository) (mains []*mainPackage) {
 	for _, m := range mains {
 		for dependency := range addDependencies(sets.New[string](), m.importPath, imports) {
 			m.usesClient = m.usesClient || strings.HasPrefix(dependency, "k8s.io/client-go/") || strings.HasPrefix(dependency, controllerRuntime)
+			if dirs[dependency] != "" {
+				m.dirs = append(m.dirs, dirs[dependency])
+			}
 			if controllerLibraries.HasAny(imports[dependency]...) {
-				m.controllers++
+				m.controllers += 1 + strings.Count(sourceIn(dirs[dependency]), ") Reconcile(")
 			}
 		}
 	}
@@ -154,6 +160,46 @@ func sourcesOf(c *corev1.Container, mains []*mainPackage) []*mainPackage {
 		}
 	}
 	return nil
+}
+
+var flagName = regexp.MustCompile(`^--?(\w[\w.-]{2,})`)
+
+// countFlags returns how many of a container's flags the program's own source has as a string.
+func (m *mainPackage) countFlags(c *corev1.Container) int {
+	known := sets.New[string]()
+	for _, dir := range m.dirs {
+		source := sourceIn(dir)
+		for _, arg := range c.Args {
+			if flag := flagName.FindStringSubmatch(arg); flag != nil && strings.Contains(source, strconv.Quote(flag[1])) {
+				known.Insert(flag[1])
+			}
+		}
+	}
+	return len(known)
+}
+
+// byFlags returns the chosen programs, unless those have none of a container's flags and other programs have several.
+// A project's name is often that of its image, and also that of its command-line tool.
+func byFlags(c *corev1.Container, chosen, mains []*mainPackage) []*mainPackage {
+	if len(chosen) == 0 || len(c.Args) < 2 || slices.ContainsFunc(chosen, func(m *mainPackage) bool { return m.countFlags(c) > 0 }) {
+		return chosen
+	}
+	if better := those(mains, func(m *mainPackage) bool { return m.usesClient && m.countFlags(c) > 1 }); len(better) > 0 {
+		return better
+	}
+	return chosen
+}
+
+// inModuleOf returns the programs of the innermost module that has both a path and one of them. Without such a module it returns all.
+func inModuleOf(name string, mains []*mainPackage) []*mainPackage {
+	for dir := path.Clean(name); !path.IsAbs(dir); dir = path.Dir(dir) {
+		if found := those(mains, func(m *mainPackage) bool { return m.module == dir }); len(found) > 0 {
+			return found
+		} else if dir == "." {
+			break
+		}
+	}
+	return mains
 }
 
 // those returns the items that match.

@@ -109,6 +109,9 @@ func TestEachContainerFindsItsProgram(t *testing.T) {
 		"by a Dockerfile": {"image: boss, args: [-v]", two.with(files{
 			"Dockerfile": "FROM golang\nRUN go build -a \\\n  -o /boss ./cmd/other && true\nFROM scratch\nENTRYPOINT [\"/boss\", \"serve\"]\nCMD [\"--help\"]\n",
 		}), "./cmd/other serve -v"},
+		"in the install's module": {"image: x", files{"tools/go.mod": "module example.com/tools", "tools/main.go": clientMain}, "./cmd/keeper"},
+		"by its flags, beside a tool with its name": {"image: keeper, args: [--shelves=2, -doors, '3']",
+			files{"cmd/other/main.go": clientMain + `var a, b = flag.Int("shelves"), flag.Int("doors")`}, "./cmd/other --shelves=2 -doors 3"},
 		"by the settings":     {"image: keeper, args: [-v]", two.with(files{SettingsFile: "programs: {keeper/main: {package: ./cmd/other, args: [-q]}}"}), "./cmd/other -q"},
 		"in another language": {"image: x, command: [kopf], args: [-v]", files{SettingsFile: "programs: {keeper/main: {command: [kopf, run]}}"}, "kopf run -v"},
 	} {
@@ -146,9 +149,14 @@ func TestContainersWithOneImageRunOneProgram(t *testing.T) {
 }
 
 func TestOfTwoProgramsWithTheSameRightsTheOperatorHasTheControllers(t *testing.T) {
-	p := shipping(plainPod, deployment("twin", "containers: [{name: main, image: twin}]"), roles("twin")).
-		with(files{"cmd/twin/main.go": clientMain + `import _ "sigs.k8s.io/controller-runtime/pkg/reconcile"`}).mustOpen(t)
-	NewWithT(t).Expect(p.operator.name).To(Equal("twin/main"))
+	const manager = clientMain + "import _ \"sigs.k8s.io/controller-runtime\"\n"
+	for _, programs := range []files{
+		{"cmd/twin/main.go": manager},
+		{"cmd/twin/main.go": manager + "func (r *kiosks) Reconcile() {}", "cmd/keeper/main.go": manager},
+	} {
+		p := shipping(plainPod, deployment("twin", "containers: [{name: main, image: twin}]"), roles("twin")).with(programs).mustOpen(t)
+		NewWithT(t).Expect(p.operator.name).To(Equal("twin/main"))
+	}
 }
 
 func TestWhereItCannotTellItNamesTheLinesToAdd(t *testing.T) {
@@ -208,9 +216,10 @@ const flagsMap = "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: flags,
 func TestVolumesHaveTheirFiles(t *testing.T) {
 	g := NewWithT(t)
 	p := shipping(`containers: [{name: main, image: keeper, volumeMounts: [{name: flags, mountPath: /etc/flags/}, {name: flags, mountPath: /one, subPath: sub/a},
-      {name: issued, mountPath: /tls}, {name: own, mountPath: /own}, {name: mixed, mountPath: /mixed}]}],
+      {name: issued, mountPath: /tls}, {name: own, mountPath: /own}, {name: renamed, mountPath: /renamed}, {name: mixed, mountPath: /mixed}]}],
       volumes: [{name: flags, configMap: {name: flags, items: [{key: a, path: sub/a}]}},
       {name: issued, secret: {secretName: issued}}, {name: own, secret: {secretName: filled-later}},
+      {name: renamed, secret: {secretName: by-a-job, items: [{key: public, path: tls.crt}, {key: key, path: private.pem}]}},
       {name: mixed, projected: {sources: [{serviceAccountToken: {path: token}}, {downwardAPI: {items: [{path: ns, fieldRef: {fieldPath: metadata.namespace}}]}}]}}]`,
 		flagsMap, "---\n{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: c, namespace: fair}, spec: {secretName: issued, dnsNames: [hooks.fair.svc]}}\n",
 	).with(files{"Dockerfile": "FROM scratch\nCOPY assets /assets\nENTRYPOINT [\"keeper\"]", "assets/a.txt": "copied"}).mustOpen(t)
@@ -229,6 +238,7 @@ func TestVolumesHaveTheirFiles(t *testing.T) {
 	g.Expect(err).To(Succeed())
 	g.Expect(issued.Leaf.VerifyHostname("hooks.fair.svc")).To(Succeed())
 	g.Expect(read("/own/tls.crt")).To(And(ContainSubstring("CERTIFICATE"), Equal(read("/tmp/"+defaultCertDir+"/tls.crt"))))
+	g.Expect(tls.X509KeyPair([]byte(read("/renamed/tls.crt")), []byte(read("/renamed/private.pem")))).Error().To(Succeed())
 }
 
 func TestTheWorkingDirectoryHasWhatTheImageHasThere(t *testing.T) {

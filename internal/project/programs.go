@@ -69,7 +69,7 @@ func (p *Project) findContainers(in *install, mains []*mainPackage) {
 		for _, container := range pod.Spec.Containers {
 			c := &program{name: w.Name + "/" + container.Name, workload: w.Name, kind: w.Kind, pod: pod, container: container, rights: granted}
 			c.settings = p.settings.Programs[c.name]
-			c.findSource(mains)
+			c.findSource(mains, in.paths[0])
 			c.isStranger = len(p.ownGroups) > 0 && !slices.ContainsFunc(granted.custom("update", "patch").UnsortedList(), func(r schema.GroupResource) bool {
 				return r.Group == "*" || p.ownGroups.Has(r.Group)
 			})
@@ -97,7 +97,7 @@ func (in *install) plainWorkload() *appsv1.Deployment {
 	return w
 }
 
-func (c *program) findSource(mains []*mainPackage) {
+func (c *program) findSource(mains []*mainPackage, install string) {
 	isMain := len(c.pod.Spec.Containers) == 1 || c.pod.Annotations["kubectl.kubernetes.io/default-container"] == c.container.Name
 	switch given := c.settings.Package; {
 	case len(c.settings.Command) > 0:
@@ -110,6 +110,7 @@ func (c *program) findSource(mains []*mainPackage) {
 				return m.usesClient && !slices.ContainsFunc(mains, func(other *mainPackage) bool { return other.controllers > m.controllers })
 			})
 		}
+		c.choices = inModuleOf(install, byFlags(&c.container, c.choices, mains))
 	}
 	if len(c.choices) == 1 {
 		c.source = c.choices[0]
