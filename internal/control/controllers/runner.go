@@ -66,7 +66,9 @@ func Start(ctx context.Context, c *running.Cluster, awaitQuiet program.AwaitQuie
 	}
 	r.changes.wake = poll.NewSignal()
 	r.healing.Go(func() { r.changes.watch(life, r.Clients) })
-	if err := r.FollowCRDs(ctx, func() error { return nil }); err != nil {
+	// The end of any pause launches the process if it does not run.
+	resume, err := r.Pause(ctx, running.KeepRunning)
+	if err := errors.Join(err, resume(ctx)); err != nil {
 		return nil, errors.Join(err, r.Stop(ctx))
 	}
 	r.healing.Go(func() {
@@ -75,16 +77,8 @@ func Start(ctx context.Context, c *running.Cluster, awaitQuiet program.AwaitQuie
 	return r, nil
 }
 
-// FollowCRDs calls change, and returns when the controllers work on what it has made of the CRDs.
-func (r *Runner) FollowCRDs(ctx context.Context, change func() error) error {
-	resume, err := r.Pause(ctx, running.KeepRunning)
-	if err == nil {
-		err = change()
-	}
-	return errors.Join(err, resume(ctx))
-}
-
-// Pause implements [running.Component]. Controllers that we do not know are restarted after every Reset.
+// Pause implements [running.Component]. Its resume returns when the controllers work on the present CRDs.
+// Controllers that we do not know are restarted after every Reset.
 func (r *Runner) Pause(ctx context.Context, mode running.PauseMode) (running.Resume, error) {
 	if err := r.turn.Acquire(ctx); err != nil {
 		return running.NothingToResume, err

@@ -8,7 +8,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
-	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/manifest"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/control/store"
@@ -48,8 +47,7 @@ func (c *Cluster) SetAPIServer(ctx context.Context, up bool) error {
 		return err
 	}
 	// The components are restarted, since that is quicker than waiting out their informers' back-off.
-	resume, err := Pause(ctx, Restart, c.List(history.System))
-	return errors.Join(err, resume(ctx))
+	return c.whilePaused(ctx, Restart, noChange)
 }
 
 // EndOutage starts an API server that a test has stopped, for work that needs it.

@@ -180,7 +180,7 @@ func (c *Cluster) Ended() error { return context.Cause(c.life) }
 // ChangeCRDs calls change, and returns when the components work on what it has made of the CRDs.
 func (c *Cluster) ChangeCRDs(ctx context.Context, change func() error) error {
 	defer c.crdEpoch.Add(1)
-	return c.FollowingCRDs(ctx, change)
+	return c.whilePaused(ctx, KeepRunning, change)
 }
 
 // ConversionServed is called when an operator has begun to serve conversion. It
@@ -191,7 +191,7 @@ func (c *Cluster) ConversionServed(ctx context.Context) error {
 			return err
 		}
 	}
-	return c.FollowingCRDs(ctx, func() error { return nil })
+	return c.whilePaused(ctx, KeepRunning, noChange)
 }
 
 // Holder is embedded in the public cluster type so that [Of] can find what is behind it.

@@ -46,11 +46,6 @@ type Resume func(context.Context) error
 
 // A component may also implement these.
 type (
-	// CRDFollower must know when the CRDs change.
-	CRDFollower interface {
-		// FollowCRDs calls change, and returns when the component works on the result.
-		FollowCRDs(ctx context.Context, change func() error) error
-	}
 	// NamespaceFiller puts objects into each new namespace.
 	NamespaceFiller interface {
 		AwaitNamespace(ctx context.Context, name string) error
@@ -192,16 +187,16 @@ func (cs *Components) KeysLeftAlone() (keys []store.Key) {
 	return keys
 }
 
-// FollowingCRDs calls change inside every [CRDFollower].
-func (cs *Components) FollowingCRDs(ctx context.Context, change func() error) error {
-	for _, c := range cs.List() {
-		if follower, ok := c.(CRDFollower); ok {
-			inner := change
-			change = func() error { return follower.FollowCRDs(ctx, inner) }
-		}
+// whilePaused calls change while the cluster's own components are paused, and returns when they work on the result.
+func (cs *Components) whilePaused(ctx context.Context, mode PauseMode, change func() error) error {
+	resume, err := Pause(ctx, mode, cs.List(history.System))
+	if err == nil {
+		err = change()
 	}
-	return change()
+	return errors.Join(err, resume(ctx))
 }
+
+func noChange() error { return nil }
 
 // AwaitNamespace waits for what the components put into a new namespace.
 func (cs *Components) AwaitNamespace(ctx context.Context, name string) (err error) {
