@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -49,7 +50,6 @@ type Description struct {
 
 // Cluster is one running cluster. It is safe for concurrent use.
 type Cluster struct {
-	Components
 	Checkpoints rewind.Checkpoints
 
 	d         Description
@@ -66,6 +66,10 @@ type Cluster struct {
 	test      *tap.Tap
 	storage   *Storage
 	refusal   error // why there is no storage
+
+	mu      sync.Mutex
+	members []member // the components
+	closed  bool     // to new components
 }
 
 // Storage is the etcd that holds all of a cluster's data, and what works on it.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -85,55 +84,40 @@ type Outside struct {
 	ReadyEarly bool
 }
 
-// Components is a cluster's one list of them.
-type Components struct {
-	mu      sync.Mutex
-	members []member
-	closed  bool
-}
-
 type member struct {
 	Component
 	role   history.Role
 	joined int64
 }
 
-func (cs *Components) add(c Component) error {
-	role := c.Observe().Tap.Actor().Role
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	if cs.closed {
+func (c *Cluster) add(component Component) error {
+	role := component.Observe().Tap.Actor().Role
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
 		return ErrStopped
 	}
-	cs.members = append(cs.members, member{c, role, serial.Add(1)})
+	c.members = append(c.members, member{component, role, serial.Add(1)})
 	return nil
 }
 
 // Leave takes a component that has stopped off the list.
-func (cs *Components) Leave(c Component) {
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	cs.members = slices.DeleteFunc(cs.members, func(m member) bool { return m.Component == c })
+func (c *Cluster) Leave(component Component) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.members = slices.DeleteFunc(c.members, func(m member) bool { return m.Component == component })
 }
 
 // List returns the components with one of the roles, or with none given all, in the order they joined.
-func (cs *Components) List(roles ...history.Role) []Component { return list([]*Components{cs}, roles) }
+func (c *Cluster) List(roles ...history.Role) []Component { return ListAll([]*Cluster{c}, roles...) }
 
-// ListAll is [Components.List] across clusters.
-func ListAll(clusters []*Cluster, roles ...history.Role) []Component {
-	var lists []*Components
-	for _, c := range clusters {
-		lists = append(lists, &c.Components)
-	}
-	return list(lists, roles)
-}
-
-func list(lists []*Components, roles []history.Role) (components []Component) {
+// ListAll is [Cluster.List] across clusters.
+func ListAll(clusters []*Cluster, roles ...history.Role) (components []Component) {
 	var members []member
-	for _, cs := range lists {
-		cs.mu.Lock()
-		members = append(members, cs.members...)
-		cs.mu.Unlock()
+	for _, c := range clusters {
+		c.mu.Lock()
+		members = append(members, c.members...)
+		c.mu.Unlock()
 	}
 	slices.SortFunc(members, func(a, b member) int { return cmp.Compare(a.joined, b.joined) })
 	for _, m := range members {
@@ -145,11 +129,11 @@ func list(lists []*Components, roles []history.Role) (components []Component) {
 }
 
 // Close refuses new components, and stops all that there are.
-func (cs *Components) Close(ctx context.Context) error {
-	cs.mu.Lock()
-	cs.closed = true
-	cs.mu.Unlock()
-	return Stop(ctx, cs.List())
+func (c *Cluster) Close(ctx context.Context) error {
+	c.mu.Lock()
+	c.closed = true
+	c.mu.Unlock()
+	return Stop(ctx, c.List())
 }
 
 // Stop stops the components, last first.
@@ -180,16 +164,16 @@ func Pause(ctx context.Context, mode PauseMode, components []Component) (resume 
 func NothingToResume(context.Context) error { return nil }
 
 // KeysLeftAlone returns those of all components.
-func (cs *Components) KeysLeftAlone() (keys []store.Key) {
-	for _, c := range cs.List() {
-		keys = append(keys, c.KeysLeftAlone()...)
+func (c *Cluster) KeysLeftAlone() (keys []store.Key) {
+	for _, component := range c.List() {
+		keys = append(keys, component.KeysLeftAlone()...)
 	}
 	return keys
 }
 
 // whilePaused calls change while the cluster's own components are paused, and returns when they work on the result.
-func (cs *Components) whilePaused(ctx context.Context, mode PauseMode, change func() error) error {
-	resume, err := Pause(ctx, mode, cs.List(history.System))
+func (c *Cluster) whilePaused(ctx context.Context, mode PauseMode, change func() error) error {
+	resume, err := Pause(ctx, mode, c.List(history.System))
 	if err == nil {
 		err = change()
 	}
@@ -199,9 +183,9 @@ func (cs *Components) whilePaused(ctx context.Context, mode PauseMode, change fu
 func noChange() error { return nil }
 
 // AwaitNamespace waits for what the components put into a new namespace.
-func (cs *Components) AwaitNamespace(ctx context.Context, name string) (err error) {
-	for _, c := range cs.List() {
-		if filler, ok := c.(NamespaceFiller); ok {
+func (c *Cluster) AwaitNamespace(ctx context.Context, name string) (err error) {
+	for _, component := range c.List() {
+		if filler, ok := component.(NamespaceFiller); ok {
 			err = errors.Join(err, filler.AwaitNamespace(ctx, name))
 		}
 	}
