@@ -103,7 +103,7 @@ func (o *own) populate(ctx context.Context, p *plane.Plane, snap *snapshot.Plan)
 	if err := binaries.CheckSupported(version); err != nil {
 		return finalRefusal{err}
 	}
-	if advice := binaries.EtcdAdvice(p.EtcdVersion(), version); advice != "" {
+	if advice := binaries.EtcdAdvice(p.EtcdVersion, version); advice != "" {
 		return finalRefusal{errors.New(advice)}
 	}
 	if err := snap.CheckServer(version); err != nil {

@@ -3,7 +3,6 @@ package plane
 import (
 	"crypto/sha256"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,7 +20,10 @@ type flags map[string][]string
 
 func (p *Plane) etcdFlags() ([]string, error) {
 	e := p.cp.Etcd
-	_, clients, peers := p.etcdListeners()
+	clients, peers := e.URL.String(), "http://"+ports.Address(0)
+	if p.socketDir != "" {
+		clients, peers = "unix://"+clientSocket, "unix://"+peerSocket
+	}
 	args, err := render(e.Configure(), e.Args, e, flags{
 		"name":                  {p.member},
 		"data-dir":              {e.DataDir},
@@ -97,10 +99,9 @@ rules:
 `
 
 // render applies the user's edits to the defaults. The deprecated Args are
-// templates over the server's own fields, and replace the defaults they name.
+// templates over the server's own fields, and the defaults that they name are deleted.
 func render(edits *envtest.Arguments, templates []string, server any, defaults flags) ([]string, error) {
 	var legacy []string
-	defaults = maps.Clone(defaults)
 	for _, text := range templates {
 		t, err := template.New("Args").Parse(text)
 		if err != nil {

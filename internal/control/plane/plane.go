@@ -54,16 +54,16 @@ type Plane struct {
 	// They end with this process, so nothing that it leaves behind can write, whatever its credentials.
 	front        map[string]*forward.Forwarder
 	apiServerEnv []string
-	etcdVersion  string
 
 	etcd      *child.Process
 	apiServer atomic.Pointer[child.Process]
 	mu        sync.Mutex // guards the serial numbers of the authenticator's CA
 
 	// Set by Start.
-	Store   *store.Store
-	Admin   *rest.Config
-	Clients *kube.Clients
+	Store       *store.Store
+	Admin       *rest.Config
+	Clients     *kube.Clients
+	EtcdVersion string
 }
 
 // Prepare chooses addresses and makes certificates. Nothing runs yet. Stop
@@ -181,12 +181,11 @@ func (p *Plane) BeginsEmpty() bool {
 // Shape returns all that decides what a new server stores, or nil unless
 // [Plane.BeginsEmpty].
 func (p *Plane) Shape(ctx context.Context) ([]string, error) {
-	cp := &p.cp
 	if !p.BeginsEmpty() {
 		return nil, nil
 	}
 	shape := shapingFlags(p.args)
-	for _, binary := range []string{cp.APIServer.Path, cp.Etcd.Path} {
+	for _, binary := range []string{p.cp.APIServer.Path, p.cp.Etcd.Path} {
 		fingerprint, err := binaries.Fingerprint(ctx, binary)
 		if err != nil {
 			return nil, err
@@ -256,6 +255,3 @@ func (p *Plane) halt(ctx context.Context) {
 		}
 	}
 }
-
-// EtcdVersion returns the version that etcd gave when it started.
-func (p *Plane) EtcdVersion() string { return p.etcdVersion }

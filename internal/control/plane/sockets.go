@@ -9,7 +9,6 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/steadyenv/steadyenv/internal/host/ports"
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
 )
 
@@ -41,14 +40,6 @@ func (p *Plane) useSockets(ctx context.Context) (err error) {
 		etcd.DataDir, err = filepath.Abs(etcd.DataDir)
 	}
 	return err
-}
-
-// etcdListeners returns etcd's working directory, and the URLs on which it listens.
-func (p *Plane) etcdListeners() (dir, clients, peers string) {
-	if p.socketDir == "" {
-		return "", p.cp.Etcd.URL.String(), "http://" + ports.Address(0)
-	}
-	return p.socketDir, "unix://" + clientSocket, "unix://" + peerSocket
 }
 
 func (p *Plane) dialEtcd(ctx context.Context) error {

@@ -73,11 +73,7 @@ func (p *Plane) startEtcd(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("etcd's Args: %w", err)
 	}
-	dir, _, _ := p.etcdListeners()
-	p.etcd, err = p.run(child.Spec{
-		Name: binaries.Etcd, Path: etcd.Path, Args: args, Dir: dir,
-		Log: filepath.Join(p.cfg.LogDir, "etcd.log"), Out: etcd.Out, Err: etcd.Err,
-	})
+	p.etcd, err = p.run(child.Spec{Name: binaries.Etcd, Path: etcd.Path, Args: args, Dir: p.socketDir, Out: etcd.Out, Err: etcd.Err})
 	if err != nil {
 		return err
 	}
@@ -102,7 +98,7 @@ func (p *Plane) checkEtcd(ctx context.Context, name string) error {
 	if name != "" && !slices.Equal(members, []string{name}) {
 		return errors.New("another etcd answers on its port")
 	}
-	p.etcdVersion = version
+	p.EtcdVersion = version
 	return nil
 }
 
@@ -125,7 +121,7 @@ func (p *Plane) connect(ctx context.Context) (err error) {
 	if p.Clients, err = kube.NewClients(p.Admin); err != nil {
 		return err
 	}
-	return p.awaitAPI(ctx, p.usable)
+	return p.awaitAPI(ctx, func(ctx context.Context) error { return p.ready(ctx, lateHooks...) })
 }
 
 // RestartAPIServer runs an API server that has been ended again, with the same flags.
@@ -139,32 +135,27 @@ func (p *Plane) RestartAPIServer(ctx context.Context) error {
 	return p.AwaitHooks(ctx)
 }
 
-// AwaitHooks waits for the two start-up hooks that [Plane.usable] passes over. Until they have
+// AwaitHooks waits for the two start-up hooks that [Plane.Start] passes over. Until they have
 // run, a built-in role or priority class that is deleted or changed comes back.
 func (p *Plane) AwaitHooks(ctx context.Context) error {
-	return p.awaitAPI(ctx, func(ctx context.Context) error { return p.Ready(ctx) })
+	return p.awaitAPI(ctx, func(ctx context.Context) error { return p.ready(ctx) })
 }
 
 func (p *Plane) launchAPIServer() error {
 	api := p.cp.APIServer
-	process, err := p.run(child.Spec{
-		Name: binaries.APIServer, Path: api.Path, Args: p.args, Env: p.apiServerEnv,
-		Log: filepath.Join(p.cfg.LogDir, "kube-apiserver.log"), Out: api.Out, Err: api.Err,
-	})
+	process, err := p.run(child.Spec{Name: binaries.APIServer, Path: api.Path, Args: p.args, Env: p.apiServerEnv, Out: api.Out, Err: api.Err})
 	if err == nil {
 		p.apiServer.Store(process)
 	}
 	return err
 }
 
-// usable checks the server's readiness without two start-up hooks that sleep a second before they create their objects. The rest of the
+// lateHooks are the start-up hooks that sleep a second before they create their objects. The rest of the
 // start needs neither, and can go on meanwhile.
-func (p *Plane) usable(ctx context.Context) error {
-	return p.Ready(ctx, "poststarthook/rbac/bootstrap-roles", "poststarthook/scheduling/bootstrap-system-priority-classes")
-}
+var lateHooks = []string{"poststarthook/rbac/bootstrap-roles", "poststarthook/scheduling/bootstrap-system-priority-classes"}
 
-// Ready asks the API server's readiness checks, but for those excluded.
-func (p *Plane) Ready(ctx context.Context, exclude ...string) error {
+// ready asks the API server's readiness checks, but for those excluded.
+func (p *Plane) ready(ctx context.Context, exclude ...string) error {
 	request := p.Clients.Get("readyz")
 	for _, check := range exclude {
 		request.Param("exclude", check)
@@ -189,7 +180,7 @@ func (p *Plane) AwaitBootstrap(ctx context.Context, seeded bool) error {
 		if _, err := core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, "extension-apiserver-authentication", metav1.GetOptions{}); err != nil || seeded {
 			return err
 		}
-		if err := p.Ready(ctx); err != nil {
+		if err := p.ready(ctx); err != nil {
 			return err
 		}
 		for _, name := range []string{metav1.NamespaceDefault, metav1.NamespacePublic, "kube-node-lease"} {
@@ -234,6 +225,7 @@ func (p *Plane) run(spec child.Spec) (*child.Process, error) {
 		return p.cfg.Group.Start(spec)
 	}
 	spec.IsServer = true
+	spec.Log = filepath.Join(p.cfg.LogDir, spec.Name+".log")
 	return child.Start(spec)
 }
 
