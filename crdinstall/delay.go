@@ -9,7 +9,6 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
@@ -27,10 +26,7 @@ func (t *task) endCreateDelay(ctx context.Context) error {
 			return nil
 		}
 		established.LastTransitionTime = metav1.NewTime(established.LastTransitionTime.Add(-time.Minute))
-		next := t.stored
-		err := t.send(ctx, "backdate", func() *rest.Request {
-			return t.request("PUT").Name(next.Name).SubResource("status").Body(next)
-		})
+		err := t.send(ctx, "backdate", t.request("PUT").Name(t.stored.Name).SubResource("status").Body(t.stored))
 		switch {
 		case apierrors.IsForbidden(err):
 			logs.Info(ctx, "may not update the CRD's status, so the first creates can take 2 s")

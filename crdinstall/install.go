@@ -62,7 +62,7 @@ func (t *task) write(ctx context.Context) (created bool, err error) {
 	for {
 		switch err = t.fetch(ctx); {
 		case apierrors.IsNotFound(err):
-			err = t.send(ctx, "create", func() *rest.Request { return t.request("POST").Body(want) })
+			err = t.send(ctx, "create", t.request("POST").Body(want))
 			if !apierrors.IsAlreadyExists(err) {
 				return true, err
 			}
@@ -91,7 +91,7 @@ func (t *task) update(ctx context.Context, want *crdstate.CRD) error {
 	next.ResourceVersion, next.OwnerReferences = old.ResourceVersion, old.OwnerReferences
 	handler := crdstate.CurrentHandler(ctx, t.clients, old)
 	defer handler.Close()
-	err := t.send(ctx, "update", func() *rest.Request { return t.request("PUT").Name(next.Name).Body(next) })
+	err := t.send(ctx, "update", t.request("PUT").Name(next.Name).Body(next))
 	if apierrors.IsConflict(err) {
 		if err := t.fetch(ctx); err != nil {
 			return err

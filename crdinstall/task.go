@@ -106,10 +106,10 @@ func (t *task) request(verb string) *rest.Request {
 }
 
 // send makes a request, with retries, and keeps the CRD that it returns.
-func (t *task) send(ctx context.Context, what string, request func() *rest.Request) error {
+func (t *task) send(ctx context.Context, what string, request *rest.Request) error {
 	return retry.Do(ctx, what, func(ctx context.Context) error {
 		var crd crdstate.CRD
-		if err := request().Do(ctx).Into(&crd); err != nil {
+		if err := request.Do(ctx).Into(&crd); err != nil {
 			return err
 		}
 		t.stored = &crd
@@ -118,5 +118,5 @@ func (t *task) send(ctx context.Context, what string, request func() *rest.Reque
 }
 
 func (t *task) fetch(ctx context.Context) error {
-	return t.send(ctx, "get", func() *rest.Request { return t.request("GET").Name(t.Object.Name) })
+	return t.send(ctx, "get", t.request("GET").Name(t.Object.Name))
 }
