@@ -153,9 +153,7 @@ func (s *Step) advanceContainer(c container, inTurn bool) {
 // start runs a container for the first time or again, or says what keeps it waiting.
 func (s *Step) start(c container) {
 	if reason, message := s.obstacle(c); reason != "" {
-		if known := c.status.State.Waiting; message != "" && (known == nil || known.Message != message) {
-			s.Warnings = append(s.Warnings, Warning{reason, message})
-		}
+		s.warnIfNew(c, reason, message)
 		c.wait(reason, message)
 		return
 	}
@@ -173,6 +171,13 @@ func (s *Step) start(c container) {
 	if c.role == initial {
 		exit := cmp.Or(s.orderFor(c, Exit), &Order{})
 		s.stop(c, exit.Code, exitReason(exit.Code), exit.Text)
+	}
+}
+
+// warnIfNew adds a warning, unless the message is empty or the container already waits with it.
+func (s *Step) warnIfNew(c container, reason, message string) {
+	if known := c.status.State.Waiting; message != "" && (known == nil || known.Message != message) {
+		s.Warnings = append(s.Warnings, Warning{reason, message})
 	}
 }
 

@@ -171,11 +171,8 @@ func (s *Step) makeSandbox() bool {
 		missing = s.missingForPod()
 	}
 	if held || missing != "" {
-		all := s.containers()
-		if known := all[0].status.State.Waiting; missing != "" && (known == nil || known.Message != missing) {
-			s.Warnings = append(s.Warnings, Warning{"FailedMount", missing})
-		}
-		for _, c := range all {
+		s.warnIfNew(s.containers()[0], "FailedMount", missing)
+		for _, c := range s.containers() {
 			c.wait(s.creating(), missing)
 		}
 		return false
