@@ -56,21 +56,13 @@ end() {
 end
 `
 
-// lease is the status as the last holder has written it.
-type lease struct {
-	Status
-	written time.Time
-}
-
-// lease returns the zero value for a group that is gone.
-func (g *Group) lease() (l lease) {
-	text, _ := g.ReadFile(leaseFile)
-	_, _ = fmt.Sscan(string(text), &l.Holder, (*int64)(&l.Left))
-	l.Left *= time.Second
-	if info, err := os.Stat(g.path(leaseFile)); err == nil {
-		l.written = info.ModTime()
+// leaseWritten returns when a holder last wrote the lease, or zero for a group that is gone.
+func (g *Group) leaseWritten() time.Time {
+	info, err := os.Stat(g.path(leaseFile))
+	if err != nil {
+		return time.Time{}
 	}
-	return l
+	return info.ModTime()
 }
 
 func (g *Group) writeLease(holder int, keep time.Duration) error {
@@ -136,12 +128,14 @@ type Status struct {
 }
 
 // Status returns the group's present status.
-func (g *Group) Status() Status {
-	l := g.lease()
-	if l.Holder == 0 {
-		l.Left = max(0, l.Left-time.Since(l.written))
+func (g *Group) Status() (s Status) {
+	text, _ := g.ReadFile(leaseFile) // a group that is gone has the zero status
+	_, _ = fmt.Sscan(string(text), &s.Holder, (*int64)(&s.Left))
+	s.Left *= time.Second
+	if s.Holder == 0 {
+		s.Left = max(0, s.Left-time.Since(g.leaseWritten()))
 	} else if !filelock.Taken(g.path(holderFile)) {
-		l.Holder = 0
+		s.Holder = 0
 	}
-	return l.Status
+	return s
 }

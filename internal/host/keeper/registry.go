@@ -67,7 +67,7 @@ func (r *Registry) Create() (*Group, error) {
 	dir := filepath.Join(r.dir, strings.ToLower(rand.Text()[:8]))
 	if err = os.Rename(staging, dir); err == nil {
 		g.Dir = dir
-		err = g.writeLease(os.Getpid(), 0)
+		err = g.RenewLease(0)
 	}
 	if err == nil {
 		err = g.startKeeper()
@@ -87,7 +87,7 @@ func (r *Registry) List() (groups []*Group) {
 		switch {
 		case strings.HasPrefix(entry.Name(), ".") || !entry.IsDir():
 		case g.alive(keeperName) || !g.lock():
-			groups, used[g] = append(groups, g), g.lease().written
+			groups, used[g] = append(groups, g), g.leaseWritten()
 		default:
 			_ = g.End() // the next List tries again
 		}
