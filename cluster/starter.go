@@ -71,7 +71,8 @@ func (r *resolved) start(ctx context.Context) (*Cluster, error) {
 	return nil, err
 }
 
-// run brings the cluster up, and does beside that the work which needs no server. Both pieces keep their result for the step that uses it.
+// run brings the cluster up. Meanwhile it checks the private names that we rely on and unpacks the CRDs, which needs no server.
+// Both of those remember their results for the later steps that use them.
 func (s *starter) run(ctx context.Context) error {
 	steps := []func(context.Context) error{s.bringUp}
 	if s.blueprint.Existing == nil {
@@ -94,7 +95,7 @@ func (s *starter) bringUp(ctx context.Context) error {
 	if err := s.connect(ctx, opened); err != nil {
 		return err
 	}
-	// The controllers come before the webhooks, which nobody serves yet.
+	// The controllers start before the webhooks are installed, since nobody serves those yet.
 	if opened.Plane != nil {
 		if err := s.connectHandles(opened.Plane); err != nil {
 			return err

@@ -80,7 +80,7 @@ func (k *kept) Open(ctx context.Context) (_ *Opened, err error) {
 		last.Endpoint = webhooks.Endpoint{}
 	}
 	k.record = last
-	k.record.Note = nil // until this holder has let go
+	k.record.Note = nil // Close writes a new note when this holder lets go
 	err = k.chooseAddress(last.Endpoint)
 	if err == nil && k.group != nil {
 		k.Enter(ctx, "taking kept cluster "+k.group.ID())

@@ -35,7 +35,7 @@ func freshServersMayHelp(ctx context.Context, err error) bool {
 	return err != nil && ctx.Err() == nil && !errors.As(err, new(finalRefusal))
 }
 
-// launch starts a plane's servers in a start slot, from a snapshot if there is one.
+// launch waits for a start slot and starts a plane's servers, from a snapshot if there is one.
 func (o *own) launch(ctx context.Context, p *plane.Plane) error {
 	shape, err := p.Shape(ctx)
 	if err != nil {

@@ -58,10 +58,10 @@ func (o *own) watch(server *child.Process) {
 	switch err := server.Wait(); {
 	case err == nil:
 	case o.outage.Load() && server.Terminated():
-		o.End(running.ErrStopped) // by the Stop of the Env, which stops the API server first
+		o.End(running.ErrStopped) // the Env's Stop has ended etcd, after it has stopped the API server
 	default:
 		o.End(err)
-		// Without etcd it would keep each request waiting for 34 s.
+		// An API server that has lost etcd would keep each request waiting for 34 s.
 		o.Plane.APIServer().Kill()
 	}
 }

@@ -44,7 +44,7 @@ func TakeNearest(registry *keeper.Registry, family string, crds map[string]strin
 		if record, err := Read(g); err == nil {
 			return g, record
 		}
-		_ = g.End() // or its keeper does
+		_ = g.End() // if this fails, the group's keeper ends it
 	}
 	return nil, Record{}
 }

@@ -98,7 +98,7 @@ func (f *follower) handle(ctx context.Context, next item) error {
 			if node, known := f.get(item{"nodes", name}).(*corev1.Node); known {
 				return node, nil
 			}
-			return p.node(name) // only the server can say that it is gone
+			return p.node(name) // the cache may be behind, so only the server can say that the node is gone
 		})
 	})
 	f.blocked.Delete(next)

@@ -34,7 +34,7 @@ func (s *Simulator) looksAfter(pod *corev1.Pod, node *corev1.Node) bool {
 	if pod.Spec.NodeName == "" {
 		return pod.DeletionTimestamp != nil
 	}
-	// A scheduler may bind a pod just before the node goes, or just after.
+	// The node is gone. A scheduler may have bound the pod to it just before that or just after, and the pod then has no host address.
 	_, wasOurs := s.nodeNames.Load(pod.Spec.NodeName)
 	return isIn(nodeNetwork, pod.Status.HostIP) || wasOurs && podlife.Condition(pod, corev1.PodScheduled) != nil
 }

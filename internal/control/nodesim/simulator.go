@@ -46,7 +46,7 @@ type Simulator struct {
 	nodeAddresses, podAddresses, balancerAddresses addresses
 	// nodeNames has every node that it has added, removed ones too.
 	nodeNames sync.Map
-	// refusedClaims has those about which it has warned.
+	// refusedClaims has each claim and obstacle about which the simulator has warned.
 	refusedClaims sync.Map
 	dropped       podlife.DroppedFields
 	changes       poll.Counter // of the watched objects

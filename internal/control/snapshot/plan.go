@@ -119,7 +119,7 @@ func (p *Plan) load(head cache.Head) error {
 }
 
 func (p *Plan) loadNearest() {
-	entries, _ := p.cache.List() // with none, the start is cold
+	entries, _ := p.cache.List() // if the cache cannot be listed, the start is cold
 	entries = slices.DeleteFunc(entries, func(e cache.Entry) bool { return e.Family != p.head.Family })
 	shared := func(e cache.Entry) (n int) {
 		for name, hash := range p.head.Parts {

@@ -22,7 +22,7 @@ type Feed struct {
 
 	mu      sync.Mutex
 	reached history.Revision
-	unseen  history.Revision // changes up to here were compacted before it saw them
+	unseen  history.Revision // changes up to here were compacted before the feed saw them
 	ended   error
 	writes  poll.Counter // of the batches of writes, and of the feed's end
 }

@@ -53,7 +53,7 @@ func Open(endpoint, prefix string) (*Store, error) {
 }
 
 // Close ends the connection.
-func (s *Store) Close() { _, _ = s.client.Close(), s.conn.Close() } // they say only that they are closed
+func (s *Store) Close() { _, _ = s.client.Close(), s.conn.Close() } // their errors say only that they are closed
 
 // Identify returns the names of etcd's members, and its version.
 func (s *Store) Identify(ctx context.Context) (members []string, version string, err error) {

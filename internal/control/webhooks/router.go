@@ -90,7 +90,7 @@ func (r *Router) listen(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A child being forked keeps our last listener open for a moment.
+	// The listen is repeated, since a child that is being forked keeps our last listener open for a moment.
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	var listener net.Listener

@@ -60,7 +60,8 @@ func remember(ctx context.Context, question, path string, learn func() (string, 
 	}
 	facts.Store(key, fact)
 	if shared {
-		_ = store.Put(cache.Head{Kind: cache.BinaryFact, Key: key, Summary: "the " + question + " of " + path}, []byte(fact)) // or it is learnt again
+		// If this fails, the next process learns the fact again.
+		_ = store.Put(cache.Head{Kind: cache.BinaryFact, Key: key, Summary: "the " + question + " of " + path}, []byte(fact))
 	}
 	return fact, nil
 }

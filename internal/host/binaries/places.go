@@ -91,7 +91,7 @@ func (f *Finder) ownDir() string {
 			return dir
 		}
 	}
-	dir, _ := workdir.Shared() // without it no cluster starts, and that says why
+	dir, _ := workdir.Shared() // if this fails, so does the cluster's start, whose error says why
 	return filepath.Join(dir, "bin")
 }
 

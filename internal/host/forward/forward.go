@@ -31,7 +31,7 @@ func Start(network, from, to string) (*Forwarder, error) {
 			caller, err := listener.Accept()
 			if err == nil {
 				f.running.Go(func() { connect(ctx, caller, network, to) })
-			} else if poll.Pause(ctx, 10*time.Millisecond) != nil { // or it is out of descriptors for the moment
+			} else if poll.Pause(ctx, 10*time.Millisecond) != nil { // unless Close was called, Accept may only lack a descriptor for the moment
 				return
 			}
 		}

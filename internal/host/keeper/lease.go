@@ -91,7 +91,7 @@ func (g *Group) Take(keep time.Duration) bool {
 		return false
 	}
 	if g.RenewLease(keep) != nil || g.has(endingFile) || g.has(retiredFile) || !g.alive(keeperName) {
-		_ = g.End() // or its keeper does
+		_ = g.End() // if this fails, the group's keeper ends it
 		return false
 	}
 	return true

@@ -55,7 +55,7 @@ func Open(s settings.Settings) (*Registry, error) {
 // Create returns a new group, which the caller holds. Until [Group.RenewLease] or
 // [Group.Release] says otherwise, it ends with the caller.
 func (r *Registry) Create() (*Group, error) {
-	// List passes over this name, and so never meets a group without its holder.
+	// List passes over names that begin with a dot, and so never meets a new group before it has its holder.
 	staging, err := os.MkdirTemp(r.dir, ".")
 	if err != nil {
 		return nil, err
@@ -80,7 +80,7 @@ func (r *Registry) Create() (*Group, error) {
 
 // List returns the groups, most recently used first. It ends those whose keeper has been killed.
 func (r *Registry) List() (groups []*Group) {
-	entries, _ := os.ReadDir(r.dir) // Open has made it, so it is gone only if all in it are
+	entries, _ := os.ReadDir(r.dir) // Open has made the directory, so an error means that it is gone with all its groups
 	used := map[*Group]time.Time{}
 	for _, entry := range entries {
 		g := &Group{Dir: filepath.Join(r.dir, entry.Name())}
