@@ -2,14 +2,13 @@ package workloads
 
 import (
 	"slices"
-	"strconv"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/cpuset"
 	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/internal/control/podlife"
@@ -88,7 +87,9 @@ func jobLag(job *batchv1.Job, pods podCount) lag {
 func podsLacking(job *batchv1.Job, pods podCount) int32 {
 	want := ptr.Deref(job.Spec.Parallelism, 1)
 	if completions := job.Spec.Completions; completions != nil {
-		want = min(want, *completions-job.Status.Succeeded-countIndexes(ptr.Deref(job.Status.FailedIndexes, "")))
+		// The indexes are a list such as "1,3-5", which is also the format of a set of CPUs.
+		failed, _ := cpuset.Parse(ptr.Deref(job.Status.FailedIndexes, "")) // the server has validated it
+		want = min(want, *completions-job.Status.Succeeded-int32(failed.Size()))
 	} else if job.Status.Succeeded > 0 {
 		return 0
 	}
@@ -96,20 +97,6 @@ func podsLacking(job *batchv1.Job, pods podCount) int32 {
 		want -= pods.terminating
 	}
 	return want - pods.active
-}
-
-// countIndexes reads a list such as "1,3-5".
-func countIndexes(list string) (n int32) {
-	for interval := range strings.FieldsFuncSeq(list, func(c rune) bool { return c == ',' }) {
-		first, last, isRange := strings.Cut(interval, "-")
-		n++
-		if isRange {
-			from, _ := strconv.Atoi(first) // the server has validated them
-			to, _ := strconv.Atoi(last)
-			n += int32(to - from)
-		}
-	}
-	return n
 }
 
 func replicaSetLag(set *appsv1.ReplicaSet, pods podCount) lag {
