@@ -208,12 +208,9 @@ func (p *Plane) Died() error {
 
 // Bound returns a context that also ends when a server does, with that as its cause.
 func (p *Plane) Bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancelEtcd := p.etcd.Bound(ctx)
-	ctx, cancelAPI := p.APIServer().Bound(ctx)
-	return ctx, func() {
-		cancelAPI()
-		cancelEtcd()
-	}
+	ctx, cancel := p.etcd.Bound(ctx)
+	ctx, _ = p.APIServer().Bound(ctx) // cancel ends this context too
+	return ctx, cancel
 }
 
 // Stop ends the servers. They are killed, since their data is disposable and
