@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/locked"
 )
 
 // GVR is the resource of CRDs themselves.
@@ -19,8 +20,8 @@ var GVR = apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinit
 // when it has changed.
 type Index struct {
 	clients *kube.Clients
-	mu      sync.Mutex
-	known   map[string]*CRD
+	listing sync.Mutex // keeps two calls of List from fetching the same CRD
+	known   locked.Value[map[string]*CRD]
 }
 
 // NewIndex returns an empty index.
@@ -28,8 +29,8 @@ func NewIndex(c *kube.Clients) *Index { return &Index{clients: c} }
 
 // List returns the CRDs that exist now. Callers must not change them.
 func (x *Index) List(ctx context.Context) ([]*CRD, error) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+	x.listing.Lock()
+	defer x.listing.Unlock()
 	list, err := x.clients.Metadata.Resource(GVR).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
@@ -37,7 +38,7 @@ func (x *Index) List(ctx context.Context) ([]*CRD, error) {
 	known := map[string]*CRD{}
 	var crds []*CRD
 	for _, item := range list.Items {
-		crd := x.known[item.Name]
+		crd := x.Known()[item.Name]
 		if crd == nil || crd.ResourceVersion != item.ResourceVersion {
 			crd, err = x.clients.CRDs.CustomResourceDefinitions().Get(ctx, item.Name, metav1.GetOptions{})
 			if apierrors.IsNotFound(err) {
@@ -54,23 +55,15 @@ func (x *Index) List(ctx context.Context) ([]*CRD, error) {
 		known[crd.Name] = crd
 		crds = append(crds, crd)
 	}
-	x.known = known
+	x.Remember(known)
 	return crds, nil
 }
 
 // Known returns the CRDs of the last List.
-func (x *Index) Known() map[string]*CRD {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	return x.known
-}
+func (x *Index) Known() map[string]*CRD { return x.known.Load() }
 
 // Remember takes what an earlier index of the same cluster has known. List fetches what has changed since.
-func (x *Index) Remember(known map[string]*CRD) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	x.known = known
-}
+func (x *Index) Remember(known map[string]*CRD) { x.known.Store(known) }
 
 // Named returns the CRD of that name, or nil.
 func Named(crds []*CRD, name string) *CRD {

@@ -33,6 +33,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/base/locked"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
 
@@ -114,13 +115,8 @@ func (s silence) Decode() (watch.EventType, runtime.Object, error) {
 var CheckLog = sync.OnceValue(func() error {
 	ctx, cancel := poll.Within(context.Background(), specimenLimit)
 	defer cancel()
-	var mu sync.Mutex
-	var log strings.Builder
-	logger := funcr.New(func(_, line string) {
-		mu.Lock()
-		defer mu.Unlock()
-		log.WriteString(line)
-	}, funcr.Options{Verbosity: ProgressLevel})
+	var lines locked.List[string]
+	logger := funcr.New(func(_, line string) { lines.Add(line) }, funcr.Options{Verbosity: ProgressLevel})
 	c, _ := newController(reconcile.Func(func(_ context.Context, req reconcile.Request) (reconcile.Result, error) {
 		if req.Name == "fails" {
 			return reconcile.Result{}, reconcile.TerminalError(errors.New("on purpose"))
@@ -136,8 +132,6 @@ var CheckLog = sync.OnceValue(func() error {
 	}))
 	go func() { _ = c.Start(ctx) }() // a failure shows as missing messages
 	return refuse(awaitTexts(ctx, "the log message %q", []string{LogsBeginning, LogsSuccess, LogsDelay, LogsError, LogsID}, func() string {
-		mu.Lock()
-		defer mu.Unlock()
-		return log.String()
+		return strings.Join(lines.All(), "\n")
 	}))
 })

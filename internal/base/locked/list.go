@@ -1,4 +1,4 @@
-// Package locked has a list that several goroutines can use.
+// Package locked has a list and a value that several goroutines can use.
 package locked
 
 import (

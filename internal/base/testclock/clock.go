@@ -6,16 +6,24 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/steadyenv/steadyenv/internal/base/locked"
 )
 
 // Clock is the time of one cluster's operators. It is safe for concurrent use.
 type Clock struct {
 	began time.Time
+	skips locked.Value[skips]
 
-	mu      sync.Mutex
-	skipped time.Duration // what Now is ahead of real time; a Reset takes it back
-	total   time.Duration // all that was ever skipped
-	timers  map[*timer]struct{}
+	// mu guards the timers. Skip holds it while it changes skips, so that no timer is set in between.
+	mu     sync.Mutex
+	timers map[*timer]struct{}
+}
+
+// skips is the time that a clock has skipped.
+type skips struct {
+	lead  time.Duration // what Now is ahead of real time; a Reset takes it back
+	total time.Duration // all that was ever skipped
 }
 
 // New returns a clock that shows real time.
@@ -25,13 +33,7 @@ func New() *Clock { return &Clock{began: time.Now(), timers: map[*timer]struct{}
 type Instant time.Duration
 
 // Instant returns the present instant.
-func (c *Clock) Instant() Instant {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.instant()
-}
-
-func (c *Clock) instant() Instant { return Instant(time.Since(c.began) + c.total) }
+func (c *Clock) Instant() Instant { return Instant(time.Since(c.began) + c.Total()) }
 
 // In returns the instant that is d away.
 func (c *Clock) In(d time.Duration) Instant { return c.Instant().plus(d) }
@@ -46,37 +48,23 @@ func (c *Clock) Until(i Instant) time.Duration { return time.Duration(i - c.Inst
 func (c *Clock) Now() time.Time { return time.Now().Add(c.Skipped()) }
 
 // Skipped returns how far the clock is ahead of real time.
-func (c *Clock) Skipped() time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.skipped
-}
+func (c *Clock) Skipped() time.Duration { return c.skips.Load().lead }
 
 // Total returns all that has ever been skipped.
-func (c *Clock) Total() time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.total
-}
+func (c *Clock) Total() time.Duration { return c.skips.Load().total }
 
 // SetSkipped puts the clock back to an earlier lead. Timers keep the time that they have left.
-func (c *Clock) SetSkipped(d time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.skipped = d
-}
+func (c *Clock) SetSkipped(d time.Duration) { c.skips.Update(func(s *skips) { s.lead = d }) }
 
 // horizon is as far as a clock can be moved in all. Durations overflow at 292 years.
 const horizon = 200 * 365 * 24 * time.Hour
 
 // CheckSkip returns an error if the clock cannot be moved on by d.
 func (c *Clock) CheckSkip(d time.Duration) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	switch {
 	case d < 0:
 		return fmt.Errorf("%s is negative; only a Reset puts the clock back", d)
-	case d > horizon-c.total:
+	case d > horizon-c.Total():
 		return fmt.Errorf("%s is too long: a cluster's clock can be moved by 200 years in all", d)
 	}
 	return nil
@@ -86,9 +74,9 @@ func (c *Clock) CheckSkip(d time.Duration) error {
 func (c *Clock) Skip(d time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.skipped, c.total = c.skipped+d, c.total+d
+	c.skips.Update(func(s *skips) { s.lead, s.total = s.lead+d, s.total+d })
 	for t := range c.timers {
-		if left := time.Duration(t.due - c.instant()); left > 0 {
+		if left := c.Until(t.due); left > 0 {
 			t.real.Reset(left)
 		}
 	}

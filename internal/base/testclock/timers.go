@@ -88,7 +88,7 @@ func (t *timer) Reset(d time.Duration) bool {
 	if t.period == 0 {
 		t.waiter = caller.Goroutine()
 	}
-	t.start(t.instant().plus(d))
+	t.start(t.In(d))
 	return wasSet
 }
 
@@ -101,7 +101,7 @@ func (t *timer) Stop() bool {
 func (t *timer) start(due Instant) {
 	if t.life.Err() == nil {
 		t.due, t.timers[t] = due, struct{}{}
-		t.real = time.AfterFunc(time.Duration(due-t.instant()), t.fire)
+		t.real = time.AfterFunc(t.Until(due), t.fire)
 	}
 }
 
@@ -123,7 +123,7 @@ func (t *timer) stop() (wasSet bool) {
 func (t *timer) fire() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	now := t.instant()
+	now := t.Instant()
 	if _, set := t.timers[t]; !set || t.due > now {
 		return
 	}
@@ -137,7 +137,7 @@ func (t *timer) fire() {
 		return
 	}
 	select {
-	case t.c <- time.Now().Add(t.skipped):
+	case t.c <- t.Now():
 	default: // a slow reader misses ticks
 	}
 }

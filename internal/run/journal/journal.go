@@ -16,6 +16,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
+	"github.com/steadyenv/steadyenv/internal/base/locked"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
 
@@ -39,9 +40,8 @@ type Journal struct {
 	tap  *tap.Tap
 	file *os.File
 
-	mu sync.Mutex
-	// lines are kept here too, since a busy history forgets them sooner.
-	lines []string
+	// lines are kept here too, since a busy history forgets them sooner. They are only ever appended to.
+	lines locked.Value[[]string]
 }
 
 // Open appends to the file at path, and also logs to the logger in ctx, without the values of Secrets.
@@ -61,17 +61,11 @@ func Open(ctx context.Context, path string, t *tap.Tap, hider secrets.Hider) (*J
 func (j *Journal) write(line string) {
 	j.tap.Record(history.Record{Line: &history.Line{Text: line}})
 	_, _ = fmt.Fprintln(j.file, time.Now().Format("15:04:05.000"), line) // a full disk is no failure of the operator
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.lines = append(j.lines[max(0, len(j.lines)+1-Lines):], line)
+	j.lines.Update(func(lines *[]string) { *lines = append((*lines)[max(0, len(*lines)+1-Lines):], line) })
 }
 
 // Lines returns the most recent lines of the log.
-func (j *Journal) Lines() []string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return slices.Clone(j.lines)
-}
+func (j *Journal) Lines() []string { return slices.Clone(j.lines.Load()) }
 
 // LastErrors returns the last few lines that report an error.
 func (j *Journal) LastErrors() []string {

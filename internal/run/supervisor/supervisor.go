@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/locked"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/program"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
@@ -64,8 +64,7 @@ type Supervisor struct {
 	firstAsked  time.Time
 	hasListened bool
 
-	mu     sync.Mutex
-	status Status
+	status locked.Value[Status]
 }
 
 // Status is a supervisor's state at one moment.
@@ -90,17 +89,7 @@ func (s Status) Starting() bool {
 func New(cfg Config) *Supervisor { return &Supervisor{cfg: cfg} }
 
 // Status returns the present state.
-func (s *Supervisor) Status() Status {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.status
-}
-
-func (s *Supervisor) update(change func(*Status)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	change(&s.status)
-}
+func (s *Supervisor) Status() Status { return s.status.Load() }
 
 // Start leaves the process supervised if, and only if, it gets ready.
 func (s *Supervisor) Start(ctx context.Context) error {
@@ -121,7 +110,7 @@ func (s *Supervisor) Start(ctx context.Context) error {
 	if s.cfg.WebhooksAsDeployed {
 		backend.TakeAsDeployed()
 	}
-	s.update(func(st *Status) { st.unready, st.over, st.lastExit, st.Killed = errStarting, nil, nil, false })
+	s.status.Update(func(st *Status) { st.unready, st.over, st.lastExit, st.Killed = errStarting, nil, nil, false })
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	w := &watch{Supervisor: s, hooks: hooks, backend: backend}
 	done := make(chan struct{})
@@ -131,7 +120,7 @@ func (s *Supervisor) Start(ctx context.Context) error {
 		if w.wasReady && !errors.Is(err, errHalted) && !errors.Is(err, errKilled) {
 			s.cfg.Failures.Add(err)
 		}
-		s.update(func(st *Status) { st.over = err })
+		s.status.Update(func(st *Status) { st.over = err })
 	}()
 	s.halt = func(ctx context.Context) (err error) {
 		cancel()
@@ -168,7 +157,7 @@ func (s *Supervisor) Halt(ctx context.Context) error {
 
 // Kill ends the process at once. It does not wait for the answers to its last writes.
 func (s *Supervisor) Kill() {
-	s.update(func(st *Status) { st.Killed = !s.cfg.RestartOnExit })
+	s.status.Update(func(st *Status) { st.Killed = !s.cfg.RestartOnExit })
 	s.cfg.Runner.Kill()
 }
 

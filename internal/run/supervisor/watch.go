@@ -50,11 +50,11 @@ func (w *watch) supervise(ctx context.Context) error {
 		if !w.cfg.RestartOnExit {
 			return cmp.Or(exit, errKilled)
 		}
-		w.update(func(st *Status) { st.unready, st.lastExit = errStarting, exit })
+		w.status.Update(func(st *Status) { st.unready, st.lastExit = errStarting, exit })
 		if poll.Pause(ctx, backoff) != nil {
 			return errHalted
 		}
-		w.update(func(st *Status) { st.Restarts++ })
+		w.status.Update(func(st *Status) { st.Restarts++ })
 	}
 }
 
@@ -69,7 +69,7 @@ func (w *watch) run(ctx context.Context) (process *child.Process, err error) {
 	if process, err = w.cfg.Runner.Launch(w.cfg.Spec, w.cfg.Filter); err != nil {
 		return nil, err
 	}
-	w.update(func(st *Status) { st.Process, st.unready = process, errStarting })
+	w.status.Update(func(st *Status) { st.Process, st.unready = process, errStarting })
 	ctx, cancel := process.Bound(ctx)
 	defer cancel()
 	if err := w.awaitStable(ctx); err != nil {
@@ -79,7 +79,7 @@ func (w *watch) run(ctx context.Context) (process *child.Process, err error) {
 		return nil, err
 	}
 	w.wasReady = true
-	w.update(func(st *Status) { st.unready, st.lastExit = nil, nil })
+	w.status.Update(func(st *Status) { st.unready, st.lastExit = nil, nil })
 	return process, nil
 }
 
@@ -89,7 +89,7 @@ func (w *watch) awaitStable(ctx context.Context) error {
 	return poll.Until(ctx, func(ctx context.Context) (err error) {
 		defer func() {
 			if err != nil && ctx.Err() == nil {
-				w.update(func(st *Status) { st.unready = err })
+				w.status.Update(func(st *Status) { st.unready = err })
 			}
 		}()
 		began := time.Now()
