@@ -52,7 +52,7 @@ func (g *guarded) guardReconciler(inner reconcile.Reconciler) reconcile.Func {
 	var panicking sync.Map // request to the place of its last panic
 	return func(ctx context.Context, req reconcile.Request) (result reconcile.Result, err error) {
 		record := g.queue.Reconciles(req, controller.ReconcileIDFromContext(ctx))
-		ctx = tap.TraceCalls(history.WithReconcile(ctx, record), tap.Caller{Tap: g.replica.cfg.Tap, Reconcile: record}, g.replica.noteCall)
+		ctx = tap.TraceCalls(history.WithReconcile(ctx, record), tap.Caller{Tap: g.replica.cfg.Tap, Reconcile: record}, g.replica.called.Store)
 		catch.Run("", func() {
 			result, err = inner.Reconcile(ctx, req)
 			panicking.Delete(req)
@@ -72,25 +72,24 @@ func (g *guarded) guardReconciler(inner reconcile.Reconciler) reconcile.Func {
 	}
 }
 
-func (r *Replica) noteCall(address string) { r.called.Store(&address) }
-
 // LastCalled returns the address of the outside service that a reconcile has called last, or "". Stand-ins do not count.
-func (r *Replica) LastCalled() string { return ptr.Deref(r.called.Load(), "") }
+func (r *Replica) LastCalled() string { return r.called.Load() }
 
 // converts reports whether the manager's conversion webhook knows a kind. The router asks that only once the manager has started.
 func (r *Replica) converts(kind schema.GroupKind) bool {
-	_, registered := r.manager.GetConverterRegistry().GetConverter(kind)
-	convertible, _ := conversion.Convertible(r.manager.GetScheme(), kind)
+	mgr := r.status.Load().manager
+	_, registered := mgr.GetConverterRegistry().GetConverter(kind)
+	convertible, _ := conversion.Convertible(mgr.GetScheme(), kind)
 	return registered || convertible
 }
 
 // followQueue takes the queue that an event handler feeds, and follows it if its controller is one that the manager was not given.
 func (r *Replica) followQueue(queue any, watched string) {
-	r.update(func() {
-		if !slices.ContainsFunc(r.queues.All(), func(t *queues.Tracker) bool { return t.Follows(queue) }) {
-			t := queues.NewTracker("the unmanaged controller that watches "+watched, r.cfg.Name, r.cfg.Cluster.Clock(), r.cfg.Tap)
-			t.FollowForeign(queue)
-			r.queues.Add(t)
-		}
-	})
+	r.following.Lock()
+	defer r.following.Unlock()
+	if !slices.ContainsFunc(r.queues.All(), func(t *queues.Tracker) bool { return t.Follows(queue) }) {
+		t := queues.NewTracker("the unmanaged controller that watches "+watched, r.cfg.Name, r.cfg.Cluster.Clock(), r.cfg.Tap)
+		t.FollowForeign(queue)
+		r.queues.Add(t)
+	}
 }

@@ -25,7 +25,7 @@ func (r *Replica) StartWith(start func(context.Context) error) error {
 	if poll.Closed(r.setUp) {
 		return errors.New("the manager has been started already; call StartWith in Setup")
 	}
-	r.start.Store(&start)
+	r.start.Store(start)
 	return nil
 }
 

@@ -13,22 +13,22 @@ import (
 
 // fail ends a start with err, or after one records a background failure.
 func (r *Replica) fail(err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.Confirmed() {
-		r.cfg.Failures.Add(fmt.Errorf("%s: %w", r.cfg.Name, err))
-	} else if r.failed == nil {
-		r.failed = err
-	}
+	r.status.Update(func(s *status) {
+		if r.Confirmed() {
+			r.cfg.Failures.Add(fmt.Errorf("%s: %w", r.cfg.Name, err))
+		} else if s.failed == nil {
+			s.failed = err
+		}
+	})
 }
 
 // failStart ends a start with err, and does nothing once the replica has started.
 func (r *Replica) failStart(err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.Confirmed() && r.failed == nil && r.life.Err() == nil {
-		r.failed = err
-	}
+	r.status.Update(func(s *status) {
+		if !r.Confirmed() && s.failed == nil && r.life.Err() == nil {
+			s.failed = err
+		}
+	})
 }
 
 // failStop records what went wrong while a replica that had started was being
@@ -38,26 +38,21 @@ func (r *Replica) failStop(err error) {
 		errors.Is(err, context.Canceled) || strings.HasSuffix(err.Error(), context.Canceled.Error()) {
 		return
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	if r.Confirmed() {
-		r.stopErr = errors.Join(r.stopErr, err)
+		r.status.Update(func(s *status) { s.stopErr = errors.Join(s.stopErr, err) })
 	}
 }
 
 // StartFailure returns why the replica cannot start, or nil.
-func (r *Replica) StartFailure() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.failed
-}
+func (r *Replica) StartFailure() error { return r.status.Load().failed }
 
 // Confirm ends the start, unless that has failed. Later failures are reported in the background.
-func (r *Replica) Confirm() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.confirmed.Store(r.failed == nil)
-	return r.failed
+func (r *Replica) Confirm() (err error) {
+	r.status.Update(func(s *status) {
+		err = s.failed
+		r.confirmed.Store(err == nil)
+	})
+	return err
 }
 
 // Confirmed reports whether [Replica.Confirm] has succeeded.
@@ -89,9 +84,8 @@ func (r *Replica) Pending() error {
 
 // Leads reports whether the replica's controllers run.
 func (r *Replica) Leads() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.manager != nil && poll.Closed(r.manager.Elected()) && !r.HasExited() && !r.Killed()
+	mgr := r.status.Load().manager
+	return mgr != nil && poll.Closed(mgr.Elected()) && !r.HasExited() && !r.Killed()
 }
 
 type cacheMarker struct{}

@@ -73,8 +73,8 @@ type Replica struct {
 	server     *webhookServer
 	link       *tap.Link
 	killed     atomic.Bool
-	events     *lru.Cache // the names of the latest events that it has created
-	called     atomic.Pointer[string]
+	events     *lru.Cache           // the names of the latest events that it has created
+	called     locked.Value[string] // the address that LastCalled returns
 	usesClock  atomic.Bool
 	kinds      *kinds // set when the manager makes its cache
 	goroutines *goroutines.Group
@@ -82,18 +82,24 @@ type Replica struct {
 	setUp      chan struct{} // closed when Setup has returned
 	exited     chan struct{}
 
-	// confirmed is set, under the lock, once its start has been reported as a success.
+	// confirmed is set, within an Update of status, once its start has been reported as a success.
 	confirmed atomic.Bool
-	lease     atomic.Value                                // a types.NamespacedName
-	start     atomic.Pointer[func(context.Context) error] // in place of the manager's own
+	lease     locked.Value[types.NamespacedName]
+	start     locked.Value[func(context.Context) error] // called in place of the manager's own Start
 	starts    locked.List[start]
 	queues    locked.List[*queues.Tracker]
 	busy      locked.List[string]
 	resyncs   locked.List[time.Duration]
 
-	mu      sync.Mutex
-	manager manager.Manager
-	failed  error // why it cannot start
+	status locked.Value[status]
+	// following is held from the search for a queue's tracker until a new tracker has been added.
+	following sync.Mutex
+}
+
+// status is how far a replica has come.
+type status struct {
+	manager manager.Manager // nil until build has made it
+	failed  error           // why it cannot start
 	stopErr error
 }
 
@@ -133,16 +139,17 @@ func (r *Replica) run() {
 		return err
 	})
 	if err != nil {
-		r.update(func() { r.failed = err })
+		r.status.Update(func(s *status) { s.failed = err })
 		r.cancel()
 	}
 	close(r.setUp)
-	if r.manager == nil { // only build sets it
+	mgr := r.status.Load().manager
+	if mgr == nil {
 		return
 	}
-	start := r.manager.Start // after a failed Setup this only closes what the manager has opened
+	start := mgr.Start // after a failed Setup this only closes what the manager has opened
 	if given := r.start.Load(); given != nil && err == nil {
-		start = *given
+		start = given
 	}
 	err = catch.Call("the manager of "+r.cfg.Name, func() error { return start(cmp.Or(ctx, r.life)) })
 	switch {
@@ -176,7 +183,7 @@ func (r *Replica) build() (context.Context, error) {
 	if err != nil {
 		return ctx, err
 	}
-	r.update(func() { r.manager = mgr })
+	r.status.Update(func(s *status) { s.manager = mgr })
 	guarded := &guardedManager{Manager: mgr, replica: r}
 	// Runnables that need no leader start after the caches have synced.
 	if err := guarded.Add(cacheMarker{}); err != nil {
@@ -190,12 +197,6 @@ func (r *Replica) build() (context.Context, error) {
 			"call operator.StartWith(ctx, itsManager.Start) in Setup")
 	}
 	return ctx, nil
-}
-
-func (r *Replica) update(change func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	change()
 }
 
 // Cancel asks the manager to end.
@@ -243,9 +244,7 @@ func (r *Replica) Await(ctx context.Context) error {
 		return r.notEnded(err)
 	}
 	err = r.link.Drain(ctx)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return errors.Join(r.stopErr, err)
+	return errors.Join(r.status.Load().stopErr, err)
 }
 
 func (r *Replica) notEnded(cause error) error {
@@ -275,7 +274,4 @@ func (r *Replica) HasExited() bool { return poll.Closed(r.exited) }
 func (r *Replica) Serves(path string) bool { return r.server.Serves(path) }
 
 // Lease returns the lease of the replica's election. Its name is empty if there is none.
-func (r *Replica) Lease() types.NamespacedName {
-	lease, _ := r.lease.Load().(types.NamespacedName)
-	return lease
-}
+func (r *Replica) Lease() types.NamespacedName { return r.lease.Load() }
