@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 )
@@ -59,24 +60,19 @@ func Since(t time.Time) time.Duration {
 func Within(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
 	inner, cancel := context.WithCancelCause(ctx)
 	l := &limited{Context: inner, began: time.Now(), limit: d}
-	var expire func()
-	expire = func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
+	var timer *time.Timer
+	expire := func() {
 		if left := d - Since(l.began); left <= 0 {
 			cancel(fmt.Errorf("not done after %s: %w", d, context.DeadlineExceeded))
 		} else if inner.Err() == nil {
-			l.timer = time.AfterFunc(left, expire)
+			timer.Reset(left)
 		}
 	}
+	timer = time.AfterFunc(math.MaxInt64, expire) // expire sets it for the time that is left
 	expire()
 	return l, func() {
 		cancel(nil)
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.timer != nil {
-			l.timer.Stop()
-		}
+		timer.Stop()
 	}
 }
 
@@ -85,9 +81,6 @@ type limited struct {
 	context.Context
 	began time.Time
 	limit time.Duration
-
-	mu    sync.Mutex
-	timer *time.Timer
 }
 
 func (l *limited) Deadline() (time.Time, bool) {
