@@ -57,13 +57,10 @@ func missingFunctions(names []string) []string {
 
 func awaitTexts(ctx context.Context, format string, texts []string, read func() string) (missing []string) {
 	texts = slices.Clone(texts)
-	_ = poll.Until(ctx, func(context.Context) error { // what is left in texts is the answer
+	poll.UntilTrue(ctx, func() bool { // what is left in texts is the answer
 		all := read()
 		texts = slices.DeleteFunc(texts, func(text string) bool { return strings.Contains(all, text) })
-		if len(texts) > 0 {
-			return errors.New("some are missing")
-		}
-		return nil
+		return len(texts) == 0
 	})
 	for _, text := range texts {
 		missing = append(missing, fmt.Sprintf(format, text))

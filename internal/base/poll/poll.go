@@ -27,6 +27,16 @@ func Until(ctx context.Context, check func(context.Context) error) error {
 	return UntilOn(ctx, nil, check)
 }
 
+// UntilTrue is [Until] for a condition, and reports whether that has held before ctx ended.
+func UntilTrue(ctx context.Context, holds func() bool) bool {
+	return Until(ctx, func(context.Context) error {
+		if !holds() {
+			return errors.New("the condition does not hold")
+		}
+		return nil
+	}) == nil
+}
+
 // While is [Until] for a check whose errors are final, except those for which isPassing is true.
 func While(ctx context.Context, isPassing func(error) bool, check func(context.Context) error) error {
 	return Until(ctx, func(ctx context.Context) error {

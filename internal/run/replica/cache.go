@@ -31,8 +31,6 @@ import (
 // startingKey marks the context with which a controller starts its sources.
 type startingKey struct{}
 
-var errNotSynced = errors.New("not synced")
-
 func (r *Replica) guardCache(opts *manager.Options) {
 	newCache, newInformer := opts.NewCache, opts.Cache.NewInformer
 	if newCache == nil {
@@ -86,16 +84,13 @@ func (c promptCache) Start(ctx context.Context) error {
 
 func (c promptCache) WaitForCacheSync(ctx context.Context) bool {
 	patience := 100 * time.Microsecond
-	return poll.Until(ctx, func(ctx context.Context) error {
+	return poll.UntilTrue(ctx, func() bool {
 		look, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		patience = min(patience+patience/4, time.Second)
 		// A manager that is stopped before its caches sync would spin for ever.
-		if c.Cache.WaitForCacheSync(look) || c.replica.life.Err() != nil {
-			return nil
-		}
-		return errNotSynced
-	}) == nil
+		return c.Cache.WaitForCacheSync(look) || c.replica.life.Err() != nil
+	})
 }
 
 func (c promptCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (informer cache.Informer, err error) {
@@ -120,19 +115,10 @@ func (c promptCache) GetInformer(ctx context.Context, obj client.Object, opts ..
 	case runtime.IsNotRegisteredError(err):
 		c.replica.failStart(fmt.Errorf("a controller watches %T, which is not in the scheme: %w", obj, err))
 	}
-	if err != nil {
-		return nil, err
+	if err == nil && !poll.UntilTrue(ctx, informer.HasSynced) {
+		return informer, poll.WithCause(ctx, errors.New("not synced"))
 	}
-	return informer, awaitSynced(ctx, informer.HasSynced)
-}
-
-func awaitSynced(ctx context.Context, synced func() bool) error {
-	return poll.Until(ctx, func(context.Context) error {
-		if synced() {
-			return nil
-		}
-		return errNotSynced
-	})
+	return informer, err
 }
 
 // kinds knows the resource of each object that passes through a manager's cache.

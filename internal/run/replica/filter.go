@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"time"
 
@@ -33,11 +32,9 @@ func (r *Replica) orderEvents(x *tap.Exchange, next tap.Send) (*http.Response, e
 	case "patch":
 		ctx, cancel := context.WithTimeout(x.HTTP.Context(), time.Second)
 		defer cancel()
-		_ = poll.Until(ctx, func(context.Context) error { // the event may be an older one
-			if _, created := r.events.Get(x.Object); !created {
-				return errors.New("its create has not been answered")
-			}
-			return nil
+		poll.UntilTrue(ctx, func() bool { // it never holds for an event that an earlier replica has created
+			_, created := r.events.Get(x.Object)
+			return created
 		})
 	}
 	return next()

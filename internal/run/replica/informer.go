@@ -14,6 +14,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/steadyenv/steadyenv/internal/api/upstream"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/run/goroutines"
 )
 
@@ -50,7 +51,7 @@ func (i guardedInformer) AddEventHandlerWithOptions(h toolscache.ResourceEventHa
 		// A source looks at the registration right away, and then after 100 ms.
 		ctx, cancel := context.WithTimeout(i.replica.life, 50*time.Millisecond)
 		defer cancel()
-		_ = awaitSynced(ctx, added.HasSynced)
+		poll.UntilTrue(ctx, added.HasSynced)
 	}
 	return added, err
 }
