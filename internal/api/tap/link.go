@@ -41,8 +41,8 @@ type Link struct {
 	filter Handler
 	isDoor bool // the actor is another process
 	cut    atomic.Bool
-	writes finisher
-	doors  sync.Map // the set of those that writes have gone through
+	writes sync.Map // the set of channels that are closed when a write has ended
+	doors  sync.Map // the set of doors that writes have gone through
 }
 
 // Link returns a link for a life of the actor that ends with life.
@@ -100,12 +100,7 @@ func (l *Link) roundTrip(next http.RoundTripper, req *http.Request) (*http.Respo
 		grace = proxiedGrace
 		l.doors.LoadOrStore(door, nil)
 	}
-	return l.writes.finish(req.Context(), carry, func() time.Duration {
-		if l.ending() {
-			return grace
-		}
-		return 0
-	})
+	return l.finish(req.Context(), carry, grace)
 }
 
 // send passes a request on, unless the link has been cut while a fault delayed that request.
@@ -136,70 +131,56 @@ func (l *Link) Cut() { l.cut.Store(true) }
 func (l *Link) IsCut() bool { return l.cut.Load() }
 
 // Drain returns when none of the writes that have been sent is still on its way.
-func (l *Link) Drain(ctx context.Context) error {
-	err := l.writes.wait(ctx)
+func (l *Link) Drain(ctx context.Context) (err error) {
+	for ended := range l.writes.Range {
+		if cause := poll.Receive(ctx, ended.(chan struct{})); cause != nil {
+			err = fmt.Errorf("%w: the server has not answered a write", cause)
+			break
+		}
+	}
 	for door := range l.doors.Range {
 		err = errors.Join(err, door.(*Door).link.Drain(ctx))
 	}
 	return err
 }
 
-// finisher waits for the server's answer to each write, even after the caller has given up. The server may store a cancelled write at
-// any later time, so only its answer shows that the write is over.
-type finisher struct {
-	running sync.Map // the set of channels that are closed when a write has ended
-}
-
-// finish calls send. When ctx ends, it returns at once, and the write goes on for as long as grace then says.
-func (f *finisher) finish(ctx context.Context, send func(context.Context) (*http.Response, error), grace func() time.Duration) (*http.Response, error) {
+// finish calls send, and follows the write until the server answers, even after the caller has given up. The server may store
+// a cancelled write at any later time, so only its answer shows that the write is over.
+// When ctx ends, finish returns at once. If the actor is ending, the write then goes on for the grace, and otherwise it is cancelled.
+func (l *Link) finish(ctx context.Context, send func(context.Context) (*http.Response, error), grace time.Duration) (*http.Response, error) {
 	ended := make(chan struct{})
-	f.running.Store(ended, nil)
+	l.writes.Store(ended, nil)
 	end := func() {
-		f.running.Delete(ended)
+		l.writes.Delete(ended)
 		close(ended)
 	}
 	if err := ctx.Err(); err != nil {
 		end()
 		return nil, err
 	}
-	type outcome struct {
-		resp *http.Response
-		err  error
-	}
 	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	answered := make(chan outcome)
+	var resp *http.Response
+	var err error
 	go func() {
-		resp, err := send(detached)
-		end()
-		if err != nil {
+		if resp, err = send(detached); err != nil {
 			cancel()
 		} else {
 			resp.Body = body{resp.Body, resp.Body, cancel}
 		}
-		select {
-		case answered <- outcome{resp, err}:
-		case <-ctx.Done():
-			if err == nil {
-				_ = resp.Body.Close()
-			}
+		end()
+	}()
+	if poll.Receive(ctx, ended) == nil {
+		return resp, err
+	}
+	if !l.ending() {
+		grace = 0
+	}
+	go func() {
+		defer time.AfterFunc(grace, cancel).Stop()
+		<-ended
+		if err == nil {
+			_ = resp.Body.Close()
 		}
 	}()
-	select {
-	case o := <-answered:
-		return o.resp, o.err
-	case <-ctx.Done():
-		timer := time.AfterFunc(grace(), cancel)
-		context.AfterFunc(detached, func() { timer.Stop() })
-		return nil, ctx.Err()
-	}
-}
-
-// wait returns when the writes that are on their way now have ended.
-func (f *finisher) wait(ctx context.Context) error {
-	for ended := range f.running.Range {
-		if err := poll.Receive(ctx, ended.(chan struct{})); err != nil {
-			return fmt.Errorf("%w: the server has not answered a write", err)
-		}
-	}
-	return nil
+	return nil, ctx.Err()
 }
