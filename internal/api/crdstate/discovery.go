@@ -11,6 +11,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
@@ -35,26 +36,25 @@ func compareDiscovery(ctx context.Context, c *kube.Clients, crds []*CRD, exist b
 	if err := getJSON(ctx, c, &groups, discovery.AcceptV1, "apis"); err != nil {
 		return err
 	}
-	lists := map[string]*metav1.APIResourceList{}
+	_, aggregatedLists, _ := discovery.SplitGroupsAndResources(aggregated) // which leaves out stale versions
+	lists := map[schema.GroupVersion]*metav1.APIResourceList{}
 	for _, crd := range crds {
-		group, plural := crd.Spec.Group, crd.Spec.Names.Plural
+		plural := crd.Spec.Names.Plural
 		for _, v := range crd.Spec.Versions {
-			gv, wanted := group+"/"+v.Name, exist && v.Served
+			gv, wanted := schema.GroupVersion{Group: crd.Spec.Group, Version: v.Name}, exist && v.Served
 			if lists[gv] == nil {
 				lists[gv] = &metav1.APIResourceList{}
-				if err := getJSON(ctx, c, lists[gv], discovery.AcceptV1, "apis", gv); err != nil && !apierrors.IsNotFound(err) {
+				if err := getJSON(ctx, c, lists[gv], discovery.AcceptV1, "apis", gv.String()); err != nil && !apierrors.IsNotFound(err) {
 					return err
 				}
 			}
-			resources := lists[gv].APIResources
-			listed := slices.ContainsFunc(resources, func(r metav1.APIResource) bool { return r.Name == plural })
-			agrees := listed == wanted
+			agrees := has(lists[gv], plural) == wanted
 			if aggregated.Kind == "APIGroupDiscoveryList" {
-				agrees = agrees && inAggregated(aggregated, group, v.Name, plural) == listed
+				agrees = agrees && has(aggregatedLists[gv], plural) == wanted
 			}
 			// A version that is named in /apis and has no resources makes
 			// clients report a failed discovery.
-			if agrees && slices.Contains(metav1.ExtractGroupVersions(&groups), gv) == (len(resources) > 0) {
+			if agrees && slices.Contains(metav1.ExtractGroupVersions(&groups), gv.String()) == (len(lists[gv].APIResources) > 0) {
 				continue
 			}
 			if wanted {
@@ -75,13 +75,6 @@ func getJSON(ctx context.Context, c *kube.Clients, into any, accept string, path
 	return json.Unmarshal(body, into)
 }
 
-func inAggregated(list apidiscoveryv2.APIGroupDiscoveryList, group, version, plural string) bool {
-	for _, g := range list.Items {
-		for _, v := range g.Versions {
-			if g.Name == group && v.Version == version && v.Freshness != apidiscoveryv2.DiscoveryFreshnessStale {
-				return slices.ContainsFunc(v.Resources, func(r apidiscoveryv2.APIResourceDiscovery) bool { return r.Resource == plural })
-			}
-		}
-	}
-	return false
+func has(list *metav1.APIResourceList, plural string) bool {
+	return list != nil && slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == plural })
 }
