@@ -28,7 +28,7 @@ type Log struct {
 	records   []*Record
 	bytes     int
 	forgotten Seq
-	changes   map[string]*changeList // by resource
+	changes   map[string]changeList // by resource
 }
 
 // changeList is the remembered changes of one resource, oldest first.
@@ -38,7 +38,7 @@ type changeList struct {
 }
 
 // NewLog returns an empty history of the named cluster.
-func NewLog(cluster string) *Log { return &Log{cluster: cluster, changes: map[string]*changeList{}} }
+func NewLog(cluster string) *Log { return &Log{cluster: cluster, changes: map[string]changeList{}} }
 
 // Add gives r its place and its time, and the log's cluster unless it names another.
 func (l *Log) Add(r Record) *Record {
@@ -48,11 +48,8 @@ func (l *Log) Add(r Record) *Record {
 	r.Seq, r.Time = Seq(latest.Add(1)), time.Now()
 	l.records, l.bytes = append(l.records, &r), l.bytes+r.size()
 	if c := r.Change; c != nil {
-		if l.changes[c.Resource] == nil {
-			l.changes[c.Resource] = &changeList{}
-		}
 		list := l.changes[c.Resource]
-		list.changes = append(list.changes, c)
+		l.changes[c.Resource] = changeList{append(list.changes, c), list.forgotten}
 	}
 	for len(l.records) > MaxRecords || l.bytes > MaxBytes {
 		l.forgetOldest()
@@ -72,7 +69,7 @@ func (l *Log) forgetOldest() {
 	if c := oldest.Change; c != nil {
 		list := l.changes[c.Resource]
 		list.changes[0] = nil
-		list.changes, list.forgotten = list.changes[1:], c.Revision
+		l.changes[c.Resource] = changeList{list.changes[1:], c.Revision}
 	}
 }
 
@@ -94,8 +91,7 @@ func (r *Record) size() int {
 func (l *Log) Since(after Seq) (records []*Record, complete bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	first, _ := slices.BinarySearchFunc(l.records, after+1, compareSeq)
-	return slices.Clone(l.records[first:]), after >= l.forgotten
+	return slices.Clone((&Index{Records: l.records}).After(after)), after >= l.forgotten
 }
 
 // At returns the record at a place, or nil if the log lacks it.
@@ -109,7 +105,7 @@ func (l *Log) At(seq Seq) *Record {
 func (l *Log) Changes(resource string, after Revision) (changes []*Change, complete bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	list := cmp.Or(l.changes[resource], &changeList{})
+	list := l.changes[resource]
 	first, _ := slices.BinarySearchFunc(list.changes, after+1, func(c *Change, r Revision) int { return cmp.Compare(c.Revision, r) })
 	return slices.Clone(list.changes[first:]), after >= list.forgotten
 }
@@ -118,7 +114,7 @@ func (l *Log) Changes(resource string, after Revision) (changes []*Change, compl
 func (l *Log) LastChange(resource string) Revision {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	list := cmp.Or(l.changes[resource], &changeList{})
+	list := l.changes[resource]
 	if len(list.changes) == 0 {
 		return list.forgotten
 	}
