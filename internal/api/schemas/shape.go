@@ -3,6 +3,7 @@ package schemas
 import (
 	"maps"
 	"reflect"
+	"slices"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
@@ -11,19 +12,14 @@ import (
 
 type props = apiextensionsv1.JSONSchemaProps
 
+type version = apiextensionsv1.CustomResourceDefinitionVersion
+
 // Differ reports whether the served and stored versions of a CRD differ in more than their descriptions.
 func Differ(crd *crdstate.CRD) bool {
-	var first *apiextensionsv1.CustomResourceDefinitionVersion
-	for i, v := range crd.Spec.Versions {
-		switch {
-		case !v.Served && !v.Storage:
-		case first == nil:
-			first = &crd.Spec.Versions[i]
-		case first.Schema != nil && v.Schema != nil && !sameShape(first.Schema.OpenAPIV3Schema, v.Schema.OpenAPIV3Schema):
-			return true
-		}
-	}
-	return false
+	used := slices.DeleteFunc(slices.Clone(crd.Spec.Versions), func(v version) bool { return !v.Served && !v.Storage })
+	return len(used) > 1 && used[0].Schema != nil && slices.ContainsFunc(used[1:], func(v version) bool {
+		return v.Schema != nil && !sameShape(used[0].Schema.OpenAPIV3Schema, v.Schema.OpenAPIV3Schema)
+	})
 }
 
 // sameShape compares schemas apart from their fields' descriptions.
