@@ -24,7 +24,7 @@ func IsLibrary(function, file string) bool {
 	if ours, ok := strings.CutPrefix(function, module); ok {
 		return !strings.HasPrefix(ours, "examples/") && !strings.HasSuffix(file, "_test.go")
 	}
-	return slices.ContainsFunc(libraries, func(prefix string) bool { return strings.HasPrefix(function, prefix) })
+	return HasAnyPrefix(function, libraries...)
 }
 
 var places sync.Map // for each program counter, its place or ""
@@ -52,6 +52,23 @@ func placeOf(pc uintptr) string {
 		return ""
 	}
 	return fmt.Sprintf("%s:%d", frame.File, frame.Line)
+}
+
+// Beyond returns the innermost frame whose function begins with none of the prefixes, or else the last one that it has read.
+// It first passes over skip frames, of which the first is that of its caller.
+func Beyond(skip int, prefixes ...string) runtime.Frame {
+	var pcs [32]uintptr
+	frames := runtime.CallersFrames(pcs[:runtime.Callers(2+skip, pcs[:])])
+	for {
+		if frame, more := frames.Next(); !more || !HasAnyPrefix(frame.Function, prefixes...) {
+			return frame
+		}
+	}
+}
+
+// HasAnyPrefix reports whether a text, such as a function's name, begins with one of the prefixes.
+func HasAnyPrefix(text string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }
 
 // Goroutine returns the id of the calling goroutine.

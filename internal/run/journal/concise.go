@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +12,7 @@ import (
 	"github.com/go-logr/logr/funcr"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/base/caller"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 )
 
@@ -59,17 +59,9 @@ func (j *Journal) hideAll(keysAndValues []any) []any {
 
 // origin returns the code that is logging a line, and whether that is controller-runtime's or client-go's.
 func origin() (place string, isLibrary bool) {
-	var pcs [32]uintptr
-	frames := runtime.CallersFrames(pcs[:runtime.Callers(2, pcs[:])])
-	for {
-		frame, more := frames.Next()
-		isIn := func(prefixes ...string) bool {
-			return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(frame.Function, prefix) })
-		}
-		if !more || !isIn("github.com/go-logr/", "k8s.io/klog/", "sigs.k8s.io/controller-runtime/pkg/log.", "github.com/steadyenv/steadyenv/internal/", "sync.", "internal/") {
-			return fmt.Sprintf("%s:%d", path.Base(frame.File), frame.Line), isIn("sigs.k8s.io/controller-runtime/", "k8s.io/client-go/", "k8s.io/apimachinery/")
-		}
-	}
+	frame := caller.Beyond(1, "github.com/go-logr/", "k8s.io/klog/", "sigs.k8s.io/controller-runtime/pkg/log.", "github.com/steadyenv/steadyenv/internal/", "sync.", "internal/")
+	isLibrary = caller.HasAnyPrefix(frame.Function, "sigs.k8s.io/controller-runtime/", "k8s.io/client-go/", "k8s.io/apimachinery/")
+	return fmt.Sprintf("%s:%d", path.Base(frame.File), frame.Line), isLibrary
 }
 
 // shown knows which lines have been passed on since the test began its last write. A retry only repeats those.

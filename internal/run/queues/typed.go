@@ -3,19 +3,17 @@ package queues
 import (
 	"errors"
 	"reflect"
-	"runtime"
 	"strings"
 	"time"
 
-	"github.com/steadyenv/steadyenv/internal/api/upstream"
-
-	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/steadyenv/steadyenv/internal/api/history"
-
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
+	"github.com/steadyenv/steadyenv/internal/base/caller"
 )
 
 // FollowTyped follows a controller with a request type of its own. Go cannot
@@ -98,13 +96,8 @@ func (s reconcileSink) Error(err error, msg string, keysAndValues ...any) {
 
 // calledByController tells the controller's lines from a reconciler's that read the same.
 func calledByController() bool {
-	var pcs [4]uintptr
-	frames := runtime.CallersFrames(pcs[:runtime.Callers(3, pcs[:])])
-	for {
-		if frame, more := frames.Next(); !more || !strings.HasPrefix(frame.Function, "github.com/go-logr/") {
-			return strings.HasPrefix(frame.Function, upstream.ControllerPackage+".")
-		}
-	}
+	const ownFrames = 2 // this function and the sink's method
+	return strings.HasPrefix(caller.Beyond(ownFrames, "github.com/go-logr/").Function, upstream.ControllerPackage+".")
 }
 
 func (s reconcileSink) end(result reconcile.Result, err error) {
