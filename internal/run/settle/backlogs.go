@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 )
@@ -139,9 +140,9 @@ func (w *backlogWatcher) follow(records []*history.Record) {
 		switch change, write := r.Change, r.Request; {
 		case r.Mark != nil && (r.Mark.Kind == history.ResetEnded || r.Mark.Kind == history.Started && r.Actor == w.actor):
 			clear(w.refused)
-		case change != nil && change.Resource != "events" && !strings.HasPrefix(change.Resource, "leases") && change.Resource != "masterleases" && !bytes.Equal(change.Before, change.After):
+		case change != nil && !facts.IsEvent(change.Object) && change.Resource != "leases.coordination.k8s.io" && !bytes.Equal(change.Before, change.After):
 			w.changed = r.Seq
-		case write != nil && r.Actor == w.actor && write.IsWrite() && !strings.HasPrefix(write.Resource, "events"):
+		case write != nil && r.Actor == w.actor && write.IsWrite() && !facts.IsEvent(write.Object):
 			key := attempt{write.Verb, write.Spelled(), write.Namespace, cmp.Or(write.GenerateName, write.Name)}
 			delete(w.refused, key)
 			// A conflict, or a write to what has gone, is over once the controller's cache has caught up.

@@ -47,3 +47,19 @@ func TestBacklogIsJudgedByWhatFollowsAWake(t *testing.T) {
 	change("widgets")
 	g.Expect([]progress{judge(true, 0), judge(true, time.Second)}).To(Equal([]progress{working, answered}))
 }
+
+func TestABacklogPassesOverEventsAndLeasesButNotKindsWithSimilarNames(t *testing.T) {
+	for resource, counts := range map[string]bool{"events": false, "leases.coordination.k8s.io": false, "leasesets.example.com": true} {
+		w := newBacklogWatcher(&history.Actor{})
+		w.follow([]*history.Record{{Seq: 1, Change: &history.Change{Object: history.Object{Resource: resource}, After: []byte("x")}}})
+		NewWithT(t).Expect(w.changed != 0).To(Equal(counts), "a change of "+resource)
+	}
+}
+
+func TestABacklogNotesEveryRefusedWriteButAnEvents(t *testing.T) {
+	for resource, noted := range map[string]int{"events": 0, "events.events.k8s.io": 0, "eventsources.argoproj.io": 1} {
+		w := newBacklogWatcher(&history.Actor{})
+		w.follow([]*history.Record{{Actor: w.actor, Request: &history.Request{Verb: "delete", Object: history.Object{Resource: resource}, Number: 1, Code: 403}}})
+		NewWithT(t).Expect(w.refused).To(HaveLen(noted), resource)
+	}
+}

@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
-
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
@@ -63,13 +62,17 @@ func (s *session) histories() (logs []*history.Log) {
 
 func (s *session) countWrites() {
 	records, _ := history.Merge(s.writes.counted, s.histories()...) // a loop shows in what is left
-	s.writes.at = time.Now()
+	s.writes.follow(records)
+}
+
+func (w *writeCounts) follow(records []*history.Record) {
+	w.at = time.Now()
 	for _, r := range records {
-		s.writes.counted = r.Seq
+		w.counted = r.Seq
 		if r.Request != nil && r.Request.IsWrite() && r.Request.Stored && r.Actor.Role != history.Test {
 			// An event is no progress, and neither is a stamp that is renewed without end.
-			if n := s.writes.of(r.Actor).add(r); n > 0 && n < loopWrites/2 && !strings.HasPrefix(r.Request.Resource, "events") {
-				s.writes.progress, s.writes.progressed = s.writes.progress+1, r.Time
+			if n := w.of(r.Actor).add(r); n > 0 && n < loopWrites/2 && !facts.IsEvent(r.Request.Object) {
+				w.progress, w.progressed = w.progress+1, r.Time
 			}
 		}
 	}
