@@ -140,7 +140,7 @@ func findKubectl(ctx context.Context) (string, error) {
 		given = find()
 	}
 	_, override := settings.AssetOverride("kubectl")
-	s, _ := settings.From(ctx) // no bad value is one that matters here
+	s, _ := settings.From(ctx) // Assets is valid even if another variable is not
 	for _, name := range []string{given, override, filepath.Join(s.Assets, "kubectl"), "kubectl"} {
 		if found, err := exec.LookPath(name); err == nil {
 			return filepath.Abs(found)

@@ -40,7 +40,7 @@ type Purger struct {
 }
 
 // IsBare reports whether a cluster is only an API server, as envtest's is. A real
-// one has a controller manager, which holds a lease or has published the cluster's CA.
+// cluster has a controller manager, which holds a lease or has published the cluster's CA.
 func IsBare(ctx context.Context, c *kube.Clients) bool {
 	_, lease := c.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, "kube-controller-manager", metav1.GetOptions{})
 	_, ca := c.CoreV1().ConfigMaps(metav1.NamespaceDefault).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})

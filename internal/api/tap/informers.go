@@ -79,7 +79,7 @@ func (in informers) answered(x *Exchange, outcome *history.Request) {
 			lists = append(slices.Clone(lists[max(0, len(lists)+1-UnreadLists):]), outcome)
 		}
 		in.interrupt(x, Lapse{Exchange: x, Sure: len(lists) > 1, Lists: lists})
-	case query.Get("sendInitialEvents") == "true" && len(lists) > 0: // it may fail to read these too
+	case query.Get("sendInitialEvents") == "true" && len(lists) > 0: // the informer may fail to read the watch's initial events too
 		in.interrupt(x, Lapse{Lists: lists})
 	default:
 		delete(in, subject(x))

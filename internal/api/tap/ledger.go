@@ -6,7 +6,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
-// maxLedger is how many requests a tap's ledger holds. With one more it is of no use, and is dropped.
+// maxLedger is how many requests a tap's ledger holds. The next request drops the ledger, since no test may assert on a part of it.
 const maxLedger = 100_000
 
 // Entry is a request of an operator or a proxy, without its body. The history forgets

@@ -58,8 +58,8 @@ func Take(groups []*Group, progressed time.Time) Census {
 	return census
 }
 
-// take also reports whether the stacks of all goroutines show them to be at rest. One that has
-// outlasted its patience does not count as such, since the next with the same stack must get its own.
+// take also reports whether the stacks of all goroutines show them to be at rest. A goroutine that has
+// outlasted its patience is not at rest, since the next goroutine with the same stack must be waited for anew.
 func take(groups []*Group, progressed time.Time) (census Census, allIdle bool) {
 	memory.Lock()
 	defer memory.Unlock()
@@ -149,7 +149,7 @@ func (l look) startedForAnEvent(g goroutine) bool {
 	return false
 }
 
-// ownerOf follows a goroutine's parents to a member of a group, or to a test. It fails at one that has ended.
+// ownerOf follows a goroutine's parents to a member of a group, or to a test. The owner is unknown if a parent on the way has ended.
 func (l look) ownerOf(g goroutine) (owner *Group, known bool) {
 	if owner, known := memory.owners[g.id]; known {
 		return owner, true
@@ -182,7 +182,7 @@ func (l look) trace(g goroutine) (group *Group, traced bool) {
 }
 
 // mayBelong goes by the labels of all goroutines that were started with the same function.
-// For one that has work it errs on the side of waiting, if none of them exists any more.
+// If none of them exists any more, a goroutine that has work counts as a member, so that Settle waits for it.
 func (l look) mayBelong(g goroutine, groups []*Group, hasWork bool) bool {
 	function, _ := g.origin()
 	// A dump shows the wrapper that a go statement with arguments makes, and a profile does not.

@@ -93,7 +93,7 @@ func countStacks() stackCounts {
 }
 
 // isCarrier reports whether a whole stack begins with a function of one of the [carriers]
-// that is not exported. An operator's own go statement could have started one that is.
+// that is not exported. An exported function could have been started by an operator's own go statement.
 func isCarrier(stack []uintptr) bool {
 	function := func(fromRoot int) string { return runtime.FuncForPC(stack[len(stack)-1-fromRoot] - 1).Name() }
 	if len(stack) < 2 || function(0) != "runtime.goexit" {

@@ -101,7 +101,7 @@ func HasStray(inside ...string) bool {
 }
 
 // Current returns the owner of the calling goroutine's group, or nil. The
-// caller is the one goroutine in the profile that is writing it for us.
+// profile has no ids, so the caller is recognised as the goroutine that is writing the profile.
 func Current() any {
 	for _, p := range profile() {
 		if p.group != nil && strings.Contains(p.stack, "goroutines.profile") && strings.Contains(p.stack, "pprof.writeGoroutine") {

@@ -44,7 +44,7 @@ const (
 	abandoned  = 4 // in the state of a timer that has been stopped, or that nobody waits for
 )
 
-// knowsTimers is true for the versions of Go whose source has been compared with these types. Earlier ones do not tell what can run.
+// knowsTimers is true for the versions of Go whose source has been compared with these types. Earlier versions have no metric of the goroutines that can run.
 var knowsTimers = slices.Contains([]string{"go1.26", "go1.27"}, version.Lang(strings.Fields(runtime.Version())[0]))
 
 // housekeeping begins the names of the timers' functions that only end or check a connection, or watch over the tests.
@@ -147,7 +147,7 @@ func knownHeaps() []*timerHeap {
 	return found.heaps
 }
 
-// seekHeaps keeps a processor busy for a moment, so that its like run on the others.
+// seekHeaps keeps a processor busy for a moment, so that the other goroutines that call it run on the other processors.
 func seekHeaps() {
 	for began := time.Now(); knownHeaps() == nil && time.Since(began) < 20*time.Millisecond; {
 		runtime.Gosched()

@@ -20,8 +20,8 @@ type Remote struct {
 	merging bool
 }
 
-// heldRetry is the shortest back-off during a hold. Settle makes each retry due itself and counts it,
-// and would never see keys fail that come due while each other's reconciles are still going on.
+// heldRetry is the shortest back-off during a hold. Settle makes each retry due itself and counts it.
+// With shorter back-offs, one failing key could always come due while another is reconciled, and Settle would count no retry.
 const heldRetry = 2 * time.Second
 
 // alarm names the real timer of a key's retry, or that of its other delay.

@@ -156,7 +156,7 @@ func (t *Tracker) added(key any, opts priorityqueue.AddOpts, event history.Seq) 
 	}
 	var result history.Seq
 	if trigger == returned.result && opts.After > 0 && !opts.RateLimited {
-		result = trigger // which asks for a reconcile only if its timer fires
+		result = trigger // the result becomes a trigger only if its timer fires
 	} else {
 		t.triggeredBy(key, trigger)
 	}

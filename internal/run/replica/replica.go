@@ -177,7 +177,7 @@ func (r *Replica) build() (context.Context, error) {
 	r.goroutines.Mark()
 	opts := r.options()
 	ctx := logr.NewContext(r.life, opts.Logger)
-	// Managers share client-go's connection to the server. One each would stay
+	// Managers share client-go's connection to the server. A connection for each would stay
 	// in memory, even closed, until its idle timer fires 90 s later.
 	mgr, err := manager.New(r.Connect(r.cfg.REST), opts)
 	if err != nil {

@@ -159,7 +159,7 @@ func (w *backlogWatcher) lastRefusal(subject running.Subject) (last history.Seq)
 		if r.Seq <= last || key.namespace != subject.Namespace {
 			continue
 		}
-		// A StatefulSet's claim has no owner, and a deletion no object in its body.
+		// The name has to tell where no owner does: a StatefulSet's claim has none, and a deletion's body has no object.
 		isFor := strings.Contains("-"+key.name+"-", "-"+subject.Name+"-")
 		if key.verb == "create" {
 			if owner := metav1.GetControllerOfNoCopy(codec.MetaOrEmpty(r.Request.Body)); owner != nil {

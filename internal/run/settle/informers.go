@@ -16,13 +16,13 @@ import (
 
 // informers is what the taps know of the informers that have no watch.
 type informers struct {
-	// returning describes one that can be expected to get its watch back, or is "".
+	// returning describes an informer that can be expected to get its watch back, or is "".
 	returning string
 	// hopeless counts the informers that cannot get their watch back as things stand. Settle does not wait for them.
 	hopeless int
-	// failure describes one that keeps its operator from working, since RBAC refuses it or it cannot read its objects.
+	// failure describes an informer that keeps its operator from working, since RBAC refuses it or it cannot read its objects.
 	failure error
-	// allowedDenial describes one that RBAC refuses, of an operator with AllowDenied.
+	// allowedDenial describes an informer that RBAC refuses, of an operator with AllowDenied.
 	allowedDenial error
 }
 
@@ -73,7 +73,7 @@ type unreadableList struct {
 func (m *Memory) NoteUnreadable(err error) { m.unreadable.Store(&unreadableList{time.Now(), err}) }
 
 // detectUnreadable returns an error if an informer has failed to take in a list, and its objects have not changed since.
-// An informer in this process says so itself. Of another we see that it lists again and again, and never watches.
+// An informer in this process says so itself. An informer in another process shows it by listing again and again without watching.
 func (s *session) detectUnreadable(m member, lapse tap.Lapse) error {
 	c, resource := s.clusterOf(lapse.Exchange, m), lapse.Exchange.Resource
 	if c == nil || len(lapse.Lists) == 0 {

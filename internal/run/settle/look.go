@@ -169,7 +169,7 @@ func (s *session) checkRequests(_ context.Context, v view, why *reason) error {
 	return nil
 }
 
-// A look into a binary stops it, and asks etcd. A sparing wait does without one while a reconcile has been active within this time.
+// A look into a binary stops it, and asks etcd. A sparing wait leaves that look out while a reconcile has been active within this time.
 const lively = 20 * time.Millisecond
 
 func (s *session) checkQueues(_ context.Context, v view, why *reason) error {
@@ -182,7 +182,7 @@ func (s *session) checkQueues(_ context.Context, v view, why *reason) error {
 			why.busy = fmt.Sprintf("%s has said that it is busy with %q", m, m.Declared[0])
 		}
 		for _, q := range m.Queues {
-			// Only its goroutine tells whether a reconcile is waiting for the clock, so that is left to them.
+			// Only a reconcile's goroutine tells whether it is waiting for the clock, so checkGoroutines or checkAgents judges that.
 			if busy := q.Busy(); m.Agent == nil && (len(waiters) == 0 || q.Reconciling() == "") {
 				why.busy = cmp.Or(why.busy, busy)
 			} else if _, active := m.Tap.Activity().Read(); s.Sparing && q.Reconciling() != "" && time.Since(active) < lively {

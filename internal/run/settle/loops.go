@@ -34,7 +34,7 @@ type writeCounts struct {
 	counted history.Seq
 	at      time.Time
 	actors  []*writeCount
-	// progress counts those that may let a waiting key go on, and progressed is the time of the last.
+	// progress counts the writes that may let a waiting key go on, and progressed is the time of the last.
 	progress   int
 	progressed time.Time
 }
@@ -44,8 +44,8 @@ type writeCount struct {
 	actor    *history.Actor
 	total    int
 	byObject map[objectID]objectCount
-	most     int // the writes to the object of busiest
-	busiest  *history.Record
+	most     int             // the most writes that one object has had
+	busiest  *history.Record // the last write to that object
 }
 
 type objectCount struct {
@@ -70,7 +70,7 @@ func (w *writeCounts) follow(records []*history.Record) {
 	for _, r := range records {
 		w.counted = r.Seq
 		if r.Request != nil && r.Request.IsWrite() && r.Request.Stored && r.Actor.Role != history.Test {
-			// An event is no progress, and neither is a stamp that is renewed without end.
+			// An event is no progress, and neither is an object that is written without end, as for a time stamp.
 			if n := w.of(r.Actor).add(r); n > 0 && n < loopWrites/2 && !facts.IsEvent(r.Request.Object) {
 				w.progress, w.progressed = w.progress+1, r.Time
 			}

@@ -22,7 +22,7 @@ import (
 const promptRetry = 50 * time.Millisecond
 
 // checkPromptWork finds the delayed keys that would be reconciled before a real pod could start:
-// batched events, and retries that come soon. A key that keeps failing, perhaps until its pod runs, is none.
+// batched events, and retries that come soon. A key that keeps failing, perhaps until its pod runs, does not count.
 func (s *session) checkPromptWork(_ context.Context, v view, why *reason) error {
 	for _, m := range v {
 		_, active := m.Tap.Activity().Read()

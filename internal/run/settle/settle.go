@@ -66,7 +66,7 @@ var ErrHeld = errors.New("a fault is keeping back what the operator has yet to s
 type Options struct {
 	// Tolerant leaves a key that keeps failing to its back-off, in place of failing with [ErrFailing].
 	Tolerant bool
-	// Patience is how long it must have failed, if its error may heal with time; 10 s by default. No pause between retries is longer.
+	// Patience is how long a key must have failed, if its error may heal with time; 10 s by default. No pause between retries is longer.
 	Patience time.Duration
 	// Hasty gives [ErrFailing] as soon as the first quick retries of a key have failed, unless an earlier wait has tolerated it.
 	Hasty bool
@@ -210,7 +210,7 @@ func (s *session) bringForward(ctx context.Context, v view, why reason, interim 
 	case fired || err != nil:
 		s.interim = true
 		return true, err
-	case v.activity() != why.activity: // a key may have come due by itself since the look, and so be among the delayed no more
+	case v.activity() != why.activity: // a key may have come due by itself since the look, and then fireWork has not seen it
 		return true, nil
 	case interim:
 		return false, nil
@@ -235,7 +235,7 @@ var errStalled = errors.New("the operators will not finish their work soon")
 func (s *session) detectStall(v view, why reason) error {
 	since := s.began
 	if v.reconciling() != "" {
-		since = time.Time{} // a reconcile that is held through several waits costs only the first of them its time
+		since = time.Time{} // so only the first of several waits spends Stall on a reconcile that the test holds
 	}
 	isLong := func(q *queues.Tracker) bool {
 		return s.MaxQueued > 0 && q.Queued() > s.MaxQueued && q.Reconciling() != ""

@@ -8,9 +8,6 @@ import (
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
-	"github.com/steadyenv/steadyenv/internal/api/tap"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -20,6 +17,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 )
@@ -210,7 +208,7 @@ func behindList(ctx context.Context, clients *kube.Clients, w *tap.Exchange) (bo
 		switch {
 		case err == nil:
 			seen = len(then.Items)
-		case !apierrors.IsResourceExpired(err): // a watch that has had no event for so long has had time to get any
+		case !apierrors.IsResourceExpired(err): // a watch whose version has been compacted has had time to get every deletion
 			return false, err
 		}
 	}

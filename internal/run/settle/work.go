@@ -45,8 +45,8 @@ func keyOf(d queues.Delayed) delayedKey { return delayedKey{d.Tracker, d.Key, d.
 
 func byTimeLeft(a, b queues.Delayed) int { return cmp.Compare(a.Left(), b.Left()) }
 
-// firings counts how often a key has been made due in a row. The row of a failing
-// key ends with a success, and that of one that asks to go on with any progress.
+// firings counts how often a key has been made due in a row. For a failing key the
+// count begins anew after a success. For a key that asks to go on, it begins anew after any progress.
 type firings struct {
 	row   uint64
 	count int
