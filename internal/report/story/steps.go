@@ -19,15 +19,13 @@ type line struct {
 	link history.Seq
 }
 
-// step is a line about something that has happened.
+// step is a line about something that has happened, and may have happened repeatedly.
 type step struct {
 	line
 	// like is equal for the steps that fold into one.
-	like  string
-	count int
+	like string
 	// quiet is set if nothing was changed and nothing went wrong.
 	quiet bool
-	seq   history.Seq
 }
 
 // Steps returns what has happened after a place, in at most limit lines: the
@@ -39,12 +37,12 @@ func (s *Story) Steps(after history.Seq, limit int) []string {
 	return v.told.Lines
 }
 
-func (s *Story) steps(records []*history.Record) (steps []step) {
+func (s *Story) steps(records []*history.Record) (lines []line) {
 	// What follows a write of the test or a mark is not folded into what came before it.
 	var section []step
 	var system []*history.Record
 	endSection := func() {
-		steps = append(steps, fold(append(section, s.systemStep(system)...))...)
+		lines = append(lines, fold(append(section, s.systemStep(system)...))...)
 		section, system = nil, nil
 	}
 	for _, r := range causesFirst(records) {
@@ -54,24 +52,24 @@ func (s *Story) steps(records []*history.Record) (steps []step) {
 		case r.Mark != nil && (isWait(r) || isMark(r, history.TimerFired) || isMark(r, history.FaultHit) || has(r, history.System)):
 		case isMark(r, history.Violated):
 			endSection()
-			steps = append(steps, step{line: line{text: "an invariant broke", quote: r.Mark.Text}, count: 1, seq: r.Seq})
+			lines = append(lines, line{text: "an invariant broke", quote: r.Mark.Text, link: r.Seq})
 		case isMark(r, history.DialRefused):
-			section = append(section, step{line: line{text: s.Mark(r)}, like: r.Mark.Text, count: 1, seq: r.Seq})
+			section = append(section, step{line: line{text: s.Mark(r), link: r.Seq}, like: r.Mark.Text})
 		case r.Mark != nil:
 			endSection()
-			steps = append(steps, step{line: line{text: s.Mark(r)}, count: 1, seq: r.Seq})
+			lines = append(lines, line{text: s.Mark(r), link: r.Seq})
 		case !isWrite(r) || s.runOf(r) != nil || has(r, history.Proxy):
 		case has(r, history.System):
 			system = append(system, r)
 		case has(r, history.Test):
 			endSection()
-			steps = append(steps, s.writeStep(r))
+			lines = append(lines, s.writeStep(r).line)
 		default:
 			section = append(section, s.writeStep(r))
 		}
 	}
 	endSection()
-	return steps
+	return lines
 }
 
 // causesFirst moves each write of the test to where it began. It is recorded with its answer, which may come after what it has caused.
@@ -93,7 +91,7 @@ func isWait(r *history.Record) bool {
 
 func (s *Story) writeStep(write *history.Record) step {
 	text := Who(write.Actor) + " " + s.Write(write)
-	return step{line: line{text: text}, like: text, count: 1, quiet: write.Request.Accepted() && s.changedNothing(write), seq: write.Seq}
+	return step{line: line{text: text, link: write.Seq}, like: text, quiet: write.Request.Accepted() && s.changedNothing(write)}
 }
 
 // systemStep sums up what Kubernetes' own programs have done.
@@ -112,7 +110,7 @@ func (s *Story) systemStep(writes []*history.Record) []step {
 		parts = append(parts, own[0].Actor.Name+" "+enumerate(distinct(deeds), 2*writesShown, ", "))
 	}
 	text := "meanwhile " + strings.Join(parts, "; ")
-	return []step{{line: line{text: text}, like: text, count: 1, seq: lastOf(writes).Seq}}
+	return []step{{line: line{text: text, link: lastOf(writes).Seq}, like: text}}
 }
 
 func (s *Story) runStep(r *run) step {
@@ -138,7 +136,7 @@ func (s *Story) runStep(r *run) step {
 	if triggers := s.triggers(r); len(triggers) > 0 {
 		because = within(namespace, ", as "+enumerate(triggers, 2, ", "))
 	}
-	st := step{line: line{text: fmt.Sprintf("%s%s: %s; %s", r, because, deeds, outcome), quote: err}, count: 1, seq: r.Seq}
+	st := step{line: line{text: fmt.Sprintf("%s%s: %s; %s", r, because, deeds, outcome), quote: err, link: r.Seq}}
 	st.quiet = len(telling) == 0 && err == "" && r.result != nil
 	st.like = fmt.Sprint(r.task(), deeds, outcome, err)
 	if st.quiet {
@@ -166,30 +164,23 @@ func (s *Story) deeds(writes []*history.Record) (texts []string) {
 }
 
 // fold keeps the first of equal steps. Of quiet ones it keeps the last, which is where the controller has come to rest.
-func fold(steps []step) (folded []step) {
+func fold(steps []step) (lines []line) {
 	for _, alike := range groupBy(steps, func(st step) string { return st.like }) {
 		st := alike[0]
-		if st.quiet {
+		if n := len(alike); n > 1 && st.quiet {
 			st = lastOf(alike)
+			st.text = fmt.Sprintf("%s (the last of %d that changed nothing)", st.text, n)
+		} else if n > 1 {
+			st.text = fmt.Sprintf("%d times: %s", n, st.text)
 		}
-		st.count = len(alike)
-		folded = append(folded, st)
+		lines = append(lines, st.line)
 	}
-	slices.SortStableFunc(folded, func(a, b step) int { return int(a.seq) - int(b.seq) })
-	return folded
+	slices.SortStableFunc(lines, func(a, b line) int { return cmp.Compare(a.link, b.link) })
+	return lines
 }
 
 // shorten returns at most limit lines.
-func shorten(steps []step, limit int) (lines []line) {
-	for _, st := range steps {
-		switch {
-		case st.count > 1 && st.quiet:
-			st.text = fmt.Sprintf("%s (the last of %d that changed nothing)", st.text, st.count)
-		case st.count > 1:
-			st.text = fmt.Sprintf("%d times: %s", st.count, st.text)
-		}
-		lines = append(lines, line{st.text, st.quote, st.seq})
-	}
+func shorten(lines []line, limit int) []line {
 	if len(lines) <= limit {
 		return lines
 	}
