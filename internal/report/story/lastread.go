@@ -56,10 +56,8 @@ func (sc *scene) family(of place) sets.Set[place] {
 				next = append(next, subject)
 			}
 		}
-		if change := sc.lastChange(p); change != nil {
-			for _, owner := range sc.lastSeen(change).owners() {
-				next = append(next, byUID[owner.text("uid")])
-			}
+		for _, uid := range sc.ownerUIDs(p) {
+			next = append(next, byUID[uid])
 		}
 		return next
 	})

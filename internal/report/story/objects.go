@@ -97,6 +97,17 @@ func isCreation(change *history.Record) bool { return len(change.Change.Before) 
 // lastChange returns an object's latest change, or nil.
 func (s *Story) lastChange(p place) *history.Record { return lastOf(s.versions[p]) }
 
+// latest returns an object as it is, or as it was when it was deleted. It returns nil if the history has no change of it.
+func (s *Story) latest(p place) Object { return s.lastSeen(s.lastChange(p)) }
+
+// ownerUIDs returns the UIDs of the owners that an object has, or last had.
+func (s *Story) ownerUIDs(p place) (uids []string) {
+	for _, owner := range s.latest(p).owners() {
+		uids = append(uids, owner.text("uid"))
+	}
+	return uids
+}
+
 // Fields returns what an update has changed. A creation and a deletion have none.
 func (s *Story) Fields(change *history.Record) []objdiff.Field {
 	if isCreation(change) || isDeletion(change) {

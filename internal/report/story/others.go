@@ -32,7 +32,7 @@ func (s *Story) others(byOthers func(*history.Record) bool) *others {
 			o.theirs[keyOf(r.Request.Object)] = true
 		}
 	}
-	if len(filter(writes, byOthers)) == 0 {
+	if !slices.ContainsFunc(writes, byOthers) {
 		return o
 	}
 	for _, r := range s.Records {
@@ -40,14 +40,10 @@ func (s *Story) others(byOthers func(*history.Record) bool) *others {
 			continue
 		}
 		object, key := s.Stored(r), keyOf(r.Change.Object)
-		_, known := o.theirs[key]
-		if in := s.runOf(s.WriterOf(r)); !known && in != nil && o.have(in.Record) {
+		in := s.runOf(s.WriterOf(r))
+		isOwned := slices.ContainsFunc(object.owners(), func(owner Object) bool { return o.uids[owner.text("uid")] })
+		if _, known := o.theirs[key]; !known && (isOwned || in != nil && o.have(in.Record)) {
 			o.theirs[key] = true
-		}
-		for _, owner := range object.owners() {
-			if !known && o.uids[owner.text("uid")] {
-				o.theirs[key] = true
-			}
 		}
 		o.uids[object.text("metadata", "uid")] = o.haveKey(key)
 	}

@@ -72,8 +72,8 @@ func (s *Story) scene(opts Options) *scene {
 		sc.records = append(sc.records, r)
 		if r.Change != nil && s.lastChange(placeOf(r)) == r && !facts.IsRoutineChange(r.Change) {
 			sc.changed = append(sc.changed, placeOf(r))
-			for _, owner := range s.lastSeen(r).owners() {
-				sc.children[owner.text("uid")] = append(sc.children[owner.text("uid")], placeOf(r))
+			for _, uid := range s.ownerUIDs(placeOf(r)) {
+				sc.children[uid] = append(sc.children[uid], placeOf(r))
 			}
 		}
 	}
@@ -145,11 +145,6 @@ func (sc *scene) madeBy(t task) (places []place) {
 }
 
 // uidOf returns the UID that an object has, or last had.
-func (s *Story) uidOf(p place) string {
-	if change := s.lastChange(p); change != nil {
-		return s.lastSeen(change).text("metadata", "uid")
-	}
-	return ""
-}
+func (s *Story) uidOf(p place) string { return s.latest(p).text("metadata", "uid") }
 
 func (s *Story) exists(p place) bool { return s.lastChange(p) != nil && !isDeletion(s.lastChange(p)) }

@@ -47,7 +47,7 @@ func (sc *scene) leftBehind() (causes []cause) {
 			var text string
 			switch {
 			case !sc.owns(parent, child):
-				text = ownersOf(sc.Stored(sc.lastChange(child)))
+				text = ownersOf(sc.latest(child))
 			case !collected:
 				text = "this cluster runs no garbage collector; see Controllers in its Config"
 			default:

@@ -19,9 +19,7 @@ func (sc *scene) tree(limit int) (lines []line) {
 	roots := filter(sc.writtenByTest(), func(p place) bool { return p.Resource != "namespaces" && sc.lastChange(p) != nil })
 	roots = roots[:min(len(roots), 10*rootsShown)]
 	// An object that the test has changed, and whose owner has changed too, is shown below that owner.
-	roots = filter(roots, func(p place) bool {
-		return !slices.ContainsFunc(sc.lastSeen(sc.lastChange(p)).owners(), func(owner Object) bool { return sc.isChanged(owner.text("uid")) })
-	})
+	roots = filter(roots, func(p place) bool { return !slices.ContainsFunc(sc.ownerUIDs(p), sc.isChanged) })
 	hasMore := func(p place) bool { return len(sc.childrenOf(p)) > 0 || sc.state(p, true) != "" }
 	roots = append(filter(roots, hasMore), filter(roots, func(p place) bool { return !hasMore(p) })...)
 	for depth := 4; depth > 0 && (lines == nil || len(lines) > limit); depth-- {
@@ -50,7 +48,7 @@ func (sc *scene) branches(parents []place, indent string, depth int) (lines []li
 		for _, child := range sc.childrenOf(parent) {
 			children, states[child] = append(children, child), sc.state(child, false)
 			if !sc.owns(parent, child) {
-				states[child] = strings.TrimPrefix(states[child]+", "+ownersOf(sc.Stored(sc.lastChange(child))), ", ")
+				states[child] = strings.TrimPrefix(states[child]+", "+ownersOf(sc.latest(child)), ", ")
 			}
 		}
 	}
@@ -86,7 +84,7 @@ func (sc *scene) childrenOf(parent place) []place {
 }
 
 func (sc *scene) owns(parent, child place) bool {
-	return slices.ContainsFunc(sc.lastSeen(sc.lastChange(child)).owners(), func(owner Object) bool { return owner.text("uid") == sc.uidOf(parent) })
+	return slices.Contains(sc.ownerUIDs(child), sc.uidOf(parent))
 }
 
 var (
