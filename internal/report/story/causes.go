@@ -70,7 +70,7 @@ func (c cause) whole() line {
 	return line{strings.TrimSuffix(c.gist+"; "+c.text, "; "), c.quote, c.seq}
 }
 
-func (sc *scene) causes() (causes []cause) {
+func (sc *scene) causes() []cause {
 	found := slices.Concat(
 		sc.failingRuns(), sc.refusals(), sc.stoppedOperators(), sc.droppedFields(),
 		sc.unheardByRuns(), sc.unheardActions(), sc.unwatchedByProcesses(), sc.missingTimer(), sc.realClock(), sc.mixedClocks(),
@@ -83,8 +83,5 @@ func (sc *scene) causes() (causes []cause) {
 		}
 	}
 	slices.SortStableFunc(found, func(a, b cause) int { return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(b.seq, a.seq)) })
-	for _, alike := range groupBy(found, func(c cause) string { return cmp.Or(c.like, c.gist) }) {
-		causes = append(causes, alike[0])
-	}
-	return causes
+	return firstOfEach(found, func(c cause) string { return cmp.Or(c.like, c.gist) })
 }

@@ -68,9 +68,7 @@ func (sc *scene) family(of place) sets.Set[place] {
 		next := slices.Clone(sc.children[sc.uidOf(p)])
 		for _, t := range sc.tasksFor[p] {
 			for _, r := range sc.runsOf[t] {
-				for _, request := range r.requests {
-					next = append(next, placeOf(request))
-				}
+				next = append(next, mapped(r.requests, placeOf)...)
 			}
 			for _, i := range sc.interests(lastOf(sc.runsOf[t])) {
 				next = append(next, i.place)

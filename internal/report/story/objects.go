@@ -101,11 +101,8 @@ func (s *Story) lastChange(p place) *history.Record { return lastOf(s.versions[p
 func (s *Story) latest(p place) Object { return s.lastSeen(s.lastChange(p)) }
 
 // ownerUIDs returns the UIDs of the owners that an object has, or last had.
-func (s *Story) ownerUIDs(p place) (uids []string) {
-	for _, owner := range s.latest(p).owners() {
-		uids = append(uids, owner.text("uid"))
-	}
-	return uids
+func (s *Story) ownerUIDs(p place) []string {
+	return mapped(s.latest(p).owners(), func(owner Object) string { return owner.text("uid") })
 }
 
 // Fields returns what an update has changed. A creation and a deletion have none.
@@ -146,6 +143,13 @@ func filter[T any](list []T, keep func(T) bool) (kept []T) {
 	return kept
 }
 
+func mapped[T, R any](list []T, convert func(T) R) (results []R) {
+	for _, item := range list {
+		results = append(results, convert(item))
+	}
+	return results
+}
+
 // groupBy returns the items that have equal keys, in the order of their first ones.
 func groupBy[T any, K comparable](list []T, key func(T) K) (groups [][]T) {
 	places := map[K]int{}
@@ -159,10 +163,11 @@ func groupBy[T any, K comparable](list []T, key func(T) K) (groups [][]T) {
 	return groups
 }
 
-// distinct returns the first of each group of equal items.
-func distinct[T comparable](list []T) (firsts []T) {
-	for _, equal := range groupBy(list, func(item T) T { return item }) {
-		firsts = append(firsts, equal[0])
-	}
-	return firsts
+// firstOfEach returns the first of each group of items that have equal keys.
+func firstOfEach[T any, K comparable](list []T, key func(T) K) []T {
+	return mapped(groupBy(list, key), func(group []T) T { return group[0] })
 }
+
+func distinct[T comparable](list []T) []T { return firstOfEach(list, func(item T) T { return item }) }
+
+func atMost[T any](most int, list []T) []T { return list[:min(len(list), most)] }

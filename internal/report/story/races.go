@@ -8,6 +8,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 )
 
 func (s *Story) changedSomething(r *history.Record) bool {
@@ -64,10 +65,7 @@ func (sc *scene) earlyRead() []cause {
 	}
 	name := sc.Name(write.Request.Object)
 	if status := sc.statusSeenBefore(write); status != nil {
-		var paths []string
-		for _, f := range mainFirst(sc.Fields(lastOf(sc.ChangesOf(status)))) {
-			paths = append(paths, f.Path)
-		}
+		paths := mapped(mainFirst(sc.Fields(lastOf(sc.ChangesOf(status)))), func(f objdiff.Field) string { return f.Path })
 		gist := fmt.Sprintf("%s reported %s before it wrote %s", sc.doer(status), enumerate(paths, 2, ", "), name)
 		text := fmt.Sprintf("it %s; the test saw that and went on, and only afterwards it %s; a Settle would hide this order",
 			sc.Write(status), sc.Write(write))

@@ -123,13 +123,10 @@ func cleanUp(records []*history.Record) (end history.Seq) {
 }
 
 // writtenByTest returns the test's objects, the one that it wrote last first.
-func (sc *scene) writtenByTest() (places []place) {
-	for _, r := range slices.Backward(sc.records) {
-		if has(r, history.Test) && isWrite(r) && r.Request.Accepted() {
-			places = append(places, placeOf(r))
-		}
-	}
-	return distinct(places)
+func (sc *scene) writtenByTest() []place {
+	writes := filter(sc.records, func(r *history.Record) bool { return has(r, history.Test) && isWrite(r) && r.Request.Accepted() })
+	slices.Reverse(writes)
+	return distinct(mapped(writes, placeOf))
 }
 
 // madeBy returns the objects that a task's reconciles have created.

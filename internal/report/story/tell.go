@@ -43,8 +43,9 @@ func (s *Story) Tell(opts Options) Told {
 	limit := cmp.Or(opts.Lines, MaxLines)
 	v := &voice{Hider: s.Hider, said: slices.Clone(opts.Said)}
 	opening, focus, causes := sc.opening(sc.causes(), limit)
-	notes := news(opts.Notes, slices.Concat(opening, wholes(causes, max(1, limit/7))), limit/4)
-	ending := append(wholes(causes, max(1, limit/7)), sc.rests(max(1, limit/10))...)
+	further := wholes(causes, max(1, limit/7))
+	notes := news(opts.Notes, slices.Concat(opening, further), limit/4)
+	ending := append(further, sc.rests(max(1, limit/10))...)
 	tree := sc.tree(limit / 4)
 	if broken := findLast(sc.records, func(r *history.Record) bool { return isMark(r, history.Violated) }); broken != nil {
 		focus = broken.Mark.Request
@@ -69,8 +70,7 @@ func (s *Story) Tell(opts Options) Told {
 	v.addSection("the test's objects:", tree)
 	v.add("", notes...)
 	v.addSection("why nothing more happens:", ending)
-	n := min(len(v.told.Lines), limit)
-	return Told{v.told.Lines[:n], v.told.Links[:n], focus}
+	return Told{atMost(limit, v.told.Lines), atMost(limit, v.told.Links), focus}
 }
 
 // opening returns the story's first lines, the record that they point to, and the causes that they leave untold.
@@ -85,12 +85,7 @@ func (sc *scene) opening(causes []cause, limit int) (lines []line, focus history
 	return lines, lastOf(lines).link, causes
 }
 
-func wholes(causes []cause, limit int) (lines []line) {
-	for _, c := range causes[:min(len(causes), limit)] {
-		lines = append(lines, c.whole())
-	}
-	return lines
-}
+func wholes(causes []cause, limit int) []line { return mapped(atMost(limit, causes), cause.whole) }
 
 // quotes reports whether a text contains an error. It compares only the error's beginning, since each reporter wraps and ends it
 // differently.
@@ -110,7 +105,7 @@ func news(texts []string, told []line, limit int) (lines []line) {
 	if len(lines) > limit && limit > 0 {
 		lines[limit-1].text += fmt.Sprintf(" (and %d more)", len(lines)-limit)
 	}
-	return lines[:min(len(lines), limit)]
+	return atMost(limit, lines)
 }
 
 func withHeading(lines int) int { return lines + min(lines, 1) }
@@ -136,7 +131,7 @@ func (sc *scene) actionText() string {
 }
 
 // rests says how the last reconciles have ended, those for the test's own objects first.
-func (sc *scene) rests(limit int) (lines []line) {
+func (sc *scene) rests(limit int) []line {
 	own := sc.writtenByTest()
 	runs := filter(sc.lastRuns, func(r *run) bool { return r.Seq > sc.since && sc.isLive(r.Record) })
 	weight := func(r *run) (weight int) {
@@ -150,10 +145,7 @@ func (sc *scene) rests(limit int) (lines []line) {
 	}
 	slices.Reverse(runs)
 	slices.SortStableFunc(runs, func(a, b *run) int { return weight(b) - weight(a) })
-	for _, alike := range groupBy(runs, (*run).worker) {
-		lines = append(lines, sc.rest(alike[0]))
-	}
-	return lines[:min(len(lines), limit)]
+	return mapped(atMost(limit, firstOfEach(runs, (*run).worker)), sc.rest)
 }
 
 func (sc *scene) rest(r *run) line {

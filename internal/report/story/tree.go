@@ -17,19 +17,19 @@ const (
 // tree returns the test's objects with their children, in at most limit lines. To fit, it first leaves out the deepest children.
 func (sc *scene) tree(limit int) (lines []line) {
 	roots := filter(sc.writtenByTest(), func(p place) bool { return p.Resource != "namespaces" && sc.lastChange(p) != nil })
-	roots = roots[:min(len(roots), 10*rootsShown)]
+	roots = atMost(10*rootsShown, roots)
 	// An object that the test has changed, and whose owner has changed too, is shown below that owner.
 	roots = filter(roots, func(p place) bool { return !slices.ContainsFunc(sc.ownerUIDs(p), sc.isChanged) })
 	hasMore := func(p place) bool { return len(sc.childrenOf(p)) > 0 || sc.state(p, true) != "" }
 	roots = append(filter(roots, hasMore), filter(roots, func(p place) bool { return !hasMore(p) })...)
 	for depth := 4; depth > 0 && (lines == nil || len(lines) > limit); depth-- {
 		lines = nil
-		for _, root := range roots[:min(len(roots), rootsShown)] {
+		for _, root := range atMost(rootsShown, roots) {
 			lines = append(lines, line{text: strings.TrimSuffix(sc.Name(root.Object)+": "+sc.state(root, true), ": "), link: sc.lastChange(root).Seq})
 			lines = append(lines, sc.branches([]place{root}, "  ", depth)...)
 		}
 	}
-	return lines[:min(len(lines), limit)]
+	return atMost(limit, lines)
 }
 
 func (sc *scene) isChanged(uid string) bool {
@@ -54,10 +54,7 @@ func (sc *scene) branches(parents []place, indent string, depth int) (lines []li
 	}
 	var plain []string
 	for _, alike := range groupBy(children, func(p place) string { return p.Resource + states[p] }) {
-		var names []string
-		for _, p := range alike {
-			names = append(names, p.Name)
-		}
+		names := mapped(alike, func(p place) string { return p.Name })
 		slices.Sort(names)
 		text := sc.kind(alike[0].Resource) + " " + enumerate(slices.Compact(names), namesShown, ", ")
 		below := sc.branches(alike, indent+"  ", depth-1)

@@ -51,14 +51,14 @@ func (sc *scene) unheardByRuns() (causes []cause) {
 		if isGone || !sc.isLive(r.Record) || !sc.ShowsEvents(r.Actor) || r.result == nil || r.result.Result.Error != "" {
 			continue
 		}
-		for _, same := range groupBy(sc.interests(r), func(i interest) place { return i.place }) {
-			missed := sc.missed(r, same[0])
+		for _, wanted := range firstOfEach(sc.interests(r), func(i interest) place { return i.place }) {
+			missed := sc.missed(r, wanted)
 			if len(missed) == 0 {
 				continue
 			}
 			last := lastOf(missed)
 			c := cause{rank: rankUnheard, seq: last.Seq, like: "unheard " + last.Change.Resource}
-			if !same[0].own && slices.ContainsFunc(sc.eventsOf(last), isHeard) {
+			if !wanted.own && slices.ContainsFunc(sc.eventsOf(last), isHeard) {
 				c.rank = rankUnheardElsewhere
 			}
 			c.gist, c.line = sc.whyUnheard(r.worker(), last, fmt.Sprintf("%s after the last reconcile of %s", sc.changes(missed), r))

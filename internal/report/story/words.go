@@ -237,13 +237,9 @@ func (s *Story) Trigger(trigger *history.Record) string {
 	return s.Name(trigger.Event.Object) + " was " + string(trigger.Event.Type)
 }
 
-func (s *Story) triggers(r *run) (texts []string) {
-	for _, seq := range r.Reconcile.Triggers {
-		if trigger := s.At(seq); trigger != nil {
-			texts = append(texts, s.Trigger(trigger))
-		}
-	}
-	return distinct(texts)
+func (s *Story) triggers(r *run) []string {
+	known := filter(mapped(r.Reconcile.Triggers, s.At), func(trigger *history.Record) bool { return trigger != nil })
+	return distinct(mapped(known, s.Trigger))
 }
 
 // Outcome says how a reconcile has ended, without its error.
