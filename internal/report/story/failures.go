@@ -74,7 +74,8 @@ func (sc *scene) refusals() (causes []cause) {
 			continue
 		case has(r, history.Test):
 			c.rank = rankEarlierRefusal
-			if r == sc.action && !sc.wentOnAfter(r) {
+			// A later call shows that the refusal has not ended the test.
+			if r == sc.action && sc.lastMark(history.Call, r.Seq) == nil {
 				c.rank = rankTestRefused
 			}
 			if outdated {
@@ -101,11 +102,6 @@ func (sc *scene) refusals() (causes []cause) {
 		causes = append(causes, c)
 	}
 	return causes
-}
-
-// wentOnAfter reports whether the test has made another call after a request, which shows that the request has not ended the test.
-func (sc *scene) wentOnAfter(request *history.Record) bool {
-	return slices.ContainsFunc(sc.records, func(r *history.Record) bool { return r.Seq > request.Seq && isMark(r, history.Call) })
 }
 
 // outdatedWrite names the write that another has lost a race to.

@@ -98,7 +98,7 @@ func (sc *scene) lastChanges() []line {
 		about, which = sc.lastWord(), "the operator last wrote"
 	}
 	// A broken invariant names its own write.
-	if about == nil || slices.ContainsFunc(sc.records, func(r *history.Record) bool { return isMark(r, history.Violated) }) {
+	if about == nil || sc.lastMark(history.Violated, 0) != nil {
 		return nil
 	}
 	changes := filter(sc.records, func(r *history.Record) bool { return r.Change != nil && covers(about, placeOf(r)) })

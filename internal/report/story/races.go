@@ -53,8 +53,7 @@ func (sc *scene) isUncaused(write *history.Record, between []*history.Record) bo
 // earlyRead finds a test that has looked at an object before the operator had finished with it.
 func (sc *scene) earlyRead() []cause {
 	read := sc.lastRead
-	if read == nil || sc.action == nil ||
-		slices.ContainsFunc(sc.records, func(r *history.Record) bool { return r.Seq > sc.action.Seq && isMark(r, history.Settled) }) {
+	if read == nil || sc.action == nil || sc.lastMark(history.Settled, sc.action.Seq) != nil {
 		return nil
 	}
 	write := findLast(sc.records, func(r *history.Record) bool {

@@ -38,6 +38,11 @@ func (sc *scene) isLive(r *history.Record) bool {
 	return has(r, history.Operator) && r.Seq > sc.stopped[r.Actor]
 }
 
+// lastMark returns the test's last mark of a kind after a place, or nil.
+func (sc *scene) lastMark(kind history.MarkKind, after history.Seq) *history.Record {
+	return findLast(sc.records, func(r *history.Record) bool { return r.Seq > after && isMark(r, kind) })
+}
+
 func (s *Story) scene(opts Options) *scene {
 	others := s.others(opts.ByOthers)
 	if end := cleanUp(filter(s.After(opts.Since), func(r *history.Record) bool { return !others.have(r) })); end != 0 {

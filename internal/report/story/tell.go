@@ -47,7 +47,7 @@ func (s *Story) Tell(opts Options) Told {
 	notes := news(opts.Notes, slices.Concat(opening, further), limit/4)
 	ending := append(further, sc.rests(max(1, limit/10))...)
 	tree := sc.tree(limit / 4)
-	if broken := findLast(sc.records, func(r *history.Record) bool { return isMark(r, history.Violated) }); broken != nil {
+	if broken := sc.lastMark(history.Violated, 0); broken != nil {
 		focus = broken.Mark.Request
 	}
 
