@@ -79,7 +79,7 @@ func (s *Story) realTimeIn(event *history.Record) (change *history.Record, path 
 	if change = s.ChangeAt(event.Cluster, event.Event.Revision); change == nil || change.Change.Object != event.Event.Object {
 		return nil, ""
 	}
-	for _, f := range objdiff.Changes(s.Replaced(change), s.Stored(change)) {
+	for _, f := range objdiff.Changes(s.replaced(change), s.Stored(change)) {
 		if at, ok := timeIn(f); ok && change.Time.Sub(at).Abs() < clockSlack && !slices.Contains(datedFields, f.Path) {
 			return change, f.Path
 		}

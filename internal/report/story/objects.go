@@ -73,8 +73,8 @@ func (s *Story) Stored(change *history.Record) Object {
 	return object
 }
 
-// Replaced returns the object as it was before a change. It must not be modified.
-func (s *Story) Replaced(change *history.Record) Object {
+// replaced returns the object as it was before a change. It must not be modified.
+func (s *Story) replaced(change *history.Record) Object {
 	versions := s.versions[placeOf(change)]
 	i, _ := slices.BinarySearchFunc(versions, change.Seq, func(r *history.Record, seq history.Seq) int { return cmp.Compare(r.Seq, seq) })
 	if i > 0 {
@@ -86,7 +86,7 @@ func (s *Story) Replaced(change *history.Record) Object {
 // lastSeen is [Story.Stored], but for a deletion it returns what was deleted.
 func (s *Story) lastSeen(change *history.Record) Object {
 	if isDeletion(change) {
-		return s.Replaced(change)
+		return s.replaced(change)
 	}
 	return s.Stored(change)
 }
@@ -112,7 +112,7 @@ func (s *Story) Fields(change *history.Record) []objdiff.Field {
 	}
 	fields, known := s.fields[change]
 	if !known {
-		fields = objdiff.Changes(s.Replaced(change), s.Stored(change))
+		fields = objdiff.Changes(s.replaced(change), s.Stored(change))
 		s.fields[change] = fields
 	}
 	return slices.Clone(fields)

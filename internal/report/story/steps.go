@@ -90,7 +90,7 @@ func isWait(r *history.Record) bool {
 }
 
 func (s *Story) writeStep(write *history.Record) step {
-	text := Who(write.Actor) + " " + s.Write(write)
+	text := who(write.Actor) + " " + s.Write(write)
 	return step{line: line{text: text, link: write.Seq}, like: text, quiet: write.Request.Accepted() && s.changedNothing(write)}
 }
 

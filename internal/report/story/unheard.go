@@ -98,8 +98,8 @@ func (s *Story) changes(changes []*history.Record) string {
 	if len(changes) == 1 || isDeletion(last) || isCreation(first) {
 		return s.Cause(last)
 	}
-	fields := objdiff.Changes(s.Replaced(first), s.Stored(last))
-	return fmt.Sprintf("%s changed %s%s", s.doer(s.WriterOf(last)), s.Name(last.Change.Object), inBrackets(Summarize(fields)))
+	fields := objdiff.Changes(s.replaced(first), s.Stored(last))
+	return fmt.Sprintf("%s changed %s%s", s.doer(s.WriterOf(last)), s.Name(last.Change.Object), inBrackets(summarize(fields)))
 }
 
 // whyUnheard says why a controller has not taken up a change. what tells the change, and begins the evidence.

@@ -42,8 +42,8 @@ func within(namespace, text string) string {
 
 func (s *Story) kind(resource string) string { return cmp.Or(s.kinds[resource], resource) }
 
-// Who names an actor as the subject of a sentence.
-func Who(actor *history.Actor) string {
+// who names an actor as the subject of a sentence.
+func who(actor *history.Actor) string {
 	switch {
 	case actor == nil:
 		return "the API server or an unknown client"
@@ -59,9 +59,9 @@ func (s *Story) doer(request *history.Record) string {
 		return in.String()
 	}
 	if request == nil {
-		return Who(nil)
+		return who(nil)
 	}
-	return Who(request.Actor)
+	return who(request.Actor)
 }
 
 func (r *run) String() string { return r.Reconcile.String() }
@@ -78,7 +78,7 @@ func (s *Story) Cause(change *history.Record) string {
 	if write := s.WriterOf(change); write != nil {
 		return s.doer(write) + " " + s.Write(write)
 	}
-	return Who(nil) + " " + verbOf(change) + " " + s.Name(change.Change.Object) + inBrackets(Summarize(s.Fields(change)))
+	return who(nil) + " " + verbOf(change) + " " + s.Name(change.Change.Object) + inBrackets(summarize(s.Fields(change)))
 }
 
 func verbOf(change *history.Record) string {
@@ -149,7 +149,7 @@ func (s *Story) effect(write *history.Record) string {
 	case w.Verb == "delete":
 		return "which marked it for deletion"
 	}
-	return Summarize(s.Fields(change))
+	return summarize(s.Fields(change))
 }
 
 // changedNothing reports whether a write is known to have changed nothing, which needs the cluster's storage or a precondition.
@@ -177,8 +177,8 @@ func mainFirst(fields []objdiff.Field) []objdiff.Field {
 	return append(main, filter(fields, isDetail)...)
 }
 
-// Summarize gives the first few fields. Times and messages come last.
-func Summarize(fields []objdiff.Field) string {
+// summarize gives the first few fields. Times and messages come last.
+func summarize(fields []objdiff.Field) string {
 	var texts []string
 	for _, f := range mainFirst(fields) {
 		texts = append(texts, fmt.Sprintf("%s: %s -> %s", f.Path, show(f.Before), show(f.After)))
@@ -275,13 +275,13 @@ func (s *Story) Mark(r *history.Record) string {
 		text = "the test began " + m.Text
 	case history.Started, history.Stopped, history.Crashed:
 		if r.Actor != nil {
-			text = Who(r.Actor) + " " + string(m.Kind)
+			text = who(r.Actor) + " " + string(m.Kind)
 		}
 		if m.Text == "killed by the test" {
-			text = Who(r.Actor) + " was killed on purpose"
+			text = who(r.Actor) + " was killed on purpose"
 		}
 	case history.DialRefused:
-		text = fmt.Sprintf("%s was kept from dialing %s, for which Hosts names no stand-in", Who(r.Actor), m.Text)
+		text = fmt.Sprintf("%s was kept from dialing %s, for which Hosts names no stand-in", who(r.Actor), m.Text)
 	}
 	return s.Hide(text) + at(m.Source)
 }
