@@ -15,30 +15,25 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
-	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 )
 
 // AwaitInspection keeps a failed test's clusters running, if STEADYENV_HOLD says so. It
 // first prints what failure returns, which the test's runner will show only later.
 func AwaitInspection(o *blame.Owner, failure func() string) {
-	var clusters []*running.Cluster
-	if q := inquire(o, NoOwnDir); q != nil {
-		for _, e := range q.clusters {
-			clusters = append(clusters, e.cluster)
-		}
+	s, _ := settings.Read() // a start has reported bad values
+	q := inquire(o, NoOwnDir)
+	if s.Hold <= 0 || q == nil || len(q.clusters) == 0 {
+		return
 	}
-	// A start has reported bad values.
-	if s, _ := settings.Read(); s.Hold > 0 && len(clusters) > 0 {
-		text := failure()
-		if err := o.Failures(); err != nil {
-			text += err.Error() + "\n"
-		}
-		hold(o.Name, text, clusters, s.Hold)
+	text := failure()
+	if err := o.Failures(); err != nil {
+		text += err.Error() + "\n"
 	}
+	q.hold(text, s.Hold)
 }
 
-func hold(test, failure string, clusters []*running.Cluster, limit time.Duration) {
+func (q *inquiry) hold(failure string, limit time.Duration) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	// Test runners keep a test's output until it ends, so the terminal is told directly.
@@ -53,8 +48,9 @@ func hold(test, failure string, clusters []*running.Cluster, limit time.Duration
 	if limit != settings.Forever {
 		until = fmt.Sprintf("for %s, or %s", limit, until)
 	}
-	text := fmt.Sprintf("steadyenv: %s failed; holding its clusters %s:\n", cmp.Or(test, "the suite"), until)
-	for _, c := range clusters {
+	text := fmt.Sprintf("steadyenv: %s failed; holding its clusters %s:\n", cmp.Or(q.test.Name, "the suite"), until)
+	for _, e := range q.clusters {
+		c := e.cluster
 		file := filepath.Join(c.Describe().Dir, "kubeconfig")
 		config, err := kube.Kubeconfig(kube.Context{Name: c.Name(), Config: c.Describe().Config})
 		if err == nil {
