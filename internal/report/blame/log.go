@@ -17,6 +17,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
+	"github.com/steadyenv/steadyenv/internal/base/locked"
 )
 
 // maxEntries bounds both the reported and the unreported failures that a log keeps.
@@ -32,7 +33,7 @@ type Log struct {
 	evidence Evidence
 	secrets  *secrets.Hider
 	entries  []*entry
-	expected []*expectation
+	expected locked.List[expectation]
 	closed   bool
 }
 
@@ -265,21 +266,16 @@ func (l *Log) Expect(text string) (met <-chan struct{}, end func()) {
 	registry.Lock()
 	defer registry.Unlock()
 	first := make(chan struct{})
-	x := &expectation{text, sync.OnceFunc(func() { close(first) })}
-	l.expected = append(l.expected, x)
+	end = l.expected.Add(expectation{text, sync.OnceFunc(func() { close(first) })})
 	l.entries = slices.DeleteFunc(l.entries, func(e *entry) bool {
 		p := asPanic(e.err)
 		return isUntold(e) && p != nil && l.absorb(p)
 	})
-	return first, func() {
-		registry.Lock()
-		defer registry.Unlock()
-		l.expected = slices.DeleteFunc(l.expected, func(other *expectation) bool { return other == x })
-	}
+	return first, end
 }
 
 func (l *Log) absorb(p *catch.Panic) (absorbed bool) {
-	for _, x := range l.expected {
+	for _, x := range l.expected.All() {
 		if strings.Contains(fmt.Sprint(p.Value), x.text) {
 			absorbed = true
 			x.meet()
