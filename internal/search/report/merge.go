@@ -15,18 +15,13 @@ import (
 // Merge returns the report of a whole search from those of its shards.
 func Merge(shards ...*Report) *Report {
 	all := &Report{Tried: map[string]time.Duration{}, Excused: map[string]int{}}
-	union := func(to *[]string, more []string) {
-		*to = append(*to, slices.DeleteFunc(slices.Clone(more), sets.New(*to...).Has)...)
-	}
 	reaches, parts, count := map[string]string{}, sets.New[int](), 0
 	for _, r := range shards {
 		all.Findings, all.Notes, all.Accepted = mergeFindings(all.Findings, r.Findings), mergeFindings(all.Notes, r.Notes), mergeFindings(all.Accepted, r.Accepted)
-		for to, more := range map[*[]string][]string{
-			&all.Unjudged: r.Unjudged, &all.Untried: r.Untried, &all.Unconfirmed: r.Unconfirmed, &all.ByChance: r.ByChance, &all.Unmatched: r.Unmatched,
-		} {
-			union(to, more)
-		}
-		union(&all.Coverage, slices.DeleteFunc(slices.Clone(r.Coverage), func(line string) bool { return shardLine.MatchString(line) }))
+		all.Unjudged, all.Unmatched = union(all.Unjudged, r.Unjudged), union(all.Unmatched, r.Unmatched)
+		all.Unconfirmed, all.ByChance = union(all.Unconfirmed, r.Unconfirmed), union(all.ByChance, r.ByChance)
+		all.Untried = union(all.Untried, r.Untried)
+		all.Coverage = union(all.Coverage, slices.DeleteFunc(slices.Clone(r.Coverage), shardLine.MatchString))
 		maps.Copy(all.Tried, r.Tried)
 		for name, n := range r.Excused {
 			all.Excused[name] += n
@@ -52,6 +47,11 @@ func Merge(shards ...*Report) *Report {
 	all.Trials, all.NotTried = len(all.Tried), len(all.Untried)
 	_ = all.Conclude() // the verdict says the same
 	return all
+}
+
+// union appends the lines that all does not have yet.
+func union(all, more []string) []string {
+	return append(all, slices.DeleteFunc(slices.Clone(more), sets.New(all...).Has)...)
 }
 
 // shardLine matches the lines of coverage that hold for one shard only.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
@@ -130,12 +129,8 @@ func (f Finding) advice() (text string) {
 	if f.Plan != "" {
 		text += fmt.Sprintf("\nTo run only this, set STEADYENV_REPLAY=%s, or add:\n    Replay: %q,", kube.ShellQuote(f.Plan), f.Plan)
 	}
-	var quoted []string
-	for _, line := range f.Accept {
-		quoted = append(quoted, fmt.Sprintf("%q", line))
-	}
-	if len(quoted) > 0 {
-		text += "\nTo accept it:\n    Accept: []string{" + strings.Join(quoted, ", ") + "},"
+	if len(f.Accept) > 0 {
+		text += fmt.Sprintf("\nTo accept it:\n    Accept: %#v,", f.Accept)
 	}
 	if len(f.Ignore) > 0 {
 		text += "\nTo leave it out of all comparisons:\n    Ignore: []explore.Mask{" + strings.Join(f.Ignore, ", ") + "},"
@@ -204,9 +199,6 @@ func excusesOf(rule *rules.Rule) (names []string) {
 }
 
 func capitalised(text string) string {
-	if text == "" {
-		return ""
-	}
-	first, size := utf8.DecodeRuneInString(text)
-	return string(unicode.ToUpper(first)) + text[size:]
+	_, size := utf8.DecodeRuneInString(text)
+	return strings.ToUpper(text[:size]) + text[size:]
 }
