@@ -15,6 +15,7 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/internal/base/locked"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
+	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 	"github.com/steadyenv/steadyenv/internal/report/crash"
 	"github.com/steadyenv/steadyenv/internal/report/diagnose"
@@ -215,9 +216,8 @@ func acquire[T any](s *scope, get func(context.Context) (T, error), release func
 	})
 	s.must(func(ctx context.Context) error {
 		defer close(done)
-		ctx, cancel := context.WithCancel(ctx)
+		ctx, cancel := poll.AlsoUntil(ctx, abandoned)
 		defer cancel()
-		defer context.AfterFunc(abandoned, cancel)()
 		got, failed = get(ctx)
 		if abandoned.Err() != nil {
 			return nil // a failure now would land on another node
