@@ -192,13 +192,11 @@ func (f *auditFlags) check(argv []string) error {
 			return err
 		}
 	}
-	return f.operator.check(binary)
+	return cmp.Or(f.operator.check(binary), f.servers.check())
 }
 
-func (f *auditFlags) clusterConfig() (cluster.Config, error) {
-	cfg, err := f.servers.config()
-	f.operator.addWebhooks(&cfg)
-	return cfg, err
+func (f *auditFlags) clusterConfig() cluster.Config {
+	return f.operator.withWebhooks(f.servers.config())
 }
 
 // audit returns no report if it could not begin.
@@ -215,11 +213,7 @@ func (f *auditFlags) audit(ctx context.Context, cmd *cobra.Command, args []strin
 			return nil, err
 		}
 	}
-	servers, err := f.clusterConfig()
-	if err != nil {
-		return nil, err
-	}
-	c, err := cluster.Start(ctx, servers)
+	c, err := cluster.Start(ctx, f.clusterConfig())
 	if err != nil {
 		return nil, err
 	}
@@ -249,10 +243,7 @@ func (f *auditFlags) audit(ctx context.Context, cmd *cobra.Command, args []strin
 		cfg.BeforeRun = func(ctx context.Context) error { return scripts.Run(ctx, f.beforeRun) }
 	}
 	if f.clusters > 1 {
-		cfg.Pool = cluster.NewPool(f.clusters-1, func() cluster.Config {
-			servers, _ := f.clusterConfig() // it has worked above
-			return servers
-		})
+		cfg.Pool = cluster.NewPool(f.clusters-1, f.clusterConfig)
 		defer func() { err = errors.Join(err, cfg.Pool.Stop(context.WithoutCancel(ctx))) }()
 	}
 	if f.clusters > 1 && len(f.operator.rbac) > 0 {

@@ -71,9 +71,10 @@ func (f *operatorFlags) check(binary string) error {
 	return nil
 }
 
-// addWebhooks has the cluster of a configuration from [serverFlags.config] call the operator.
-func (f *operatorFlags) addWebhooks(cfg *cluster.Config) {
+// withWebhooks has the cluster of a configuration from [serverFlags.config] call the operator.
+func (f *operatorFlags) withWebhooks(cfg cluster.Config) cluster.Config {
 	cfg.Env.WebhookInstallOptions.Paths, cfg.DeclaredConversion = f.webhooks, !f.noConversion
+	return cfg
 }
 
 // command applies the operator's roles to the cluster, and returns what runs argv with them.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -29,17 +30,20 @@ func (f *serverFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.given.SchedulerArgs, "scheduler-arg", nil, "a flag for kube-scheduler; can be repeated")
 }
 
-// config returns a new configuration, with an Env of its own.
-func (f *serverFlags) config() (cluster.Config, error) {
-	cfg := f.given
-	cfg.Env, cfg.CRDs = &envtest.Environment{}, []crdinstall.Source{crdinstall.Paths(f.crds...)}
-	for _, args := range [][]string{f.apiServerArgs, f.given.ControllerManagerArgs, f.given.SchedulerArgs} {
-		for _, arg := range args {
-			if name, _, _ := strings.Cut(arg, "="); !strings.HasPrefix(name, "--") || name == "--" || strings.Contains(name, " ") {
-				return cfg, fmt.Errorf("a server's flag must have the form --NAME or --NAME=VALUE, and %q does not", arg)
-			}
+// check refuses a malformed flag for a server.
+func (f *serverFlags) check() error {
+	for _, arg := range slices.Concat(f.apiServerArgs, f.given.ControllerManagerArgs, f.given.SchedulerArgs) {
+		if name, _, _ := strings.Cut(arg, "="); !strings.HasPrefix(name, "--") || name == "--" || strings.Contains(name, " ") {
+			return fmt.Errorf("a server's flag must have the form --NAME or --NAME=VALUE, and %q does not", arg)
 		}
 	}
+	return nil
+}
+
+// config returns a new configuration, with an Env of its own.
+func (f *serverFlags) config() cluster.Config {
+	cfg := f.given
+	cfg.Env, cfg.CRDs = &envtest.Environment{}, []crdinstall.Source{crdinstall.Paths(f.crds...)}
 	values := map[string][]string{}
 	for _, arg := range f.apiServerArgs {
 		name, value, hasValue := strings.Cut(strings.TrimPrefix(arg, "--"), "=")
@@ -49,5 +53,5 @@ func (f *serverFlags) config() (cluster.Config, error) {
 		values[name] = append(values[name], value)
 		cfg.Env.ControlPlane.GetAPIServer().Configure().Set(name, values[name]...)
 	}
-	return cfg, nil
+	return cfg
 }

@@ -60,27 +60,20 @@ func (f *sessionFlags) hasOperator() bool {
 	return f.binary != "" || f.operator.given.Package != "" || f.project != ""
 }
 
-// configs checks the flags, and returns the clusters' configurations.
-func (f *sessionFlags) configs() (cfgs []cluster.Config, err error) {
+// check finds the mistakes that need no cluster to show.
+func (f *sessionFlags) check() (err error) {
 	if f.count < 1 || f.count > maxClusters {
-		return nil, fmt.Errorf("--clusters must be at least 1 and at most %d, not %d", maxClusters, f.count)
+		return fmt.Errorf("--clusters must be at least 1 and at most %d, not %d", maxClusters, f.count)
 	}
-	cfgs = make([]cluster.Config, f.count)
-	for i := range cfgs {
-		if cfgs[i], err = f.servers.config(); err != nil {
-			return nil, err
+	if f.hasOperator() {
+		return cmp.Or(f.servers.check(), f.operator.check(f.binary))
+	}
+	f.ofTheOperator.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			err = fmt.Errorf("--%s is for an operator, and --operator names none", flag.Name)
 		}
-	}
-	if !f.hasOperator() {
-		f.ofTheOperator.VisitAll(func(flag *pflag.Flag) {
-			if flag.Changed {
-				err = fmt.Errorf("--%s is for an operator, and --operator names none", flag.Name)
-			}
-		})
-		return cfgs, err
-	}
-	f.operator.addWebhooks(&cfgs[0])
-	return cfgs, f.operator.check(f.binary)
+	})
+	return cmp.Or(f.servers.check(), err)
 }
 
 // session is the clusters of one run or up, with what runs on them.
@@ -110,10 +103,16 @@ func (f *sessionFlags) with(ctx context.Context, signals chan os.Signal, use fun
 	return use(s)
 }
 
-func (s *session) start(ctx context.Context, f *sessionFlags) error {
-	cfgs, err := f.configs()
-	if err != nil {
+func (s *session) start(ctx context.Context, f *sessionFlags) (err error) {
+	if err := f.check(); err != nil {
 		return err
+	}
+	var cfgs []cluster.Config
+	for range f.count {
+		cfgs = append(cfgs, f.servers.config())
+	}
+	if f.hasOperator() {
+		cfgs[0] = f.operator.withWebhooks(cfgs[0])
 	}
 	if s.clusters, err = cluster.StartAll(ctx, cfgs...); err != nil {
 		return err
