@@ -8,12 +8,9 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/steadyenv/steadyenv/internal/api/manifest"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
-	"github.com/steadyenv/steadyenv/internal/base/settings"
-	"github.com/steadyenv/steadyenv/internal/host/binaries"
 	"github.com/steadyenv/steadyenv/internal/project"
 )
 
@@ -55,11 +52,7 @@ func writeSettings(ctx context.Context, dir string) error {
 
 // withKubectl returns a context in which kustomizations are built by the kubectl of a Kubernetes version's servers.
 func withKubectl(ctx context.Context, version string) (context.Context, error) {
-	s, err := settings.Read()
-	if err != nil {
-		return nil, err
-	}
-	finder, err := binaries.NewFinder(&envtest.Environment{}, s, version)
+	finder, err := newFinder(version)
 	if err != nil {
 		return nil, err
 	}

@@ -34,11 +34,7 @@ func installCommand() *cobra.Command {
 }
 
 func install(ctx context.Context, version string, build bool, dir string) error {
-	s, err := settings.Read()
-	if err != nil {
-		return err
-	}
-	finder, err := binaries.NewFinder(&envtest.Environment{}, s, version)
+	finder, err := newFinder(version)
 	if err != nil {
 		return err
 	}
@@ -58,4 +54,13 @@ func install(ctx context.Context, version string, build bool, dir string) error 
 		}
 	}
 	return nil
+}
+
+// newFinder returns a finder of a Kubernetes version's binaries, which goes by this process's variables.
+func newFinder(version string) (*binaries.Finder, error) {
+	s, err := settings.Read()
+	if err != nil {
+		return nil, err
+	}
+	return binaries.NewFinder(&envtest.Environment{}, s, version)
 }
