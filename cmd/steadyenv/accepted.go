@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -71,14 +70,6 @@ func updateAccepted(path string, r *report.Report) error {
 		}
 	}
 	return replaceFile(path, []byte(strings.Join(lines, "\n")+"\n"))
-}
-
-// checkWritable returns an error if [replaceFile] could not make its new file.
-func checkWritable(path string) error {
-	if err := workdir.CheckWritable(filepath.Dir(path)); err != nil {
-		return fmt.Errorf("%s cannot be written: %w", path, err)
-	}
-	return nil
 }
 
 // replaceFile replaces a file whole or not at all. It keeps the file's mode, and a link to it.

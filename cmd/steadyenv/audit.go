@@ -22,6 +22,7 @@ import (
 	"github.com/steadyenv/steadyenv/explore"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/host/child"
+	"github.com/steadyenv/steadyenv/internal/host/workdir"
 	"github.com/steadyenv/steadyenv/internal/search/report"
 )
 
@@ -121,12 +122,11 @@ func (f *auditFlags) run(ctx context.Context, cmd *cobra.Command, argv []string)
 		fmt.Fprint(cmd.OutOrStdout(), r.Terminal())
 	}
 	err = errors.Join(err, f.outputs.write(cmd.OutOrStdout(), r))
-	switch {
-	case f.accept && r.Trials > 0:
+	if f.accept && r.Trials > 0 {
 		err = errors.Join(err, updateAccepted(f.accepted, r))
 		r.Findings = nil
-		return cmp.Or(err, r.Conclude())
-	case err == nil && len(r.Findings) > 0:
+	}
+	if err == nil && len(r.Findings) > 0 {
 		fmt.Fprintf(cmd.OutOrStdout(), "To keep these findings in %s as known, add --accept.\n", f.accepted)
 		return statusFindings
 	}
@@ -209,8 +209,9 @@ func (f *auditFlags) audit(ctx context.Context, cmd *cobra.Command, args []strin
 		return nil, err
 	}
 	if f.accept {
-		if err := checkWritable(f.accepted); err != nil {
-			return nil, err
+		// The file is replaced by a new one in its directory.
+		if err := workdir.CheckWritable(filepath.Dir(f.accepted)); err != nil {
+			return nil, fmt.Errorf("%s cannot be written: %w", f.accepted, err)
 		}
 	}
 	c, err := cluster.Start(ctx, f.clusterConfig())
