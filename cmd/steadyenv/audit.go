@@ -20,9 +20,11 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/explore"
+	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/host/workdir"
+	"github.com/steadyenv/steadyenv/internal/project"
 	"github.com/steadyenv/steadyenv/internal/search/report"
 )
 
@@ -152,6 +154,27 @@ func (f *auditFlags) chooseOperator(ctx context.Context, cmd *cobra.Command, arg
 		f.accepted = filepath.Join(f.config.Project, f.accepted)
 	}
 	return nil, nil
+}
+
+// discover fills in the paths that no flag has given from kubebuilder's layout. It is for an operator that the user has named.
+func (f *auditFlags) discover(ctx context.Context) error {
+	ctx, err := withKubectl(ctx, f.servers.given.KubernetesVersion)
+	if err != nil {
+		return err
+	}
+	layout := project.FindLayout(ctx)
+	fill := func(flag string, paths *[]string, found string) {
+		if len(*paths) == 0 && found != "" {
+			*paths = []string{found}
+			logs.Info(ctx, "using --"+flag+" "+found)
+		}
+		*paths = slices.DeleteFunc(*paths, func(path string) bool { return path == "" })
+	}
+	fill("crds", &f.servers.crds, layout.CRDs)
+	fill("samples", &f.config.Samples, layout.Samples)
+	fill("rbac", &f.operator.rbac, layout.RBAC)
+	fill("webhooks", &f.operator.webhooks, layout.Webhooks)
+	return nil
 }
 
 // check finds the mistakes that need no cluster to show, and reads the flags that have a syntax.
