@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"sync/atomic"
 
 	"github.com/steadyenv/steadyenv/internal/api/request"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
@@ -29,25 +30,20 @@ func (f At) rule(i *tap.Injection) (tap.Rule, error) {
 		return tap.Rule{}, errors.New("it needs a Fault, and no negative Nth")
 	}
 	then, err := f.Fault.rule(i)
-	toPass, countsReads := f.Nth-1, f.Match.Verb == "get" || f.Match.Verb == "list"
+	countsReads, matches := f.Match.Verb == "get" || f.Match.Verb == "list", f.Match.matchesWrite
+	if countsReads {
+		matches = f.Match.matches
+	}
+	var counted atomic.Int64
 	var begin sync.Once
 	return tap.Rule{OnRequest: func(x *tap.Exchange, next tap.Send) (*http.Response, error) {
-		if !f.Match.matchesWrite(x) && (!countsReads || !f.Match.matches(x)) {
+		switch {
+		case !matches(x), countsReads && counted.Add(1) < int64(f.Nth):
 			return next()
-		}
-		early := false
-		i.Locked(func() {
-			if early = toPass > 0; early && countsReads {
-				toPass--
-			}
-		})
-		if early && countsReads {
-			return next()
-		}
-		if early {
+		case !countsReads && counted.Load()+1 < int64(f.Nth):
 			resp, changed, err := x.Change(next)
 			if changed {
-				i.Locked(func() { toPass-- })
+				counted.Add(1)
 			}
 			return resp, err
 		}
