@@ -24,16 +24,8 @@ import (
 // no right to pass: the undisturbed runs fail or disagree, the time has run out, no race has come about, or a line of
 // Accept matches nothing. The report is never nil, and has what was found until then.
 func Run(ctx context.Context, c *cluster.Cluster, s Scenario) (*Report, error) {
-	r, err := run(ctx, c, &s)
-	if err != nil {
-		return r, fmt.Errorf("exploring: %w", err)
-	}
-	return r, nil
-}
-
-func run(ctx context.Context, c *cluster.Cluster, s *Scenario) (*Report, error) {
 	if err := s.validate(); err != nil {
-		return report.Failed(err), err
+		return report.Failed(err), fmt.Errorf("exploring: %w", err)
 	}
 	opts := search.Options{
 		Config: play.Config{
@@ -53,7 +45,11 @@ func run(ctx context.Context, c *cluster.Cluster, s *Scenario) (*Report, error) 
 		opts.Calls = append(opts.Calls, step.call)
 		proposer.Plan.Steps = append(proposer.Plan.Steps, plan.Step{Action: plan.Call, Name: step.name(), Number: i})
 	}
-	return search.Run(ctx, c, opts, proposer)
+	r, err := search.Run(ctx, c, opts, proposer)
+	if err != nil {
+		return r, fmt.Errorf("exploring: %w", err)
+	}
+	return r, nil
 }
 
 // validate refuses a scenario without steps, and a misspelt race, before anything is run.
