@@ -37,10 +37,10 @@ func withBrowser(m *testing.M) (err error) {
 		return err
 	}
 	defer os.RemoveAll(pages)
-	for _, writer := range []string{"./internal/report/timeline/testdata/pages", "./internal/search/report/testdata/pages"} {
-		if out, err := exec.Command("go", "run", "-C", "../..", writer, pages).CombinedOutput(); err != nil {
-			return fmt.Errorf("writing the pages: %w\n%s", err, out)
-		}
+	writers := exec.Command("go", "test", "-C", "../..", "-count=1", "-run=^TestSavePages$", "./internal/report/timeline", "./internal/search/report")
+	writers.Env = append(os.Environ(), "SAVE_PAGES="+pages)
+	if out, err := writers.CombinedOutput(); err != nil {
+		return fmt.Errorf("writing the pages: %w\n%s", err, out)
 	}
 	// chromedp finds the browser on PATH, and turns its sandbox off only for root.
 	allocator, release := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],

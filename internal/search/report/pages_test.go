@@ -1,13 +1,12 @@
-// Command pages writes the reports that integration/browser opens, below the directory that it is given.
-package main
+package report_test
 
 import (
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"path/filepath"
 	"strings"
+	"testing"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/report/story"
@@ -19,13 +18,18 @@ import (
 
 const hostile = `</pre><img src=x onerror="document.title='taken'">`
 
-func main() {
+// TestSavePages writes the reports that integration/browser opens, below the directory that SAVE_PAGES names.
+func TestSavePages(t *testing.T) {
+	dir := os.Getenv("SAVE_PAGES")
+	if dir == "" {
+		t.Skip("it only writes files for integration/browser")
+	}
 	err := errors.Join(
-		save(filepath.Join(os.Args[1], "findings"), withFindings(50)),
-		save(filepath.Join(os.Args[1], "unjudged"), report.Failed(errors.New("the operator did not start: "+hostile))),
+		save(filepath.Join(dir, "findings"), withFindings(50)),
+		save(filepath.Join(dir, "unjudged"), report.Failed(errors.New("the operator did not start: "+hostile))),
 	)
 	if err != nil {
-		log.Fatal(err)
+		t.Fatal(err)
 	}
 }
 

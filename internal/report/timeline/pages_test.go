@@ -1,12 +1,11 @@
-// Command pages writes the timelines that integration/browser opens, below the directory that it is given.
-package main
+package timeline_test
 
 import (
 	"fmt"
-	"log"
 	"os"
 	"path/filepath"
 	"strings"
+	"testing"
 	"time"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
@@ -17,7 +16,12 @@ import (
 
 const hostile = `</script><img src=x onerror="document.title='taken'">`
 
-func main() {
+// TestSavePages writes the timelines that integration/browser opens, below the directory that SAVE_PAGES names.
+func TestSavePages(t *testing.T) {
+	dir := os.Getenv("SAVE_PAGES")
+	if dir == "" {
+		t.Skip("it only writes files for integration/browser")
+	}
 	for name, play := range map[string]func(*script.Script){
 		"empty": func(*script.Script) {},
 		"large": func(s *script.Script) { s.Busy(99_000) },
@@ -46,8 +50,8 @@ func main() {
 		page := timeline.Page{
 			Title: name, Back: "../index.html", Failure: "shop_test.go:12: " + hostile, Text: told.Lines, Links: told.Links, Focus: told.Focus,
 		}
-		if _, err := timeline.Save(filepath.Join(os.Args[1], name), whole, page); err != nil {
-			log.Fatal(err)
+		if _, err := timeline.Save(filepath.Join(dir, name), whole, page); err != nil {
+			t.Fatal(err)
 		}
 	}
 }
