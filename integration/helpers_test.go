@@ -20,14 +20,12 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/examples/api"
 	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
-	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/host/binaries"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
@@ -176,9 +174,9 @@ var realBinaries = sync.OnceValue(func() (set struct {
 	ControllerManager string
 },
 ) {
-	finder := must(binaries.NewFinder(&envtest.Environment{}, must(settings.Read()), ""))
-	set.Set = must(finder.Find(context.Background()))
-	set.ControllerManager = must(finder.FindCompanion(context.Background(), binaries.ControllerManager, set.APIServer)).Path
+	found := must(testkit.Binaries(context.Background()))
+	set.Set = found.Set
+	set.ControllerManager = must(found.Finder.FindCompanion(context.Background(), binaries.ControllerManager, set.APIServer)).Path
 	return set
 })
 

@@ -16,10 +16,7 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
 	"github.com/onsi/gomega/gexec"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
-	"github.com/steadyenv/steadyenv/internal/base/settings"
-	"github.com/steadyenv/steadyenv/internal/host/binaries"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 )
 
@@ -35,10 +32,7 @@ func newWorkspace(t *testing.T, env ...string) workspace {
 		t.Skip("needs kube-apiserver and etcd")
 	}
 	g, dir := NewWithT(t), t.TempDir()
-	s, _ := settings.Read()
-	finder, err := binaries.NewFinder(&envtest.Environment{}, s, "")
-	g.Expect(err).To(Succeed())
-	found, err := finder.Find(context.Background())
+	found, err := testkit.Binaries(context.Background())
 	g.Expect(err).To(Succeed())
 	self, _ := os.Executable()
 	config, _ := filepath.Abs("../../examples/config")

@@ -11,12 +11,10 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/steadyenv/steadyenv/framework"
-	"github.com/steadyenv/steadyenv/internal/base/settings"
-	"github.com/steadyenv/steadyenv/internal/host/binaries"
 	"github.com/steadyenv/steadyenv/internal/search/report"
+	"github.com/steadyenv/steadyenv/internal/testkit"
 )
 
 func TestKubectlStepsShowTheirBug(t *testing.T) {
@@ -45,11 +43,7 @@ func TestKubectlStepsShowTheirBug(t *testing.T) {
 func lastOutputOf(t *testing.T, buggy toy, f report.Finding) (output string) {
 	g, c := borrow(t, nodePool) // for its garbage collector
 	op := framework.StartOperator(t, c, keeperWith(append(slices.Clone(buggy.traits), runsNoPods)...))
-	variables, err := settings.Read()
-	g.Expect(err).To(Succeed())
-	finder, err := binaries.NewFinder(&envtest.Environment{}, variables, "")
-	g.Expect(err).To(Succeed())
-	found, err := finder.Find(t.Context())
+	found, err := testkit.Binaries(t.Context())
 	g.Expect(err).To(Succeed())
 	home := t.TempDir()
 	g.Expect(os.WriteFile(filepath.Join(home, "config"), c.Kubeconfig(), 0o600)).To(Succeed())

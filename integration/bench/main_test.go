@@ -17,8 +17,6 @@ import (
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/steadyenv/steadyenv/cluster"
-	"github.com/steadyenv/steadyenv/internal/base/settings"
-	"github.com/steadyenv/steadyenv/internal/host/binaries"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 )
 
@@ -70,10 +68,7 @@ func (s *series) add(value float64) { *s = append(*s, value) }
 
 func (s series) median() float64 { return slices.Sorted(slices.Values(s))[len(s)/2] }
 
-func assets() string {
-	finder := must(binaries.NewFinder(&envtest.Environment{}, must(settings.Read()), ""))
-	return filepath.Dir(must(finder.Find(ctx)).APIServer.Path)
-}
+func assets() string { return filepath.Dir(must(testkit.Binaries(ctx)).APIServer.Path) }
 
 func stock(paths ...string) *envtest.Environment {
 	return &envtest.Environment{BinaryAssetsDirectory: assets(), CRDDirectoryPaths: paths, ErrorIfCRDPathMissing: true}
