@@ -12,7 +12,7 @@ type DropReply struct {
 	// Match selects the requests whose answers are lost.
 	Match Match
 	Times int // 0 means until removed
-	// OnlyChanges leaves their answers to reads, and to writes that are refused or change nothing.
+	// OnlyChanges loses only the answers to writes that change something. Reads, and writes that are refused or change nothing, are answered.
 	OnlyChanges bool
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/tap"
 )
 
-// Request is one that a [Target] has made or passed on.
+// Request is a request that a [Target] has made or passed on.
 type Request struct {
 	// Time is when the request began.
 	Time time.Time
@@ -35,7 +35,7 @@ func (r Request) String() string {
 	return text
 }
 
-// Requests returns all of the target's, in the order in which they began.
+// Requests returns all of the target's requests, in the order in which they began.
 // It panics if there have been more than 100,000, so that no test asserts on a part of them.
 func Requests(target Target) (requests []Request) {
 	entries, err := tap.Of(target).Ledger()

@@ -71,7 +71,7 @@ func Fixture(t TB, back Return, build func(), clusters ...*cluster.Cluster) (ent
 	build()
 	Checkpoint(t, clusters...)
 	if len(s.fixtures.All()) > older {
-		// Those are deleted one by one, which what the last subtest has left could block with a finalizer.
+		// The objects that build has made with Create are deleted one by one. A finalizer that the last subtest has left could block that.
 		backAtTheEnd()
 	}
 	var users locked.List[string]

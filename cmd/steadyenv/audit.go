@@ -101,7 +101,7 @@ func noVerdict(err error) error {
 	return statusNoVerdict
 }
 
-// run writes a true report however the audit ends.
+// run runs the audit. However that ends, even if the process is killed, the report's files say what has happened.
 func (f *auditFlags) run(ctx context.Context, cmd *cobra.Command, argv []string) error {
 	// The first report shows that the paths can be written, and replaces that of an earlier audit.
 	whole := commandLine(cmd, argv, "")
@@ -187,7 +187,7 @@ func (f *auditFlags) check(argv []string) error {
 		f.clusters = 1
 		// A binary without the agent may use fixed ports, and a stand-in serves one run at a time.
 		if binary == "" && f.previous == "" && f.beforeRun == "" && len(f.operator.given.Hosts) == 0 {
-			f.clusters = min(runtime.GOMAXPROCS(0)*3/2, mostDefaultClusters) // a run waits for a third of its time
+			f.clusters = min(runtime.GOMAXPROCS(0)*3/2, mostDefaultClusters) // each run leaves its core idle for a third of the time
 		}
 	}
 	switch {

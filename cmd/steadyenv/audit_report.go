@@ -33,7 +33,7 @@ func (f *outputFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.github, "github", false, "annotate the lines of code and write the job's summary, for GitHub Actions")
 }
 
-// begin takes away the timelines of an earlier report, and writes the first one.
+// begin removes the timelines that an earlier report has left, and writes the files of r.
 func (f *outputFlags) begin(r *report.Report) error {
 	if f.html != "" {
 		pages, _ := fs.Glob(os.DirFS(f.html), report.TimelineFiles) // the pattern is valid

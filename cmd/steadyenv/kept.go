@@ -30,7 +30,7 @@ type lasting struct {
 	end func() (ended bool, err error)
 }
 
-// findLasting returns the ups first, since they may hold kept clusters. An error about the kept clusters comes with the ups.
+// findLasting returns the ups first, since they may hold kept clusters. If it cannot list the kept clusters, it returns the ups and an error.
 func findLasting(ctx context.Context) (all []lasting, err error) {
 	holders, err := controlsocket.List(ctx)
 	for _, up := range onlyUps(holders) {

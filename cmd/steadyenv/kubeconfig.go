@@ -29,7 +29,7 @@ func serversOf(contexts []kube.Context) (servers []string) {
 	return servers
 }
 
-// writeKubeconfig writes one among the first cluster's files, and another at the chosen path if there is one.
+// writeKubeconfig writes a kubeconfig into the first cluster's directory, and a copy to the chosen path unless that is empty.
 func (s *session) writeKubeconfig(ctx context.Context, contexts []kube.Context, chosen string) error {
 	private := filepath.Join(s.running[0].Describe().Dir, "kubeconfig")
 	s.kubeconfig = private

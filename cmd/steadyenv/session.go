@@ -35,10 +35,10 @@ type sessionFlags struct {
 	binary   string
 	args     []string
 	project  string
-	// ofTheOperator has those that mean nothing without an operator.
+	// ofTheOperator has the flags that mean nothing without an operator.
 	ofTheOperator *pflag.FlagSet
 
-	// These are up's own.
+	// Only the command up sets these fields.
 	up         bool
 	kubeconfig string
 	idle       time.Duration
@@ -84,7 +84,7 @@ type session struct {
 	kubeconfig string
 	signals    chan os.Signal
 	control    *controlsocket.Server
-	orders     atomic.Int64 // those under way
+	orders     atomic.Int64 // counts the orders that are being carried out
 	undo       []func(context.Context) error
 }
 
@@ -250,7 +250,7 @@ func (s *session) obey(ctx context.Context, verb controlsocket.Verb) error {
 	return fmt.Errorf("this version of steadyenv cannot %q", verb)
 }
 
-// serverErr returns the death of a server.
+// serverErr returns an error if a server of one of the clusters has died.
 func (s *session) serverErr() (err error) {
 	for _, c := range s.clusters {
 		err = errors.Join(err, c.Err())

@@ -36,7 +36,7 @@ type pacer struct {
 	// settling has the clusters whose operators finish before each poll. It is nil once they have failed to.
 	settling []*running.Cluster
 
-	// began is when the latest poll did, and due is when Gomega alone would make its next.
+	// began is when the latest poll began, and due is when Gomega alone would make its next poll.
 	began, due time.Time
 	longest    time.Duration
 	// matching is set between a poll and its match. Gomega also calls the matcher to word a message, from any goroutine.

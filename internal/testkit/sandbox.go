@@ -48,7 +48,7 @@ func Leftovers(dir string) error {
 	return err
 }
 
-// KeptClusters returns those in this process's STEADYENV_KEEP_DIR.
+// KeptClusters returns the clusters in this process's STEADYENV_KEEP_DIR.
 func KeptClusters() []*keeper.Group {
 	s, _ := settings.Read() // a test may have set a bad value elsewhere
 	registry, err := keeper.Open(s)
@@ -58,7 +58,7 @@ func KeptClusters() []*keeper.Group {
 	return registry.List()
 }
 
-// EndKeptClusters ends those that nobody holds.
+// EndKeptClusters ends the kept clusters that nobody holds.
 func EndKeptClusters() (err error) {
 	for _, g := range KeptClusters() {
 		_, failed := g.Retire()

@@ -172,7 +172,7 @@ func (w *Watcher) run(ctx context.Context, base history.Revision) error {
 	return err
 }
 
-// call checks all the subjects that are due, which then are so no more. It returns the error of the first by name that fails.
+// call checks all the subjects in due, in the order of their names, and empties that set. It returns the first error.
 func (w *Watcher) call(ctx context.Context, due sets.Set[client.ObjectKey]) (first error) {
 	defer clear(due)
 	for _, subject := range slices.SortedFunc(maps.Keys(due), compareKeys) {
@@ -242,7 +242,7 @@ func (w *Watcher) Stop(ctx context.Context) (violation *Violation, err error) {
 
 // Violation is the first state in which a check has failed.
 type Violation struct {
-	// Err wraps the check's.
+	// Err wraps the error that the check has returned.
 	Err error
 	// Change has led to that state, and Cause says whose write it was. Both are empty for the state at the start.
 	Change *history.Record
@@ -279,7 +279,7 @@ func (w *Watcher) explain(ctx context.Context, change *history.Record, err error
 	return &Violation{w.cluster.Hider().Wrap(err), change, s.Hide(s.Cause(change))}
 }
 
-// records returns those that are about the cluster, with the requests and reconciles by which other clusters' operators may have written an object to it.
+// records returns the records that are about the cluster, with the requests and reconciles by which other clusters' operators may have written an object to it.
 func (w *Watcher) records(object history.Object) []*history.Record {
 	var logs []*history.Log
 	for _, c := range diagnose.Clusters() {

@@ -69,6 +69,6 @@ var copies *os.File // to the copier, if one runs
 // terminal alone before each spec.
 func Reclaim() {
 	if copies != nil {
-		_ = debug.SetCrashOutput(copies, debug.CrashOptions{}) // Ginkgo's then stands
+		_ = debug.SetCrashOutput(copies, debug.CrashOptions{}) // if this fails, the output stays where Ginkgo has pointed it
 	}
 }

@@ -45,7 +45,7 @@ type clusterEvidence struct {
 // Cluster returns the evidence of a cluster that has just started.
 func Cluster(ctx context.Context, c *running.Cluster) blame.Evidence {
 	e := &clusterEvidence{cluster: c, since: history.Now()}
-	// Without it, as for a user who may not list, every object is saved.
+	// If the revision cannot be read, as by a user who may not list, every object is saved.
 	if list, err := c.Clients().CoreV1().Namespaces().List(ctx, metav1.ListOptions{Limit: 1}); err == nil {
 		e.ready = history.ParseRevision(list.ResourceVersion)
 	}

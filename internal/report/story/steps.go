@@ -163,7 +163,8 @@ func (s *Story) deeds(writes []*history.Record) (texts []string) {
 	return texts
 }
 
-// fold keeps the first of equal steps. Of quiet ones it keeps the last, which is where the controller has come to rest.
+// fold gives equal steps one line, which counts them. That is the first step's line, or for quiet steps the last one's,
+// which is where the controller has come to rest.
 func fold(steps []step) (lines []line) {
 	for _, alike := range groupBy(steps, func(st step) string { return st.like }) {
 		st := alike[0]

@@ -32,7 +32,7 @@ func Headline(seen *confirm.Sighting) string {
 	return capitalised(story.OneLine(seen.Hider.Hide(text), headlineWidth))
 }
 
-// Tell words sightings that have one cause, of which the first leads.
+// Tell makes one finding of sightings that have one cause. The first sighting gives it its headline and its story.
 func Tell(group []*confirm.Sighting, alsoBy []string, operator Workload) Finding {
 	lead := group[0]
 	hide := lead.Hider.Hide
@@ -106,7 +106,7 @@ const (
 	TimelineFiles = "findings-*.html"
 )
 
-// TimelineFile returns the name of the nth finding's.
+// TimelineFile returns the file name of the nth finding's timeline.
 func TimelineFile(n int) string { return strings.Replace(TimelineFiles, "*", strconv.Itoa(n), 1) }
 
 // LinkTo returns the address by which a timeline leads back to the nth finding.

@@ -122,7 +122,7 @@ func wrongObject(seen *confirm.Sighting) compare.ID {
 	return seen.IDOf(seen.Case.Sample.Object.Key())
 }
 
-// commandsOf returns those that make the writes which a step itself has made.
+// commandsOf returns the kubectl commands that repeat the test's own writes in a step.
 func commandsOf(seen *confirm.Sighting, step int) (commands string) {
 	for _, record := range seen.Run.During(step) {
 		w := record.Request

@@ -98,7 +98,7 @@ type Finding struct {
 	Kubectl string `json:"kubectl,omitempty"`
 	// Writes tells the steps, and the operator's reconciles and writes that led there.
 	Writes []string `json:"writes"`
-	// Missing has the writes that only the run has made with which this one was compared.
+	// Missing has the writes that the operator has made in the undisturbed run, and not in this one.
 	Missing []string `json:"missing"`
 	// AlsoBy has the other cases that show it.
 	AlsoBy []string `json:"alsoBy"`
@@ -109,7 +109,7 @@ type Finding struct {
 	Pin string `json:"-"`
 	// Timeline is the path of the run's page. Notes and accepted findings have none.
 	Timeline string `json:"timeline,omitempty"`
-	// Log is the operator's, in a replay.
+	// Log has the lines of the operator's log. Only a replay fills it.
 	Log []string `json:"log,omitempty"`
 }
 

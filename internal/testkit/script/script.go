@@ -37,7 +37,7 @@ func New() *Script {
 	return &Script{Log: history.NewLog("main"), Cluster: "main", stored: map[string]*history.Change{}}
 }
 
-// Records returns all so far.
+// Records returns all records so far.
 func (s *Script) Records() []*history.Record {
 	records, _ := s.Since(0)
 	return records
@@ -130,7 +130,8 @@ func (s *Script) Event(outcome history.EventOutcome) history.Seq {
 	return s.Add(history.Record{Actor: Operator, Event: event}).Seq
 }
 
-// Reconcile adds one of the controller "widget", which reads the named object from its cache and calls body. It returns its result.
+// Reconcile adds a reconcile of the controller "widget", which reads the named object from its cache and calls body.
+// It returns the place of the reconcile's result.
 func (s *Script) Reconcile(name string, trigger history.Seq, result history.Result, body func()) history.Seq {
 	_, key, _ := strings.Cut(name, " ")
 	s.running = s.Add(history.Record{Actor: Operator, Reconcile: &history.Reconcile{Controller: "controller widget", Key: key, ID: fmt.Sprint(history.Now()), Triggers: []history.Seq{trigger}}})
