@@ -3,6 +3,7 @@
 package main
 
 import (
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -113,4 +114,14 @@ func TestExplain(t *testing.T) {
 	g, run := cli(t)
 	g.Expect(run("explain", "change-ignored").Wait().Out).To(gbytes.Say(`(?s)Remedy:.*fixed-field`))
 	g.Expect(run("explain", "nonsense").Wait()).To(gexec.Exit(1))
+}
+
+func TestMergeLinksToNoTimelineThatAFindingLacks(t *testing.T) {
+	g, dir := NewWithT(t), t.TempDir()
+	// A merge without --html writes such a report.
+	file, html := filepath.Join(dir, "all.json"), filepath.Join(dir, "html")
+	g.Expect(os.WriteFile(file, []byte(`{"verdict": "findings", "findings": [{"summary": "It panics"}]}`), 0o600)).To(Succeed())
+	g.Expect(merge(io.Discard, []string{file}, &outputFlags{html: html})).To(MatchError(statusFindings))
+	g.Expect(filepath.Join(html, "findings-1.html")).NotTo(BeAnExistingFile())
+	g.Expect(read(g, html, "index.html")).NotTo(ContainSubstring("findings-1.html"))
 }

@@ -47,7 +47,10 @@ func merge(out io.Writer, files []string, outputs *outputFlags) error {
 		for i := range r.Findings {
 			f := &r.Findings[i]
 			f.Timeline = filepath.Join(filepath.Dir(file), filepath.Base(f.Timeline))
-			timelines[f.Timeline], _ = os.ReadFile(f.Timeline) // a shard that wrote no page has none
+			// A shard that has written no page has no timelines.
+			if page, err := os.ReadFile(f.Timeline); err == nil {
+				timelines[f.Timeline] = page
+			}
 		}
 		shards = append(shards, r)
 	}
