@@ -103,7 +103,7 @@ func (v *podView) open(door *rest.Config) ([]string, error) {
 	}
 	session, err := agent.Listen(agent.Config{
 		Socket: filepath.Join(v.dir.Path, "agent"), API: tap.Host(door),
-		Tap: v.tap, Clock: v.cluster.Clock(), Network: &v.network, Failures: v.failures,
+		Tap: v.tap, Clock: v.cluster.Clock(), Network: &v.network, Failures: v.failures, Unreadable: v.settling.NoteUnreadable,
 	})
 	if err != nil {
 		return nil, err

@@ -74,6 +74,13 @@ func TestARecoveredPanicIsReportedOnce(t *testing.T) {
 	s.Expect(s.toy.Stop(s.ctx)).To(Succeed(), "its retries fail no later test")
 }
 
+func TestAnInformerSaysWhyItCannotReadItsList(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{})
+	s.create(request("a", "cannot decode", ""))
+	s.Expect(s.settle()).To(MatchError(MatchRegexp("sees no namespaces.*a duration has no unit")))
+}
+
 func TestAStartFailsOnlyForADenialThatComesAgain(t *testing.T) {
 	t.Parallel()
 	s, role := newStage(t, operator.Command{}), filepath.Join(t.TempDir(), "role.yaml")

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -8,11 +9,13 @@ import (
 
 	. "github.com/onsi/gomega"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/examples/api"
 	widgets "github.com/steadyenv/steadyenv/examples/api/v1"
+	"github.com/steadyenv/steadyenv/explore"
 	"github.com/steadyenv/steadyenv/framework"
 	"github.com/steadyenv/steadyenv/operator"
 )
@@ -57,4 +60,25 @@ func TestWebhooksNeedNoArguments(t *testing.T) {
 	g.Expect(c.Client().Create(t.Context(), &widgets.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "a"}})).To(Succeed())
 	framework.Settle(t, c)
 	g.Expect(op.Writes()).NotTo(BeEmpty())
+}
+
+func TestOnlyASearchGetsKeysThatSharePrimes(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{})
+	s.Expect(s.ask("makes keys", "")).To(Equal("6 keys, with shared primes: false"))
+	s.Expect(s.toy.Stop(s.ctx)).To(Succeed())
+	s.Expect(s.cluster.Reset(s.ctx)).To(Succeed())
+
+	ask := func(ctx context.Context, cl client.Client) error {
+		return cl.Create(ctx, request("a", "makes keys", ""))
+	}
+	var outcomes []string
+	_, err := explore.Run(s.ctx, s.cluster, explore.Scenario{
+		Command: operator.Command{Package: toyPackage}, Steps: []explore.Step{ask}, MaxTrials: 1,
+		Check: func(context.Context, client.Client) error {
+			outcomes = append(outcomes, s.outcome("a"))
+			return nil
+		},
+	})
+	s.Expect(outcomes, err).To(HaveEach("6 keys, with shared primes: true"))
 }

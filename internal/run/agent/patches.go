@@ -36,7 +36,8 @@ var patches = map[string][]patch{
 		{"Resolver.preferGo", "return true"},
 		{"Resolver.tryOneName", `return dnsmessage.Parser{}, "", steadyQuery($3)`},
 	},
-	"net/http": {{"send", "$0, steadyAnswered := steadySend($0); defer steadyAnswered(&$3)"}},
+	"crypto/rsa": {{"GenerateKey", "if key := steadyKey($1); key != nil { return key, nil }"}},
+	"net/http":   {{"send", "$0, steadyAnswered := steadySend($0); defer steadyAnswered(&$3)"}},
 
 	"k8s.io/apimachinery/pkg/util/runtime": {
 		{"logPanic", hooked("agent.Panicked(r)")},

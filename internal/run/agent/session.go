@@ -20,6 +20,7 @@ import (
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/tap"
+	"github.com/steadyenv/steadyenv/internal/api/upstream"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/base/testclock"
@@ -38,6 +39,8 @@ type Config struct {
 	Clock       *testclock.Clock
 	Network     *Network
 	Failures    catch.Reporter
+	// Unreadable is given the error of an informer that could not take in the server's answer.
+	Unreadable func(error)
 }
 
 // Session is our side of the agent in one process. It is safe for concurrent use.
@@ -194,6 +197,12 @@ func (s *Session) answer(q wire.Question) (a wire.Answer) {
 	switch {
 	case q.Route != nil:
 		return s.route(*q.Route)
+	case q.KeyBits != 0:
+		a.Key = nextKey(q.KeyBits)
+	case q.Failure != "":
+		if strings.Contains(q.Failure, upstream.ListFailed) {
+			s.cfg.Unreadable(errors.New(q.Failure))
+		}
 	case q.Panic != nil:
 		s.notePanic(q.Item, q.Panic)
 	case q.Began != nil:

@@ -69,18 +69,18 @@ type unreadableList struct {
 	err error
 }
 
-// NoteUnreadable takes the error with which an informer in this process has failed to decode a list.
+// NoteUnreadable takes the error with which an informer has failed to decode a list.
 func (m *Memory) NoteUnreadable(err error) { m.unreadable.Store(&unreadableList{time.Now(), err}) }
 
 // detectUnreadable returns an error if an informer has failed to take in a list, and its objects have not changed since.
-// An informer in this process says so itself. An informer in another process shows it by listing again and again without watching.
+// An informer in this process, or behind the agent, says so itself. An informer in another process shows it by listing again and again without watching.
 func (s *session) detectUnreadable(m member, lapse tap.Lapse) error {
 	c, resource := s.clusterOf(lapse.Exchange, m), lapse.Exchange.Resource
 	if c == nil || len(lapse.Lists) == 0 {
 		return nil
 	}
 	list, cause := lapse.Lists[len(lapse.Lists)-1], errors.New("it lists them again and again without watching, and its log should say why")
-	if last := cmp.Or(m.Memory, &Memory{}).unreadable.Load(); last != nil && last.at.After(list.Sent) {
+	if last := cmp.Or(m.Memory, &Memory{}).unreadable.Load(); last != nil && last.at.After(list.Sent) && lapse.Outcome == nil {
 		cause = last.err
 	} else if first := lapse.Lists[0]; len(lapse.Lists) == tap.UnreadLists && list.Sent.Sub(first.Sent) > 2*time.Second { // with back-offs between
 		list = first

@@ -26,6 +26,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/rewind"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
+	"github.com/steadyenv/steadyenv/internal/run/agent/wire"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/operator"
 )
@@ -89,6 +90,9 @@ func (o *Operator) launch(ctx context.Context, c *cluster.Cluster) (operator.Han
 	}
 	cmd := o.Command
 	cmd.Name, cmd.StableFor, cmd.RestartOnExit = name, cmp.Or(cmd.StableFor, time.Millisecond), false
+	if cmd.Package != "" {
+		cmd.Env = append(slices.Clip(cmd.Env), wire.QuickKeys+"=1") // a run's keys protect nothing, and would take most of its time
+	}
 	return operator.Exec(ctx, c, cmd)
 }
 

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
+	"crypto/rsa"
 	"errors"
 	"fmt"
 	"io"
@@ -15,9 +18,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
+	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -136,6 +143,26 @@ func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Resul
 		for range watcher.ResultChan() {
 			continue
 		}
+	case "makes keys":
+		moduli, primes := sets.New[string](), sets.New[string]()
+		for range 6 {
+			key, err := rsa.GenerateKey(rand.Reader, 1024)
+			if err != nil || key.Validate() != nil || key.N.BitLen() != 1024 {
+				return result, say("a key is no good")
+			}
+			moduli.Insert(key.N.String())
+			primes.Insert(key.Primes[0].String(), key.Primes[1].String())
+		}
+		return result, say(fmt.Sprint(len(moduli), " keys, with shared primes: ", len(primes) < 12))
+	case "cannot decode":
+		namespaces := kubernetes.NewForConfigOrDie(ctrl.GetConfigOrDie()).CoreV1().Namespaces()
+		go toolscache.NewReflector(&toolscache.ListWatch{
+			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+				_, err := namespaces.List(ctx, options)
+				return nil, cmp.Or(err, errors.New("a duration has no unit"))
+			},
+			WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) { return nil, errors.ErrUnsupported },
+		}, &corev1.Namespace{}, toolscache.NewStore(toolscache.MetaNamespaceKeyFunc), 0).RunWithContext(context.Background())
 	case "tells the date":
 		return result, say(time.Now().Format(time.RFC3339))
 	case "reads":

@@ -16,6 +16,9 @@ const Prove = "prove"
 // Proven says that they all work.
 const Proven = "the agent works"
 
+// QuickKeys is the environment variable that has the session make the operator's RSA keys, which are then not secure.
+const QuickKeys = "STEADYENV_AGENT_QUICK_KEYS"
+
 // These headers tell the tap about a request: its number, its reconcile's record, and its line of code.
 const (
 	CallHeader      = "Steadyenv-Call"
@@ -31,6 +34,10 @@ type Question struct {
 	Began  *Began
 	Ended  *Ended
 	Delays []Delay
+	// KeyBits asks for an RSA key of that size.
+	KeyBits int
+	// Failure is an error that a library has logged outside a reconcile, and that is neither the server's nor the network's.
+	Failure string
 }
 
 // Route asks which address to use. Action is "dial", "listen" or "lookup".
@@ -66,10 +73,11 @@ type Delay struct {
 	Retry bool
 }
 
-// Answer has the Address or the Refusal for a [Route], and the Record for a [Began].
+// Answer has the Address or the Refusal for a [Route], the Record for a [Began], and the numbers of a Key.
 type Answer struct {
 	Address, Refusal string
 	Record           uint64
+	Key              [][]byte
 }
 
 // Order sets the leads of the clocks, then acts on items by their IDs, and then looks if it is asked to.

@@ -18,7 +18,8 @@ import (
 )
 
 type agent struct {
-	api string // the API server's host and port
+	api       string // the API server's host and port
+	quickKeys bool
 
 	asking    sync.Mutex
 	questions *json.Encoder
@@ -52,7 +53,7 @@ func init() {
 	}
 	a := &agent{
 		api:   net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")),
-		calls: map[*call]bool{}, queues: map[any]*queue{},
+		calls: map[*call]bool{}, queues: map[any]*queue{}, quickKeys: os.Getenv(wire.QuickKeys) != "",
 		workers: map[uint64]*work{}, controllers: map[uint64]string{}, active: map[*item]*work{},
 	}
 	questions, err := net.Dial("unix", socket)
@@ -99,6 +100,13 @@ func (a *agent) route(action, address string) (string, error) {
 		return "", errors.New(answer.Refusal)
 	}
 	return answer.Address, nil
+}
+
+func (a *agent) Key(bits int) [][]byte {
+	if !a.quickKeys {
+		return nil
+	}
+	return a.ask(wire.Question{KeyBits: bits}).Key
 }
 
 func (a *agent) obey(in *json.Decoder, out *json.Encoder) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"path"
 	"reflect"
 	"runtime"
@@ -80,7 +81,27 @@ func (a *agent) Took(queue, key any, merges bool) {
 
 func (a *agent) Failed(err error) {
 	id, _ := runtime.SteadyCaller()
-	a.change(func() { cmp.Or(a.workers[id], &work{}).err = err })
+	var w *work
+	a.change(func() {
+		if w = a.workers[id]; w != nil {
+			w.err = err
+		}
+	})
+	if _, isRefusal := reasonOf(err); w == nil && err != nil && !isRefusal && !errors.As(err, new(net.Error)) {
+		a.ask(wire.Question{Failure: cmp.Or(fmt.Sprint(err), noText)})
+	}
+}
+
+const noText = "an error without a text"
+
+// reasonOf returns the reason of the API server's refusal that an error wraps.
+func reasonOf(err error) (reason string, isRefusal bool) {
+	for ; err != nil; err = errors.Unwrap(err) {
+		if v := reflect.Indirect(reflect.ValueOf(err)); v.IsValid() && v.Type().PkgPath() == apiErrors && v.Type().Name() == "StatusError" {
+			reason, isRefusal = v.FieldByName("ErrStatus").FieldByName("Reason").String(), true
+		}
+	}
+	return reason, isRefusal
 }
 
 func (a *agent) Done(queue, key any) {
@@ -96,12 +117,8 @@ func (a *agent) Done(queue, key any) {
 	}
 	ended := &wire.Ended{}
 	if w.err != nil {
-		ended.Error = cmp.Or(fmt.Sprint(w.err), "an error without a text")
-	}
-	for err := w.err; err != nil; err = errors.Unwrap(err) {
-		if v := reflect.Indirect(reflect.ValueOf(err)); v.IsValid() && v.Type().PkgPath() == apiErrors && v.Type().Name() == "StatusError" {
-			ended.Reason = v.FieldByName("ErrStatus").FieldByName("Reason").String()
-		}
+		ended.Error = cmp.Or(fmt.Sprint(w.err), noText)
+		ended.Reason, _ = reasonOf(w.err)
 	}
 	a.ask(wire.Question{Item: w.item.Item, Ended: ended, Delays: w.delays})
 }

@@ -21,8 +21,10 @@ var Agent interface {
 	Done(queue, item any)
 	// Delay takes over an item's delay, and calls add at its end. forget is set for a retry, and ends its back-off.
 	Delay(queue, item any, delay time.Duration, add, forget func())
-	// Failed gives the error, or nil, of the calling goroutine's work on an item.
+	// Failed gives the error, or nil, of the calling goroutine's work on an item, or an informer's error.
 	Failed(err error)
+	// Key returns the two primes and the private exponent of an RSA key, or nil.
+	Key(bits int) [][]byte
 	// Panicked is called while the frames of a panic are still on the stack.
 	Panicked(value any)
 }
