@@ -96,7 +96,7 @@ func judgeRefusedWrites(x evidence.Exhibit, step int) (all []Finding) {
 		w := record.Request
 		field := refusedField(x, step, w)
 		headline := fmt.Sprintf("the server refuses the operator's %s, for %s", cmp.Or(w.Kind, x.KindOf(w.Resource)), short(field))
-		if w.Verb != "create" {
+		if w.Verb != "create" && x.Run.End().Objects[w.Object] != nil { // an apply may be what would have created it
 			headline = fmt.Sprintf("the server refuses an update of %s, for %s", aKind(x, w.Resource), short(field))
 		}
 		cause := ""
