@@ -332,6 +332,12 @@ func TestAFoundSampleThatKeepsFailingIsNeitherBlamedNorPassed(t *testing.T) {
 	}
 }
 
+func TestAFoundSampleThatFailsOnlyLaterIsNotBlamed(t *testing.T) {
+	_, c := borrow(t, pool)
+	cfg := audit.Config{Operator: keeperWith(failsInTheEnd, runsNoPods), Samples: found(t, map[string]string{"fish": "size: 2"})}
+	NewWithT(t).Expect(run(t, c, replaying("rest", cfg))).To(And(HaveField("Findings", BeEmpty()), HaveField("Notes", ConsistOf(says("no paper")))))
+}
+
 func TestAFoundSampleThatWaitsOrFailsIsAuditedWithoutThePartThatMakesItSo(t *testing.T) {
 	g, c := borrow(t, pool)
 	samples := found(t, map[string]string{"fish": "size: 2, expose: {}, settings: {a: b}"})

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"os/exec"
 	"reflect"
 	"slices"
 	"strconv"
@@ -139,6 +140,9 @@ const (
 	asksTooMuch       trait = "asks for a node that does not exist for the largest size"
 	keepsRevisions    trait = "keeps a ConfigMap for each generation"
 	keepsLedger       trait = "makes a generated Secret that outlives the stall"
+	renewsCertificate trait = "writes a Secret of its own at its start, and again at each reconcile"
+	failsInTheEnd     trait = "fails once it has looked at a stall twenty times"
+	runsProgram       trait = "needs a program from its image for a size of 3"
 	sharesScripts     trait = "makes one ConfigMap for all stalls"
 	bindsOnce         trait = "leaves a role binding's fixed field as it is"
 	protectsItself    trait = "refuses a deletion, with an event"
@@ -196,6 +200,9 @@ func keeperWith(traits ...trait) operator.Config {
 		if k.has(signsInAtStart) {
 			register := corev1apply.ConfigMap("register", "kube-public").WithData(map[string]string{"keeper": k.drawn})
 			err = k.Apply(ctx, register, client.FieldOwner("keeper"))
+		}
+		if k.has(renewsCertificate) {
+			err = k.renewCertificate(ctx)
 		}
 		if k.has(looksAtNodes) {
 			_ = k.stranger.List(ctx, &corev1.NodeList{})
@@ -410,6 +417,10 @@ func (k *keeper) stumble(ctx context.Context, s *Stall) error {
 		return k.stranger.List(ctx, &corev1.NodeList{})
 	case k.has(misreadsDiscount) && s.Spec.Discount != 0:
 		return fmt.Errorf("%d is no percentage", s.Spec.Discount)
+	case k.has(failsInTheEnd) && k.seen.Insert(rand.Text()).Len() > 20:
+		return errors.New("the till has no paper")
+	case k.has(runsProgram) && s.Spec.Size == 3:
+		return exec.Command("steadyenv-has-no-till").Run()
 	case k.has(refusesLarge) && s.Spec.Size == 9:
 		return errors.New("there is no room for that")
 	case k.has(changesSlowly) && s.Generation > 1 && s.Status.ObservedGeneration < s.Generation:
@@ -456,6 +467,8 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 			return client.IgnoreNotFound(k.Delete(ctx, budget))
 		}
 		return k.ensure(ctx, s, budget, func() error { return nil })
+	case k.has(renewsCertificate):
+		return k.renewCertificate(ctx)
 	case k.has(keepsLedger):
 		ledger := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name + "-ledger"}, StringData: map[string]string{"key": rand.Text()}}
 		return client.IgnoreAlreadyExists(k.Create(ctx, ledger))
@@ -491,6 +504,11 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		})
 	}
 	return nil
+}
+
+func (k *keeper) renewCertificate(ctx context.Context) error {
+	own := corev1apply.Secret("keeper", "kube-public").WithStringData(map[string]string{"tls.crt": rand.Text()})
+	return k.Apply(ctx, own, client.FieldOwner("keeper"))
 }
 
 func (k *keeper) newTill(ctx context.Context, s *Stall) error {

@@ -44,20 +44,24 @@ func LastOutcomes(index *history.Index, records []*history.Record) []Outcome {
 // IsPanic reports whether the text of an error has what controller-runtime makes of a recovered panic.
 func IsPanic(text string) bool { return strings.Contains(text, "panic: ") }
 
-// These patterns match the errors of package net and of the REST mappers.
+// These patterns match the errors of package net, of os/exec and the shells, and of the REST mappers.
 var (
+	noProgram   = regexp.MustCompile(`\S+: (executable file not found|command not found)`)
 	dialError   = regexp.MustCompile(`dial (tcp|udp)\S*( \S+)?`)
 	unknownKind = regexp.MustCompile(`no matches for kind "\w+"|no kind is registered for the type \S+|unable to retrieve the complete list of server APIs`)
 )
 
 // Lack returns what the cluster would need, if an error says that a service or a container
-// cannot be reached, or that a kind is unknown. Otherwise it is "".
+// cannot be reached, or that a program or a kind is unknown. Otherwise it is "".
 func Lack(text string) string {
 	if found := dialError.FindString(text); found != "" {
 		return "a service outside the cluster, for which it can be given a stand-in (" + strings.TrimRight(found, ":") + ")"
 	}
 	if strings.Contains(text, "a node that steadyenv simulates") {
 		return "real containers, whose logs it reads or in which it runs commands"
+	}
+	if found := noProgram.FindString(text); found != "" {
+		return "a program from its image, which is not on the PATH (" + found + ")"
 	}
 	if found := unknownKind.FindString(text); found != "" {
 		return "a kind that the cluster or its scheme lacks (" + found + ")"

@@ -11,6 +11,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/api/vary"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
@@ -32,13 +33,12 @@ func (x Exhibit) ChildChanges(step int) []*history.Record {
 	return slices.DeleteFunc(x.Changes(step), func(r *history.Record) bool { return r.Change.Object == x.Case.Sample.Object.Key() })
 }
 
-// Changes returns what the operator has stored in a step. For a restart it leaves out the objects that its first start has written too,
-// such as a certificate of its own, since those have nothing to do with the sample.
+// Changes returns what the operator has stored in a step. It leaves out the Secrets that its first start has written too, such as a
+// certificate of its own, and for a restart all such objects, since those have nothing to do with the sample.
 func (x Exhibit) Changes(step int) []*history.Record {
-	if x.Plan.Step(step).Action != plan.Restart {
-		return x.Run.Changes(step)
-	}
-	atStart := x.Run.Changes(0)
+	atStart := slices.DeleteFunc(x.Run.Changes(0), func(r *history.Record) bool {
+		return x.Plan.Step(step).Action != plan.Restart && r.Change.Resource != secrets.Resource
+	})
 	return slices.DeleteFunc(x.Run.Changes(step), func(r *history.Record) bool {
 		return slices.ContainsFunc(atStart, func(first *history.Record) bool { return first.Change.Object == r.Change.Object })
 	})

@@ -22,7 +22,7 @@ import (
 var (
 	MissingService = &Excuse{
 		Name: "missing-service", Unjudged: true, Rules: []*rules.Rule{rules.ReconcileFails, rules.FieldNeverWorks, rules.DeletionStuck, rules.NeverSettles, rules.WriteLoop},
-		Doc: "The error is about a connection, a simulated pod's containers or a kind that the server does not know. " +
+		Doc: "The error is about a connection, a simulated pod's containers, or a program or kind that is missing. " +
 			"An operator that never rests or times out counts too, if the fence refuses its dials, and so does any error for a found example that fails as it is.",
 		Reason:  "some cases were not judged, since the operator needs something that the cluster lacks",
 		Applies: saying(lack),
@@ -76,10 +76,19 @@ func lack(f rules.Finding) string {
 	}
 	known := facts.Lack(f.PlainText(f.Message))
 	isError := f.Rule == rules.ReconcileFails || f.Rule == rules.FieldNeverWorks
-	if known == "" && isError && f.Case.Sample.Found && (!f.HasNewTrouble(f.Step) || f.UnexplainedFailure() != "") {
+	if known == "" && isError && f.Case.Sample.Found && (!f.HasNewTrouble(f.Step) || f.UnexplainedFailure() != "" || failsAtRest(f)) {
 		return "something that is not known, since the project's own example fails here"
 	}
 	return known
+}
+
+// failsAtRest reports whether the plain sample comes to the finding's error too, once the operator has looked at it often enough.
+func failsAtRest(f rules.Finding) bool {
+	s := f.Case.Sample
+	resting := f.First(s.Resting())
+	return resting.Run.Passed(s.CreateStep()+1) && slices.ContainsFunc(resting.Failing(s.CreateStep()+1), func(o facts.Outcome) bool {
+		return resting.Gist(o.Error) == f.Gist(f.Message)
+	})
 }
 
 func mightBeRefused(f rules.Finding) bool {
