@@ -143,6 +143,7 @@ const (
 	renewsCertificate trait = "writes a Secret of its own at its start, and again at each reconcile"
 	failsInTheEnd     trait = "fails once it has looked at a stall twenty times"
 	runsProgram       trait = "needs a program from its image for a size of 3"
+	restsOnceOpen     trait = "does nothing for a generation that it has seen through"
 	sharesScripts     trait = "makes one ConfigMap for all stalls"
 	bindsOnce         trait = "leaves a role binding's fixed field as it is"
 	protectsItself    trait = "refuses a deletion, with an event"
@@ -319,6 +320,9 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	}
 	if k.has(staysFailed) && (s.Spec.Size == 9 || s.Status.Phase == "Failed") {
 		return result, k.report(ctx, s, "Failed")
+	}
+	if k.has(restsOnceOpen) && s.Status.ObservedGeneration == s.Generation {
+		return result, nil
 	}
 	if k.has(staysShut) && meta.IsStatusConditionTrue(s.Status.Conditions, "Shut") {
 		s.Spec.Expose = nil

@@ -43,13 +43,14 @@ var (
 	RefusedOpenly = &Excuse{
 		Name: "refused-openly", Applies: saying(objection),
 		Rules: routesAnd(rules.ReconcileFails, rules.DeletionStuck, rules.GenerationBehind, rules.NeighboursCollide, rules.ReferenceDangles,
-			rules.FieldReachesNothing, rules.ScaledToZero),
+			rules.FieldReachesNothing, rules.ScaledToZero, rules.ChildLost),
 		Doc: "The operator answers the step with a new Warning event, or with a condition such as Ready that is true for the sample and now is not. " +
 			"For a deletion only an event counts.",
 		Reason: "the operator refuses some steps, and says so",
 	}
 	MadeUpValue = &Excuse{
-		Name: "made-up-value", Rules: []*rules.Rule{rules.WriteRefused, rules.ReconcileFails, rules.NeverSettles, rules.ChildLeftOver}, Applies: when(cannotUse),
+		Name: "made-up-value", Rules: []*rules.Rule{rules.WriteRefused, rules.ReconcileFails, rules.NeverSettles, rules.ChildLeftOver, rules.ChildLost},
+		Applies: when(cannotUse),
 		Doc: "The operator cannot use the spec even if the object is created so. " +
 			"For a child or a dead informer, the schema must not vouch for the value and no other must fail alike, or the spec itself must name what is not found. " +
 			"A generated Secret that a case has harmed counts too.",
@@ -126,7 +127,7 @@ func objection(f rules.Finding) string {
 		if f.Message == "" || f.IsFair(f.Step) {
 			said = f.Warning(f.Step)
 		}
-	case isCopy:
+	case isCopy, f.Rule == rules.ChildLost: // that it is not ready without the child is no refusal
 		said = f.Warning(f.Step)
 	case len(f.EditsAt(f.Step)) > 0, f.Run.Steps[f.Step].Target.Resource == secrets.Resource: // what a Secret held may be lost for good
 		said = f.Objection(f.Step)
@@ -170,6 +171,8 @@ func cannotUse(f rules.Finding) bool {
 	switch {
 	case f.Rule == rules.ChildLeftOver:
 		return len(edits) > 0 && stopsAtMissingInput(f.First(f.Case.Sample.Direct(edits...)))
+	case f.Rule == rules.ChildLost:
+		return hasLostSecret(f)
 	case f.Rule == rules.ReconcileFails:
 		return isCopy || failsWhenCreatedSo(f) || hasLostSecret(f)
 	case isCopy:

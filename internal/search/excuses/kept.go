@@ -52,13 +52,13 @@ var (
 		}),
 	}
 	FinishedWork = &Excuse{
-		Name: "finished-work", Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.RaceEndsWrong),
+		Name: "finished-work", Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.RaceEndsWrong, rules.ChildLost),
 		Doc:    "Before the change, the object has said that its work is over, as a Job or a pod does. The phase Failed counts if the plain sample comes to an end.",
 		Reason: "an object whose work is over follows no more changes",
 		Applies: when(func(f rules.Finding) bool {
 			before := f.Sample(f.Step - 1)
 			hasFailed := facts.Status(before)["phase"] == "Failed" && facts.HasFinished(f.Plain().Sample(f.Case.Sample.CreateStep()))
-			return f.Plan.Step(f.Step).Action == plan.Change && (facts.HasFinished(before) || hasFailed)
+			return (f.Plan.Step(f.Step).Action == plan.Change || f.Rule == rules.ChildLost) && (facts.HasFinished(before) || hasFailed)
 		}),
 	}
 	SharedChild = &Excuse{

@@ -4,7 +4,10 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/steadyenv/steadyenv/internal/api/facts"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
@@ -19,12 +22,48 @@ var ChangeUnnoticed = &Rule{
 	Remedy:   "Watch that kind: with Owns for a child, and for an input with Watches and a function that finds the objects that name it.",
 }
 
+// ChildLost is the rule that a lasting child comes back. Work that is done once, such as a Job, need not.
+var ChildLost = &Rule{
+	Name: "child-lost", Grade: Wrong, Judge: judgeLoss,
+	Doc:      "A deleted child of a built-in kind stays away even after a restart. Pods, Jobs, claims, and ConfigMaps or Secrets that no workload names do not count.",
+	Expected: "A deleted child is made again.",
+	Remedy:   "Make sure of each child in every reconcile, whatever the status says.",
+}
+
 // ManyUnwatched is how many kinds of child must go unrepaired for that to be one mistake, as when the operator watches none.
 const ManyUnwatched = 3
 
 // IsUnwatchedChild reports whether the finding is about harm to a child, and not to an input, that goes unnoticed.
 func (f Finding) IsUnwatchedChild() bool {
 	return f.Rule == ChangeUnnoticed && f.Plan.Step(f.Step).Target != ""
+}
+
+func judgeLoss(x evidence.Exhibit, step int) []Finding {
+	harm := x.Plan.Step(step)
+	if harm.Action != plan.Delete || harm.Target == "" || x.Plan.Step(step+1).Action != plan.Restart || !x.Run.Passed(step+1) || x.HasNewTrouble(step+1) {
+		return nil
+	}
+	key := x.Run.Steps[step].Target
+	// Another child of its kind may have taken its place.
+	count := func(step int) int {
+		return len(slices.DeleteFunc(x.Children(step), func(child history.Object) bool { return child.Resource != key.Resource }))
+	}
+	if !isLasting(key, x.Run.State(step+1)) || count(step+1) >= count(step-1) {
+		return nil
+	}
+	f := about(x, key, "", "a deleted "+x.KindOf(key.Resource)+" never comes back", fmt.Sprintf("%s stays away, even after the operator is restarted", key))
+	f.Cause, f.Difference.ID = x.Case.Sample.Object.Kind()+": lost children", f.Object
+	return []Finding{f}
+}
+
+// isLasting reports whether Kubernetes' API shows that a child is needed for as long as its parent lives.
+func isLasting(key history.Object, state *facts.State) bool {
+	if key.Resource == "configmaps" || key.Resource == secrets.Resource {
+		_, used := namesIn(state)
+		user := used[name{key.Resource, key.Name}].Resource
+		return facts.IsWorkload(user) && user != facts.Jobs
+	}
+	return facts.IsBuiltIn(key.Resource) && !facts.HoldsData(key.Resource) && !slices.Contains([]string{"pods", facts.Jobs, facts.Revisions}, key.Resource)
 }
 
 func judgeRepair(x evidence.Exhibit, step int) []Finding {
