@@ -144,6 +144,9 @@ const (
 	failsInTheEnd     trait = "fails once it has looked at a stall twenty times"
 	runsProgram       trait = "needs a program from its image for a size of 3"
 	restsOnceOpen     trait = "does nothing for a generation that it has seen through"
+	readsSettings     trait = "gives its pods the ConfigMap as variables, and the settings in no other way"
+	hashesSettings    trait = "notes the settings in its pod template"
+	passesLabelsOn    trait = "labels its pods by their instance, and then with the stall's labels"
 	sharesScripts     trait = "makes one ConfigMap for all stalls"
 	bindsOnce         trait = "leaves a role binding's fixed field as it is"
 	protectsItself    trait = "refuses a deletion, with an event"
@@ -820,6 +823,17 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 		}
 		if k.has(redrawsPassword) || k.has(rendersPassword) {
 			till.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: s.Name}}}}
+		}
+		if k.has(readsSettings) {
+			keys, till.EnvFrom = nil, []corev1.EnvFromSource{{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: s.Name}}}}
+		}
+		if k.has(hashesSettings) {
+			d.Spec.Template.Annotations = map[string]string{"settings": fmt.Sprint(s.Spec.Settings)}
+		}
+		if k.has(passesLabelsOn) {
+			d.Spec.Selector.MatchLabels["app.kubernetes.io/instance"] = s.Name
+			maps.Copy(d.Spec.Template.Labels, d.Spec.Selector.MatchLabels)
+			maps.Copy(d.Spec.Template.Labels, s.Labels)
 		}
 		for _, key := range keys {
 			till.Env = append(till.Env, corev1.EnvVar{Name: key, Value: s.Spec.Settings[key]})

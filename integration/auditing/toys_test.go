@@ -120,6 +120,8 @@ var faulty = map[string]toy{
 	"early-switch": {traits: one(selectsPodsBySettings), by: "add to spec.settings", onNodes: true, finding: "none for this spec", second: "field is immutable"},
 	"no-tolerations": {traits: one(dropsTolerations), twin: one(tellsReadiness), by: "add to spec.tolerations", onNodes: true, prepare: addPlacement,
 		finding: "spec.tolerations does nothing, although spec.nodeSelector"},
+	"old-variables": {traits: one(readsSettings), twin: []trait{readsSettings, hashesSettings}, by: "add to spec.settings", onNodes: true, finding: "audita of .* not replaced"},
+	"helm-labels":   {traits: one(passesLabelsOn), by: "add the recommended labels", onNodes: true, finding: "does not match template"},
 	"lossy-version": {by: "use each version", prepare: addVersion(false), finding: "as v1beta1 .* spec.settings"},
 	"restart":       {by: "upgrade", onNodes: true, prepare: upgradeFrom(labelsPodsByRelease), finding: "spec.template.metadata.labels.release"},
 	"frozen":        {by: "upgrade", prepare: requireExpose, finding: "no longer be updated.*spec.expose"},

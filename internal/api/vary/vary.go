@@ -336,6 +336,12 @@ func (p place) metadata() {
 		// Labels often end up in a selector, which cannot change.
 		c.propose(Change{Name: "add to " + c.path, Unordered: true, rank: map[string]rank{"labels": likeliest, "annotations": usual}[name]}, withEntries(c.value, "audit"))
 	}
+	// Helm and Argo CD put these on each object. An operator that passes them on may overwrite those by which it finds its own pods.
+	recommended := map[string]any{}
+	for _, name := range []string{"name", "instance", "component", "part-of", "managed-by"} {
+		recommended["app.kubernetes.io/"+name] = "audit"
+	}
+	p.child("labels", &schema.Structural{}, own).propose(Change{Name: "add the recommended labels", rank: likely}, merged(own["labels"], recommended))
 }
 
 func validation(s *schema.Structural) *schema.ValueValidation {

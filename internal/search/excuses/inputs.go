@@ -43,7 +43,7 @@ var (
 	RefusedOpenly = &Excuse{
 		Name: "refused-openly", Applies: saying(objection),
 		Rules: routesAnd(rules.ReconcileFails, rules.DeletionStuck, rules.GenerationBehind, rules.NeighboursCollide, rules.ReferenceDangles,
-			rules.FieldReachesNothing, rules.ScaledToZero, rules.ChildLost),
+			rules.FieldReachesNothing, rules.ScaledToZero, rules.ChildLost, rules.PodsKeepOldValue),
 		Doc: "The operator answers the step with a new Warning event, or with a condition such as Ready that is true for the sample and now is not. " +
 			"For a deletion only an event counts.",
 		Reason: "the operator refuses some steps, and says so",

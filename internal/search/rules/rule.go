@@ -42,7 +42,7 @@ const (
 var All = []*Rule{
 	Panic, OperatorExits, RequestDenied, WriteLoop, NeverSettles, StepFails, WriteRefused, ReconcileFails, FieldNeverWorks, DeletionStuck,
 	StatusNotRecovered, UpgradeFreezes, CheckFails, InvariantBroken, RaceEndsWrong, ScaledToZero, ValueComesBack, ValueChanges,
-	ChildLost, ChildMissing, ChildLeftOver, ChangeIgnored, ChangeUnnoticed,
+	ChildLost, ChildMissing, ChildLeftOver, ChangeIgnored, ChangeUnnoticed, PodsKeepOldValue,
 	ChangesAtRest, FailedReadHarms, ChildLeaked, NeighboursCollide, VersionLosesField, UpgradeDisturbs, ReferenceDangles, ServiceSelectsNothing,
 	DoneThoughFailed, ReadyWithoutPods, StatusDependsOnRoute, GenerationBehind, FieldReachesNothing, Unrepeatable, RaceRepeatsWork,
 }
