@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/steadyenv/steadyenv/internal/search/excuses"
@@ -18,7 +17,7 @@ func rulesPage() string {
 
 <!-- This page is generated from the rules by "go test ./docs -update". -->
 
-[Audit](auditing.md) and [Explore](exploring.md) judge every run by these rules. ` + "`steadyenv explain NAME`" + ` prints one. The gravest come first.
+[Audit](auditing.md) and [Explore](exploring.md) judge every run by these rules. ` + "`steadyenv explain NAME`" + ` prints one, with its excuses. The gravest come first.
 
 | Rule | Grade | What breaks it | Remedy |
 |---|---|---|---|
@@ -31,15 +30,11 @@ func rulesPage() string {
 
 An excuse makes a finding a note, which fails nothing. Each rests on an experiment or on a convention of Kubernetes' API. The report counts how often each was used.
 
-| Excuse | What the note says | The evidence | Rules |
-|---|---|---|---|
+| Excuse | What the note says | The evidence |
+|---|---|---|
 `
 	for _, excuse := range excuses.All {
-		var names []string
-		for _, rule := range excuse.Rules {
-			names = append(names, rule.Name)
-		}
-		page += fmt.Sprintf("| `%s` | %s | %s | %s |\n", excuse.Name, excuse.Reason, excuse.Doc, strings.Join(names, ", "))
+		page += fmt.Sprintf("| `%s` | %s | %s |\n", excuse.Name, excuse.Reason, excuse.Doc)
 	}
 	return page
 }
