@@ -70,7 +70,7 @@ func findMains(ctx context.Context, r *repository) (mains []*mainPackage) {
 				m.dirs = append(m.dirs, dirs[dependency])
 			}
 			if controllerLibraries.HasAny(imports[dependency]...) {
-				m.controllers += 1 + strings.Count(sourceIn(dirs[dependency]), ") Reconcile(")
+				m.controllers += 1 + len(reconciler.FindAllString(sourceIn(dirs[dependency]), -1))
 			}
 		}
 	}
@@ -101,6 +101,9 @@ var controllerLibraries = sets.New(
 	"k8s.io/client-go/util/workqueue", "k8s.io/client-go/tools/leaderelection",
 	controllerRuntime, controllerRuntime+"/pkg/manager", controllerRuntime+"/pkg/reconcile", controllerRuntime+"/pkg/controller",
 )
+
+// reconciler matches the declaration of one, and the call by which kubebuilder's layout starts one.
+var reconciler = regexp.MustCompile(`\) Reconcile\(|\.SetupWithManager\(`)
 
 // addDependencies adds a package to a set, with all that it imports, itself or through the repository's other packages.
 func addDependencies(to sets.Set[string], importPath string, imports map[string][]string) sets.Set[string] {

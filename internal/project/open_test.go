@@ -153,6 +153,7 @@ func TestOfTwoProgramsWithTheSameRightsTheOperatorHasTheControllers(t *testing.T
 	for _, programs := range []files{
 		{"cmd/twin/main.go": manager},
 		{"cmd/twin/main.go": manager + "func (r *kiosks) Reconcile() {}", "cmd/keeper/main.go": manager},
+		{"cmd/twin/main.go": manager + "var _ = kiosks.SetupWithManager(nil)", "cmd/keeper/main.go": manager},
 	} {
 		p := shipping(plainPod, deployment("twin", "containers: [{name: main, image: twin}]"), roles("twin")).with(programs).mustOpen(t)
 		NewWithT(t).Expect(p.operator.name).To(Equal("twin/main"))
