@@ -540,3 +540,9 @@ func TestWhatOneLineWritesToAStatusAtRestIsOneFinding(t *testing.T) {
 	r := search.Judge(report.WithPages(t.Context(), t.TempDir()), first, second)
 	g.Expect(r.Findings).To(ConsistOf(HaveField("Accept", ContainElements(ContainSubstring("type=Reconciled"), ContainSubstring("type=Ready")))))
 }
+
+func TestTheHeadlineOfADeadInformerNamesTheHarm(t *testing.T) {
+	e, err := evidence.Load(savedFile("duration"))
+	NewWithT(t).Expect(err).To(Succeed())
+	NewWithT(t).Expect(rules.Judge(e.First(e.Plans()[0]))).To(ConsistOf(HaveField("Headline", ContainSubstring("cannot decode"))))
+}
