@@ -299,6 +299,18 @@ func TestAFoundSampleDoesWithoutACompanionThatTheServerRefuses(t *testing.T) {
 	g.Expect(r.Tried).To(HaveKey("Stall fish: create"))
 }
 
+func TestAFoundSampleIsNotPassedOverForAnotherKindThatDoesNotHelp(t *testing.T) {
+	g, c := borrow(t, pool)
+	crd := stallCRD()
+	crd.Name, crd.Spec.Names = "carts.market.example.com", apiextensionsv1.CustomResourceDefinitionNames{Kind: "Cart", Plural: "carts"}
+	install(t, c, crd)
+	samples := found(t, map[string]string{"fish": "size: 2"})
+	const cart = "{apiVersion: market.example.com/v1, kind: Cart, metadata: {name: cart}, spec: {login: login, size: 2}}"
+	g.Expect(os.WriteFile(filepath.Join(samples[0], "z.yaml"), []byte(cart), 0o600)).To(Succeed())
+	r, _ := audit.Run(t.Context(), c, audit.Config{Operator: keeperWith(onlyWaits, neverReady, tripsOverCarts), Samples: samples, MaxTrials: 1})
+	g.Expect(r.Tried).To(HaveKey("Stall fish: create"))
+}
+
 func TestOneFoundSampleShowsThatAKindIsNotWatched(t *testing.T) {
 	g, c := borrow(t, pool)
 	deaf := operator.Config{Setup: func(_ context.Context, mgr ctrl.Manager) error {

@@ -147,6 +147,7 @@ const (
 	readsSettings     trait = "gives its pods the ConfigMap as variables, and the settings in no other way"
 	hashesSettings    trait = "notes the settings in its pod template"
 	passesLabelsOn    trait = "labels its pods by their instance, and then with the stall's labels"
+	tripsOverCarts    trait = "fails while there is a cart"
 	sharesScripts     trait = "makes one ConfigMap for all stalls"
 	bindsOnce         trait = "leaves a role binding's fixed field as it is"
 	protectsItself    trait = "refuses a deletion, with an event"
@@ -428,6 +429,11 @@ func (k *keeper) stumble(ctx context.Context, s *Stall) error {
 		return errors.New("the till has no paper")
 	case k.has(runsProgram) && s.Spec.Size == 3:
 		return exec.Command("steadyenv-has-no-till").Run()
+	case k.has(tripsOverCarts):
+		cart := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "market.example.com/v1", "kind": "Cart"}}
+		if k.reader.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: "cart"}, cart) == nil {
+			return errors.New("the cart has no horse")
+		}
 	case k.has(refusesLarge) && s.Spec.Size == 9:
 		return errors.New("there is no room for that")
 	case k.has(changesSlowly) && s.Generation > 1 && s.Status.ObservedGeneration < s.Generation:

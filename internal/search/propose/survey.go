@@ -110,9 +110,10 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	condition, ready := facts.Readiness(x.Sample(step))
 	objects := x.Run.Skipped != "" || x.HasTrouble(step) || len(x.Warnings(step)) > 0 || condition != "" && !ready
 	if len(source.Others) > 0 && isIdle && objects {
-		source.Needs, source.Others = slices.Concat(source.Needs, source.Others), nil
-		// If the server has refused the sample and the others do not help, that refusal is the reason.
-		if s, err := a.survey(ctx, b, source); x.Run.Skipped == "" || !errors.As(err, new(obstacle)) {
+		accompanied := source
+		accompanied.Needs, accompanied.Others = slices.Concat(source.Needs, source.Others), nil
+		// If the others do not help, their own troubles are no reason against the sample.
+		if s, err := a.survey(ctx, b, accompanied); !errors.As(err, new(obstacle)) {
 			return s, err
 		}
 	}
