@@ -53,6 +53,7 @@ func TestSettleDoesNotWaitForAWatchThatWasMeantToEnd(t *testing.T) {
 	defer cancel()
 	s.ctx = ctx
 	s.Expect(s.ask("watches once", "")).To(Equal("done"))
+	s.Expect(s.ask("stops its informer", "")).To(Equal("done"))
 }
 
 func TestSettleFollowsFaults(t *testing.T) {

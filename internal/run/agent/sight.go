@@ -30,6 +30,8 @@ var limits = map[wire.Kind]time.Duration{
 type Sight struct {
 	// Busy says what can go on without any timer, or is "". The rest is set only if it is "".
 	Busy string
+	// Began is a time before the look.
+	Began time.Time
 	// Reconciling names a reconcile that is under way, and so waits for something.
 	Reconciling string
 	Timers      []Timer
@@ -79,11 +81,13 @@ type began struct {
 
 // Look brings the process's clock up to date, and looks into it. An error means that the process is ending, or that ctx has ended.
 func (s *Session) Look(ctx context.Context) (Sight, error) {
+	began := time.Now()
 	report, err := s.report(ctx)
 	if err != nil || report.Running {
 		return Sight{Busy: "a goroutine is running"}, err
 	}
 	sight := s.weigh(report)
+	sight.Began = began
 	exchanges := slices.Concat(s.cfg.Tap.Unanswered(), s.cfg.Tap.Watches())
 	for id, read := range report.Calls {
 		i := slices.IndexFunc(exchanges, func(x *tap.Exchange) bool { return x.HTTP.Header.Get(wire.CallHeader) == id })

@@ -56,7 +56,10 @@ func (s *session) weighTimers(ctx context.Context, m member, sight agent.Sight, 
 	if informers.failure != nil {
 		return "", informers.failure
 	}
-	if why.held != "" {
+	// An informer whose watch had ended before the look, and that was neither running nor waiting then, has been stopped.
+	mayRetry := func(t agent.Timer) bool { return t.Kind == wire.Reconnecting || t.Kind == wire.Retrying }
+	isStopped := !informers.isSure && informers.latest.Before(sight.Began) && !slices.ContainsFunc(sight.Timers, mayRetry)
+	if why.held != "" || isStopped {
 		informers.returning = ""
 	}
 	starved := why.held != "" || informers.hopeless > 0 && informers.returning == ""

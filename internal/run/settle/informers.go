@@ -18,6 +18,9 @@ import (
 type informers struct {
 	// returning describes an informer that can be expected to get its watch back, or is "".
 	returning string
+	// isSure is set if one of those is certain to try again, and latest is when the last was heard of.
+	isSure bool
+	latest time.Time
 	// hopeless counts the informers that cannot get their watch back as things stand. Settle does not wait for them.
 	hopeless int
 	// failure describes an informer that keeps its operator from working, since RBAC refuses it or it cannot read its objects.
@@ -38,6 +41,9 @@ func (s *session) judgeInformers(ctx context.Context, v view) (in informers) {
 			}
 			if !s.isHopeless(ctx, m, lapse) {
 				in.returning, in.failure = m.String()+" "+describeLapse(lapse), cmp.Or(in.failure, s.detectUnreadable(m, lapse))
+				if in.isSure = in.isSure || lapse.Sure || lapse.Outcome != nil; lapse.At.After(in.latest) {
+					in.latest = lapse.At
+				}
 				continue
 			}
 			in.hopeless++

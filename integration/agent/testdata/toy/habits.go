@@ -23,6 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
@@ -154,6 +155,13 @@ func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Resul
 			primes.Insert(key.Primes[0].String(), key.Primes[1].String())
 		}
 		return result, say(fmt.Sprint(len(moduli), " keys, with shared primes: ", len(primes) < 12))
+	case "stops its informer":
+		running, stop := context.WithCancel(ctx)
+		defer stop()
+		factory := informers.NewSharedInformerFactory(kubernetes.NewForConfigOrDie(ctrl.GetConfigOrDie()), 0)
+		factory.Core().V1().Namespaces().Informer()
+		factory.Start(running.Done())
+		factory.WaitForCacheSync(running.Done())
 	case "cannot decode":
 		namespaces := kubernetes.NewForConfigOrDie(ctrl.GetConfigOrDie()).CoreV1().Namespaces()
 		go toolscache.NewReflector(&toolscache.ListWatch{
