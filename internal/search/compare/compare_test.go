@@ -143,3 +143,9 @@ func TestAHashIsNotTakenForADrawnName(t *testing.T) {
 	g.Expect(k.LearnNames(undisturbed, undisturbed)).To(BeFalse())
 	g.Expect(k.LearnNames(after(made("app-aaaaa-3", "")), after(made("app-bbbbb-3", "")))).To(BeFalse())
 }
+
+func TestNumberedNamesAreOneSeries(t *testing.T) {
+	for name, want := range map[string]string{"db-0": "db-N", "db-12-data": "db-N-data", "graph-r00002": "graph-N", "api-v2": "api-v2", "s3": "s3"} {
+		NewWithT(t).Expect(ID{Name: name}.Series().Name).To(Equal(want))
+	}
+}

@@ -39,7 +39,8 @@ func (id ID) String() string {
 	return text
 }
 
-var ordinal = regexp.MustCompile(`-\d+\b`)
+// ordinal matches a number in a name, which may be padded with zeros behind a letter, as in "-r007".
+var ordinal = regexp.MustCompile(`-([a-z]0)?\d+\b`)
 
 // Series returns the ID that numbered objects have in common, such as db-N for db-0 and db-1.
 func (id ID) Series() ID {
