@@ -148,6 +148,7 @@ const (
 	hashesSettings    trait = "notes the settings in its pod template"
 	passesLabelsOn    trait = "labels its pods by their instance, and then with the stall's labels"
 	tripsOverCarts    trait = "fails while there is a cart"
+	ownsPitch         trait = "makes a ConfigMap that only one stall of a namespace can own"
 	sharesScripts     trait = "makes one ConfigMap for all stalls"
 	bindsOnce         trait = "leaves a role binding's fixed field as it is"
 	protectsItself    trait = "refuses a deletion, with an event"
@@ -482,6 +483,8 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		return k.ensure(ctx, s, budget, func() error { return nil })
 	case k.has(renewsCertificate):
 		return k.renewCertificate(ctx)
+	case k.has(ownsPitch):
+		return k.ensure(ctx, s, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "pitch"}}, func() error { return nil })
 	case k.has(keepsLedger):
 		ledger := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name + "-ledger"}, StringData: map[string]string{"key": rand.Text()}}
 		return client.IgnoreAlreadyExists(k.Create(ctx, ledger))

@@ -178,6 +178,7 @@ var excused = map[string]toy{
 	"no-program":    {traits: one(runsProgram), by: "raise spec.size", note: "a program from its image"},
 	"unused-map":    {traits: one(restsOnceOpen), by: "delete configmaps default/fish"},
 	"lost-at-end":   {traits: []trait{restsOnceOpen, completes}, by: "delete services default/fish", note: "whose work is over"},
+	"one-pitch":     {traits: []trait{ownsPitch, trustsAnyChild}, by: "add a copy under another name", note: "cannot have .*pitch.*Ready=False"},
 	"halfway":       {traits: one(stopsHalfway), by: "raise spec.size", note: "while the sample is not ready"},
 	"hashed":        {traits: one(keepsHashedCopies), by: "raise spec.size", note: "earlier revisions"},
 	"seen-version":  {traits: one(labelsByVersion), by: "rest"},

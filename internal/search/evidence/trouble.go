@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
@@ -112,13 +113,16 @@ func (x Exhibit) Warning(step int) string {
 
 // Objection returns what the operator says against a step, or "". That is a new Warning event, or a condition that
 // is true for the plain sample and now is not. Where the sample has a condition for being ready, only that one counts.
-func (x Exhibit) Objection(step int) string {
+func (x Exhibit) Objection(step int) string { return x.ObjectionIn(x.Sample(step), step) }
+
+// ObjectionIn is [Exhibit.Objection] with the conditions of another object of the sample's kind.
+func (x Exhibit) ObjectionIn(object *unstructured.Unstructured, step int) string {
 	if warning := x.Warning(step); warning != "" {
 		return warning
 	}
 	usual := x.Plain().Sample(x.Case.Sample.CreateStep())
 	readiness, _ := facts.Readiness(usual)
-	now := facts.Conditions(x.Sample(step))
+	now := facts.Conditions(object)
 	for _, name := range slices.Sorted(maps.Keys(now)) {
 		if (readiness == "" || name == readiness) && facts.Conditions(usual)[name]["status"] == "True" && now[name]["status"] != "True" {
 			return fmt.Sprintf("the condition %s=%v: %v", name, now[name]["status"], cmp.Or(now[name]["message"], now[name]["reason"]))

@@ -119,7 +119,7 @@ func failsWhenCreatedSo(f rules.Finding) bool {
 }
 
 func objection(f rules.Finding) string {
-	_, isCopy := f.CopyAt(f.Step)
+	second, isCopy := f.CopyAt(f.Step)
 	var said string
 	switch {
 	case f.Rule == rules.DeletionStuck:
@@ -127,7 +127,11 @@ func objection(f rules.Finding) string {
 		if f.Message == "" || f.IsFair(f.Step) {
 			said = f.Warning(f.Step)
 		}
-	case isCopy, f.Rule == rules.ChildLost: // that it is not ready without the child is no refusal
+	case f.Rule == rules.ChildLost: // that it is not ready without the child is no refusal
+		said = f.Warning(f.Step)
+	case isCopy && f.Rule == rules.NeighboursCollide && f.Message != "": // the first one is unharmed
+		said = f.ObjectionIn(f.Run.State(f.Step).Get(second), f.Step)
+	case isCopy:
 		said = f.Warning(f.Step)
 	case len(f.EditsAt(f.Step)) > 0, f.Run.Steps[f.Step].Target.Resource == secrets.Resource: // what a Secret held may be lost for good
 		said = f.Objection(f.Step)
