@@ -311,6 +311,16 @@ func TestAFoundSampleIsNotPassedOverForAnotherKindThatDoesNotHelp(t *testing.T) 
 	g.Expect(r.Tried).To(HaveKey("Stall fish: create"))
 }
 
+func TestABinaryBesideTheOperatorGetsNoTimeToEndBetweenRuns(t *testing.T) {
+	g, c := borrow(t, pool)
+	asked := filepath.Join(t.TempDir(), "asked-to-end")
+	framework.ExecOperator(t, c, operator.Command{
+		Path: "sh", Args: []string{"-c", `trap ': >"$0"; exit' TERM; sleep 600 & wait`, asked}, NoProbe: true, StableFor: time.Millisecond, QuietFor: time.Millisecond,
+	})
+	run(t, c, replaying("create", auditOf(runsNoPods)))
+	g.Expect(asked).NotTo(BeAnExistingFile())
+}
+
 func TestOneFoundSampleShowsThatAKindIsNotWatched(t *testing.T) {
 	g, c := borrow(t, pool)
 	deaf := operator.Config{Setup: func(_ context.Context, mgr ctrl.Manager) error {

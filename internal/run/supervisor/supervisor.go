@@ -126,7 +126,11 @@ func (s *Supervisor) Start(ctx context.Context) error {
 		cancel()
 		<-done
 		if st := s.Status(); st.Process != nil {
-			st.Process.Stop(ctx, terminationGrace)
+			grace := terminationGrace
+			if ctx.Value(abruptKey{}) != nil {
+				grace = 0
+			}
+			st.Process.Stop(ctx, grace)
 			s.cfg.Runner.AwaitEnded()
 			if errors.Is(st.over, errHalted) && st.lastExit == nil {
 				err = st.Process.Wait()
@@ -143,6 +147,11 @@ func (s *Supervisor) Start(ctx context.Context) error {
 	}
 	return nil
 }
+
+type abruptKey struct{}
+
+// Abruptly returns a context with which [Supervisor.Halt] kills a process at once.
+func Abruptly(ctx context.Context) context.Context { return context.WithValue(ctx, abruptKey{}, true) }
 
 // Halt sends SIGTERM, and kills the process after 10 s or when ctx ends. It
 // returns an error if the process crashed on the way.

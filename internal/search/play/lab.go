@@ -27,6 +27,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
 	"github.com/steadyenv/steadyenv/internal/run/agent/wire"
+	"github.com/steadyenv/steadyenv/internal/run/supervisor"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/operator"
 )
@@ -157,7 +158,7 @@ func (l *Lab) pushCheckpoint(ctx context.Context) error {
 	if err == nil {
 		l.undo = append(l.undo, func(ctx context.Context) error {
 			defer pop()
-			return cluster.Reset(ctx, l.cluster)
+			return l.reset(ctx)
 		})
 	}
 	return err
@@ -225,12 +226,17 @@ func (l *Lab) rewind(ctx context.Context) error {
 	if l.handle != nil {
 		l.handle.Kill()
 	}
-	if cluster.Reset(ctx, l.cluster) == nil {
+	if l.reset(ctx) == nil {
 		return nil
 	}
 	// The Reset may have failed because the operator has not ended.
 	l.discardOperator(ctx)
-	return cluster.Reset(ctx, l.cluster)
+	return l.reset(ctx)
+}
+
+// reset gives no time to the binaries that run beside the operator, since a graceful end may take seconds in each run.
+func (l *Lab) reset(ctx context.Context) error {
+	return cluster.Reset(supervisor.Abruptly(ctx), l.cluster)
 }
 
 // start starts an operator anew, with the handle that there is if that is of the same one.
