@@ -26,6 +26,9 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/explore"
 	"github.com/steadyenv/steadyenv/framework"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/play"
+	"github.com/steadyenv/steadyenv/internal/search/played"
 	"github.com/steadyenv/steadyenv/internal/search/report"
 	"github.com/steadyenv/steadyenv/internal/testkit"
 	"github.com/steadyenv/steadyenv/operator"
@@ -317,7 +320,10 @@ func TestABinaryBesideTheOperatorGetsNoTimeToEndBetweenRuns(t *testing.T) {
 	framework.ExecOperator(t, c, operator.Command{
 		Path: "sh", Args: []string{"-c", `trap ': >"$0"; exit' TERM; sleep 600 & wait`, asked}, NoProbe: true, StableFor: time.Millisecond, QuietFor: time.Millisecond,
 	})
-	run(t, c, replaying("create", auditOf(runsNoPods)))
+	lab, err := play.Open(t.Context(), c, play.Config{Operator: play.Operator{Config: keeperWith()}})
+	g.Expect(err).To(Succeed())
+	g.Expect(lab.Play(t.Context(), plan.Plan{}, played.Care{})).To(HaveField("Failures", BeEmpty()))
+	g.Expect(lab.Close(t.Context())).To(Succeed())
 	g.Expect(asked).NotTo(BeAnExistingFile())
 }
 
@@ -374,6 +380,16 @@ func TestAFoundSampleWithAPlaceholderIsNotBlamedOnTheOperator(t *testing.T) {
 	samples := found(t, map[string]string{"fish": `size: 2, expose: {enabled: true, labels: {team: "<your team>"}}`})
 	r, err := audit.Run(t.Context(), c, audit.Config{Operator: keeperWith(runsNoPods), Samples: samples, MaxTrials: 1})
 	g.Expect(err).To(MatchError(MatchRegexp("passed over.*<your team>")))
+	g.Expect(r.Findings).To(BeEmpty())
+}
+
+func TestAFoundSampleOfATestIsPassedOverIfItsChildIsRefused(t *testing.T) {
+	g, c := borrow(t, pool)
+	samples := found(t, map[string]string{"fish": `size: 2, expose: {enabled: true, labels: {team: "no label"}}`})
+	tests := filepath.Join(t.TempDir(), "e2e")
+	g.Expect(os.Rename(samples[0], tests)).To(Succeed())
+	r, err := audit.Run(t.Context(), c, audit.Config{Operator: keeperWith(runsNoPods), Samples: []string{tests}, MaxTrials: 1})
+	g.Expect(err).To(MatchError(MatchRegexp("passed over.*no label")))
 	g.Expect(r.Findings).To(BeEmpty())
 }
 

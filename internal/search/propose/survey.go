@@ -151,6 +151,9 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 // refusedPlaceholder matches the server's refusal of a value that a reader or a template was meant to fill in.
 var refusedPlaceholder = regexp.MustCompile(`value: "[^"]*(<[^"]+>|\$\{|\{\{)`)
 
+// testFixture matches the path of a file that a test may have made invalid on purpose.
+var testFixture = regexp.MustCompile(`(^|/)(tests?|testdata|e2e)/`)
+
 // whyUnusable returns the error that a sample from a manual is likely to be to blame for, or "". Nobody has vouched for such a sample.
 func whyUnusable(source Source, x evidence.Exhibit, isIdle bool) string {
 	if !source.Found {
@@ -159,7 +162,7 @@ func whyUnusable(source Source, x evidence.Exhibit, isIdle bool) string {
 	step := x.Case.Sample.CreateStep()
 	refused, failing := x.InvalidWrites(step), x.Failing(step)
 	for _, write := range refused {
-		if refusedPlaceholder.MatchString(write.Request.Message) {
+		if refusedPlaceholder.MatchString(write.Request.Message) || testFixture.MatchString(source.Object.File) {
 			return write.Request.Message
 		}
 	}
