@@ -149,6 +149,7 @@ const (
 	passesLabelsOn    trait = "labels its pods by their instance, and then with the stall's labels"
 	tripsOverCarts    trait = "fails while there is a cart"
 	ownsPitch         trait = "makes a ConfigMap that only one stall of a namespace can own"
+	sweepsBySettings  trait = "gives its Job the ConfigMap as variables"
 	sharesScripts     trait = "makes one ConfigMap for all stalls"
 	bindsOnce         trait = "leaves a role binding's fixed field as it is"
 	protectsItself    trait = "refuses a deletion, with an event"
@@ -376,12 +377,19 @@ func (k *keeper) hasPassedInspection(ctx context.Context, s *Stall) bool {
 	return k.Create(ctx, pod) != nil && k.reader.Get(ctx, client.ObjectKeyFromObject(pod), pod) == nil && pod.Status.Phase == corev1.PodSucceeded
 }
 
+func settingsOf(s *Stall) []corev1.EnvFromSource {
+	return []corev1.EnvFromSource{{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: s.Name}}}}
+}
+
 // job returns the phase that the stall's Job gives it.
 func (k *keeper) job(ctx context.Context, s *Stall) (phase string, err error) {
 	job := &batchv1.Job{}
 	err = k.ensure(ctx, s, job, func() error {
 		if job.UID == "" {
 			job.Spec.Template.Spec = corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{{Name: "sweep", Image: "example.com/broom:1"}}}
+			if k.has(sweepsBySettings) {
+				job.Spec.Template.Spec.Containers[0].EnvFrom = settingsOf(s)
+			}
 		}
 		return nil
 	})
@@ -834,7 +842,7 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 			till.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: s.Name}}}}
 		}
 		if k.has(readsSettings) {
-			keys, till.EnvFrom = nil, []corev1.EnvFromSource{{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: s.Name}}}}
+			keys, till.EnvFrom = nil, settingsOf(s)
 		}
 		if k.has(hashesSettings) {
 			d.Spec.Template.Annotations = map[string]string{"settings": fmt.Sprint(s.Spec.Settings)}

@@ -179,6 +179,7 @@ var excused = map[string]toy{
 	"unused-map":    {traits: one(restsOnceOpen), by: "delete configmaps default/fish"},
 	"lost-at-end":   {traits: []trait{restsOnceOpen, completes}, by: "delete services default/fish", note: "whose work is over"},
 	"one-pitch":     {traits: []trait{ownsPitch, trustsAnyChild}, by: "add a copy under another name", note: "cannot have .*pitch.*Ready=False"},
+	"job-input":     {traits: []trait{runsJob, sweepsBySettings, neverUpdates, runsNoPods}, by: "raise spec.size", onNodes: true, note: "running pods and Jobs"},
 	"halfway":       {traits: one(stopsHalfway), by: "raise spec.size", note: "while the sample is not ready"},
 	"hashed":        {traits: one(keepsHashedCopies), by: "raise spec.size", note: "earlier revisions"},
 	"seen-version":  {traits: one(labelsByVersion), by: "rest"},

@@ -9,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/facts"
@@ -44,11 +45,12 @@ var (
 	}
 	RunningWork = &Excuse{
 		Name: "running-work", Rules: routesAnd(rules.RaceEndsWrong),
-		Doc:    "The child is a Job, or a field of a pod differs. Kubernetes' own controllers leave those as they are too.",
+		Doc:    "The child is a Job or what only Jobs read, or a field of a pod differs. Kubernetes' own controllers leave those as they are too.",
 		Reason: "running pods and Jobs are left as they are when the spec changes",
 		Applies: when(func(f rules.Finding) bool {
 			isField, isChanged := f.Difference.Kind == compare.Changed, f.Plan.Tolerant || f.Plan.Step(f.Step).Action == plan.Change
-			return isChanged && (f.Object.Resource == "pods" && isField || f.Object.Resource == facts.Jobs && (isField || f.Rule != rules.RaceEndsWrong))
+			isJob := f.Object.Resource == facts.Jobs && (isField || f.Rule != rules.RaceEndsWrong)
+			return isChanged && (isJob || isField && (f.Object.Resource == "pods" || isReadOnlyByJobs(f)))
 		}),
 	}
 	FinishedWork = &Excuse{
@@ -72,6 +74,17 @@ var (
 		Reason: "some fields of a child cannot change at all",
 	}
 )
+
+// isReadOnlyByJobs reports whether the finding is about a ConfigMap or Secret that a Job names, and no workload that goes on.
+func isReadOnlyByJobs(f rules.Finding) bool {
+	readers := sets.New[string]()
+	for _, key := range f.Children(f.Step) {
+		if facts.IsWorkload(key.Resource) && samples.Mentions(facts.Content(f.Run.State(f.Step).Get(key)), f.Object.Name) {
+			readers.Insert(key.Resource)
+		}
+	}
+	return (f.Object.Resource == "configmaps" || f.Object.Resource == secrets.Resource) && readers.Equal(sets.New(facts.Jobs))
+}
 
 func holdsData(f rules.Finding) bool {
 	if child := objectOf(f); child == nil || child.GetDeletionTimestamp() != nil {
