@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -26,6 +27,9 @@ const (
 	chartNamespace = "operators"
 )
 
+// linkNotice matches what Helm says of each link that withLocalSubcharts has made.
+var linkNotice = regexp.MustCompile(`(level=|\w+\.go:\d+: ).*found symbolic link.*\n\s*`)
+
 // renderChart returns what `helm template` makes of a chart. It fetches nothing.
 func renderChart(ctx context.Context, in *install, dir string, values map[string]any) ([]manifest.Object, error) {
 	scratch, err := workdir.New(ctx)
@@ -42,7 +46,7 @@ func renderChart(ctx context.Context, in *install, dir string, values map[string
 	cmd.Stdin = strings.NewReader(quoted(values))
 	out, err := output(ctx, cmd)
 	if err != nil {
-		return nil, errors.New(strings.Join(append([]string{err.Error()}, in.notes...), "\n"))
+		return nil, errors.New(strings.Join(append([]string{linkNotice.ReplaceAllString(err.Error(), "")}, in.notes...), "\n"))
 	}
 	objects, err := manifest.Parse(out)
 	for i := range objects {
@@ -79,7 +83,7 @@ func withLocalSubcharts(in *install, dir, mirror string) (string, error) {
 		case isLocal:
 			links[filepath.Join("charts", kube.Slug(name, 60))] = filepath.Join(dir, local)
 		default:
-			in.notes = append(in.notes, fmt.Sprintf("The subchart %s was passed over, since it is not in the repository.", name))
+			in.notes = append(in.notes, fmt.Sprintf("The subchart %s was passed over, since it is not in the repository. `helm dependency build` would fetch it.", name))
 			continue
 		}
 		kept = append(kept, entry)
