@@ -134,10 +134,10 @@ func (p *Project) chooseInstall(ctx context.Context) (err error) {
 			break
 		}
 		// Only an overlay beside a working install is worth trying for its webhooks.
-		if best == ownController && (topDir(place) != topDir(p.install.paths[0]) || manifest.IsManifestName(path.Base(place))) {
+		if best == ownController && (topDir(place[0]) != topDir(p.install.paths[0]) || manifest.IsManifestName(path.Base(place[0]))) {
 			continue
 		}
-		in, err := p.render(ctx, mains, place)
+		in, err := p.render(ctx, mains, place...)
 		if err != nil {
 			failures = append(failures, "\n- "+strings.ReplaceAll(err.Error(), "\n", "\n  "))
 		} else if grade := in.grade(shipsWebhooks); grade > best || grade == best && (grade == complete || grade == strangeComplete) && in.listsMoreOf(p.install) {
@@ -157,8 +157,9 @@ func (p *Project) chooseInstall(ctx context.Context) (err error) {
 func topDir(name string) string { return strings.Split(name, "/")[0] }
 
 // places returns what may be an install: kubebuilder's config, other kustomizations and charts with kustomize's bases after
-// their overlays, and last plain files and their directories.
-func (p *Project) places(ctx context.Context) (places []string) {
+// their overlays, then plain files and their directories, and last such a directory with those beside it that have roles.
+func (p *Project) places(ctx context.Context) (all [][]string) {
+	var places []string
 	for _, name := range p.repo.files {
 		if base := path.Base(name); !isTestData(name) && (base == chartFile || slices.Contains(manifest.KustomizationNames, base)) {
 			places = append(places, path.Dir(name))
@@ -183,7 +184,19 @@ func (p *Project) places(ctx context.Context) (places []string) {
 			rendered.Insert(dir)
 		}
 	}
-	return append(places, dirs...)
+	for _, place := range slices.Concat(places, dirs) {
+		all = append(all, []string{place})
+	}
+	withRoles := sets.New[string]()
+	for name := range p.repo.manifestsWith(ctx, "roleRef:") {
+		withRoles.Insert(path.Dir(name))
+	}
+	for _, dir := range dirs {
+		if beside := those(sets.List(withRoles), func(other string) bool { return other != dir && other != "." && path.Dir(other) == path.Dir(dir) }); len(beside) > 0 {
+			all = append(all, append([]string{dir}, beside...))
+		}
+	}
+	return all
 }
 
 // render reads the paths as one install. Of two objects with one name the later counts, as with `kubectl apply`.
