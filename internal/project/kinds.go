@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -57,8 +58,17 @@ func (p *Project) findKinds(ctx context.Context) error {
 			}
 		}
 	}
+	var mentioned []schema.GroupVersionKind
 	for _, o := range p.install.objects {
-		p.supplySchemaless(o.GroupVersionKind(), !strings.HasPrefix(o.GetKind(), "Cluster"))
+		mentioned = append(mentioned, o.GroupVersionKind())
+	}
+	if own := p.operator.source; own != nil && len(p.lacking()) > 0 {
+		for _, dir := range slices.Sorted(slices.Values(own.dirs)) {
+			mentioned = append(mentioned, spelledKinds(sourceIn(dir))...)
+		}
+	}
+	for _, kind := range mentioned {
+		p.supplySchemaless(kind, !strings.HasPrefix(kind.Kind, "Cluster"))
 	}
 	if lacking := those(p.lacking(), func(name string) bool { return !strings.Contains(name, "*") }); len(lacking) > 0 {
 		p.note("The roles name kinds for which no CRD was found: %s.", kube.Enumerate(lacking))
@@ -170,11 +180,12 @@ func groupsOf(r *repository) sets.Set[string] {
 	return groups
 }
 
-// sourceIn returns the text of all Go files in a directory.
+// sourceIn returns the text of the Go files in a directory, without the tests.
 func sourceIn(dir string) (source string) {
 	entries, _ := os.ReadDir(dir) // the caller has just found it
 	for _, entry := range entries {
-		if data, err := os.ReadFile(filepath.Join(dir, entry.Name())); err == nil && filepath.Ext(entry.Name()) == ".go" {
+		if name := entry.Name(); filepath.Ext(name) == ".go" && !strings.HasSuffix(name, "_test.go") {
+			data, _ := os.ReadFile(filepath.Join(dir, name)) // a file that cannot be read fails the build
 			source += string(data)
 		}
 	}
@@ -190,6 +201,25 @@ func kindsIn(dir string) map[schema.GroupVersionKind]bool {
 			markers := before[strings.LastIndex(before, "\n}")+1:]
 			isGlobal := strings.Contains(markers, "+genclient:nonNamespaced") || strings.Contains(markers, "scope=Cluster")
 			kinds[schema.GroupVersionKind{Group: group[1], Version: filepath.Base(dir), Kind: match[1]}] = !isGlobal
+		}
+	}
+	return kinds
+}
+
+var kindLiteral = regexp.MustCompile(`Group:\s*("[^"]+"|\w+),\s*Version:\s*("[^"]+"|\w+),\s*Kind:\s*("[^"]+"|\w+)`)
+
+// spelledKinds returns the kinds that a package spells out for its unstructured objects, with strings or with its own constants.
+func spelledKinds(source string) (kinds []schema.GroupVersionKind) {
+	valueOf := func(expression string) string {
+		if constant := regexp.MustCompile(`\b` + regexp.QuoteMeta(expression) + `\s*=\s*("[^"]+")`).FindStringSubmatch(source); constant != nil {
+			expression = constant[1]
+		}
+		text, _ := strconv.Unquote(expression) // it is empty for a variable
+		return text
+	}
+	for _, match := range kindLiteral.FindAllStringSubmatch(source, -1) {
+		if kind := (schema.GroupVersionKind{Group: valueOf(match[1]), Version: valueOf(match[2]), Kind: valueOf(match[3])}); versionDir.MatchString(kind.Version) && kind.Kind != "" {
+			kinds = append(kinds, kind)
 		}
 	}
 	return kinds

@@ -27,7 +27,10 @@ func TestTheFittestInstallIsChosen(t *testing.T) {
 	}{
 		"one file":                  {shipping(plainPod), "deploy/all.yaml"},
 		"a directory with the rest": {base.with(files{"k8s/pod.yaml": pod, "k8s/roles.yaml": roles("keeper"), "k8s/crds/a.yaml": kioskCRD}), "k8s"},
-		"kubebuilder's":             {kustomized, "config/default"},
+		"a directory and the roles beside it": {base.with(files{
+			"k8s/pod/a.yaml": pod, "k8s/roles/a.yaml": roles("keeper"), "k8s/crds/a.yaml": kioskCRD, "k8s/samples/a.yaml": kiosk("north", ""),
+		}), "k8s/pod and k8s/roles"},
+		"kubebuilder's": {kustomized, "config/default"},
 		"an overlay with the webhooks": {kustomized.with(files{
 			"config/full/kustomization.yaml": "resources: [../default, hooks.yaml]", "config/full/hooks.yaml": webhookOf("keeper"),
 		}), "config/full"},
@@ -74,7 +77,7 @@ func TestAChartIsRenderedWithoutFetching(t *testing.T) {
 	helmDir, err := exec.Command("bash", "../../scripts/helm.sh").Output()
 	g.Expect(err).To(Succeed())
 	t.Setenv("PATH", strings.TrimSpace(string(helmDir))+string(os.PathListSeparator)+os.Getenv("PATH"))
-	p := shipping(plainPod).with(files{
+	repository := shipping(plainPod).with(files{
 		"deploy/all.yaml": "", SettingsFile: "values: {level: '$(touch x); debug'}",
 		"charts/fair/Chart.yaml": "apiVersion: v2\nname: fair\nversion: 1.0.0\ndependencies:\n" +
 			"- {name: db, version: 1.0.0, repository: 'https://127.0.0.1:1', condition: db.enabled}\n" +
@@ -82,7 +85,10 @@ func TestAChartIsRenderedWithoutFetching(t *testing.T) {
 		"charts/fair/values.yaml":        "db: {enabled: false}",
 		"charts/fair/templates/all.yaml": roles("keeper") + deployment("keeper", "containers: [{name: keeper, args: [ {{ quote .Values.level }}, {{ .Release.Namespace }} ]}]"),
 		"charts/kinds/Chart.yaml":        "apiVersion: v2\nname: kinds\nversion: 1.0.0", "charts/kinds/crds/a.yaml": kioskCRD,
-	}).mustOpen(t)
+	})
+	_, err = repository.with(files{"charts/fair/templates/db.yaml": `{{ include "db.name" . }}`}).open(t)
+	g.Expect(err).To(MatchError(And(MatchRegexp("(?s)db.name.*helm dependency build"), Not(ContainSubstring("symbolic link")))))
+	p := repository.mustOpen(t)
 	g.Expect(p.operator.args).To(Equal([]string{"$(touch x); debug", "operators"}))
 	g.Expect(namesOf(p.install.crds)).To(ConsistOf("kiosks.fair.example.com"))
 	g.Expect(p.Notes).To(ConsistOf(ContainSubstring("subchart db")))
@@ -283,6 +289,7 @@ func TestOtherProjectsKindsAreSupplied(t *testing.T) {
 	p := files{
 		"go.mod":          goMod + "require example.com/zoo v0.0.0\nreplace example.com/zoo => ./.zoo\n",
 		"keeper/main.go":  clientMain + "import _ \"example.com/zoo/a/v1\"\nimport _ \"example.com/zoo/b/v1\"\nimport _ \"example.com/zoo/c/v1\"\n",
+		"keeper/loose.go": "package main\nconst tentVersion = \"v2\"\nvar tent = Kind{Group: \"loose.example.com\",\n Version: tentVersion, Kind: \"Tent\"}",
 		".zoo/go.mod":     "module example.com/zoo\n",
 		".zoo/a/v1/a.go":  api("module.example.com", "", "Kiosk"),
 		".zoo/crd/a.yaml": strings.Replace(crdOf("module.example.com"), "metadata:", "metadata:\n  labels: {app: '{{ .Release.Name }}'}", 1),
@@ -291,9 +298,10 @@ func TestOtherProjectsKindsAreSupplied(t *testing.T) {
 		"hack/crds.yaml":  crdOf("repository.example.com") + crdOf("unused.example.com"),
 		"deploy/all.yaml": kioskCRD + deployment("keeper", plainPod) + roles("keeper",
 			"{apiGroups: [module.example.com, repository.example.com, nowhere.example.com], resources: [kiosks], verbs: [watch]}",
-			"{apiGroups: [types.example.com], resources: [gateways], verbs: [watch]}"),
+			"{apiGroups: [types.example.com], resources: [gateways], verbs: [watch]}", "{apiGroups: [loose.example.com], resources: [tents], verbs: [watch]}"),
 	}.mustOpen(t)
-	g.Expect(namesOf(p.supplied)).To(HaveExactElements("gateways.types.example.com", "kiosks.module.example.com", "kiosks.repository.example.com"))
+	g.Expect(namesOf(p.supplied)).To(HaveExactElements("gateways.types.example.com", "kiosks.module.example.com", "kiosks.repository.example.com", "tents.loose.example.com"))
+	g.Expect(p.supplied[3].Spec.Versions).To(ConsistOf(HaveField("Name", "v2")))
 	g.Expect(p.supplied[0].Spec).To(And(HaveField("Scope", BeEquivalentTo("Cluster")), HaveField("Versions", ConsistOf(HaveField("Name", "v1")))))
 	g.Expect(p.supplied[1].Spec.Versions[0].Schema.OpenAPIV3Schema.Properties).To(HaveKey("spec"))
 	g.Expect(p.supplied[1].Labels).To(BeEmpty(), "the server would refuse a chart's placeholder")
