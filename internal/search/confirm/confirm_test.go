@@ -86,6 +86,16 @@ func TestOnlyOneLabPlaysTheFirstRunOfASharedPlan(t *testing.T) {
 	g.Expect(player.runs.Load()).To(BeEquivalentTo(1))
 }
 
+func TestEachLabPlaysOneOfTheRunsThatConfirmAFinding(t *testing.T) {
+	archive, open := &Archive{}, make(chan struct{})
+	close(open)
+	for _, want := range []int{usualRuns, 1} {
+		player := &gated{gate: open}
+		archive.Inquire(t.Context(), player, plan.Case{}).Nth(plan.Plan{Shared: true}, usualRuns-1)
+		NewWithT(t).Expect(player.runs.Load()).To(BeEquivalentTo(want))
+	}
+}
+
 func TestNoiseBesideAFindingIsShownAndDoesNotUnconfirmIt(t *testing.T) {
 	NewWithT(t).Expect(examine(t, &scripted{turns: []string{"an", "a"}})).
 		To(And(HaveField("Sightings", ConsistOf(shows("a", 5, 5))), HaveField("Unconfirmed", ConsistOf(shows("n", 0, 5)))))

@@ -46,11 +46,19 @@ type entryKey struct {
 
 // entry is what is known of one shared plan.
 type entry struct {
-	// runs has those on clusters with nodes under true, and the others under false. Only runs on the same kind of cluster are compared.
-	runs   map[bool][]*played.Run
+	runs   map[runKey]*played.Run
 	habits played.Habits
 	// firstRun is held by the lab that plays the first run. Most shared plans need no second, so the other labs wait for that one.
 	firstRun sync.Mutex
+}
+
+// runKey tells one run of a shared plan from the others.
+type runKey struct {
+	n int
+	// onNodes is there since only runs on the same kind of cluster are compared.
+	onNodes bool
+	// player is set for the one run that each plays itself. A value that differs between clusters, such as a token's, then shows as chance.
+	player Player
 }
 
 // with calls a function with the entry of a plan, under the lock.
@@ -61,7 +69,7 @@ func (a *Archive) with(s *plan.Sample, p plan.Plan, use func(*entry)) {
 	if a.entries == nil {
 		a.entries = map[entryKey]*entry{}
 	}
-	a.entries[key] = cmp.Or(a.entries[key], &entry{runs: map[bool][]*played.Run{}})
+	a.entries[key] = cmp.Or(a.entries[key], &entry{runs: map[runKey]*played.Run{}})
 	use(a.entries[key])
 }
 
@@ -110,11 +118,9 @@ func (q *Inquiry) play(p plan.Plan, n int) (r *played.Run) {
 	if !p.Shared {
 		care.Habits, care.Suspects = care.With(q.care.Habits), q.care.Suspects
 	}
-	onNodes := q.player.HasNodes()
-	lookUp := func(e *entry) {
-		if n < len(e.runs[onNodes]) {
-			r = e.runs[onNodes][n]
-		}
+	key := runKey{n: n, onNodes: q.player.HasNodes()}
+	if n == evidence.UsualRuns {
+		key.player = q.player
 	}
 	if p.Shared && n == 0 {
 		var firstRun *sync.Mutex
@@ -123,17 +129,18 @@ func (q *Inquiry) play(p plan.Plan, n int) (r *played.Run) {
 		defer firstRun.Unlock()
 	}
 	if p.Shared {
-		q.archive.with(q.Case.Sample, p, lookUp)
+		q.archive.with(q.Case.Sample, p, func(e *entry) { r = e.runs[key] })
 	}
 	if r != nil || q.Err != nil {
 		return r
 	}
 	if r, q.Err = q.playSparingLoops(p, care); q.Err == nil && p.Shared {
 		q.archive.with(q.Case.Sample, p, func(e *entry) {
-			if e.runs[onNodes] = append(e.runs[onNodes], r); care.Surveys {
+			if care.Surveys {
 				e.habits = e.habits.With(r.Habits)
 			}
-			lookUp(e) // another lab may have been quicker
+			r = cmp.Or(e.runs[key], r) // another lab may have been quicker
+			e.runs[key] = r
 		})
 	}
 	return r
