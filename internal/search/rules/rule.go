@@ -41,7 +41,7 @@ const (
 // All has the rules, those about the gravest harm first.
 var All = []*Rule{
 	Panic, OperatorExits, RequestDenied, WriteLoop, NeverSettles, StepFails, WriteRefused, ReconcileFails, FieldNeverWorks, DeletionStuck,
-	StatusNotRecovered, UpgradeFreezes, CheckFails, InvariantBroken, RaceEndsWrong, ScaledToZero, ValueComesBack, ValueChanges,
+	StatusNotRecovered, UpgradeFreezes, CheckFails, InvariantBroken, ValueComesBack, RaceEndsWrong, ScaledToZero, ValueChanges,
 	ChildLost, ChildMissing, ChildLeftOver, ChangeIgnored, ChangeUnnoticed, PodsKeepOldValue,
 	ChangesAtRest, FailedReadHarms, ChildLeaked, NeighboursCollide, VersionLosesField, UpgradeDisturbs, ReferenceDangles, ServiceSelectsNothing,
 	DoneThoughFailed, ReadyWithoutPods, StatusDependsOnRoute, GenerationBehind, FieldReachesNothing, Unrepeatable, RaceRepeatsWork,
