@@ -129,8 +129,10 @@ func isRevision(f rules.Finding) bool {
 	if facts.HoldsData(series.Resource) || facts.IsWorkload(series.Resource) {
 		return false // the number of such a child is its place among the replicas
 	}
-	edit, working, found := f.WorkingEdit()
-	return found && addsRevision(working, len(working.Plan.Steps), series, []plan.Edit{edit})
+	return slices.ContainsFunc(f.Case.Sample.Ordinary, func(edit plan.Edit) bool {
+		edited := f.First(f.Case.Sample.Edited(edit))
+		return edited.Run.IsSound() && addsRevision(edited, edited.Run.Last(), series, []plan.Edit{edit})
+	})
 }
 
 // addsRevision reports whether a run has added a child to a series by some step, which the sample gets neither as it is nor with the run's edits.
