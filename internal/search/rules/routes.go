@@ -87,6 +87,8 @@ func judgeRoute(kind compare.Kind) func(evidence.Exhibit, int) []Finding {
 			case d.Field.Before == nil && IsLabelOrAnnotation(d.Field.Path):
 				// One helper usually merges these into all children.
 				f.Headline, f.Cause = "labels or annotations that are taken out of the spec stay on "+child, "metadata stays"
+			case objdiff.Within(d.Field.Path, "metadata.ownerReferences"):
+				f.Headline, f.Cause = fmt.Sprintf("%s has the wrong owner %s", child, occasion(x, step)), "wrong owner"
 			case f.Focus == 0:
 				f.Headline, f.Cause = fmt.Sprintf("%s is not updated, and keeps its old %s", child, short(f.Field)), "no update of "+x.WithoutName(d.ID.Series().String())
 			default:
