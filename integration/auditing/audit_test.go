@@ -19,6 +19,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -325,6 +326,13 @@ func TestABinaryBesideTheOperatorGetsNoTimeToEndBetweenRuns(t *testing.T) {
 	g.Expect(lab.Play(t.Context(), plan.Plan{}, played.Care{})).To(HaveField("Failures", BeEmpty()))
 	g.Expect(lab.Close(t.Context())).To(Succeed())
 	g.Expect(asked).NotTo(BeAnExistingFile())
+}
+
+func TestAFoundSampleGoesWhereTheOperatorWatches(t *testing.T) {
+	g, c := borrow(t, pool)
+	cfg := audit.Config{Operator: keeperWith(runsNoPods), Samples: found(t, map[string]string{"fish": "size: 2"})}
+	cfg.Operator.Options = func(o *ctrl.Options) { o.Cache.DefaultNamespaces = map[string]cache.Config{"harbour": {}} }
+	g.Expect(run(t, c, replaying("delete configmaps harbour/fish", cfg)).Trials).To(Equal(1))
 }
 
 func TestOneFoundSampleShowsThatAKindIsNotWatched(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
@@ -42,6 +43,31 @@ func withMissingInput(source Source, x evidence.Exhibit) (_ Source, found bool) 
 		}
 	}
 	return source, false
+}
+
+// inWatchedNamespace returns a source that has been moved, with its companions, to where the operator watches its kind, if it was elsewhere.
+func inWatchedNamespace(source Source, x evidence.Exhibit) (_ Source, found bool) {
+	own, watched := source.Object.Key(), sets.New[string]()
+	for _, record := range x.Run.Own(x.Run.During(0)) {
+		if w := record.Request; w != nil && w.Verb == "watch" && w.Resource == own.Resource {
+			watched.Insert(w.Namespace)
+		}
+	}
+	if len(watched) == 0 || watched.HasAny("", own.Namespace) {
+		return source, false
+	}
+	source.Home = sets.List(watched)[0]
+	moved := func(objects ...plan.Object) (all []plan.Object) {
+		for _, o := range objects {
+			if o.Key().Namespace == own.Namespace {
+				o = o.Moved(source.Home, o.Key().Name)
+			}
+			all = append(all, o)
+		}
+		return all
+	}
+	source.Object, source.Needs, source.Others = moved(source.Object)[0], moved(source.Needs...), moved(source.Others...)
+	return source, true
 }
 
 // madeUpInput has the keys that a spec selects beside the input's name, or else those of Kubernetes' types for a login and for TLS.

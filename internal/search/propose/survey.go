@@ -103,6 +103,9 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 		source.Needs = slices.Delete(slices.Clone(source.Needs), i, i+1) // a webhook has refused it, and the sample may do without
 		return a.survey(ctx, b, source)
 	}
+	if moved, found := inWatchedNamespace(source, x); found && source.Found {
+		return a.survey(ctx, b, moved)
+	}
 	if completed, found := withMissingInput(source, x); found && source.Found {
 		return a.survey(ctx, b, completed)
 	}
@@ -113,7 +116,7 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 		accompanied := source
 		accompanied.Needs, accompanied.Others = slices.Concat(source.Needs, source.Others), nil
 		// If the others do not help, their own troubles are no reason against the sample.
-		if s, err := a.survey(ctx, b, accompanied); !errors.As(err, new(obstacle)) {
+		if s, err := a.survey(ctx, b, accompanied); !errors.As(err, new(obstacle)) && (err != nil || s.plain.Run.Passed(s.CreateStep()-1)) {
 			return s, err
 		}
 	}
