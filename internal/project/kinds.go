@@ -48,6 +48,10 @@ func (p *Project) findKinds(ctx context.Context) error {
 		}
 		return p.operator.rights.allow(written, "update", "patch")
 	})
+	// A repository keeps other projects' CRDs for its tests, and the operator may write those kinds as children.
+	if isOwn := func(crd *crd) bool { return p.ownGroups.Has(crd.Spec.Group) }; slices.ContainsFunc(p.kinds, isOwn) {
+		p.kinds = those(p.kinds, func(crd *crd) bool { return isOwn(crd) || slices.Contains(p.install.crds, crd) })
+	}
 	if len(p.kinds) == 0 {
 		p.kinds = shipped
 	}

@@ -309,6 +309,15 @@ func TestOtherProjectsKindsAreSupplied(t *testing.T) {
 	g.Expect(p.Notes).To(ConsistOf(ContainSubstring("no CRD was found: kiosks.nowhere.example.com")))
 }
 
+func TestAnotherProjectsKindThatTheOperatorWritesIsNoneOfItsOwn(t *testing.T) {
+	p := shipping(plainPod).with(files{
+		"api/v1/types.go": "// +groupName=fair.example.com\npackage v1\n\ntype Kiosk struct{}\n\ntype KioskList struct{}\n",
+		"hack/crds.yaml":  strings.ReplaceAll(kioskCRD, "fair.example.com", "circus.example.com"),
+		"deploy/all.yaml": kioskCRD + deployment("keeper", plainPod) + roles("keeper", "{apiGroups: [circus.example.com], resources: ['*'], verbs: ['*']}"),
+	}).mustOpen(t)
+	NewWithT(t).Expect([][]string{namesOf(p.kinds), namesOf(p.supplied)}).To(Equal([][]string{{"kiosks.fair.example.com"}, {"kiosks.circus.example.com"}}))
+}
+
 func TestAnAggregatedRoleHasItsParts(t *testing.T) {
 	whole := strings.Replace(roles("keeper"), "metadata: {name: keeper}, rules", "metadata: {name: part, labels: {of: keeper}}, rules", 1) + `---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: keeper}, aggregationRule: {clusterRoleSelectors: [{matchLabels: {of: keeper}}]}}
