@@ -335,6 +335,12 @@ func TestAFoundSampleGoesWhereTheOperatorWatches(t *testing.T) {
 	g.Expect(run(t, c, replaying("delete configmaps harbour/fish", cfg)).Trials).To(Equal(1))
 }
 
+func TestAFoundSampleGetsTheNamespaceThatTheOperatorMisses(t *testing.T) {
+	g, c := borrow(t, pool)
+	cfg := audit.Config{Operator: keeperWith(reportsToOffice, runsNoPods), Samples: found(t, map[string]string{"fish": "size: 2"})}
+	g.Expect(run(t, c, replaying("create", cfg))).To(And(HaveField("Trials", 1), HaveField("Findings", BeEmpty())))
+}
+
 func TestOneFoundSampleShowsThatAKindIsNotWatched(t *testing.T) {
 	g, c := borrow(t, pool)
 	deaf := operator.Config{Setup: func(_ context.Context, mgr ctrl.Manager) error {

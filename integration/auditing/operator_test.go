@@ -150,6 +150,7 @@ const (
 	tripsOverCarts    trait = "fails while there is a cart"
 	ownsPitch         trait = "makes a ConfigMap that only one stall of a namespace can own"
 	sweepsBySettings  trait = "gives its Job the ConfigMap as variables"
+	reportsToOffice   trait = "makes a ConfigMap in a namespace of its choice"
 	sharesScripts     trait = "makes one ConfigMap for all stalls"
 	bindsOnce         trait = "leaves a role binding's fixed field as it is"
 	protectsItself    trait = "refuses a deletion, with an event"
@@ -493,6 +494,8 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		return k.renewCertificate(ctx)
 	case k.has(ownsPitch):
 		return k.ensure(ctx, s, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "pitch"}}, func() error { return nil })
+	case k.has(reportsToOffice):
+		return client.IgnoreAlreadyExists(k.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "office", Name: s.Name}}))
 	case k.has(keepsLedger):
 		ledger := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name + "-ledger"}, StringData: map[string]string{"key": rand.Text()}}
 		return client.IgnoreAlreadyExists(k.Create(ctx, ledger))

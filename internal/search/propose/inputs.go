@@ -22,10 +22,10 @@ import (
 // maxMadeUp bounds the inputs that one sample is given.
 const maxMadeUp = 4
 
-// missingInput matches the API's error for a Secret or a ConfigMap that does not exist, as the server and as a cache word it.
-var missingInput = regexp.MustCompile(`(?i)\b(secret|configmap)s? \\?"([^"\\]+)\\?" not found`)
+// missingInput matches the API's error for a Secret, a ConfigMap or a namespace that does not exist, as the server and as a cache word it.
+var missingInput = regexp.MustCompile(`(?i)\b(secret|configmap|namespace)s? \\?"([^"\\]+)\\?" not found`)
 
-// withMissingInput returns a source that also has a Secret or ConfigMap which the sample names and the operator has missed.
+// withMissingInput returns a source that also has what the operator has missed: a namespace, or a Secret or ConfigMap that the sample names.
 // Examples and manuals leave those to their reader.
 func withMissingInput(source Source, x evidence.Exhibit) (_ Source, found bool) {
 	step := x.Case.Sample.CreateStep()
@@ -37,7 +37,8 @@ func withMissingInput(source Source, x evidence.Exhibit) (_ Source, found bool) 
 	for _, match := range missingInput.FindAllStringSubmatch(fmt.Sprint(said...), -1) {
 		input, err := madeUpInput(strings.ToLower(match[1])+"s", namespace, match[2], facts.Content(source.Object.Unstructured()))
 		isKnown := slices.ContainsFunc(source.Needs, func(need plan.Object) bool { return need.Key() == input.Key() })
-		if err == nil && !isKnown && source.madeUp < maxMadeUp && samples.Mentions(facts.Content(source.Object.Unstructured()), match[2]) {
+		isWanted := input.Resource == "namespaces" || samples.Mentions(facts.Content(source.Object.Unstructured()), match[2])
+		if err == nil && !isKnown && source.madeUp < maxMadeUp && isWanted {
 			source.Needs, source.madeUp = slices.Concat([]plan.Object{input}, source.Needs), source.madeUp+1
 			return source, true
 		}
@@ -72,6 +73,9 @@ func inWatchedNamespace(source Source, x evidence.Exhibit) (_ Source, found bool
 
 // madeUpInput has the keys that a spec selects beside the input's name, or else those of Kubernetes' types for a login and for TLS.
 func madeUpInput(resource, namespace, name string, spec map[string]any) (plan.Object, error) {
+	if resource == "namespaces" {
+		return plan.Object{Resource: resource, Content: map[string]any{"apiVersion": "v1", "kind": "Namespace"}}.Moved("", name), nil
+	}
 	var keys []string
 	samples.Walk(spec, func(_ string, part any) {
 		reference, _ := part.(map[string]any)
