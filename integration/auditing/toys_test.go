@@ -548,3 +548,16 @@ func TestTheHeadlineOfADeadInformerNamesTheHarm(t *testing.T) {
 	NewWithT(t).Expect(err).To(Succeed())
 	NewWithT(t).Expect(rules.Judge(e.First(e.Plans()[0]))).To(ConsistOf(HaveField("Headline", ContainSubstring("cannot decode"))))
 }
+
+func TestTheOrderOfACustomResourcesFaultsDoesNotChangeAFinding(t *testing.T) {
+	g, ids := NewWithT(t), sets.New[string]()
+	for _, faults := range []string{"spec.a: Required value, spec.b: Required value", "spec.b: Required value, spec.a: Required value"} {
+		e, err := evidence.Load(savedFile("two-bounds"))
+		g.Expect(err).To(Succeed())
+		x := e.First(e.Plans()[0])
+		refused := x.InvalidWrites(2)[0].Request
+		refused.Resource, refused.Message = "carts.market.example.com", `Cart "fish" is invalid: [`+faults+"]"
+		ids.Insert(rules.Troubles(x, 2)[0].ID())
+	}
+	g.Expect(sets.List(ids)).To(ConsistOf(HaveSuffix(" spec.a")))
+}

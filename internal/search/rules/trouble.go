@@ -117,6 +117,7 @@ func judgeRefusedWrites(x evidence.Exhibit, step int) (all []Finding) {
 
 var (
 	invalidField = regexp.MustCompile(`is invalid: \[?([^\s:]+)`)
+	furtherField = regexp.MustCompile(`, ((?:spec|status|metadata)\.[^\s:]+): [A-Z]`)
 	quotedField  = regexp.MustCompile(`'(\w+)'`)
 )
 
@@ -125,6 +126,11 @@ func refusedField(x evidence.Exhibit, step int, w *history.Request) string {
 	match := invalidField.FindStringSubmatch(w.Message)
 	if match == nil {
 		return x.Gist(w.Message)
+	}
+	if !facts.IsBuiltIn(w.Resource) { // the server lists the faults of a custom resource in a map's order
+		for _, further := range furtherField.FindAllStringSubmatch(w.Message, -1) {
+			match[1] = min(match[1], further[1])
+		}
 	}
 	stored := x.Run.State(step).Get(w.Object)
 	if match[1] != "spec" || stored == nil {
