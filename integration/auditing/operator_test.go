@@ -526,6 +526,7 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		return k.ensure(ctx, s, binding, func() error {
 			if binding.UID == "" {
 				binding.RoleRef = rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: fmt.Sprint("size-", s.Spec.Size)}
+				binding.Annotations = map[string]string{"last-applied": binding.RoleRef.Name}
 			}
 			return nil
 		})

@@ -72,6 +72,12 @@ func judgeRoute(kind compare.Kind) func(evidence.Exhibit, int) []Finding {
 		if slices.ContainsFunc(differences, func(d compare.Difference) bool { return facts.IsWorkload(d.ID.Resource) && d.ID.Resource != "pods" }) {
 			differences = slices.DeleteFunc(differences, func(d compare.Difference) bool { return d.ID.Resource == "pods" && d.Kind != compare.Changed })
 		}
+		// A child whose content differs explains an annotation that has a copy or a hash of that.
+		others := slices.Clone(differences)
+		differences = slices.DeleteFunc(differences, func(d compare.Difference) bool {
+			return objdiff.Within(d.Field.Path, "metadata.annotations") && d.Field.Before != nil && d.Field.After != nil &&
+				slices.ContainsFunc(others, func(other compare.Difference) bool { return other.ID == d.ID && isContent(other.Field) })
+		})
 		// An object that is missing or left over explains the fields that refer to it.
 		onlyFields := !slices.ContainsFunc(differences, func(d compare.Difference) bool { return d.Kind != compare.Changed })
 		for _, d := range differences {
