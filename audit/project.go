@@ -6,10 +6,13 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/go-logr/logr"
+
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/control/running"
 	"github.com/steadyenv/steadyenv/internal/project"
+	"github.com/steadyenv/steadyenv/internal/search/play"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -79,14 +82,17 @@ func (p *fromProject) fill(ctx context.Context, rc *running.Cluster, cfg *Config
 	return err
 }
 
-// prepare installs the project on a cluster of the pool, and returns what runs the operator there.
+// prepare installs the project on a cluster of the pool, and returns the first cluster's operator as it runs there.
 // The pool stops the other programs when it takes the cluster back.
-func (p *fromProject) prepare(ctx context.Context, other *cluster.Cluster) (operator.Command, error) {
-	deployment, err := p.project.Deploy(ctx, other)
+func (p *fromProject) prepare(ctx context.Context, other *cluster.Cluster, o play.Operator) (play.Operator, error) {
+	deployment, err := p.project.Deploy(logr.NewContext(ctx, logr.Discard()), other)
 	if err != nil {
-		return operator.Command{}, err
+		return o, err
 	}
-	return deployment.Command, nil
+	if o.Config.RESTConfig, o.Beside = deployment.Command.RESTConfig, deployment.Beside; o.Command.Package != "" {
+		o.Command = deployment.Command
+	}
+	return o, nil
 }
 
 // close takes the project off the first cluster.

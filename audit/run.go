@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/go-logr/logr"
-
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/explore"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -67,14 +65,9 @@ func run(ctx context.Context, c *cluster.Cluster, cfg *Config) (_ *explore.Repor
 	}
 	opts := cfg.options()
 	if cfg.Project != "" {
-		opts.Workload = found.project.Workload()
+		opts.Workload, opts.Operator.Beside = found.project.Workload(), found.deployment.Beside
 		opts.Prepare = func(ctx context.Context, other *cluster.Cluster) (play.Operator, error) {
-			o := opts.Operator
-			command, err := found.prepare(logr.NewContext(ctx, logr.Discard()), other)
-			if o.Config.RESTConfig = command.RESTConfig; o.Command.Package != "" {
-				o.Command = command
-			}
-			return o, err
+			return found.prepare(ctx, other, opts.Operator)
 		}
 		// Without the agent, the ports of the project's Deployment are fixed, so only one copy can run.
 		if cfg.Command.Path != "" {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,8 +11,14 @@ import (
 
 	. "github.com/onsi/gomega"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/play"
+	"github.com/steadyenv/steadyenv/internal/search/played"
 	"github.com/steadyenv/steadyenv/operator"
 )
 
@@ -72,6 +79,23 @@ func TestARecoveredPanicIsReportedOnce(t *testing.T) {
 	s.Expect(s.settle()).To(Succeed())
 	s.Expect(len(s.results())).To(BeNumerically(">", tried))
 	s.Expect(s.toy.Stop(s.ctx)).To(Succeed(), "its retries fail no later test")
+}
+
+func TestAPanicOfAProgramBesideTheOperatorIsAFailureOfTheRun(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{})
+	idle := operator.Config{Run: func(ctx context.Context, _ *rest.Config) error {
+		<-ctx.Done()
+		return nil
+	}}
+	ask := func(ctx context.Context, _ *cluster.Cluster, cl client.Client) error {
+		return cl.Create(ctx, request("a", "panics", ""))
+	}
+	lab, err := play.Open(s.ctx, s.cluster, play.Config{Operator: play.Operator{Config: idle, Beside: []*operator.Process{s.toy}}, Calls: []play.Call{ask}})
+	s.Expect(err).To(Succeed())
+	r, err := lab.Play(s.ctx, plan.Plan{Steps: []plan.Step{{Action: plan.Call}}}, played.Care{})
+	s.Expect(r, err).To(HaveField("Failures", ConsistOf(HaveField("Source", HaveSuffix(s.lineOf("the line of the panic"))))))
+	s.Expect(lab.Close(s.ctx)).To(Succeed())
 }
 
 func TestAnInformerSaysWhyItCannotReadItsList(t *testing.T) {

@@ -53,8 +53,9 @@ type Deployment struct {
 	// Command runs the operator there, which is left to the caller. For an operator in this process, only its RESTConfig counts.
 	Command operator.Command
 	// Notes names the programs that were to run beside it, and that neither start nor are known to be needed.
-	Notes  []string
-	beside []*operator.Process
+	Notes []string
+	// Beside has those that run.
+	Beside []*operator.Process
 }
 
 // Deploy installs the project on a cluster, and starts the programs that run beside the operator. It is safe for concurrent use.
@@ -81,7 +82,7 @@ func (p *Project) Deploy(ctx context.Context, c *cluster.Cluster) (*Deployment, 
 		_, isNamed := p.settings.Programs[program.name]
 		switch {
 		case err == nil:
-			d.beside = append(d.beside, process)
+			d.Beside = append(d.Beside, process)
 		case isNamed || len(program.webhookPaths) > 0 || ctx.Err() != nil:
 			return nil, errors.Join(err, d.Stop(context.WithoutCancel(ctx)))
 		default:
@@ -111,7 +112,7 @@ func (p *Project) CommandFor(ctx context.Context, rc *running.Cluster, given ope
 
 // Stop stops the programs that run beside the operator, and returns their failures.
 func (d *Deployment) Stop(ctx context.Context) (err error) {
-	for _, process := range d.beside {
+	for _, process := range d.Beside {
 		err = errors.Join(err, process.Stop(ctx))
 	}
 	return err

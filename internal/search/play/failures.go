@@ -53,13 +53,27 @@ func (t *trial) restartAfterExit(ctx context.Context) bool {
 	return true
 }
 
+func claimed(program operator.Handle) []error {
+	if joined, ok := blame.Of(program).Claim().(interface{ Unwrap() []error }); ok {
+		return joined.Unwrap()
+	}
+	return nil
+}
+
 // claimFailures takes over what has gone wrong in the operator so far.
 func (t *trial) claimFailures() {
 	if t.handle == nil {
 		return
 	}
-	if joined, ok := blame.Of(t.handle).Claim().(interface{ Unwrap() []error }); ok {
-		t.errs = append(t.errs, joined.Unwrap()...)
+	t.errs = append(t.errs, claimed(t.handle)...)
+	for _, program := range t.cfg.Operator.Beside {
+		for _, err := range claimed(program) {
+			if isPanic(err) {
+				t.errs = append(t.errs, err)
+			} else {
+				blame.Of(program).Add(err) // whoever stops the program hears of it
+			}
+		}
 	}
 	// An audit goes on after a denial that the operator gets over, which would otherwise end every run. A rule finds it in the records.
 	t.errs = slices.DeleteFunc(t.errs, func(err error) bool {

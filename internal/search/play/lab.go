@@ -57,6 +57,8 @@ type Call func(context.Context, *cluster.Cluster, client.Client) error
 type Operator struct {
 	Config  operator.Config
 	Command operator.Command
+	// Beside has the operator's other programs, which are running already. Their panics count as its own.
+	Beside []*operator.Process
 }
 
 // Validate returns an error unless exactly one of the two is set.
