@@ -12,7 +12,7 @@ NOT_KEPT = RestoredCluster|EnvKeeps|EnvsEtcd|FlagsAre
 KUBERNETES ?= 1.30.3 1.37.2
 BENCH ?= .
 
-.PHONY: demo explore audit planted test race-searches lint release-check other-systems browser newest kept matrix install-check bench stress soak
+.PHONY: demo explore audit planted test race-searches lint release-check other-systems browser newest kept matrix install-check bench stress soak soak-scenarios soak-audits
 
 demo:
 	$(call WITH_SERVERS) go run ./examples/demo
@@ -72,5 +72,10 @@ bench:
 stress:
 	$(call WITH_SERVERS) scripts/stress.sh
 
-soak:
-	$(call WITH_SERVERS) scripts/soak.sh
+soak: soak-scenarios soak-audits
+
+soak-scenarios:
+	$(call WITH_SERVERS) scripts/soak.sh integration
+
+soak-audits:
+	$(call WITH_SERVERS) scripts/soak.sh integration/auditing

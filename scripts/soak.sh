@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Runs the integration scenarios in random order, with every core kept busy. It fails if a process,
-# socket, directory or goroutine is left. SOAK is the percentage of the full volumes, and the default
-# fits into an hour on 2 cores. HOGS=0 is for a machine that is busy anyway, and RUN selects tests as -run does.
+# soak.sh PACKAGE: runs its tests in random order, with every core kept busy. It fails if a process,
+# socket, directory or goroutine is left. SOAK is the percentage of the full volumes.
+# HOGS=0 is for a machine that is busy anyway, and RUN selects tests as -run does.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -18,7 +18,5 @@ for ((i = 0; i < ${HOGS:-$(getconf _NPROCESSORS_ONLN)}; i++)); do
 done
 
 # Without a package's name, go test shows the output of a run that passes, which has the seed and the tally.
-for package in integration integration/auditing; do
-	go test -C "$package" -count=1 -shuffle=on -timeout="$((SOAK > 10 ? SOAK * 9 : 90))m" -run="${RUN:-}"
-done
-echo "soak passed at $SOAK% of the full volumes"
+go test -C "$1" -count=1 -shuffle=on -timeout="$((SOAK > 10 ? SOAK * 9 : 90))m" -run="${RUN:-}"
+echo "the soak of $1 passed at $SOAK% of the full volumes"
