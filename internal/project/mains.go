@@ -181,13 +181,13 @@ func (m *mainPackage) countFlags(c *corev1.Container) int {
 	return len(known)
 }
 
-// byFlags returns the chosen programs, unless those have none of a container's flags and other programs have several.
+// byFlags returns the chosen programs, unless those have none of a container's flags and others, with more controllers, have several.
 // A project's name is often that of its image, and also that of its command-line tool.
 func byFlags(c *corev1.Container, chosen, mains []*mainPackage) []*mainPackage {
-	if len(chosen) == 0 || len(c.Args) < 2 || slices.ContainsFunc(chosen, func(m *mainPackage) bool { return m.countFlags(c) > 0 }) {
+	if len(chosen) == 0 || slices.ContainsFunc(chosen, func(m *mainPackage) bool { return m.countFlags(c) > 0 }) {
 		return chosen
 	}
-	if better := those(mains, func(m *mainPackage) bool { return m.usesClient && m.countFlags(c) > 1 }); len(better) > 0 {
+	if better := those(mains, func(m *mainPackage) bool { return m.controllers > chosen[0].controllers && m.countFlags(c) > 1 }); len(better) > 0 {
 		return better
 	}
 	return chosen

@@ -95,6 +95,7 @@ func TestAChartIsRenderedWithoutFetching(t *testing.T) {
 }
 
 func TestEachContainerFindsItsProgram(t *testing.T) {
+	const flags = `var a, b = flag.Int("shelves"), flag.Int("doors")`
 	two := files{"cmd/other/main.go": clientMain}
 	for name, c := range map[string]struct {
 		container string
@@ -117,7 +118,9 @@ func TestEachContainerFindsItsProgram(t *testing.T) {
 		}), "./cmd/other serve -v"},
 		"in the install's module": {"image: x", files{"tools/go.mod": "module example.com/tools", "tools/main.go": clientMain}, "./cmd/keeper"},
 		"by its flags, beside a tool with its name": {"image: keeper, args: [--shelves=2, -doors, '3']",
-			files{"cmd/other/main.go": clientMain + `var a, b = flag.Int("shelves"), flag.Int("doors")`}, "./cmd/other --shelves=2 -doors 3"},
+			files{"cmd/other/main.go": clientMain + "import _ \"k8s.io/client-go/util/workqueue\"\n" + flags}, "./cmd/other --shelves=2 -doors 3"},
+		"by its name, if a library has its flags": {"image: keeper, args: [--shelves=2, --doors=3]",
+			files{"cmd/other/main.go": clientMain + flags}, "./cmd/keeper --shelves=2 --doors=3"},
 		"by the settings":     {"image: keeper, args: [-v]", two.with(files{SettingsFile: "programs: {keeper/main: {package: ./cmd/other, args: [-q]}}"}), "./cmd/other -q"},
 		"in another language": {"image: x, command: [kopf], args: [-v]", files{SettingsFile: "programs: {keeper/main: {command: [kopf, run]}}"}, "kopf run -v"},
 	} {
