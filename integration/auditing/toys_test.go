@@ -122,6 +122,7 @@ var faulty = map[string]toy{
 		finding: "spec.tolerations does nothing, although spec.nodeSelector"},
 	"old-variables": {traits: one(readsSettings), twin: []trait{readsSettings, hashesSettings}, by: "add to spec.settings", onNodes: true, finding: "audita of .* not replaced"},
 	"helm-labels":   {traits: one(passesLabelsOn), by: "add the recommended labels", onNodes: true, finding: "does not match template"},
+	"behind-a-job":  {traits: []trait{runsJob, neverUpdates, runsNoPods}, twin: []trait{runsJob, runsNoPods}, by: "raise spec.size", onNodes: true, finding: "data.size"},
 	"lossy-version": {by: "use each version", prepare: addVersion(false), finding: "as v1beta1 .* spec.settings"},
 	"restart":       {by: "upgrade", onNodes: true, prepare: upgradeFrom(labelsPodsByRelease), finding: "spec.template.metadata.labels.release"},
 	"frozen":        {by: "upgrade", prepare: requireExpose, finding: "no longer be updated.*spec.expose"},

@@ -79,7 +79,7 @@ var (
 func isReadOnlyByJobs(f rules.Finding) bool {
 	readers := sets.New[string]()
 	for _, key := range f.Children(f.Step) {
-		if facts.IsWorkload(key.Resource) && samples.Mentions(facts.Content(f.Run.State(f.Step).Get(key)), f.Object.Name) {
+		if facts.IsWorkload(key.Resource) && rules.RefersTo(f.Run.State(f.Step).Get(key), f.Object) {
 			readers.Insert(key.Resource)
 		}
 	}

@@ -87,6 +87,16 @@ func namesIn(state *facts.State) (defined sets.Set[name], used map[name]history.
 	return defined, used
 }
 
+// RefersTo reports whether an object names another in one of the fields that Kubernetes' API has for that.
+func RefersTo(object *unstructured.Unstructured, other compare.ID) (refers bool) {
+	walk("", facts.Content(object), func(path, text string, _ map[string]any) {
+		for ending, sort := range referringFields {
+			refers = refers || strings.HasSuffix(path, ending) && sort == other.Resource && text == other.Name
+		}
+	})
+	return refers
+}
+
 // walk visits each text that is the value of a field. Paths have no indexes.
 func walk(path string, value any, visit func(path, text string, siblings map[string]any)) {
 	items, _ := value.([]any)
