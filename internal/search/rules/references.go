@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
@@ -15,31 +14,15 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
-	"github.com/steadyenv/steadyenv/internal/search/plan"
 )
 
-// The rules about what the children name and select. Each takes the plain sample as proof that the reference is meant to resolve.
-var (
-	ReferenceDangles = &Rule{
-		Name: "reference-dangles", Grade: Wrong, Judge: judgeReferences,
-		Doc:      "A child names a port, a Secret or its key, a ConfigMap, a claim, an account or a Service that exists for the sample, and not for this spec.",
-		Expected: "What a child names exists.",
-		Remedy:   "Decide in one place whether the thing is made, and name it only then.",
-	}
-	ServiceSelectsNothing = &Rule{
-		Name: "service-selects-nothing", Grade: Wrong, Judge: judgeSelectors,
-		Doc:      "A Service selects a workload's pods for the sample, and no pod for this spec, although the workload is still there.",
-		Expected: "A Service that had pods keeps some.",
-		Remedy:   "Build the selector and the pods' labels from the same fixed labels, and keep users' labels out of the selector.",
-	}
-	FieldReachesNothing = &Rule{
-		Name: "field-reaches-nothing", Grade: Wrong, Judge: judgeEffect,
-		Doc: "A field with the shape of a part of a Kubernetes object, such as labels, tolerations or resources, changes no object. " +
-			"Any other field of a pod, such as affinity, counts if one beside it does reach the pods.",
-		Expected: "The value reaches one of the children.",
-		Remedy:   "Copy the field into the child that it is meant for, or take it out of the API.",
-	}
-)
+// ReferenceDangles is the rule about what the children name. It takes the plain sample as proof that the reference is meant to resolve.
+var ReferenceDangles = &Rule{
+	Name: "reference-dangles", Grade: Wrong, Judge: judgeReferences,
+	Doc:      "A child names a port, a Secret or its key, a ConfigMap, a claim, an account or a Service that exists for the sample, and not for this spec.",
+	Expected: "What a child names exists.",
+	Remedy:   "Decide in one place whether the thing is made, and name it only then.",
+}
 
 // name is something that one object defines and another may refer to. Its sort is a resource, or "port".
 type name struct{ sort, name string }
@@ -137,100 +120,4 @@ func judgeReferences(x evidence.Exhibit, step int) (all []Finding) {
 	}
 	slices.SortFunc(all, func(a, b Finding) int { return strings.Compare(a.Text, b.Text) })
 	return all
-}
-
-// selected returns the operator's pods, and its workloads with pod templates, that a Service selects. It is false if there is no selector.
-func selected(state *facts.State, service history.Object) (keys []history.Object, selects bool) {
-	if state.Get(service) == nil || service.Resource != "services" {
-		return nil, false
-	}
-	selector, _, _ := unstructured.NestedStringMap(state.Get(service).Object, "spec", "selector")
-	for key, object := range state.Live() {
-		podLabels, _, _ := unstructured.NestedStringMap(object.Object, "spec", "template", "metadata", "labels")
-		if key.Resource == "pods" {
-			podLabels = object.GetLabels()
-		}
-		isOurs := key.Namespace == service.Namespace && state.Objects[key].Creator == history.Operator
-		if isOurs && labels.SelectorFromSet(selector).Matches(labels.Set(podLabels)) {
-			keys = append(keys, key)
-		}
-	}
-	return keys, len(selector) > 0
-}
-
-func judgeSelectors(x evidence.Exhibit, step int) (all []Finding) {
-	if !x.SetsSpec(step) || len(x.EditsAt(step)) == 0 || !x.IsFair(step) {
-		return nil
-	}
-	state := x.Run.State(step)
-	for _, service := range x.Children(step) {
-		usual, usuallySelects := selected(x.Plain().Run.End(), service)
-		now, selects := selected(state, service)
-		i := slices.IndexFunc(usual, func(workload history.Object) bool { return state.Get(workload) != nil })
-		if !usuallySelects || !selects || len(now) > 0 || i < 0 {
-			continue
-		}
-		f := about(x, service, "spec.selector", "a Service no longer selects any pod",
-			fmt.Sprintf("%s selects the pods of %s for the sample, and none for this spec", service, usual[i]))
-		f.Witnesses = usual[i : i+1]
-		before, _ := selected(x.Run.State(step-1), service)
-		switch {
-		case isVaried(x, step):
-		case len(before) > 0:
-			// That the rest of the change fails is one mistake, and that the Service has gone ahead of it is another.
-			f.Headline, f.Cause = "a Service is switched before its pods, and loses them when the change fails", x.Case.Sample.Object.Kind()+": selector"
-		default:
-			continue
-		}
-		all = append(all, f)
-	}
-	return all
-}
-
-func judgeEffect(x evidence.Exhibit, step int) []Finding {
-	edits := x.Plan.Step(step).Edits
-	if step != x.Case.Sample.CreateStep() || len(edits) != 1 || !edits[0].ForKubernetes && len(edits[0].Beside) == 0 ||
-		!isVaried(x, step) || len(x.Children(step)) == 0 || x.HasEffect() {
-		return nil
-	}
-	// All such fields but the maps of labels and annotations are a pod's, and another operator may make the pods of a custom resource.
-	if !edits[0].Unordered && !slices.ContainsFunc(x.Children(step), func(key history.Object) bool { return mayHavePods(key.Resource) }) {
-		return nil
-	}
-	field := edits[0].Field
-	text := "no object differs from those of the sample, so " + field + " does nothing"
-	if !edits[0].ForKubernetes {
-		working := workingNeighbour(x, edits[0])
-		if working == "" {
-			return nil
-		}
-		text += ", although " + working + " beside it reaches the pods"
-	}
-	f := aboutSample(x, field, "the field "+field+" reaches no object", text)
-	f.Witnesses = x.Children(step)
-	return []Finding{f}
-}
-
-func mayHavePods(resource string) bool {
-	return facts.IsWorkload(resource) || !facts.IsBuiltIn(resource)
-}
-
-// workingNeighbour returns a field beside that of an edit which changes a workload, and so shows that the pods which both are for exist.
-// It returns "" if the sample has a field of the edit's name elsewhere, which may rightly win.
-func workingNeighbour(x evidence.Exhibit, edit plan.Edit) string {
-	s, isOverruled := x.Case.Sample, false
-	samples.Walk(facts.Content(x.Plain().Sample(s.CreateStep())), func(name string, _ any) {
-		isOverruled = isOverruled || name != "" && strings.HasSuffix(edit.Field, "."+name)
-	})
-	for i := 0; !isOverruled && i < len(edit.Beside); i++ {
-		p := s.Creating(edit.Beside[i])
-		p.Shared = true
-		if other := x.First(p); other.Run.Passed(s.CreateStep()) && !other.HasNewTrouble(s.CreateStep()) &&
-			slices.ContainsFunc(other.Compare(s.CreateStep(), s.Creating(), s.CreateStep()), func(d compare.Difference) bool {
-				return d.Kind == compare.Changed && mayHavePods(d.ID.Resource) && evidence.KeyOf(d.ID) != s.Object.Key()
-			}) {
-			return edit.Beside[i].Field
-		}
-	}
-	return ""
 }
