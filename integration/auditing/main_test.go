@@ -45,6 +45,7 @@ type Stall struct {
 		Discount     int32               `json:"discount,omitempty"`
 		Extras       map[string]int32    `json:"extras,omitempty"`
 		Paused       bool                `json:"paused,omitempty"`
+		Heated       bool                `json:"heated,omitempty"`
 		Storage      string              `json:"storage,omitempty"`
 		NodeSelector map[string]string   `json:"nodeSelector,omitempty"`
 		Tolerations  []corev1.Toleration `json:"tolerations,omitempty"`

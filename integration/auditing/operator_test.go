@@ -18,9 +18,11 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -115,7 +117,20 @@ const (
 	cannotStart           trait = "exits at its start"
 	failsAlways           trait = "fails for every stall"
 	doesNothing           trait = "writes nothing"
+	keepsTargetPort       trait = "leaves its Service's target port as it is for a size of 2"
+	misnamesTarget        trait = "names a StatefulSet in its autoscaler"
+	fightsAutoscaler      trait = "sets the replicas beside its autoscaler"
+	routesToNothing       trait = "makes an Ingress for a size of 3, to a Service that it does not make"
+	selectsAllTills       trait = "has its Service select the pods of every stall"
+	countsAllTills        trait = "counts the ready pods of all namespaces"
+	budgetsBySettings     trait = "puts a setting into the selector of its disruption budget"
+	neverAgrees           trait = "updates its ConfigMap in vain for a size of 3, and asks to go on"
+	staysDegraded         trait = "never takes back the condition that quotes a missing login"
+	notesExposureOnce     trait = "sets the condition Exposed only once"
 
+	numbersPorts      trait = "has its pods listen on a port that depends on the size"
+	autoscales        trait = "makes an autoscaler for a size of 3"
+	patchesFinalizer  trait = "adds its finalizer with a patch"
 	beatsAndPolls     trait = "polls, and records when it did"
 	recordsChanges    trait = "records when a child has changed, and from what"
 	refusesToShrink   trait = "refuses to shrink, with an event"
@@ -243,6 +258,12 @@ func keeperWith(traits ...trait) operator.Config {
 		if k.has(keepsBudget) && !k.has(ignoresBudget) {
 			b = b.Owns(&policyv1.PodDisruptionBudget{})
 		}
+		if k.has(autoscales) {
+			b = b.Owns(&autoscalingv2.HorizontalPodAutoscaler{})
+		}
+		if k.has(routesToNothing) {
+			b = b.Owns(&networkingv1.Ingress{})
+		}
 		if k.has(steersRollouts) || k.has(growsClaims) {
 			b = b.Owns(&appsv1.StatefulSet{})
 		}
@@ -316,10 +337,16 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	if s.DeletionTimestamp != nil && (err == nil || !k.has(needsLoginToLeave)) {
 		return result, k.finalize(ctx, s, role)
 	}
-	if err != nil {
+	if err != nil && k.has(staysDegraded) {
+		meta.SetStatusCondition(&s.Status.Conditions, metav1.Condition{Type: "Degraded", Status: metav1.ConditionTrue, Reason: "Login", Message: err.Error()})
+		return result, cmp.Or(k.Status().Update(ctx, s), err)
+	} else if err != nil {
 		return result, err
 	}
-	if controllerutil.AddFinalizer(s, finalizer) {
+	if before := client.MergeFrom(copied(s)); controllerutil.AddFinalizer(s, finalizer) {
+		if k.has(patchesFinalizer) {
+			return result, k.Patch(ctx, s, before)
+		}
 		if k.has(fillsInSpec) {
 			s.Spec.Storage = k.drawn
 		}
@@ -364,6 +391,9 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	case k.has(runsJob):
 		phase, err := k.job(ctx, s)
 		return result, cmp.Or(err, k.report(ctx, s, phase))
+	case k.has(neverAgrees) && s.Spec.Size == 3:
+		cm := &corev1.ConfigMap{}
+		return ctrl.Result{RequeueAfter: time.Second}, cmp.Or(k.report(ctx, s, "Open"), k.reader.Get(ctx, client.ObjectKeyFromObject(s), cm), k.Update(ctx, cm))
 	case k.has(staysPending):
 		return result, k.report(ctx, s, "Pending")
 	case k.has(completes):
@@ -485,11 +515,27 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 			MinAvailable: ptr.To(intstr.FromInt32(1)), MaxUnavailable: ptr.To(intstr.FromInt(int(s.Spec.Discount))),
 		}})
 	case k.has(keepsBudget):
-		budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name}}
-		if s.Spec.Size < 3 {
-			return client.IgnoreNotFound(k.Delete(ctx, budget))
-		}
-		return k.ensure(ctx, s, budget, func() error { return nil })
+		return k.ensureIfLarge(ctx, s, &policyv1.PodDisruptionBudget{}, func() {})
+	case k.has(budgetsBySettings):
+		budget := &policyv1.PodDisruptionBudget{}
+		return k.ensure(ctx, s, budget, func() error {
+			if budget.Spec.Selector = (&metav1.LabelSelector{MatchLabels: map[string]string{"stall": s.Name}}); s.Spec.Settings["audita"] != "" {
+				budget.Spec.Selector.MatchLabels["audita"] = s.Spec.Settings["audita"]
+			}
+			return nil
+		})
+	case k.has(autoscales):
+		autoscaler, kind := &autoscalingv2.HorizontalPodAutoscaler{}, map[bool]string{false: "Deployment", true: "StatefulSet"}[k.has(misnamesTarget)]
+		return k.ensureIfLarge(ctx, s, autoscaler, func() {
+			autoscaler.Spec.MaxReplicas, autoscaler.Spec.ScaleTargetRef = 5, autoscalingv2.CrossVersionObjectReference{APIVersion: "apps/v1", Kind: kind, Name: s.Name}
+		})
+	case k.has(routesToNothing):
+		ingress := &networkingv1.Ingress{}
+		return k.ensureIfLarge(ctx, s, ingress, func() {
+			ingress.Spec.DefaultBackend = &networkingv1.IngressBackend{
+				Service: &networkingv1.IngressServiceBackend{Name: s.Name + "-web", Port: networkingv1.ServiceBackendPort{Number: 80}},
+			}
+		})
 	case k.has(renewsCertificate):
 		return k.renewCertificate(ctx)
 	case k.has(ownsPitch):
@@ -618,6 +664,18 @@ func (k *keeper) ensure(ctx context.Context, s *Stall, child client.Object, edit
 	}
 	_, err := ctrl.CreateOrUpdate(ctx, k.Client, child, func() error { return errors.Join(edit(), ctrl.SetControllerReference(s, child, k.Scheme())) })
 	return err
+}
+
+// ensureIfLarge makes a child for a size of 3 or more, and otherwise deletes it.
+func (k *keeper) ensureIfLarge(ctx context.Context, s *Stall, child client.Object, edit func()) error {
+	child.SetNamespace(s.Namespace)
+	if child.SetName(s.Name); s.Spec.Size < 3 {
+		return client.IgnoreNotFound(k.Delete(ctx, child))
+	}
+	return k.ensure(ctx, s, child, func() error {
+		edit()
+		return nil
+	})
 }
 
 func (k *keeper) settings(ctx context.Context, s *Stall, login *corev1.Secret) error {
@@ -812,6 +870,10 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 		if k.has(asksTooMuch) && s.Spec.Size == 9 {
 			d.Spec.Template.Spec.NodeSelector = map[string]string{"room": "hall"}
 		}
+		if k.has(selectsAllTills) {
+			d.Spec.Template.Labels["app"] = "till"
+		}
+		isAutoscaled := k.has(autoscales) && !k.has(fightsAutoscaler) && s.Spec.Size >= 3 && d.UID != "" && s.Status.ObservedGeneration == s.Generation
 		if k.has(labelsPodsByRelease) {
 			d.Spec.Template.Labels["release"] = "old"
 		}
@@ -819,7 +881,7 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 			k.events.Eventf(s, nil, corev1.EventTypeWarning, "Shrinking", "Scale", "a stall only grows")
 		} else if k.has(stopsForGood) && d.UID != "" && s.Spec.Size == 3 {
 			d.Spec.Replicas = ptr.To[int32](0)
-		} else if !k.has(leavesReplicas) || s.Spec.Size == 3 {
+		} else if (!k.has(leavesReplicas) || s.Spec.Size == 3) && !isAutoscaled {
 			d.Spec.Replicas = &s.Spec.Size
 		}
 		keys := slices.Collect(maps.Keys(s.Spec.Settings))
@@ -835,6 +897,9 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 		till.Image, till.Env = "example.com/till:1", nil
 		if k.has(runsLatestWhenLarge) && s.Spec.Size == 3 {
 			till.Image = "example.com/till:latest"
+		}
+		if k.has(numbersPorts) {
+			till.Ports = []corev1.ContainerPort{{ContainerPort: 8000 + s.Spec.Size, Protocol: corev1.ProtocolTCP}}
 		}
 		if k.has(mountsByName) {
 			d.Spec.Template.Spec.Volumes, till.VolumeMounts = nil, []corev1.VolumeMount{{Name: s.Spec.Settings["OPENS"], MountPath: "/cash"}}
@@ -894,6 +959,14 @@ func (k *keeper) service(ctx context.Context, s *Stall) error {
 		if service.UID == "" {
 			service.Spec.Ports = []corev1.ServicePort{{Port: 80}}
 		}
+		if k.has(keepsTargetPort) {
+			service.Spec.Ports[0].TargetPort = intstr.FromInt32(8002)
+		} else if k.has(numbersPorts) {
+			service.Spec.Ports[0].TargetPort = intstr.FromInt32(8000 + s.Spec.Size)
+		}
+		if k.has(selectsAllTills) {
+			service.Spec.Selector = map[string]string{"app": "till"}
+		}
 		return nil
 	})
 }
@@ -914,6 +987,16 @@ func (k *keeper) report(ctx context.Context, s *Stall, phase string) error {
 		if !k.has(countsTillsOnce) || d.Status.ReadyReplicas > s.Status.Tills {
 			s.Status.Tills = d.Status.ReadyReplicas
 		}
+	}
+	if all := new(appsv1.DeploymentList); k.has(countsAllTills) && k.List(ctx, all) == nil {
+		s.Status.Tills = 0
+		for _, d := range all.Items {
+			s.Status.Tills += d.Status.ReadyReplicas
+		}
+	}
+	if k.has(notesExposureOnce) && meta.FindStatusCondition(s.Status.Conditions, "Exposed") == nil {
+		status := map[bool]metav1.ConditionStatus{false: metav1.ConditionFalse, true: metav1.ConditionTrue}[s.Spec.Expose.Enabled]
+		meta.SetStatusCondition(&s.Status.Conditions, metav1.Condition{Type: "Exposed", Status: status, Reason: "Asked"})
 	}
 	if k.has(claimsReadiness) || k.has(trustsAnyChild) {
 		meta.SetStatusCondition(&s.Status.Conditions, metav1.Condition{Type: "Ready", Status: metav1.ConditionTrue, Reason: "Made"})

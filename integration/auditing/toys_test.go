@@ -120,6 +120,18 @@ var faulty = map[string]toy{
 	"early-switch": {traits: one(selectsPodsBySettings), by: "add to spec.settings", onNodes: true, finding: "none for this spec", second: "field is immutable"},
 	"no-tolerations": {traits: one(dropsTolerations), twin: one(tellsReadiness), by: "add to spec.tolerations", onNodes: true, prepare: addPlacement,
 		finding: "spec.tolerations does nothing, although spec.nodeSelector"},
+	"old-port":      {traits: []trait{numbersPorts, keepsTargetPort}, twin: one(numbersPorts), by: "raise spec.size", onNodes: true, finding: "names the port number 8002"},
+	"no-target":     {traits: []trait{autoscales, misnamesTarget}, by: "raise spec.size", onNodes: true, finding: "names the StatefulSet fish, which the operator does not make"},
+	"overruled":     {traits: []trait{autoscales, fightsAutoscaler}, twin: one(autoscales), by: "raise spec.size", onNodes: true, finding: "is scaled to 4 .* sets it to 3"},
+	"no-backend":    {traits: one(routesToNothing), by: "raise spec.size", finding: "names the Service fish-web"},
+	"wide-selector": {traits: one(selectsAllTills), by: "add a copy under another name", onNodes: true, finding: "selects by app=till alone"},
+	"wide-count":    {traits: one(countsAllTills), by: "add a copy in another namespace", onNodes: true, finding: "status.tills .* from 2 to 4"},
+	"empty-budget":  {traits: one(budgetsBySettings), by: "add to spec.settings", onNodes: true, finding: "poddisruptionbudgets.* none for this spec"},
+	"idle-update":   {traits: one(neverAgrees), by: "raise spec.size", finding: "update of configmaps default/fish that changes nothing"},
+	"old-error":     {traits: one(staysDegraded), by: "create before what it needs", finding: `type=Degraded\].status stays "True"`},
+	"old-condition": {traits: one(notesExposureOnce), by: "turn off spec.expose.enabled", finding: `type=Exposed\].status stays "False"`},
+	"lost-false":    {twin: one(patchesFinalizer), by: "turn off spec.heated", prepare: addHeating, finding: "spec.heated is given as false, and is true"},
+	"pruned":        {by: "create", prepare: closeStatus, finding: "sends status.phase"},
 	"old-variables": {traits: one(readsSettings), twin: []trait{readsSettings, hashesSettings}, by: "add to spec.settings", onNodes: true, finding: "audita of .* not replaced"},
 	"helm-labels":   {traits: one(passesLabelsOn), by: "add the recommended labels", onNodes: true, finding: "does not match template"},
 	"behind-a-job":  {traits: []trait{runsJob, neverUpdates, runsNoPods}, twin: []trait{runsJob, runsNoPods}, by: "raise spec.size", onNodes: true, finding: "data.size"},
@@ -228,6 +240,21 @@ func install(t *testing.T, c *cluster.Cluster, crd *apiextensionsv1.CustomResour
 func addDiscount(t *testing.T, c *cluster.Cluster, _ *audit.Config) {
 	crd := stallCRD()
 	specOf(&crd.Spec.Versions[0])["discount"] = apiextensionsv1.JSONSchemaProps{Type: "integer"}
+	install(t, c, crd)
+}
+
+func addHeating(t *testing.T, c *cluster.Cluster, _ *audit.Config) {
+	crd := stallCRD()
+	specOf(&crd.Spec.Versions[0])["heated"] = apiextensionsv1.JSONSchemaProps{Type: "boolean", Default: &apiextensionsv1.JSON{Raw: []byte("true")}}
+	install(t, c, crd)
+}
+
+// closeStatus leaves the status no other field than observedGeneration.
+func closeStatus(t *testing.T, c *cluster.Cluster, _ *audit.Config) {
+	crd := stallCRD()
+	crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["status"] = apiextensionsv1.JSONSchemaProps{
+		Type: "object", Properties: map[string]apiextensionsv1.JSONSchemaProps{"observedGeneration": {Type: "integer"}},
+	}
 	install(t, c, crd)
 }
 

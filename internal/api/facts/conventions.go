@@ -20,6 +20,12 @@ const Revisions = "controllerrevisions.apps"
 // Jobs is the resource of Kubernetes' Jobs.
 const Jobs = "jobs.batch"
 
+// IsJob reports whether an object is one of those.
+func IsJob(o history.Object) bool { return o.Resource == Jobs }
+
+// Autoscalers is the resource of HorizontalPodAutoscalers.
+const Autoscalers = "horizontalpodautoscalers.autoscaling"
+
 // IsEvent reports whether an object is an event, in either of the two APIs.
 func IsEvent(o history.Object) bool {
 	return o.Resource == "events" || o.Resource == "events.events.k8s.io"

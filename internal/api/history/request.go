@@ -79,6 +79,18 @@ func (r *Request) Denied() bool {
 	return r.Code == http.StatusForbidden && byAuthoriser.MatchString(r.Message)
 }
 
+var unknownField = regexp.MustCompile(`^unknown field "(.*)"`)
+
+// Pruned returns the unknown fields that the server has warned of. It leaves out creationTimestamp, which Go sends even if it is not set.
+func (r *Request) Pruned() (fields []string) {
+	for _, warning := range r.Warnings {
+		if match := unknownField.FindStringSubmatch(warning); match != nil && !strings.HasSuffix(match[1], ".creationTimestamp") {
+			fields = append(fields, match[1])
+		}
+	}
+	return fields
+}
+
 // IsOldLock reports whether an object is a ConfigMap or Endpoints with which an older client-go elects a leader, in place of a Lease or beside one.
 func IsOldLock(resource string, object []byte) bool {
 	return (resource == "configmaps" || resource == "endpoints") && bytes.Contains(object, []byte("control-plane.alpha.kubernetes.io/leader"))

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -101,10 +102,13 @@ func (n *node) has(wanted map[string]any) bool {
 	return true
 }
 
-// Mentions reports whether a decoded value has a string that is the name, with or without a namespace.
+// Mentions reports whether a decoded value has a string or a number that is the name, with or without a namespace.
 func Mentions(value any, name string) (found bool) {
 	Walk(value, func(_ string, part any) {
 		text, _ := part.(string)
+		if number, isNumber := part.(int64); isNumber {
+			text = strconv.FormatInt(number, 10)
+		}
 		found = found || text != "" && path.Base(text) == name
 	})
 	return found

@@ -121,7 +121,8 @@ func (p place) number() {
 		p.propose(Change{Name: "set " + p.path, Guess: true, Fills: true, others: []any{int64(1), int64(1000)}, rank: usual}, tried[1])
 	}
 	if low <= 0 {
-		p.propose(Change{Name: "set " + p.path + " to 0", Guess: low != 0 && !p.optional, Degenerate: true, rank: usual}, int64(0))
+		usually, _ := p.schema.Default.Object.(int64)
+		p.propose(Change{Name: "set " + p.path + " to 0", Guess: low != 0 && !p.optional, Overrides: low == 0 && usually != 0, Degenerate: true, rank: usual}, int64(0))
 	}
 	if low != math.MinInt64 && !slices.Contains(tried, low) {
 		p.propose(Change{Name: "set " + p.path + " to its minimum", rank: usual}, low)

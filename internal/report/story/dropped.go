@@ -3,7 +3,6 @@ package story
 import (
 	"fmt"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -11,14 +10,12 @@ import (
 	"github.com/steadyenv/steadyenv/internal/api/objdiff"
 )
 
-var unknownField = regexp.MustCompile(`^unknown field "(.*)"`)
-
 // droppedFields finds what an accepted write has sent, and the server has not stored.
 func (sc *scene) droppedFields() (causes []cause) {
 	writes := filter(sc.records, func(r *history.Record) bool { return isWrite(r) && r.Request.Accepted() && !has(r, history.System) })
 	for _, same := range groupBy(writes, func(r *history.Record) string { return fmt.Sprint(r.Actor, placeOf(r)) }) {
-		if r := findLast(same, func(r *history.Record) bool { return len(pruned(r)) > 0 }); r != nil {
-			causes = append(causes, sc.dropped(r, rankDropped, pruned(r), "its schema or CRD has no such field"))
+		if r := findLast(same, func(r *history.Record) bool { return len(r.Request.Pruned()) > 0 }); r != nil {
+			causes = append(causes, sc.dropped(r, rankDropped, r.Request.Pruned(), "its schema or CRD has no such field"))
 		}
 		toStatus := findLast(same, func(r *history.Record) bool { return r.Request.Subresource == "status" })
 		toObject := findLast(same, func(r *history.Record) bool {
@@ -52,17 +49,6 @@ func (sc *scene) dropped(write *history.Record, rank rank, fields []string, beca
 		sc.doer(write), enumerate(fields, fieldsShown, ", "), sc.attempt(write), at(write.Request.Source))
 	gist := fmt.Sprintf("the server dropped %s, because %s", path, because)
 	return cause{gist, line{text: text}, rank, write.Seq, fmt.Sprint(write.Request.Resource, because)}
-}
-
-// pruned returns the unknown fields that the server has warned of. It leaves out creationTimestamp, which Go sends even if it is not
-// set.
-func pruned(write *history.Record) (fields []string) {
-	for _, warning := range write.Request.Warnings {
-		if match := unknownField.FindStringSubmatch(warning); match != nil && !strings.HasSuffix(match[1], ".creationTimestamp") {
-			fields = append(fields, match[1])
-		}
-	}
-	return fields
 }
 
 // notStored returns the values in some parts of a write's body that the object had neither after that write, nor in the end.

@@ -70,6 +70,9 @@ func describeLapse(lapse tap.Lapse) string {
 	return text
 }
 
+// ErrUnreadable is the cause if an informer cannot decode one of its objects.
+var ErrUnreadable = errors.New("its informer cannot read the list of them")
+
 type unreadableList struct {
 	at  time.Time
 	err error
@@ -99,8 +102,8 @@ func (s *session) detectUnreadable(m member, lapse tap.Lapse) error {
 	}) {
 		return nil
 	}
-	return fmt.Errorf("%s sees no %s, since its informer cannot read the list of them; "+
-		"mend or delete the object that does not fit its Go type, and have the CRD refuse such values: %w", m, resource, cause)
+	return fmt.Errorf("%s sees no %s, since %w; mend or delete the object that does not fit its Go type, and have the CRD refuse such values: %w",
+		m, resource, ErrUnreadable, cause)
 }
 
 // isHopeless reports whether an informer's last request has failed for a reason that still holds.

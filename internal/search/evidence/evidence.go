@@ -132,7 +132,8 @@ func (x Exhibit) IsSuperseded(step int) bool {
 	return isAgain && slices.ContainsFunc(x.Plans(), func(p plan.Plan) bool { return p.String() == x.Case.Plan.String() })
 }
 
-// branchOut makes a starting point of a varied sample that gets a new kind of child. Its plan deletes one child of each such kind, and then the sample.
+// branchOut makes a starting point of a varied sample that gets a new kind of child. Its plan
+// lets a new autoscaler work, deletes one child of each new kind, and then deletes the sample.
 func (x Exhibit) branchOut() []plan.Plan {
 	s := x.Case.Sample
 	if len(x.Case.Edits) > 1 || x.HasNewTrouble(s.CreateStep()) {
@@ -143,6 +144,9 @@ func (x Exhibit) branchOut() []plan.Plan {
 		known.Insert(key.Resource)
 	}
 	p := start
+	if !known.Has(facts.Autoscalers) && x.Run.State(s.CreateStep()).CountCreated(facts.Autoscalers) > 0 {
+		p = p.Then(s.Autoscaling())
+	}
 	for _, key := range x.Children(s.CreateStep()) {
 		if !known.Has(key.Resource) {
 			known.Insert(key.Resource)

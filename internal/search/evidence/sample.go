@@ -36,11 +36,9 @@ func (x Exhibit) ChildChanges(step int) []*history.Record {
 // Changes returns what the operator has stored in a step. It leaves out the Secrets that its first start has written too, such as a
 // certificate of its own, and for a restart all such objects, since those have nothing to do with the sample.
 func (x Exhibit) Changes(step int) []*history.Record {
-	atStart := slices.DeleteFunc(x.Run.Changes(0), func(r *history.Record) bool {
-		return x.Plan.Step(step).Action != plan.Restart && r.Change.Resource != secrets.Resource
-	})
 	return slices.DeleteFunc(x.Run.Changes(step), func(r *history.Record) bool {
-		return slices.ContainsFunc(atStart, func(first *history.Record) bool { return first.Change.Object == r.Change.Object })
+		isSame := func(first *history.Record) bool { return first.Change.Object == r.Change.Object }
+		return (x.Plan.Step(step).Action == plan.Restart || r.Change.Resource == secrets.Resource) && slices.ContainsFunc(x.Run.Changes(0), isSame)
 	})
 }
 

@@ -9,7 +9,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/facts"
@@ -77,13 +76,11 @@ var (
 
 // isReadOnlyByJobs reports whether the finding is about a ConfigMap or Secret that a Job names, and no workload that goes on.
 func isReadOnlyByJobs(f rules.Finding) bool {
-	readers := sets.New[string]()
-	for _, key := range f.Children(f.Step) {
-		if facts.IsWorkload(key.Resource) && rules.RefersTo(f.Run.State(f.Step).Get(key), f.Object) {
-			readers.Insert(key.Resource)
-		}
+	if f.Object.Resource != "configmaps" && f.Object.Resource != secrets.Resource {
+		return false
 	}
-	return (f.Object.Resource == "configmaps" || f.Object.Resource == secrets.Resource) && readers.Equal(sets.New(facts.Jobs))
+	readers := f.Run.State(f.Step).WorkloadsNaming(evidence.KeyOf(f.Object))
+	return len(readers) > 0 && len(slices.DeleteFunc(readers, facts.IsJob)) == 0
 }
 
 func holdsData(f rules.Finding) bool {

@@ -19,7 +19,7 @@ import (
 // The excuses for an operator that rightly waits.
 var (
 	PodsPending = &Excuse{
-		Name: "pods-pending", Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.ReconcileFails, rules.NeverSettles, rules.DeletionStuck),
+		Name: "pods-pending", Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.ReconcileFails, rules.NeverSettles, rules.DeletionStuck, rules.UpdateNeverEnds),
 		Applies: when(awaitsPods),
 		Doc:     "Some pods cannot start, so a rollout or a finalizer rightly waits. A change back to a spec whose pods do start must still reach the pod template and the data.",
 		Reason:  "some changes are not carried out while pods cannot start",

@@ -115,6 +115,11 @@ func (s *Sample) Converting() Step {
 	return Step{Action: Convert, Name: "read and write it in each version", Objects: []Object{s.Object}, Versions: s.Versions}
 }
 
+// Autoscaling returns the step that does what the sample's autoscalers would.
+func (s *Sample) Autoscaling() Step {
+	return Step{Action: Autoscale, Name: "scale as its autoscaler would", Objects: []Object{s.Object}}
+}
+
 // Go visits a map of two keys in the other order once in eight times, so one reconcile shows little.
 const manyResyncs, fewResyncs = 40, 8
 

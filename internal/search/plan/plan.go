@@ -78,6 +78,8 @@ const (
 	Skip    Action = "skip"    // time
 	Upgrade Action = "upgrade" // from the previous release
 	Convert Action = "convert" // the object, by reading and writing it in other versions
+	// Autoscale gives each workload that one of the operator's autoscalers names another number of replicas, and resyncs the object.
+	Autoscale Action = "autoscale"
 	// These ask the server by dry runs, and record what it refuses.
 	TryCreate Action = "try to create" // the object with each of the edits
 	TryChange Action = "try to change" // the object by each of the edits

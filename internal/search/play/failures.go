@@ -186,7 +186,7 @@ func (t *trial) failureToSettle(err error) played.Failure {
 	}
 	// What follows the cause has counts, times and the latest writes.
 	cause, _, _ := strings.Cut(firstLines(err.Error(), 1), ";")
-	f := played.Failure{Kind: played.Unsettled, Detail: cause, Text: "the operator did not settle: " + err.Error()}
+	f := played.Failure{Kind: played.Unsettled, Detail: cause, Text: "the operator did not settle: " + err.Error(), Unreadable: errors.Is(err, settle.ErrUnreadable)}
 	if errors.Is(err, context.DeadlineExceeded) {
 		f.Detail = "" // which request was in flight at the deadline is chance
 	}

@@ -67,6 +67,8 @@ func (t *trial) act(ctx context.Context, step plan.Step) error {
 		return t.tryEdits(ctx, step)
 	case plan.Resync:
 		return t.resync(ctx, step.Objects[0].Key(), step.Number)
+	case plan.Autoscale:
+		return cmp.Or(skipIfRefused(t.autoscale(ctx)), t.idle(ctx), t.resync(ctx, step.Objects[0].Key(), 1))
 	case plan.Restart:
 		return t.restartSeveralTimes(ctx, step.Duration)
 	case plan.Skip:

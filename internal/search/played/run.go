@@ -80,6 +80,8 @@ type Failure struct {
 	Source string
 	// Focus is the record that shows it, or 0.
 	Focus history.Seq
+	// Unreadable is set if the operator has not settled because an informer cannot decode an object.
+	Unreadable bool `json:",omitempty"`
 }
 
 // FailureKind tells failures apart.

@@ -89,7 +89,10 @@ func (r *Run) Hidden(hider secrets.Hider) *Run {
 		case record.Request != nil:
 			w := ptr.To(*record.Request)
 			w.Body, w.Message, w.Warnings, record.Request = nil, hider.Hide(w.Message), nil, w
-			if !w.Accepted() || w.Verb == "create" && record.Actor.Role == history.Test || facts.IsWorkload(w.Resource) && w.Code == http.StatusCreated {
+			for _, warning := range original.Request.Warnings {
+				w.Warnings = append(w.Warnings, hider.Hide(warning))
+			}
+			if !w.Accepted() || len(w.Pruned()) > 0 || w.Verb == "create" && record.Actor.Role == history.Test || facts.IsWorkload(w.Resource) && w.Code == http.StatusCreated {
 				w.Body = hide(original.Request.Body, w.Resource)
 			}
 		case record.Result != nil:

@@ -94,7 +94,7 @@ func (a *Audit) deletionCases(s *subject) []plan.Case {
 		s.Case("inputs", "replace what it needs", s.Creating().Then(withdraw, provide)))
 }
 
-// neighbourCases adds a second object of the kind, and deletes that again.
+// neighbourCases adds a second object of the kind, has the operator look at the first, and deletes the second again.
 func (a *Audit) neighbourCases(s *subject) (cases []plan.Case) {
 	step, own := s.CreateStep(), s.Object.Key()
 	children := s.plain.Children(step)
@@ -111,7 +111,7 @@ func (a *Audit) neighbourCases(s *subject) (cases []plan.Case) {
 	}
 	add := func(where string, copies []plan.Object) {
 		cases = append(cases, s.Case("deletion", "add a copy "+where, s.Creating().Then(
-			plan.Step{Action: plan.Create, Name: "create a copy " + where, Objects: copies},
+			plan.Step{Action: plan.Create, Name: "create a copy " + where, Objects: copies}, s.Resyncing(1),
 			plan.Step{Action: plan.Delete, Name: "delete the copy", Objects: copies[len(copies)-1:]})))
 	}
 	if !named {
@@ -178,7 +178,7 @@ func (a *Audit) readCases(s *subject) []plan.Case {
 	return []plan.Case{s.Case("reads", "fail each read in turn", p)}
 }
 
-// otherCases leaves the sample alone, lets time pass, converts it, and upgrades the operator under it.
+// otherCases leaves the sample alone, lets time pass, has it autoscaled, converts it, and upgrades the operator under it.
 func (a *Audit) otherCases(s *subject) []plan.Case {
 	const day = 24 * time.Hour
 	cases := []plan.Case{s.Case("rest", "rest", s.Resting())}
@@ -186,6 +186,9 @@ func (a *Audit) otherCases(s *subject) []plan.Case {
 		cases = append(cases, s.Case("rest", "let a year pass", s.Creating().Then(
 			plan.Step{Action: plan.Skip, Name: "let a month pass", Duration: 30 * day},
 			plan.Step{Action: plan.Skip, Name: "let the rest of the year pass", Duration: 330 * day})))
+	}
+	if s.plain.Run.End().CountCreated(facts.Autoscalers) > 0 {
+		cases = append(cases, s.Case("pods", s.Autoscaling().Name, s.Creating().Then(s.Autoscaling())))
 	}
 	if len(s.Versions) > 0 {
 		cases = append(cases, s.Case("versions", "use each version", s.Creating().Then(s.Converting())))

@@ -98,7 +98,7 @@ func failure(kind played.FailureKind, headline string, rule *Rule) *Rule {
 					f.Cause = f.Headline + " at " + failed.Source
 				}
 			case played.Exited, played.Unsettled:
-				if kind == played.Unsettled && strings.HasPrefix(failed.Detail, "the operator sees no ") {
+				if failed.Unreadable {
 					f.Headline = "one object that its informer cannot decode blinds the operator to its whole kind"
 				}
 				// Neither says where it has come from, so the field that was changed tells the causes apart.

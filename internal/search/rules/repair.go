@@ -59,9 +59,7 @@ func judgeLoss(x evidence.Exhibit, step int) []Finding {
 // isLasting reports whether Kubernetes' API shows that a child is needed for as long as its parent lives.
 func isLasting(key history.Object, state *facts.State) bool {
 	if key.Resource == "configmaps" || key.Resource == secrets.Resource {
-		_, used := namesIn(state)
-		user := used[name{key.Resource, key.Name}].Resource
-		return facts.IsWorkload(user) && user != facts.Jobs
+		return len(slices.DeleteFunc(state.WorkloadsNaming(key), facts.IsJob)) > 0
 	}
 	return facts.IsBuiltIn(key.Resource) && !facts.HoldsData(key.Resource) && !slices.Contains([]string{"pods", facts.Jobs, facts.Revisions}, key.Resource)
 }

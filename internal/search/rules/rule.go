@@ -40,11 +40,11 @@ const (
 
 // All has the rules, those about the gravest harm first.
 var All = []*Rule{
-	Panic, OperatorExits, RequestDenied, WriteLoop, NeverSettles, StepFails, WriteRefused, ReconcileFails, FieldNeverWorks, DeletionStuck,
-	StatusNotRecovered, UpgradeFreezes, CheckFails, InvariantBroken, ValueComesBack, RaceEndsWrong, ScaledToZero, ValueChanges,
-	ChildLost, ChildMissing, ChildLeftOver, ChangeIgnored, ChangeUnnoticed, PodsKeepOldValue,
+	Panic, OperatorExits, RequestDenied, WriteLoop, NeverSettles, StepFails, WriteRefused, ReconcileFails, FieldNeverWorks, UpdateNeverEnds, DeletionStuck,
+	StatusNotRecovered, UpgradeFreezes, CheckFails, InvariantBroken, ValueComesBack, RaceEndsWrong, ScaledToZero, ValueChanges, ZeroLost,
+	ChildLost, ChildMissing, ChildLeftOver, ChangeIgnored, ChangeUnnoticed, PodsKeepOldValue, AutoscalerOverruled,
 	ChangesAtRest, FailedReadHarms, ChildLeaked, NeighboursCollide, VersionLosesField, UpgradeDisturbs, ReferenceDangles, ServiceSelectsNothing,
-	DoneThoughFailed, ReadyWithoutPods, StatusDependsOnRoute, GenerationBehind, FieldReachesNothing, Unrepeatable, RaceRepeatsWork,
+	DoneThoughFailed, ReadyWithoutPods, StatusDependsOnRoute, GenerationBehind, FieldReachesNothing, FieldPruned, Unrepeatable, RaceRepeatsWork,
 }
 
 // Named returns a rule, or nil.

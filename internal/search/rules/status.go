@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -25,7 +26,7 @@ var (
 	}
 	StatusNotRecovered = &Rule{
 		Name: "status-not-recovered", Grade: Stuck, Judge: judgeRecovery,
-		Doc:      "The object is as the sample again, and its phase or its readiness stays as it was meanwhile.",
+		Doc:      "The object is as the sample again, and its phase, its readiness or a condition about an earlier state stays as it was meanwhile.",
 		Expected: "The status returns when its cause is taken back.",
 		Remedy:   "Work out the phase from the spec and the children in every reconcile, and not from the last phase.",
 	}
@@ -62,18 +63,27 @@ func judgeGeneration(x evidence.Exhibit, step int) []Finding {
 // summaryOf returns the fields by which an object sums up its state, as Kubernetes' own kinds do.
 func summaryOf(object *unstructured.Unstructured) map[string]any {
 	summary := map[string]any{"status.phase": facts.Status(object)["phase"], "status.state": facts.Status(object)["state"]}
-	if condition, _ := facts.Readiness(object); condition != "" {
-		summary["status.conditions[type="+condition+"].status"] = facts.Conditions(object)[condition]["status"]
+	for name, condition := range facts.Conditions(object) {
+		summary[statusOfCondition(name)] = condition["status"]
 	}
 	return summary
 }
+
+func statusOfCondition(name string) string { return "status.conditions[type=" + name + "].status" }
 
 func judgeRecovery(x evidence.Exhibit, step int) (all []Finding) {
 	direct, ok := converges(x, step)
 	if !ok || len(x.EditsAt(step)) > 0 {
 		return nil
 	}
-	now, meanwhile, usual := summaryOf(x.Sample(step)), summaryOf(x.Sample(step-1)), summaryOf(direct.Sample(x.Case.Sample.CreateStep()))
+	s := x.Case.Sample
+	now, meanwhile, usual := summaryOf(x.Sample(step)), summaryOf(x.Sample(step-1)), summaryOf(direct.Sample(s.CreateStep()))
+	readiness, _ := facts.Readiness(x.Sample(step))
+	for name := range facts.Conditions(x.Sample(step)) {
+		if name != readiness && !isOutdated(x, step, name, usual[statusOfCondition(name)]) {
+			delete(now, statusOfCondition(name))
+		}
+	}
 	for _, field := range slices.Sorted(maps.Keys(now)) {
 		if value, isText := now[field].(string); isText && value == meanwhile[field] && value != usual[field] {
 			all = append(all, aboutSample(x, field, fmt.Sprintf("the field %s stays %s %s", field, value, occasion(x, step)),
@@ -81,6 +91,19 @@ func judgeRecovery(x evidence.Exhibit, step int) (all []Finding) {
 		}
 	}
 	return all
+}
+
+// isOutdated reports whether a condition still quotes an error that the operator has got over, or says the opposite of
+// the plain sample's. The latter does not count if a change of the spec has turned it, since it may record that change.
+func isOutdated(x evidence.Exhibit, step int, name string, usual any) bool {
+	condition := facts.Conditions(x.Sample(step))[name]
+	message, _ := condition["message"].(string)
+	isQuoted := func(o facts.Outcome) bool {
+		return message != "" && (strings.Contains(message, o.Error) || strings.HasSuffix(o.Error, message))
+	}
+	isAsAtFirst := facts.Conditions(x.Sample(x.Case.Sample.CreateStep()))[name]["status"] == condition["status"]
+	isOpposite := usual != nil && (usual == "True") != (condition["status"] == "True")
+	return isOpposite && (isAsAtFirst || x.Plan.Step(step).Action == plan.Wait) || !x.HasTrouble(step) && slices.ContainsFunc(x.Failing(step-1), isQuoted)
 }
 
 // hasNoReadyPod reports whether a step has kept all pods from being ready, although the plain sample has ready ones.

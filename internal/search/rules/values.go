@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
@@ -76,17 +75,17 @@ func judgeChangingValues(x evidence.Exhibit, step int) (all []Finding) {
 	if !isOrdinary && !isHarm {
 		return nil
 	}
-	_, used := namesIn(x.Run.State(step - 1))
 	for _, change := range x.Run.Changes(step) {
 		key := change.Change.Object
 		old, now := x.Run.State(step-1).Get(key), x.Run.State(step).Get(key)
-		if key.Resource != secrets.Resource || old == nil || now == nil || !facts.IsWorkload(used[name{key.Resource, key.Name}].Resource) || holdsCertificate(now) {
+		if key.Resource != secrets.Resource || old == nil || now == nil || holdsCertificate(now) {
 			continue
 		}
+		users := x.Run.State(step - 1).WorkloadsNaming(key)
 		for field, isSame := range drawnValues(x, key, old, now) {
-			if !isSame && !slices.Contains(documentEndings, path.Ext(field)) && (isHarm || changesWithAnotherField(x, key, done.Edits[0])) {
+			if !isSame && len(users) > 0 && !slices.Contains(documentEndings, path.Ext(field)) && (isHarm || changesWithAnotherField(x, key, done.Edits[0])) {
 				all = append(all, about(x, key, field, "a random value that pods use is drawn anew",
-					fmt.Sprintf("%s of %s, which %s uses, gets another random value", field, key, used[name{key.Resource, key.Name}])).at(x, change))
+					fmt.Sprintf("%s of %s, which %s uses, gets another random value", field, key, users[0])).at(x, change))
 			}
 		}
 	}
