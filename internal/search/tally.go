@@ -57,12 +57,15 @@ func causeOf(seen *confirm.Sighting) string {
 	return fmt.Sprint(seen.CaseName(), seen.Plan, seen.Step)
 }
 
-// goesWith reports whether two findings are the same but for the name of their object, and come from one case or from one race at one line of code.
+// goesWith reports whether two findings are the same but for the name of their object, and come from
+// one case, or else from one line of code: under one race, or for one field in the children of two kinds.
 func (f *finding) goesWith(other *finding) bool {
 	isAlike := f.Rule == other.Rule && f.Excuse == nil && other.Excuse == nil && f.Object.Resource == other.Object.Resource && f.Field == other.Field
 	race := f.Plan.Race.Disturbance
-	isSameRace := race != "" && race == other.Plan.Race.Disturbance && f.Source != "" && f.Source == other.Source && f.Difference.Kind == other.Difference.Kind
-	return isAlike && (isSameRace || slices.ContainsFunc(f.cases, func(e *entry) bool { return slices.Contains(other.cases, e) }))
+	isSameRace := race != "" && race == other.Plan.Race.Disturbance
+	isSharedCode := f.Field != "" && f.Headline == other.Headline && f.Case.Sample != nil && f.Case.Sample.Object.Kind() != other.Case.Sample.Object.Kind()
+	isSameLine := f.Source != "" && f.Source == other.Source && f.Difference.Kind == other.Difference.Kind
+	return isAlike && (isSameLine && (isSameRace || isSharedCode) || slices.ContainsFunc(f.cases, func(e *entry) bool { return slices.Contains(other.cases, e) }))
 }
 
 // lacksWatchLike reports whether both findings are about harm to a child of the same kind of object that goes unnoticed.
