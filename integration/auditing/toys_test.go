@@ -21,6 +21,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -120,6 +121,7 @@ var faulty = map[string]toy{
 	"early-switch": {traits: one(selectsPodsBySettings), by: "add to spec.settings", onNodes: true, finding: "none for this spec", second: "field is immutable"},
 	"no-tolerations": {traits: one(dropsTolerations), twin: one(tellsReadiness), by: "add to spec.tolerations", onNodes: true, prepare: addPlacement,
 		finding: "spec.tolerations does nothing, although spec.nodeSelector"},
+	"new-read":      {traits: []trait{readsLiveWhenLarge, takesErrorForAbsence}, twin: one(readsLiveWhenLarge), by: "raise spec.size", finding: "one error.*data.password"},
 	"old-port":      {traits: []trait{numbersPorts, keepsTargetPort}, twin: one(numbersPorts), by: "raise spec.size", onNodes: true, finding: "names the port number 8002"},
 	"no-target":     {traits: []trait{autoscales, misnamesTarget}, by: "raise spec.size", onNodes: true, finding: "names the StatefulSet fish, which the operator does not make"},
 	"overruled":     {traits: []trait{autoscales, fightsAutoscaler}, twin: one(autoscales), by: "raise spec.size", onNodes: true, finding: "is scaled to 4 .* sets it to 3"},
@@ -523,6 +525,16 @@ func TestWhatOneVersionLosesIsOneFinding(t *testing.T) {
 	}
 	r := search.Judge(report.WithPages(t.Context(), t.TempDir()), first, second)
 	g.Expect(r.Findings).To(ConsistOf(And(says("spec.settings"), says("spec.linger"))))
+}
+
+func TestWhatOneLineGetsWrongForTwoKindsIsOneFinding(t *testing.T) {
+	g := NewWithT(t)
+	first, err := evidence.Load(savedFile("merged-keys"))
+	data, unwritten := json.Marshal(first)
+	second := &evidence.Evidence{}
+	g.Expect(errors.Join(err, unwritten, kjson.Unmarshal(bytes.ReplaceAll(data, []byte("Stall"), []byte("Cart")), second))).To(Succeed())
+	r := search.Judge(report.WithPages(t.Context(), t.TempDir()), first, second)
+	g.Expect(r.Findings).To(ConsistOf(HaveField("Accept", ContainElements(ContainSubstring(" Stall "), ContainSubstring(" Cart ")))))
 }
 
 func TestThreeKindsOfChildThatNobodyWatchesAreOneFinding(t *testing.T) {

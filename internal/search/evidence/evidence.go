@@ -132,8 +132,8 @@ func (x Exhibit) IsSuperseded(step int) bool {
 	return isAgain && slices.ContainsFunc(x.Plans(), func(p plan.Plan) bool { return p.String() == x.Case.Plan.String() })
 }
 
-// branchOut makes a starting point of a varied sample that gets a new kind of child. Its plan
-// lets a new autoscaler work, deletes one child of each new kind, and then deletes the sample.
+// branchOut makes a starting point of a varied sample that leads to new reads, or gets a new kind of child. Its plan fails
+// those reads, lets a new autoscaler work, deletes one child of each new kind, and then deletes the sample.
 func (x Exhibit) branchOut() []plan.Plan {
 	s := x.Case.Sample
 	if len(x.Case.Edits) > 1 || x.HasNewTrouble(s.CreateStep()) {
@@ -143,7 +143,7 @@ func (x Exhibit) branchOut() []plan.Plan {
 	for _, key := range x.Plain().Children(s.CreateStep()) {
 		known.Insert(key.Resource)
 	}
-	p := start
+	p := start.Then(x.newReads()...)
 	if !known.Has(facts.Autoscalers) && x.Run.State(s.CreateStep()).CountCreated(facts.Autoscalers) > 0 {
 		p = p.Then(s.Autoscaling())
 	}

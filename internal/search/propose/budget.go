@@ -2,7 +2,6 @@ package propose
 
 import (
 	"cmp"
-	"path"
 	"slices"
 	"strings"
 
@@ -90,25 +89,14 @@ func (a *Audit) share(b Bench, budget float64) (all []plan.Case) {
 // estimateCost goes by what the sample's creation has made, and by the requests and dials of its last reconcile. Those are the same on every machine.
 func (s *subject) estimateCost() float64 {
 	r, requests := s.plain.Run, 0
-	for _, record := range s.lastReconcile() {
+	_, records := s.plain.LastReconcile(s.CreateStep())
+	for _, record := range records {
 		if record.Mark != nil && record.Mark.Kind == history.DialRefused || record.Request != nil && !record.Request.Cached && record.Request.Reconcile != 0 {
 			requests++
 		}
 	}
 	objects := len(s.plain.Children(s.CreateStep())) + 3*r.End().CountCreated("pods") + len(r.Steps[r.Last()].Watched)/2
 	return max(1, float64(objects+requests/3)/10)
-}
-
-// lastReconcile returns the operator's records from the beginning of its last reconcile of the plain sample to that one's end.
-func (s *subject) lastReconcile() (records []*history.Record) {
-	r := s.plain.Run
-	for _, o := range r.Outcomes(s.CreateStep()) {
-		if path.Base(o.Key) == s.Object.Key().Name {
-			records = r.Own(r.After(o.Began - 1))
-			records = records[:slices.IndexFunc(records, func(record *history.Record) bool { return record.Result == o.Result })]
-		}
-	}
-	return records
 }
 
 // estimateWorth goes by the kinds of child, since more of the operator's code runs for

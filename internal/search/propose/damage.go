@@ -1,19 +1,15 @@
 package propose
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/api/vary"
-	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 )
 
@@ -159,23 +155,11 @@ func (a *Audit) podCases(s *subject) (cases []plan.Case) {
 // readCases has the operator look at the sample again and again, and each time fails another of the reads of its last reconcile.
 func (a *Audit) readCases(s *subject) []plan.Case {
 	const mostReads = 24
-	p, names := s.Creating().Then(), s.plain.Names()
-	counts, seen := map[plan.Match]int{}, sets.New[string]()
-	for _, record := range s.lastReconcile() {
-		if w := record.Request; isLiveRead(w) {
-			match := matchOf(w, names)
-			counts[match]++
-			// The reads of numbered objects come from one loop.
-			place := fmt.Sprint(match.Verb, compare.ID{Resource: match.Resource, Name: match.Name}.Series(), counts[match])
-			if !seen.Has(place) && seen.Insert(place).Len() <= mostReads {
-				p = p.Then(s.FailingRead(match, counts[match]))
-			}
-		}
-	}
-	if len(seen) == 0 || !a.isFirst(s.Object.Kind(), "reads") {
+	steps := s.plain.FailingReads()
+	if len(steps) == 0 || !a.isFirst(s.Object.Kind(), "reads") {
 		return nil
 	}
-	return []plan.Case{s.Case("reads", "fail each read in turn", p)}
+	return []plan.Case{s.Case("reads", "fail each read in turn", s.Creating().Then(steps[:min(len(steps), mostReads)]...))}
 }
 
 // otherCases leaves the sample alone, lets time pass, has it autoscaled, converts it, and upgrades the operator under it.

@@ -57,8 +57,8 @@ func newSurvey(r *played.Run, names compare.Names) *survey {
 			case w != nil && w.Stored && happened.Actor.Role == history.Test:
 				step.byStep.Insert(w.Resource)
 				step.stepWrites++
-			case n > 0 && r.ByOperator(happened) && isLiveRead(w):
-				s.reads = append(s.reads, plan.Race{Request: matchOf(w, names), Step: n, Nth: 1})
+			case n > 0 && r.ByOperator(happened) && evidence.IsLiveRead(w):
+				s.reads = append(s.reads, plan.Race{Request: evidence.MatchOf(w, names), Step: n, Nth: 1})
 			}
 		}
 		for _, w := range r.Writes(n) {
@@ -70,18 +70,9 @@ func newSurvey(r *played.Run, names compare.Names) *survey {
 	return s
 }
 
-// isLiveRead reports whether a request is a read that no cache has answered, and that is neither an informer's nor an election's.
-func isLiveRead(w *history.Request) bool {
-	return w != nil && (w.Verb == "get" || w.Verb == "list" && w.Reconcile != 0) && w.Resource != "" && !w.Cached && !w.Election
-}
-
-func matchOf(w *history.Request, names compare.Names) plan.Match {
-	return plan.Match{Verb: w.Verb, Resource: w.Spelled(), Namespace: names.Plain(w.Namespace), Name: names.Plain(w.Name)}
-}
-
 // placeOf counts the earlier writes as [fault.At] will.
 func (s *survey) placeOf(w *history.Request, step int, names compare.Names) plan.Race {
-	at := plan.Race{Request: matchOf(w, names)}
+	at := plan.Race{Request: evidence.MatchOf(w, names)}
 	nth, first := 1, true
 	for _, earlier := range s.writes {
 		request := fault.Request{Verb: earlier.Verb, Resource: earlier.Spelled(), Namespace: earlier.Namespace, Name: earlier.Name}

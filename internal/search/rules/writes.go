@@ -2,7 +2,6 @@ package rules
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -46,14 +45,10 @@ var (
 	}
 )
 
-// lastWrites returns, for the sample's latest reconcile by the end of a step, how it has ended and what it has written apart from events.
-func lastWrites(x evidence.Exhibit, step int) (last facts.Outcome, writes []*history.Record) {
-	for _, o := range x.Run.Outcomes(step) {
-		if path.Base(o.Key) == x.Case.Sample.Object.Key().Name {
-			last = o
-		}
-	}
-	return last, slices.DeleteFunc(x.Run.Own(x.Run.During(step)), func(r *history.Record) bool {
+// lastWrites returns how the sample's latest reconcile by the end of a step has ended, and what that has written apart from events.
+func lastWrites(x evidence.Exhibit, step int) (facts.Outcome, []*history.Record) {
+	last, records := x.LastReconcile(step)
+	return last, slices.DeleteFunc(records, func(r *history.Record) bool {
 		return r.Request == nil || !r.Request.IsWrite() || r.Request.Reconcile != last.Began || facts.IsEvent(r.Request.Object)
 	})
 }
