@@ -1,10 +1,12 @@
 package project
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"path"
 	"path/filepath"
@@ -129,10 +131,7 @@ func (p *Project) chooseInstall(ctx context.Context) (err error) {
 	}
 	var failures []string
 	best := unfit
-	for _, place := range p.places(ctx) {
-		if best == complete && p.install.countListed(p.install.crds) == len(p.install.crds) {
-			break
-		}
+	for place := range p.places(ctx) {
 		// Only an overlay beside a working install is worth trying for its webhooks.
 		if best == ownController && (topDir(place[0]) != topDir(p.install.paths[0]) || manifest.IsManifestName(path.Base(place[0]))) {
 			continue
@@ -142,6 +141,9 @@ func (p *Project) chooseInstall(ctx context.Context) (err error) {
 			failures = append(failures, "\n- "+strings.ReplaceAll(err.Error(), "\n", "\n  "))
 		} else if grade := in.grade(shipsWebhooks); grade > best || grade == best && (grade == complete || grade == strangeComplete) && in.listsMoreOf(p.install) {
 			p.install, best = in, grade
+		}
+		if best == complete && p.install.countListed(p.install.crds) == len(p.install.crds) {
+			break
 		}
 	}
 	if err := context.Cause(ctx); err != nil || best >= unknownController || best > unfit && len(failures) == 0 {
@@ -156,40 +158,58 @@ func (p *Project) chooseInstall(ctx context.Context) (err error) {
 
 func topDir(name string) string { return strings.Split(name, "/")[0] }
 
-// places returns what may be an install: kubebuilder's config, other kustomizations and charts with kustomize's bases after
-// their overlays, then plain files and their directories, and last such a directory with those beside it that have roles.
-func (p *Project) places(ctx context.Context) (all [][]string) {
-	var places []string
-	for _, name := range p.repo.files {
-		if base := path.Base(name); !isTestData(name) && (base == chartFile || slices.Contains(manifest.KustomizationNames, base)) {
-			places = append(places, path.Dir(name))
+// places yields what may be an install. It reads the repository's manifests only once the kustomizations and charts are through.
+func (p *Project) places(ctx context.Context) iter.Seq[[]string] {
+	return func(yield func([]string) bool) {
+		templated := p.templatedPlaces()
+		for _, dir := range templated {
+			if !yield([]string{dir}) {
+				return
+			}
+		}
+		for _, place := range p.plainPlaces(ctx, sets.New(templated...)) {
+			if !yield(place) {
+				return
+			}
 		}
 	}
-	rendered := sets.New(places...)
-	slices.SortStableFunc(places, func(a, b string) int {
+}
+
+// templatedPlaces returns kubebuilder's config, and then other kustomizations and charts, with kustomize's bases after their overlays.
+func (p *Project) templatedPlaces() (dirs []string) {
+	for _, name := range p.repo.files {
+		if base := path.Base(name); !isTestData(name) && (base == chartFile || slices.Contains(manifest.KustomizationNames, base)) {
+			dirs = append(dirs, path.Dir(name))
+		}
+	}
+	slices.SortStableFunc(dirs, func(a, b string) int {
 		return cmp.Or(
 			firstIf(topDir(a) == "config", topDir(b) == "config"), firstIf(path.Base(a) == "default", path.Base(b) == "default"),
 			firstIf(path.Base(a) != "base", path.Base(b) != "base"),
 		)
 	})
+	return dirs
+}
+
+// plainPlaces returns the files with a workload, then their directories unless those are templated, and last such a directory with those beside it that have roles.
+func (p *Project) plainPlaces(ctx context.Context, templated sets.Set[string]) (all [][]string) {
 	var dirs []string
-	for name, text := range p.repo.manifestsWith(ctx, "serviceAccount") {
-		isWorkload := func(kind string) bool { return strings.Contains(string(text), "kind: "+kind) }
-		if isTestData(name) || manifest.HasTemplate(text) || !slices.ContainsFunc(workloadKinds, isWorkload) {
+	withRoles := sets.New[string]()
+	for name, text := range p.repo.manifestsWith(ctx, "") {
+		dir, has := path.Dir(name), func(part string) bool { return bytes.Contains(text, []byte(part)) }
+		if has("roleRef:") {
+			withRoles.Insert(dir)
+		}
+		isWorkload := func(kind string) bool { return has("kind: " + kind) }
+		if !has("serviceAccount") || isTestData(name) || manifest.HasTemplate(text) || !slices.ContainsFunc(workloadKinds, isWorkload) {
 			continue
 		}
-		places = append(places, name)
-		if dir := path.Dir(name); dir != "." && !rendered.Has(dir) {
+		if all = append(all, []string{name}); dir != "." && !templated.Has(dir) && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
-			rendered.Insert(dir)
 		}
 	}
-	for _, place := range slices.Concat(places, dirs) {
-		all = append(all, []string{place})
-	}
-	withRoles := sets.New[string]()
-	for name := range p.repo.manifestsWith(ctx, "roleRef:") {
-		withRoles.Insert(path.Dir(name))
+	for _, dir := range dirs {
+		all = append(all, []string{dir})
 	}
 	for _, dir := range dirs {
 		if beside := those(sets.List(withRoles), func(other string) bool { return other != dir && other != "." && path.Dir(other) == path.Dir(dir) }); len(beside) > 0 {

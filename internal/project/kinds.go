@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -67,8 +68,8 @@ func (p *Project) findKinds(ctx context.Context) error {
 		mentioned = append(mentioned, o.GroupVersionKind())
 	}
 	if own := p.operator.source; own != nil && len(p.lacking()) > 0 {
-		for _, dir := range slices.Sorted(slices.Values(own.dirs)) {
-			mentioned = append(mentioned, spelledKinds(sourceIn(dir))...)
+		for _, source := range own.sources {
+			mentioned = append(mentioned, spelledKinds(source())...)
 		}
 	}
 	for _, kind := range mentioned {
@@ -185,15 +186,16 @@ func groupsOf(r *repository) sets.Set[string] {
 }
 
 // sourceIn returns the text of the Go files in a directory, without the tests.
-func sourceIn(dir string) (source string) {
+func sourceIn(dir string) string {
+	var source []byte
 	entries, _ := os.ReadDir(dir) // the caller has just found it
 	for _, entry := range entries {
 		if name := entry.Name(); filepath.Ext(name) == ".go" && !strings.HasSuffix(name, "_test.go") {
 			data, _ := os.ReadFile(filepath.Join(dir, name)) // a file that cannot be read fails the build
-			source += string(data)
+			source = append(source, data...)
 		}
 	}
-	return source
+	return string(source)
 }
 
 // kindsIn reads an API package by the markers of Kubernetes' generators. It returns whether each kind is namespaced.
@@ -210,13 +212,17 @@ func kindsIn(dir string) map[schema.GroupVersionKind]bool {
 	return kinds
 }
 
-var kindLiteral = regexp.MustCompile(`Group:\s*("[^"]+"|\w+),\s*Version:\s*("[^"]+"|\w+),\s*Kind:\s*("[^"]+"|\w+)`)
+var (
+	kindLiteral  = regexp.MustCompile(`Group:\s*("[^"]+"|\w+),\s*Version:\s*("[^"]+"|\w+),\s*Kind:\s*("[^"]+"|\w+)`)
+	textConstant = regexp.MustCompile(`\b(\w+)\s*=\s*("[^"]+")`)
+)
 
 // spelledKinds returns the kinds that a package spells out for its unstructured objects, with strings or with its own constants.
 func spelledKinds(source string) (kinds []schema.GroupVersionKind) {
+	constants := sync.OnceValue(func() [][]string { return textConstant.FindAllStringSubmatch(source, -1) })
 	valueOf := func(expression string) string {
-		if constant := regexp.MustCompile(`\b` + regexp.QuoteMeta(expression) + `\s*=\s*("[^"]+")`).FindStringSubmatch(source); constant != nil {
-			expression = constant[1]
+		if i := slices.IndexFunc(constants(), func(constant []string) bool { return constant[1] == expression }); i >= 0 {
+			expression = constants()[i][2]
 		}
 		text, _ := strconv.Unquote(expression) // it is empty for a variable
 		return text

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/mod/modfile"
 	"golang.org/x/mod/module"
@@ -25,8 +26,8 @@ type mainPackage struct {
 	usesClient bool
 	// controllers counts the repository's packages in it that import what a controller is built with, and their reconcilers.
 	controllers int
-	// dirs has the directories of the repository's packages in it.
-	dirs []string
+	// sources has the text of each of the repository's packages in it, which is read when it is first needed.
+	sources []func() string
 	// names has what its executable is called: by go build, and by the repository's Dockerfiles and Makefiles.
 	names sets.Set[string]
 	image image
@@ -43,7 +44,7 @@ func findMains(ctx context.Context, r *repository) (mains []*mainPackage) {
 	for name, text := range r.texts(ctx, maxRecipeSize, func(base string) bool { return base == "go.mod" }) {
 		modules[path.Dir(name)] = modfile.ModulePath(text)
 	}
-	imports, dirs, seen := map[string][]string{}, map[string]string{}, sets.New[string]()
+	imports, sources, seen := map[string][]string{}, map[string]func() string{}, sets.New[string]()
 	for _, name := range r.files {
 		dir := path.Dir(name)
 		if path.Ext(name) != ".go" || isTestData(name) || seen.Has(dir) || ctx.Err() != nil {
@@ -56,7 +57,7 @@ func findMains(ctx context.Context, r *repository) (mains []*mainPackage) {
 		}
 		m.importPath = path.Join(modules[m.module], m.inModule())
 		found, _ := build.ImportDir(r.path(dir), 0) // a broken package fails when it is built
-		imports[m.importPath], dirs[m.importPath] = found.Imports, r.path(dir)
+		imports[m.importPath], sources[m.importPath] = found.Imports, sync.OnceValue(func() string { return sourceIn(r.path(dir)) })
 		if found.IsCommand() && modules[m.module] != "" {
 			withoutVersion, _, _ := module.SplitPathVersion(m.importPath)
 			m.names = sets.New(path.Base(withoutVersion), path.Base(dir))
@@ -64,13 +65,13 @@ func findMains(ctx context.Context, r *repository) (mains []*mainPackage) {
 		}
 	}
 	for _, m := range mains {
-		for dependency := range addDependencies(sets.New[string](), m.importPath, imports) {
+		for _, dependency := range sets.List(addDependencies(sets.New[string](), m.importPath, imports)) {
 			m.usesClient = m.usesClient || strings.HasPrefix(dependency, "k8s.io/client-go/") || strings.HasPrefix(dependency, controllerRuntime)
-			if dirs[dependency] != "" {
-				m.dirs = append(m.dirs, dirs[dependency])
+			if sources[dependency] != nil {
+				m.sources = append(m.sources, sources[dependency])
 			}
 			if controllerLibraries.HasAny(imports[dependency]...) {
-				m.controllers += 1 + len(reconciler.FindAllString(sourceIn(dirs[dependency]), -1))
+				m.controllers += 1 + len(reconciler.FindAllString(sources[dependency](), -1))
 			}
 		}
 	}
@@ -170,10 +171,9 @@ var flagName = regexp.MustCompile(`^--?(\w[\w.-]{2,})`)
 // countFlags returns how many of a container's flags the program's own source has as a string.
 func (m *mainPackage) countFlags(c *corev1.Container) int {
 	known := sets.New[string]()
-	for _, dir := range m.dirs {
-		source := sourceIn(dir)
+	for _, source := range m.sources {
 		for _, arg := range c.Args {
-			if flag := flagName.FindStringSubmatch(arg); flag != nil && strings.Contains(source, strconv.Quote(flag[1])) {
+			if flag := flagName.FindStringSubmatch(arg); flag != nil && strings.Contains(source(), strconv.Quote(flag[1])) {
 				known.Insert(flag[1])
 			}
 		}
