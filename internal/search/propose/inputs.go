@@ -19,6 +19,18 @@ import (
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 )
 
+// mends each return a found sample in a better form, if its run shows what is amiss.
+var mends = []func(Source, evidence.Exhibit) (_ Source, applies bool){withoutRefusedNeed, inWatchedNamespace, withMissingInput}
+
+// withoutRefusedNeed returns a source without a companion that a webhook has refused. The sample may do without that.
+func withoutRefusedNeed(source Source, x evidence.Exhibit) (_ Source, found bool) {
+	i := slices.IndexFunc(source.Needs, func(need plan.Object) bool { return strings.Contains(x.Run.Skipped, need.String()+": ") })
+	if i >= 0 {
+		source.Needs = slices.Delete(slices.Clone(source.Needs), i, i+1)
+	}
+	return source, i >= 0
+}
+
 // maxMadeUp bounds the inputs that one sample is given.
 const maxMadeUp = 4
 

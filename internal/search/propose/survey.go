@@ -99,15 +99,10 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 		source.Pods = plan.PodsHeld
 		return a.survey(ctx, b, source)
 	}
-	if i := slices.IndexFunc(source.Needs, func(need plan.Object) bool { return strings.Contains(x.Run.Skipped, need.String()+": ") }); i >= 0 && source.Found {
-		source.Needs = slices.Delete(slices.Clone(source.Needs), i, i+1) // a webhook has refused it, and the sample may do without
-		return a.survey(ctx, b, source)
-	}
-	if moved, found := inWatchedNamespace(source, x); found && source.Found {
-		return a.survey(ctx, b, moved)
-	}
-	if completed, found := withMissingInput(source, x); found && source.Found {
-		return a.survey(ctx, b, completed)
+	for i := 0; source.Found && i < len(mends); i++ {
+		if mended, applies := mends[i](source, x); applies {
+			return a.survey(ctx, b, mended)
+		}
 	}
 	isIdle := len(x.Run.Failures) == 0 && len(x.Children(step)) == 0
 	condition, ready := facts.Readiness(x.Sample(step))
