@@ -79,6 +79,7 @@ func TestTheFenceLetsThroughOnlyLoopbackAndStandIns(t *testing.T) {
 	}
 	s.Expect(s.ask("looks up", "api.example.com")).To(Equal("standing in"))
 	s.Expect(s.ask("calls", "https://kubernetes.default.svc")).To(ContainSubstring("unknown authority"), "it leads to the API server")
+	s.Expect(s.ask("completes", "kubernetes.default.svc")).To(Equal("kubernetes.default.svc.cluster.local."))
 
 	address := listener.Addr().String()
 	refused := SatisfyAll(ContainSubstring("steadyenv refuses"), MatchRegexp("dial tcp|lookup"))

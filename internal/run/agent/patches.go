@@ -33,6 +33,7 @@ var patches = map[string][]patch{
 		{"internetSocket", "if $1, $2, $3, $9 = steadySocket($1, $2, $3, $6); $9 != nil { return }"},
 		{"Resolver.lookupHost", "return steadyLookup($2)"},
 		{"Resolver.lookupIP", "return steadyLookupIP($3)"},
+		{"Resolver.lookupCNAME", "return steadyCanonical($2)"},
 		{"Resolver.preferGo", "return true"},
 		{"Resolver.tryOneName", `return dnsmessage.Parser{}, "", steadyQuery($3)`},
 	},

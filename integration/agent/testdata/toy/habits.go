@@ -185,6 +185,8 @@ func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Resul
 			return result, say(err)
 		}
 		return result, say(outcome(call("http://" + addresses[0])))
+	case "completes":
+		return result, say(outcome(net.LookupCNAME(target)))
 	case "redials":
 		began := time.Now()
 		for range 20 {

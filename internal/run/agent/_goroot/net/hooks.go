@@ -64,6 +64,21 @@ func steadyLookupIP(host string) ([]IPAddr, error) {
 	return []IPAddr{{IP: ParseIP(ips[0])}}, nil
 }
 
+// steadyCanonical completes a Service's name as a cluster's name server would. Operators find the cluster's domain that way.
+func steadyCanonical(host string) (string, error) {
+	host = stringslite.TrimSuffix(host, ".")
+	if _, err := steadyLookup(host); err != nil {
+		return "", err
+	}
+	switch {
+	case stringslite.HasSuffix(host, ".svc"):
+		host += ".cluster.local"
+	case host == "kubernetes.default":
+		host += ".svc.cluster.local"
+	}
+	return host + ".", nil
+}
+
 // steadyQuery stands in for each question to a name server.
 func steadyQuery(name string) error {
 	if _, err := steadyLookup(stringslite.TrimSuffix(name, ".")); err != nil {
