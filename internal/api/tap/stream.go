@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/steadyenv/steadyenv/internal/api/frames"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 )
@@ -215,7 +216,7 @@ func (s *Stream) Next() Delivery {
 	if d.End != nil || d.Event.Type == watch.Error {
 		t.informers.ended(s.x, d.Event.Type == watch.Error)
 	}
-	if len(d.Event.Frame) > 0 && (d.Event.Type != watch.Bookmark || s.progress.Listing) {
+	if len(d.Event.Frame) > 0 && (d.Event.Type != watch.Bookmark || s.progress.Listing) && !s.isRenewal(d.Event) {
 		t.activity.Add()
 	}
 	if len(d.Event.Frame) > 0 {
@@ -223,6 +224,16 @@ func (s *Stream) Next() Delivery {
 		s.delivered += len(d.Event.Frame)
 	}
 	return d
+}
+
+// isRenewal reports whether an event tells one of Kubernetes' programs of a change to a lease that is none of a garbage collector's business.
+// A leader renews its lease at each move of the clock, and the wait for that program's silence would begin anew each time.
+func (s *Stream) isRenewal(event frames.Event) bool {
+	if event.Type != watch.Modified || s.x.Resource != "leases.coordination.k8s.io" || s.x.tap.Actor().Role != history.System {
+		return false
+	}
+	lease, err := event.Object()
+	return err == nil && len(lease.OwnerReferences) == 0 && lease.DeletionTimestamp == nil
 }
 
 func (s *Stream) decide() Delivery {

@@ -126,3 +126,18 @@ func TestARefusedWatchCountsOnlyWhileItsInformerRuns(t *testing.T) {
 	stop()
 	g.Expect(tap.Lapses()).To(BeEmpty())
 }
+
+func TestARenewedLeaseIsNoWorkForKubernetesOwnPrograms(t *testing.T) {
+	activityAfter := func(role history.Role, metadata string) uint64 {
+		tap := New(Config{Actor: history.Actor{Role: role}, History: history.NewLog("c")})
+		event := `{"type":"MODIFIED","object":{"metadata":{` + metadata + `}}}`
+		_, err := ask(t.Context(), tap.Link(t.Context()).Wrap(answering(200, event)), "GET /apis/coordination.k8s.io/v1/leases?watch=true", "")
+		NewWithT(t).Expect(err).To(Succeed())
+		count, _ := tap.Activity().Read()
+		return count
+	}
+	g, renewed := NewWithT(t), activityAfter(history.System, "")
+	g.Expect(activityAfter(history.Operator, "")).To(Equal(renewed + 1))
+	g.Expect(activityAfter(history.System, `"ownerReferences":[{"uid":"1"}]`)).To(Equal(renewed + 1))
+	g.Expect(activityAfter(history.System, `"deletionTimestamp":"2020-01-01T00:00:00Z"`)).To(Equal(renewed + 1))
+}
