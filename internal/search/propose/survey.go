@@ -106,7 +106,9 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	}
 	isIdle := len(x.Run.Failures) == 0 && len(x.Children(step)) == 0
 	condition, ready := facts.Readiness(x.Sample(step))
-	objects := x.Run.Skipped != "" || x.HasTrouble(step) || len(x.Warnings(step)) > 0 || condition != "" && !ready
+	// A webhook that refuses the sample for want of another object names that one's kind.
+	isWanted := func(other plan.Object) bool { return strings.Contains(strings.ToLower(x.Run.Skipped), strings.ToLower(other.Kind())) }
+	objects := slices.ContainsFunc(source.Others, isWanted) || x.HasTrouble(step) || len(x.Warnings(step)) > 0 || condition != "" && !ready
 	if len(source.Others) > 0 && isIdle && objects {
 		accompanied := source
 		accompanied.Needs, accompanied.Others = slices.Concat(source.Needs, source.Others), nil
