@@ -158,10 +158,9 @@ func (a *Audit) Next(ctx context.Context, b Bench) (batch Batch, err error) {
 			}
 		}
 	}
-	if i := slices.IndexFunc(a.subjects, func(s *subject) bool { return a.screens(b, s) && !a.mayHaveCheaperKind(s) }); i >= 0 && a.surveyed < len(a.Sources) {
-		batch.Ahead = slices.Clone(a.subjects[i].setAside())
-	}
-	if a.surveyed == len(a.Sources) {
+	if a.surveyed < len(a.Sources) {
+		batch.Ahead = a.ahead(b)
+	} else {
 		a.arrange(b)
 		batch.Cases = append(batch.Cases, a.share(b, caseBudget-a.spent)...)
 	}

@@ -38,7 +38,7 @@ func (a *Audit) arrange(b Bench) {
 	}
 }
 
-// setAside returns the sure cases, which it chooses at its first call. They keep the other labs busy while further samples are surveyed.
+// setAside returns the sure cases, which it chooses at its first call.
 func (s *subject) setAside() []plan.Case {
 	if s.sure != nil {
 		return s.sure
@@ -54,6 +54,26 @@ func (s *subject) setAside() []plan.Case {
 	return s.sure
 }
 
+// isEssential reports whether a case is one of a kind's few without a change. Each is there for rules of its own, so no budget leaves it out.
+func (a *Audit) isEssential(s *subject, c plan.Case) bool {
+	return !c.Varies() && c.Plan.Race == (plan.Race{}) && (len(c.Parts) > 0 || c.Plan.Step(s.CreateStep()+1).Target == "") && a.isFirstOfItsKind(s)
+}
+
+// ahead returns cases that are sure to come in the last batch. The other labs try them while further samples are surveyed.
+func (a *Audit) ahead(b Bench) (cases []plan.Case) {
+	if i := slices.IndexFunc(a.subjects, func(s *subject) bool { return a.screens(b, s) && !a.mayHaveCheaperKind(s) }); i >= 0 {
+		cases = slices.Clone(a.subjects[i].setAside())
+	}
+	for _, s := range a.subjects {
+		for _, c := range s.later {
+			if a.screens(b, s) && a.isEssential(s, c) {
+				cases = append(cases, c)
+			}
+		}
+	}
+	return cases
+}
+
 // share returns the cases that the samples have left, in turns, and without a Limit no more than a budget pays for.
 func (a *Audit) share(b Bench, budget float64) (all []plan.Case) {
 	turns, kept := map[string]float64{}, sets.New(b.Named...)
@@ -62,9 +82,8 @@ func (a *Audit) share(b Bench, budget float64) (all []plan.Case) {
 		for _, c := range s.sure {
 			kept.Insert(c.Name)
 		}
-		// Each of a kind's few cases without a change is there for rules of its own.
 		for _, c := range s.later {
-			if !c.Varies() && c.Plan.Race == (plan.Race{}) && (len(c.Parts) > 0 || c.Plan.Step(s.CreateStep()+1).Target == "") && a.isFirstOfItsKind(s) {
+			if a.isEssential(s, c) {
 				kept.Insert(c.Name)
 			}
 		}
