@@ -58,14 +58,14 @@ func causeOf(seen *confirm.Sighting) string {
 }
 
 // goesWith reports whether two findings are the same but for the name of their object, and come from
-// one case, or else from one line of code: under one race, or for one field in the children of two kinds.
+// one case, or else from one line of code: under one race, after edits of one part of the spec, or for one field in the children of two kinds.
 func (f *finding) goesWith(other *finding) bool {
 	isAlike := f.Rule == other.Rule && f.Excuse == nil && other.Excuse == nil && f.Object.Resource == other.Object.Resource && f.Field == other.Field
 	race := f.Plan.Race.Disturbance
 	isSameRace := race != "" && race == other.Plan.Race.Disturbance
 	isSharedCode := f.Field != "" && f.Headline == other.Headline && f.Case.Sample != nil && f.Case.Sample.Object.Kind() != other.Case.Sample.Object.Kind()
 	isSameLine := f.Source != "" && f.Source == other.Source && f.Difference.Kind == other.Difference.Kind
-	return isAlike && (isSameLine && (isSameRace || isSharedCode) || slices.ContainsFunc(f.cases, func(e *entry) bool { return slices.Contains(other.cases, e) }))
+	return isAlike && (isSameLine && (isSameRace || isSharedCode || len(f.Case.Edits) > 0 && f.Case.Overlaps(other.Case)) || slices.ContainsFunc(f.cases, func(e *entry) bool { return slices.Contains(other.cases, e) }))
 }
 
 // lacksWatchLike reports whether both findings are about harm to a child of the same kind of object that goes unnoticed.
