@@ -126,6 +126,8 @@ const (
 	budgetsBySettings     trait = "puts a setting into the selector of its disruption budget"
 	neverAgrees           trait = "updates its ConfigMap in vain for a size of 3, and asks to go on"
 	staysDegraded         trait = "never takes back the condition that quotes a missing login"
+	neverDecides          trait = "leaves its condition Ready unknown"
+	leavesOldSigns        trait = "names a ConfigMap after its size, and deletes none"
 	notesExposureOnce     trait = "sets the condition Exposed only once"
 
 	readsLiveWhenLarge trait = "reads its password past the cache for a size of 3"
@@ -564,6 +566,8 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		return errors.Join(k.shelf(ctx, s, "0"), k.shelf(ctx, s, "1"))
 	case k.has(claimsColdStorage), k.has(claimsWhenLarge) && s.Spec.Size == 3:
 		return k.claim(ctx, s)
+	case k.has(leavesOldSigns) && s.Spec.Size > 2:
+		return k.sign(ctx, s, strings.Repeat("x", int(s.Spec.Size)), true, "")
 	case k.has(buriesSize):
 		return k.sign(ctx, s, "script", false, strings.Repeat("sweep the floor; ", 10))
 	case k.has(keepsHashedCopies):
@@ -994,6 +998,9 @@ func (k *keeper) report(ctx context.Context, s *Stall, phase string) error {
 		for _, d := range all.Items {
 			s.Status.Tills += d.Status.ReadyReplicas
 		}
+	}
+	if k.has(neverDecides) {
+		meta.SetStatusCondition(&s.Status.Conditions, metav1.Condition{Type: "Ready", Status: metav1.ConditionUnknown, Reason: "Begun"})
 	}
 	if k.has(notesExposureOnce) && meta.FindStatusCondition(s.Status.Conditions, "Exposed") == nil {
 		status := map[bool]metav1.ConditionStatus{false: metav1.ConditionFalse, true: metav1.ConditionTrue}[s.Spec.Expose.Enabled]

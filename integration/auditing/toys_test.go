@@ -29,6 +29,7 @@ import (
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/crdinstall"
 	"github.com/steadyenv/steadyenv/explore"
+	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
 	"github.com/steadyenv/steadyenv/internal/base/settings"
 	"github.com/steadyenv/steadyenv/internal/search"
@@ -122,6 +123,9 @@ var faulty = map[string]toy{
 	"no-tolerations": {traits: one(dropsTolerations), twin: one(tellsReadiness), by: "add to spec.tolerations", onNodes: true, prepare: addPlacement,
 		finding: "spec.tolerations does nothing, although spec.nodeSelector"},
 	"new-read":      {traits: []trait{readsLiveWhenLarge, takesErrorForAbsence}, twin: one(readsLiveWhenLarge), by: "raise spec.size", finding: "one error.*data.password"},
+	"undecided":     {traits: []trait{neverDecides, neverUpdates}, by: "raise spec.size", finding: "data.size"},
+	"old-sign":      {traits: one(leavesOldSigns), by: "raise spec.size", finding: "fish-xxx is extra"},
+	"old-banner":    {traits: one(leavesOldSigns), by: "set spec.size to its maximum", finding: "fish-x{9} is extra"},
 	"old-port":      {traits: []trait{numbersPorts, keepsTargetPort}, twin: one(numbersPorts), by: "raise spec.size", onNodes: true, finding: "names the port number 8002"},
 	"no-target":     {traits: []trait{autoscales, misnamesTarget}, by: "raise spec.size", onNodes: true, finding: "names the StatefulSet fish, which the operator does not make"},
 	"overruled":     {traits: []trait{autoscales, fightsAutoscaler}, twin: one(autoscales), by: "raise spec.size", onNodes: true, finding: "is scaled to 4 .* sets it to 3"},
@@ -535,6 +539,28 @@ func TestWhatOneLineGetsWrongForTwoKindsIsOneFinding(t *testing.T) {
 	g.Expect(errors.Join(err, unwritten, kjson.Unmarshal(bytes.ReplaceAll(data, []byte("Stall"), []byte("Cart")), second))).To(Succeed())
 	r := search.Judge(report.WithPages(t.Context(), t.TempDir()), first, second)
 	g.Expect(r.Findings).To(ConsistOf(HaveField("Accept", ContainElements(ContainSubstring(" Stall "), ContainSubstring(" Cart ")))))
+}
+
+// The two toys must be saved together, since their runs name one line of code.
+func TestWhatTwoEditsOfOneFieldLeaveBehindIsOneFinding(t *testing.T) {
+	g := NewWithT(t)
+	first, second := asTwoCases(g, "old-sign", "old-banner")
+	r := search.Judge(report.WithPages(t.Context(), t.TempDir()), first, second)
+	g.Expect(r.Findings).To(ConsistOf(HaveField("Accept", HaveLen(2))))
+}
+
+func TestADialThatNeedsNoSampleDoesNotMakeOneUnready(t *testing.T) {
+	g := NewWithT(t)
+	e, err := evidence.Load(savedFile("stale-child"))
+	g.Expect(err).To(Succeed())
+	plain := e.Plain().Run
+	dial := func(step int) {
+		plain.Own(plain.During(step))[0].Mark = &history.Mark{Kind: history.DialRefused, Text: "updates.example.com:443"}
+	}
+	dial(e.Case.Sample.CreateStep())
+	g.Expect(e.Unready()).To(ContainSubstring("updates.example.com"))
+	dial(0)
+	g.Expect(e.Unready()).To(BeEmpty())
 }
 
 func TestThreeKindsOfChildThatNobodyWatchesAreOneFinding(t *testing.T) {

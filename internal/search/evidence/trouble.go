@@ -135,20 +135,26 @@ func (x Exhibit) ObjectionIn(object *unstructured.Unstructured, step int) string
 func (e *Evidence) Unready() string {
 	plain, step := e.Plain(), e.Case.Sample.CreateStep()
 	condition, ready := facts.Readiness(plain.Sample(step))
+	// An operator that has never decided the condition, and does not ask to look again, waits for nothing.
+	last, _ := plain.LastReconcile(step)
+	isUndecided := facts.Conditions(plain.Sample(step))[condition]["status"] == "Unknown" && last.Result != nil && !last.Requeue && last.RequeueAfter == 0
 	switch {
 	case ready:
 		return ""
 	case e.Case.Sample.Pods == plan.PodsHeld && plain.HasWorkloads():
 		return "its pods cannot run"
-	case condition != "":
+	case condition != "" && !isUndecided:
 		return "its condition " + condition + " is not true"
 	case facts.IsPending(plain.Sample(step)):
 		return "its phase stays Pending"
 	case plain.HasTrouble(step):
 		return "its reconciles keep failing"
 	}
-	if address := plain.OutOfReach(step); address != "" {
-		return "the operator cannot reach " + address
+	// What it seeks even without a sample, as for telemetry, holds up no reconcile that succeeds.
+	for _, address := range plain.sought(step) {
+		if !slices.Contains(plain.sought(0), address) {
+			return "the operator cannot reach " + address
+		}
 	}
 	return ""
 }
@@ -164,15 +170,17 @@ func (e *Evidence) UnexplainedFailure() string {
 }
 
 // OutOfReach returns the first thing that the operator has sought in vain in a step because the cluster is a test's, or "".
-// That is an address beyond the fence, or the inside of a simulated pod.
-func (x Exhibit) OutOfReach(step int) string {
+func (x Exhibit) OutOfReach(step int) string { return cmp.Or(x.sought(step)...) }
+
+// sought returns all those things. Each is an address beyond the fence, or the inside of a simulated pod.
+func (x Exhibit) sought(step int) (all []string) {
 	for _, record := range x.Run.Own(x.Run.During(step)) {
 		if record.Mark != nil && record.Mark.Kind == history.DialRefused {
-			return record.Mark.Text
+			all = append(all, record.Mark.Text)
 		}
 		if w := record.Request; w != nil && w.Resource == "pods" && slices.Contains([]string{"exec", "log", "attach", "portforward"}, w.Subresource) && w.Code == http.StatusBadRequest {
-			return "the containers of its pods"
+			all = append(all, "the containers of its pods")
 		}
 	}
-	return ""
+	return all
 }
