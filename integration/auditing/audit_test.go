@@ -470,6 +470,13 @@ func TestServicesGetEndpointsOnceTheOperatorReadsThem(t *testing.T) {
 	g.Expect(r).To(And(HaveField("Findings", ConsistOf(says("observedGeneration"))), HaveField("Notes", BeEmpty())))
 }
 
+func TestAPollForEndpointsDoesNotUseUpAStep(t *testing.T) {
+	g, c := borrow(t, pool)
+	cfg := replaying("create", auditOf(awaitsEndpoints))
+	cfg.Timeout = 2 * time.Minute // as long as that step may take
+	g.Expect(run(t, c, cfg)).To(And(HaveField("Findings", BeEmpty()), HaveField("Trials", 1)))
+}
+
 func TestADenialThatTheOperatorGetsOverHidesNoOtherFinding(t *testing.T) {
 	g, c := borrow(t, pool)
 	cfg := auditOf(losesEvents, looksAtNodes, assumesExpose, runsNoPods)

@@ -36,6 +36,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/events"
@@ -131,6 +132,7 @@ const (
 	notesExposureOnce     trait = "sets the condition Exposed only once"
 
 	readsLiveWhenLarge trait = "reads its password past the cache for a size of 3"
+	awaitsEndpoints    trait = "polls within its reconcile until its Service has an address"
 	numbersPorts       trait = "has its pods listen on a port that depends on the size"
 	autoscales         trait = "makes an autoscaler for a size of 3"
 	patchesFinalizer   trait = "adds its finalizer with a patch"
@@ -389,6 +391,8 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 		return result, errors.Join(k.dialTills(ctx), k.report(ctx, s, "Open"))
 	case k.has(readsEndpoints) && s.Spec.Size == 3:
 		return result, k.findAddress(ctx)
+	case k.has(awaitsEndpoints):
+		return result, wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(context.Context) (bool, error) { return k.findAddress(ctx) == nil, nil })
 	case k.has(failsAlways):
 		return result, fmt.Errorf("the renderer has said: %s", "unknown key\n")
 	case k.has(runsJob):

@@ -31,12 +31,13 @@ const (
 
 var errDials = errors.New("it keeps dialling what cannot be reached")
 
-// limitWait returns the context of one wait for the operator. It ends at the step's limit, or as soon as the operator is in a loop of writes or dials.
+// limitWait returns the context of one wait for the operator. It ends at the step's limit, or
+// as soon as the operator is in a loop of writes or dials, or asks for endpoints that are not there.
 func (t *trial) limitWait(ctx context.Context) (context.Context, func()) {
 	limited, cancel := poll.Within(ctx, t.stepLimit())
 	watched, end := context.WithCancelCause(limited)
 	seen, log := history.Now(), t.running.History()
-	countsDials := t.care.Surveys && t.plan.Pods == plan.PodsRun && t.HasNodes()
+	countsDials, lacksEndpoints := t.care.Surveys && t.plan.Pods == plan.PodsRun && t.HasNodes(), t.lacksEndpoints
 	go func() {
 		updates, dials, requests := map[history.Object]int{}, 0, 0
 		for poll.Pause(watched, time.Second/4) == nil {
@@ -44,6 +45,8 @@ func (t *trial) limitWait(ctx context.Context) (context.Context, func()) {
 			for _, r := range records {
 				seen = r.Seq
 				switch c := r.Change; {
+				case lacksEndpoints && asksForEndpoints(r):
+					end(errEndpoints)
 				case r.Mark != nil && r.Mark.Kind == history.DialRefused:
 					if dials++; dials > surveyDials && countsDials {
 						end(errDials)

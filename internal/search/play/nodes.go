@@ -3,8 +3,8 @@ package play
 import (
 	"cmp"
 	"context"
-
-	"k8s.io/apimachinery/pkg/util/sets"
+	"errors"
+	"slices"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
 	"github.com/steadyenv/steadyenv/internal/search/played"
@@ -40,22 +40,29 @@ func (l *Lab) addNodes(ctx context.Context, withEndpoints bool) error {
 	return l.pushCheckpoint(ctx)
 }
 
-// hasMissedEndpoints reports whether an operator has asked for the endpoints that the lab has left out.
+// errEndpoints ends a wait, since the operator may poll for minutes for what the lab has left out.
+var errEndpoints = errors.New("it needs the endpoints of Services")
+
+func areEndpoints(resource string) bool {
+	return resource == "endpoints" || resource == "endpointslices.discovery.k8s.io"
+}
+
+func asksForEndpoints(r *history.Record) bool {
+	return r.Request != nil && r.Actor.Role == history.Operator && areEndpoints(r.Request.Resource)
+}
+
+// hasMissedEndpoints reports whether an operator has asked for the endpoints that the lab has left out. Its run is then played anew.
 func (l *Lab) hasMissedEndpoints(r *played.Run) bool {
 	if !l.lacksEndpoints {
 		return false
 	}
-	asked := sets.New[string]()
-	for _, record := range r.Records {
-		if record.Request != nil && record.Actor.Role == history.Operator {
-			asked.Insert(record.Request.Resource)
-		}
-	}
 	// A program beside the operator has opened its watches before the run.
 	for _, program := range l.running.List(history.Operator) {
 		for _, watch := range program.Observe().Tap.Watches() {
-			asked.Insert(watch.Resource)
+			if areEndpoints(watch.Resource) {
+				return true
+			}
 		}
 	}
-	return asked.HasAny("endpoints", "endpointslices.discovery.k8s.io")
+	return slices.ContainsFunc(r.Records, asksForEndpoints)
 }

@@ -108,7 +108,7 @@ func (t *trial) play(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	for n := 0; n <= len(t.plan.Steps) && err == nil && t.run.IsSound(); n++ {
+	for n := 0; n <= len(t.plan.Steps) && err == nil && t.run.IsSound() && !t.hasMissedEndpoints(t.run); n++ {
 		err = t.step(ctx, n)
 	}
 	if invariant != nil {
