@@ -52,6 +52,10 @@ func (p place) list() {
 		p.propose(Change{Name: p.emptying(), Degenerate: true, rank: unlikely + 1}, []any{})
 		if item, ok := least(p.name, p.schema.Items); ok {
 			known := embeddedType(p.schema.Items)
+			if known != nil && known.least == container {
+				// The lists of a pod's containers may change together, and the names in all of them must differ.
+				item = merged(item, map[string]any{"name": "audit-" + strings.ToLower(p.name)})
+			}
 			p.propose(Change{Name: "add to " + p.path, Guess: known == nil, Ordinary: true, madeUp: true, ForKubernetes: known != nil && known.least == toleration, rank: likely}, []any{item})
 		}
 		if len(p.schema.Items.Properties) > 0 && embeddedType(p.schema.Items) == nil {

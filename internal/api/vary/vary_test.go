@@ -57,6 +57,8 @@ func TestChanges(t *testing.T) {
 		{`enableBackups: {type: boolean}, owner: {type: string}`, `{}`, "set spec.owner", `{"owner":"audit"}`},
 		{`groups: {type: array, items: {type: object, properties: {groupName: {type: string}, secretName: {type: string}}}}`, `{groups: [{groupName: g, secretName: s}]}`,
 			"add to spec.groups", `{"groups":[{"groupName":"g","secretName":"s"},{"groupName":"g2","secretName":"s"}]}`},
+		{`sidecars: {type: array, items: {type: object, properties: {image: {type: string}, terminationMessagePath: {type: string}}}}`, `{}`,
+			"add to spec.sidecars", `{"sidecars":[{"image":"example.com/audit:1","name":"audit-sidecars"}]}`},
 		{`pod: ` + podSpec, `{pod: {containers: [{name: c, image: i}]}}`, "change the image in spec.pod", `{"pod":{"containers":[{"image":"example.com/audit:2","name":"c"}]}}`},
 		{`a: {type: string, enum: ["", q]}`, `{a: q}`, `set spec.a to ""`, `{"a":""}`},
 		{`claim: {type: object, properties: {accessModes: {type: string}, volumeMode: {type: string}, dataSource: {type: string}}}`,
