@@ -65,7 +65,15 @@ func (f *finding) goesWith(other *finding) bool {
 	isSameRace := race != "" && race == other.Plan.Race.Disturbance
 	isSharedCode := f.Field != "" && f.Headline == other.Headline && f.Case.Sample != nil && f.Case.Sample.Object.Kind() != other.Case.Sample.Object.Kind()
 	isSameLine := f.Source != "" && f.Source == other.Source && f.Difference.Kind == other.Difference.Kind
-	return isAlike && (isSameLine && (isSameRace || isSharedCode || len(f.Case.Edits) > 0 && f.Case.Overlaps(other.Case)) || slices.ContainsFunc(f.cases, func(e *entry) bool { return slices.Contains(other.cases, e) }))
+	isSameEdit := len(f.Case.Edits) > 0 && f.Case.Overlaps(other.Case)
+	shareCase := slices.ContainsFunc(f.cases, func(e *entry) bool { return slices.Contains(other.cases, e) })
+	return isAlike && (isSameLine && (isSameRace || isSharedCode || isSameEdit) || shareCase) || shareCase && (f.followsFrom(other) || other.followsFrom(f))
+}
+
+// followsFrom reports whether a finding is about a reference that dangles only after a change, in a child that does not follow that change.
+func (f *finding) followsFrom(other *finding) bool {
+	return f.Rule == rules.ReferenceDangles && f.Plan.Step(f.Step).Action == plan.Change && other.Rule == rules.ChangeIgnored && f.Object == other.Object &&
+		f.Excuse == nil && other.Excuse == nil
 }
 
 // lacksWatchLike reports whether both findings are about harm to a child of the same kind of object that goes unnoticed.
