@@ -127,12 +127,14 @@ const (
 	budgetsBySettings     trait = "puts a setting into the selector of its disruption budget"
 	neverAgrees           trait = "updates its ConfigMap in vain for a size of 3, and asks to go on"
 	staysDegraded         trait = "never takes back the condition that quotes a missing login"
+	createsAgain          trait = "fails for any storage but 1Gi, since it creates a ConfigMap of that name in each reconcile"
+	setsTargetPortOnce    trait = "never updates its Service's target port"
 	neverDecides          trait = "leaves its condition Ready unknown"
 	leavesOldSigns        trait = "names a ConfigMap after its size, and deletes none"
 	notesExposureOnce     trait = "sets the condition Exposed only once"
 
 	readsLiveWhenLarge trait = "reads its password past the cache for a size of 3"
-	awaitsEndpoints    trait = "polls within its reconcile until its Service has an address"
+	awaitsEndpoints    trait = "polls within its reconcile, once a pod is ready, until its Service has an address"
 	numbersPorts       trait = "has its pods listen on a port that depends on the size"
 	autoscales         trait = "makes an autoscaler for a size of 3"
 	patchesFinalizer   trait = "adds its finalizer with a patch"
@@ -392,6 +394,9 @@ func (k *keeper) Reconcile(ctx context.Context, s *Stall) (result ctrl.Result, e
 	case k.has(readsEndpoints) && s.Spec.Size == 3:
 		return result, k.findAddress(ctx)
 	case k.has(awaitsEndpoints):
+		if d := new(appsv1.Deployment); k.Get(ctx, client.ObjectKeyFromObject(s), d) != nil || d.Status.ReadyReplicas == 0 {
+			return result, nil
+		}
 		return result, wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(context.Context) (bool, error) { return k.findAddress(ctx) == nil, nil })
 	case k.has(failsAlways):
 		return result, fmt.Errorf("the renderer has said: %s", "unknown key\n")
@@ -572,6 +577,10 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 		return k.claim(ctx, s)
 	case k.has(leavesOldSigns) && s.Spec.Size > 2:
 		return k.sign(ctx, s, strings.Repeat("x", int(s.Spec.Size)), true, "")
+	case k.has(createsAgain) && s.Spec.Storage != "1Gi":
+		return k.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
+			Namespace: s.Namespace, Name: strings.ToLower(s.Spec.Storage), OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(s, s.GroupVersionKind())},
+		}})
 	case k.has(buriesSize):
 		return k.sign(ctx, s, "script", false, strings.Repeat("sweep the floor; ", 10))
 	case k.has(keepsHashedCopies):
@@ -970,7 +979,7 @@ func (k *keeper) service(ctx context.Context, s *Stall) error {
 		}
 		if k.has(keepsTargetPort) {
 			service.Spec.Ports[0].TargetPort = intstr.FromInt32(8002)
-		} else if k.has(numbersPorts) {
+		} else if k.has(numbersPorts) && (service.UID == "" || !k.has(setsTargetPortOnce)) {
 			service.Spec.Ports[0].TargetPort = intstr.FromInt32(8000 + s.Spec.Size)
 		}
 		if k.has(selectsAllTills) {

@@ -126,6 +126,8 @@ var faulty = map[string]toy{
 	"undecided":     {traits: []trait{neverDecides, neverUpdates}, by: "raise spec.size", finding: "data.size"},
 	"old-sign":      {traits: one(leavesOldSigns), by: "raise spec.size", finding: "fish-xxx is extra"},
 	"old-banner":    {traits: one(leavesOldSigns), by: "set spec.size to its maximum", finding: "fish-x{9} is extra"},
+	"made-twice":    {traits: one(createsAgain), twin: []trait{}, by: "change spec.storage", prepare: addStorage, finding: `configmaps "2gi" already exists`, second: "2gi is extra"},
+	"first-port":    {traits: []trait{numbersPorts, setsTargetPortOnce}, by: "raise spec.size", onNodes: true, finding: `(?s)targetPort = 8003.*names the port number`},
 	"old-port":      {traits: []trait{numbersPorts, keepsTargetPort}, twin: one(numbersPorts), by: "raise spec.size", onNodes: true, finding: "names the port number 8002"},
 	"no-target":     {traits: []trait{autoscales, misnamesTarget}, by: "raise spec.size", onNodes: true, finding: "names the StatefulSet fish, which the operator does not make"},
 	"overruled":     {traits: []trait{autoscales, fightsAutoscaler}, twin: one(autoscales), by: "raise spec.size", onNodes: true, finding: "is scaled to 4 .* sets it to 3"},
@@ -597,8 +599,8 @@ func TestARetryForTheSpecBeforeIsNotHeldAgainstAChange(t *testing.T) {
 	x := e.First(e.Plans()[0])
 	lastRetry := x.Failing(back - 1)[0].Began
 	x.Run.Steps[back-1].Ended, x.Run.Steps[back].Began = lastRetry-1, lastRetry-1
-	g.Expect(x.InvalidWrites(back - 1)).To(HaveLen(1))
-	g.Expect(x.InvalidWrites(back)).To(BeEmpty())
+	g.Expect(x.RefusedWrites(back - 1)).To(HaveLen(1))
+	g.Expect(x.RefusedWrites(back)).To(BeEmpty())
 }
 
 // The two toys must be saved together, since their runs name one line of code.
@@ -621,7 +623,7 @@ func TestTheOrderOfACustomResourcesFaultsDoesNotChangeAFinding(t *testing.T) {
 		e, err := evidence.Load(savedFile("two-bounds"))
 		g.Expect(err).To(Succeed())
 		x := e.First(e.Plans()[0])
-		refused := x.InvalidWrites(2)[0].Request
+		refused := x.RefusedWrites(2)[0].Request
 		refused.Resource, refused.Message = "carts.market.example.com", `Cart "fish" is invalid: [`+faults+"]"
 		ids.Insert(rules.Troubles(x, 2)[0].ID())
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -26,8 +27,34 @@ func (x Exhibit) Failing(step int) []facts.Outcome {
 	})
 }
 
-// InvalidWrites returns the operator's writes in a step that the server has refused as invalid, and that it has found no other way for.
-func (x Exhibit) InvalidWrites(step int) []*history.Record {
+// RefusedWrites returns the operator's writes in a step that the server will never accept, and that it has found no other way for.
+func (x Exhibit) RefusedWrites(step int) []*history.Record {
+	return append(x.invalidWrites(step), x.repeatedCreations(step)...)
+}
+
+// repeatedCreations returns those for which a reconcile keeps failing, although the operator itself has made the object for its only sample.
+func (x Exhibit) repeatedCreations(step int) (refused []*history.Record) {
+	if !x.Plan.Tolerant {
+		return nil
+	}
+	for n := range step + 1 {
+		if _, isCopy := x.CopyAt(n); isCopy {
+			return nil
+		}
+	}
+	for _, o := range x.Failing(step) {
+		for _, r := range x.Run.Own(x.Run.During(step)) {
+			w := r.Request
+			isCause := w != nil && w.Reconcile == o.Began && w.Reason == string(metav1.StatusReasonAlreadyExists) && strings.Contains(o.Error, w.Message)
+			if isCause && slices.Contains(x.Children(step), w.Object) && x.Run.State(step).Get(w.Object).GetDeletionTimestamp() == nil {
+				refused = append(refused, r)
+			}
+		}
+	}
+	return refused
+}
+
+func (x Exhibit) invalidWrites(step int) []*history.Record {
 	records := x.Run.Own(x.Run.During(step))
 	return slices.DeleteFunc(facts.InvalidWrites(records), func(refused *history.Record) bool {
 		isOfObject := func(r *history.Record) bool {
@@ -67,7 +94,7 @@ func (x Exhibit) troubles(step int) sets.Set[string] {
 	for _, o := range x.Failing(step) {
 		all.Insert(x.Gist(o.Error))
 	}
-	for _, w := range x.InvalidWrites(step) {
+	for _, w := range x.RefusedWrites(step) {
 		all.Insert(x.Gist(w.Request.Message))
 	}
 	return all
@@ -75,7 +102,7 @@ func (x Exhibit) troubles(step int) sets.Set[string] {
 
 // HasTrouble reports whether a reconcile keeps failing after a step, or the server has refused a write in it.
 func (x Exhibit) HasTrouble(step int) bool {
-	return len(x.Failing(step))+len(x.InvalidWrites(step)) > 0
+	return len(x.Failing(step))+len(x.RefusedWrites(step)) > 0
 }
 
 // HasNewTrouble is [Exhibit.HasTrouble] without the trouble that the plain sample has too.

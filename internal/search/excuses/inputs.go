@@ -179,6 +179,8 @@ func cannotUse(f rules.Finding) bool {
 		return hasLostSecret(f)
 	case f.Rule == rules.ReconcileFails:
 		return isCopy || failsWhenCreatedSo(f) || hasLostSecret(f)
+	case f.Rule == rules.WriteRefused && f.Run.At(f.Focus).Request.Code == http.StatusConflict:
+		return false // the server has accepted that very child
 	case isCopy:
 		// A copy has the sample's values, of which some must be unique, such as a node port.
 		value := refusedValue.FindStringSubmatch(f.Message)

@@ -107,7 +107,9 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 	isIdle := len(x.Run.Failures) == 0 && len(x.Children(step)) == 0
 	condition, ready := facts.Readiness(x.Sample(step))
 	// A webhook that refuses the sample for want of another object names that one's kind.
-	isWanted := func(other plan.Object) bool { return strings.Contains(strings.ToLower(x.Run.Skipped), strings.ToLower(other.Kind())) }
+	isWanted := func(other plan.Object) bool {
+		return strings.Contains(strings.ToLower(x.Run.Skipped), strings.ToLower(other.Kind()))
+	}
 	objects := slices.ContainsFunc(source.Others, isWanted) || x.HasTrouble(step) || len(x.Warnings(step)) > 0 || condition != "" && !ready
 	if len(source.Others) > 0 && isIdle && objects {
 		accompanied := source
@@ -160,7 +162,7 @@ func whyUnusable(source Source, x evidence.Exhibit, isIdle bool) string {
 		return ""
 	}
 	step := x.Case.Sample.CreateStep()
-	refused, failing := x.InvalidWrites(step), x.Failing(step)
+	refused, failing := x.RefusedWrites(step), x.Failing(step)
 	for _, write := range refused {
 		if refusedPlaceholder.MatchString(write.Request.Message) || testFixture.MatchString(source.Object.File) {
 			return write.Request.Message
@@ -218,7 +220,7 @@ func obstacleIn(x evidence.Exhibit, isIdle bool) error {
 		return obstacle("it fails without the operator's webhooks, which the cluster does not call; install their configurations")
 	case keepsDialling(x):
 		return obstacle("the operator does not rest while it cannot reach " + x.OutOfReach(x.Run.Last()) + ", for which it can be given a stand-in")
-	case !isIdle || len(x.InvalidWrites(step)) > 0:
+	case !isIdle || len(x.RefusedWrites(step)) > 0:
 		return nil
 	}
 	for _, o := range x.Failing(step) {

@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -23,7 +24,7 @@ import (
 var (
 	WriteRefused = &Rule{
 		Name: "write-refused", Grade: Stuck, scope: everyStep, Judge: ifItMustSucceed(judgeRefusedWrites),
-		Doc:      "The server refuses one of the operator's writes as invalid, and the operator finds no other way. To report the error does not excuse that.",
+		Doc:      "The server refuses one of the operator's writes as invalid, or as its own child's second creation, and the operator finds no other way. To report the error does not excuse that.",
 		Expected: "Each spec that the server accepts leads to children that it accepts.",
 		Remedy:   "Leave the field as it is or replace the child, or refuse the spec in the CRD's schema or a webhook.",
 	}
@@ -92,12 +93,15 @@ func Troubles(x evidence.Exhibit, step int) []Finding {
 }
 
 func judgeRefusedWrites(x evidence.Exhibit, step int) (all []Finding) {
-	for _, record := range x.InvalidWrites(step) {
+	for _, record := range x.RefusedWrites(step) {
 		w := record.Request
 		field := refusedField(x, step, w)
 		headline := fmt.Sprintf("the server refuses the operator's %s, for %s", cmp.Or(w.Kind, x.KindOf(w.Resource)), short(field))
 		if w.Verb != "create" && x.Run.End().Objects[w.Object] != nil { // an apply may be what would have created it
 			headline = fmt.Sprintf("the server refuses an update of %s, for %s", aKind(x, w.Resource), short(field))
+		}
+		if w.Code == http.StatusConflict {
+			headline = fmt.Sprintf("the operator keeps creating %s that it has made already", aKind(x, w.Resource))
 		}
 		cause := ""
 		if w.Source != "" { // the controllers of several kinds may share the code that writes it
@@ -160,7 +164,7 @@ func refusedField(x evidence.Exhibit, step int, w *history.Request) string {
 }
 
 func judgeFailingReconciles(x evidence.Exhibit, step int) (all []Finding) {
-	if len(x.InvalidWrites(step)) > 0 {
+	if len(x.RefusedWrites(step)) > 0 {
 		return nil
 	}
 	for _, o := range x.Failing(step) {
@@ -178,7 +182,7 @@ func judgeFailingReconciles(x evidence.Exhibit, step int) (all []Finding) {
 
 func judgeEveryValue(x evidence.Exhibit, step int) []Finding {
 	s, edits, failing := x.Case.Sample, x.Plan.Step(step).Edits, x.Failing(step)
-	if step != s.CreateStep() || len(edits) != 1 || len(failing) == 0 || failing[0].Terminal || !x.HasNewTrouble(step) || len(x.InvalidWrites(step)) > 0 {
+	if step != s.CreateStep() || len(edits) != 1 || len(failing) == 0 || failing[0].Terminal || !x.HasNewTrouble(step) || len(x.RefusedWrites(step)) > 0 {
 		return nil
 	}
 	failed, tried := failing[0], 1
