@@ -30,11 +30,11 @@ func rulesPage() string {
 
 An excuse makes a finding a note, which fails nothing. Each rests on an experiment or on a convention of Kubernetes' API. The report counts how often each was used.
 
-| Excuse | What the note says | The evidence |
-|---|---|---|
+| Excuse | The evidence |
+|---|---|
 `
 	for _, excuse := range excuses.All {
-		page += fmt.Sprintf("| `%s` | %s | %s |\n", excuse.Name, excuse.Reason, excuse.Doc)
+		page += fmt.Sprintf("| `%s` | %s |\n", excuse.Name, excuse.Doc)
 	}
 	return page
 }
