@@ -133,7 +133,7 @@ var faulty = map[string]toy{
 	"overruled":     {traits: []trait{autoscales, fightsAutoscaler}, twin: one(autoscales), by: "raise spec.size", onNodes: true, finding: "is scaled to 4 .* sets it to 3"},
 	"no-backend":    {traits: one(routesToNothing), by: "raise spec.size", finding: "names the Service fish-web"},
 	"wide-selector": {traits: one(selectsAllTills), by: "add a copy under another name", onNodes: true, finding: "selects by app=till alone"},
-	"wide-count":    {traits: one(countsAllTills), by: "add a copy in another namespace", onNodes: true, finding: "status.tills .* from 2 to 4"},
+	"wide-count":    {traits: one(countsAllTills), by: "add a copy in another namespace", onNodes: true, finding: "status.tills is 2 .* and 4 for its copy"},
 	"empty-budget":  {traits: one(budgetsBySettings), by: "add to spec.settings", onNodes: true, finding: "poddisruptionbudgets.* none for this spec"},
 	"idle-update":   {traits: one(neverAgrees), by: "raise spec.size", finding: "update of configmaps default/fish that changes nothing"},
 	"old-error":     {traits: one(staysDegraded), by: "create before what it needs", finding: `type=Degraded\].status stays "True"`},

@@ -27,7 +27,7 @@ var (
 	NotReady = &Excuse{
 		Name: "not-ready", Applies: saying(awaitsReadiness),
 		Rules: routesAnd(rules.StatusNotRecovered, rules.GenerationBehind, rules.FieldReachesNothing, rules.ChildLost, rules.PodsKeepOldValue),
-		Doc: "Even the plain sample is not ready, fails, or dials what cannot be reached. " +
+		Doc: "Even the plain sample is not ready, fails, or leads to a dial that is refused. " +
 			"Either no change has made the operator write that resource, or it has updated or made another child of that kind first.",
 		Reason: "some changes are not carried out while the sample is not ready",
 	}

@@ -90,7 +90,7 @@ func (a *Audit) deletionCases(s *subject) []plan.Case {
 		s.Case("inputs", "replace what it needs", s.Creating().Then(withdraw, provide)))
 }
 
-// neighbourCases adds a second object of the kind, has the operator look at the first, and deletes the second again.
+// neighbourCases adds a second object of the kind, and deletes that again.
 func (a *Audit) neighbourCases(s *subject) (cases []plan.Case) {
 	step, own := s.CreateStep(), s.Object.Key()
 	children := s.plain.Children(step)
@@ -107,7 +107,7 @@ func (a *Audit) neighbourCases(s *subject) (cases []plan.Case) {
 	}
 	add := func(where string, copies []plan.Object) {
 		cases = append(cases, s.Case("deletion", "add a copy "+where, s.Creating().Then(
-			plan.Step{Action: plan.Create, Name: "create a copy " + where, Objects: copies}, s.Resyncing(1),
+			plan.Step{Action: plan.Create, Name: "create a copy " + where, Objects: copies},
 			plan.Step{Action: plan.Delete, Name: "delete the copy", Objects: copies[len(copies)-1:]})))
 	}
 	if !named {

@@ -105,7 +105,7 @@ func harmfulStep(seen *confirm.Sighting) int {
 	// That a deleted child stays away shows without a restart.
 	isLate := seen.Rule == rules.ChangeUnnoticed && seen.Plan.Step(seen.Step).Action != plan.Delete
 	isUnasked := slices.Contains([]*rules.Rule{rules.ChangesAtRest, rules.NeighboursCollide, rules.ValueChanges}, seen.Rule)
-	if !isLate && !isUnasked || seen.Message != "" {
+	if !isLate && !isUnasked || seen.Message != "" || seen.Focus == 0 {
 		return 0
 	}
 	return max(seen.Step, slices.IndexFunc(seen.Run.Steps, func(step played.Step) bool { return step.Ended >= seen.Focus }))

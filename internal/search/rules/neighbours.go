@@ -3,6 +3,7 @@ package rules
 import (
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -20,7 +21,7 @@ import (
 // NeighboursCollide is the rule about two objects of a kind.
 var NeighboursCollide = &Rule{
 	Name: "neighbours-collide", Grade: Wrong, Judge: judgeNeighbours,
-	Doc:      "A second object of the kind, under another name or in another namespace, changes or takes a child of the first, or its pods are selected or counted as the first's.",
+	Doc:      "A second object of the kind, under another name or in another namespace, changes or takes a child of the first, or the two select or count each other's pods.",
 	Expected: "Two objects of a kind live side by side.",
 	Remedy:   "Put the object's name into each child's name and each selector, and its namespace into lists and cluster-scoped names.",
 }
@@ -28,17 +29,16 @@ var NeighboursCollide = &Rule{
 func judgeNeighbours(x evidence.Exhibit, step int) (all []Finding) {
 	s := x.Case.Sample
 	second, adds := x.CopyAt(step)
-	resynced, deleted := step+1, step+2
-	if !adds || step == s.CreateStep() || !x.Run.Passed(deleted) || x.Sample(step) == nil {
+	if !adds || step == s.CreateStep() || !x.Run.Passed(step+1) || x.Sample(step) == nil {
 		return nil
 	}
-	all = slices.Concat(foreignPodsSelected(x, step), foreignPodsCounted(x, resynced))
+	all = slices.Concat(foreignPodsSelected(x, step), foreignPodsCounted(x, step, second))
 	collision := func(key history.Object, text string) Finding {
 		return about(x, key, "", fmt.Sprintf("two objects of the kind %s fight over %s", s.Object.Kind(), aKind(x, key.Resource)), text)
 	}
 	for _, key := range x.Children(s.CreateStep()) {
-		before, after := x.Run.State(s.CreateStep()).Get(key), x.Run.State(deleted).Get(key)
-		for _, change := range slices.Concat(x.Run.Changes(step), x.Run.Changes(resynced), x.Run.Changes(deleted)) {
+		before, after := x.Run.State(s.CreateStep()).Get(key), x.Run.State(step+1).Get(key)
+		for _, change := range slices.Concat(x.Run.Changes(step), x.Run.Changes(step+1)) {
 			if change.Change.Object != key {
 				continue
 			}
@@ -84,22 +84,18 @@ func foreignPodsSelected(x evidence.Exhibit, step int) (all []Finding) {
 	return all
 }
 
-// foreignPodsCounted finds the counts in the first object's status that have grown beyond its own pods, once it was resynced beside the copy.
-func foreignPodsCounted(x evidence.Exhibit, resynced int) (all []Finding) {
-	s := x.Case.Sample
-	own, both := len(x.Run.State(s.CreateStep()).Pods(facts.IsReady)), len(x.Run.State(resynced).Pods(facts.IsReady))
-	for _, field := range objdiff.Changes(facts.Status(x.Sample(s.CreateStep())), facts.Status(x.Sample(resynced))) {
+// foreignPodsCounted finds the counts of pods in the copy's status that are twice what the first object has had alone.
+func foreignPodsCounted(x evidence.Exhibit, step int, second history.Object) (all []Finding) {
+	own, both := len(x.Run.State(step-1).Pods(facts.IsReady)), len(x.Run.State(step).Pods(facts.IsReady))
+	for _, field := range objdiff.Changes(facts.Status(x.Sample(step-1)), facts.Status(x.Run.State(step).Get(second))) {
 		alone, _ := field.Before.(int64)
-		if alone == 0 || alone > int64(own) || field.After != 2*alone || both <= own {
+		if alone == 0 || alone > int64(own) || field.After != 2*alone || both != 2*own || path.Ext("."+field.Path) == ".observedGeneration" {
 			continue
 		}
-		// A count of reconciles grows without a copy too.
-		resting := x.First(s.Resting())
-		isSame := func(other objdiff.Field) bool { return other.Path == field.Path }
-		if resting.Run.IsSound() && !slices.ContainsFunc(objdiff.Changes(facts.Status(resting.Sample(s.CreateStep())), facts.Status(resting.Sample(s.CreateStep()+1))), isSame) {
-			all = append(all, aboutSample(x, "status."+field.Path, fmt.Sprintf("the count status.%s includes the pods of another %s", field.Path, s.Object.Kind()),
-				fmt.Sprintf("status.%s of the first one goes from %d to %d when the copy gets its pods", field.Path, alone, field.After)))
-		}
+		f := aboutSample(x, "status."+field.Path, fmt.Sprintf("the count status.%s includes the pods of another %s", field.Path, x.Case.Sample.Object.Kind()),
+			fmt.Sprintf("status.%s is %d for the first one alone, and %d for its copy", field.Path, alone, field.After))
+		f.Witnesses = []history.Object{second}
+		all = append(all, f)
 	}
 	return all
 }
