@@ -341,6 +341,12 @@ func TestAFoundSampleGetsTheNamespaceThatTheOperatorMisses(t *testing.T) {
 	g.Expect(run(t, c, replaying("create", cfg))).To(And(HaveField("Trials", 1), HaveField("Findings", BeEmpty())))
 }
 
+func TestAFoundSampleGetsTheWorkloadThatItNames(t *testing.T) {
+	g, c := borrow(t, pool)
+	samples := found(t, map[string]string{"fish": "size: 2, settings: {beside: baker}"})
+	g.Expect(run(t, c, audit.Config{Operator: keeperWith(runsNoPods, needsNeighbour), Samples: samples, MaxTrials: 1}).Tried).To(HaveKey("Stall fish: create"))
+}
+
 func TestOneFoundSampleShowsThatAKindIsNotWatched(t *testing.T) {
 	g, c := borrow(t, pool)
 	deaf := operator.Config{Setup: func(_ context.Context, mgr ctrl.Manager) error {

@@ -135,6 +135,7 @@ const (
 
 	readsLiveWhenLarge trait = "reads its password past the cache for a size of 3"
 	awaitsEndpoints    trait = "polls within its reconcile, once a pod is ready, until its Service has an address"
+	needsNeighbour     trait = "fails without the Deployment and the Service that its settings name"
 	numbersPorts       trait = "has its pods listen on a port that depends on the size"
 	autoscales         trait = "makes an autoscaler for a size of 3"
 	patchesFinalizer   trait = "adds its finalizer with a patch"
@@ -486,6 +487,9 @@ func (k *keeper) stumble(ctx context.Context, s *Stall) error {
 		if k.reader.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: "cart"}, cart) == nil {
 			return errors.New("the cart has no horse")
 		}
+	case k.has(needsNeighbour):
+		key := client.ObjectKey{Namespace: s.Namespace, Name: s.Spec.Settings["beside"]}
+		return cmp.Or(k.Get(ctx, key, &appsv1.Deployment{}), k.reader.Get(ctx, key, &corev1.Service{}))
 	case k.has(refusesLarge) && s.Spec.Size == 9:
 		return errors.New("there is no room for that")
 	case k.has(changesSlowly) && s.Generation > 1 && s.Status.ObservedGeneration < s.Generation:

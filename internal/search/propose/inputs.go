@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
@@ -34,22 +35,39 @@ func withoutRefusedNeed(source Source, x evidence.Exhibit) (_ Source, found bool
 // maxMadeUp bounds the inputs that one sample is given.
 const maxMadeUp = 4
 
-// missingInput matches the API's error for a Secret, a ConfigMap or a namespace that does not exist, as the server and as a cache word it.
-var missingInput = regexp.MustCompile(`(?i)\b(secret|configmap|namespace)s? \\?"([^"\\]+)\\?" not found`)
+// missingInput matches the API's error for an object that does not exist and can be made up, as the server and as a cache word it.
+var missingInput = regexp.MustCompile(`(?i)\b(?:(secret|configmap|namespace|serviceaccount|service)s?|(deployment|statefulset)s?\.apps) \\?"([^"\\]+)\\?" not found`)
 
-// withMissingInput returns a source that also has what the operator has missed: a namespace, or a Secret or ConfigMap that the sample names.
+// plainWorkload has a place for the object's name, as do the templates in plainInputs.
+const plainWorkload = `"apiVersion":"apps/v1","spec":{"selector":{"matchLabels":{"app":%[1]q}},"template":{"metadata":{"labels":{"app":%[1]q}},
+	"spec":{"containers":[{"name":"app","image":"example.com/audit:1","resources":{"requests":{"cpu":"100m","memory":"64Mi"}}}]}}}`
+
+// plainInputs has the fields of the made-up objects that hold no data, by their resource.
+var plainInputs = map[string]string{
+	"namespaces":        `"apiVersion":"v1","kind":"Namespace","metadata":{"name":%q}`,
+	"serviceaccounts":   `"apiVersion":"v1","kind":"ServiceAccount","metadata":{"name":%q}`,
+	"services":          `"apiVersion":"v1","kind":"Service","spec":{"selector":{"app":%q},"ports":[{"name":"http","port":80}]}`,
+	"deployments.apps":  `"kind":"Deployment",` + plainWorkload,
+	"statefulsets.apps": `"kind":"StatefulSet",` + plainWorkload,
+}
+
+// withMissingInput returns a source that also has what the operator or its webhook has missed: a namespace, or an object that the sample names.
 // Examples and manuals leave those to their reader.
 func withMissingInput(source Source, x evidence.Exhibit) (_ Source, found bool) {
 	step := x.Case.Sample.CreateStep()
-	said := []any{x.Warnings(step), facts.Status(x.Sample(step))}
+	said := []any{x.Run.Skipped, x.Warnings(step), facts.Status(x.Sample(step))}
 	for _, o := range x.Failing(step) {
 		said = append(said, o.Error)
 	}
 	namespace := cmp.Or(source.Object.Key().Namespace, source.Home)
 	for _, match := range missingInput.FindAllStringSubmatch(fmt.Sprint(said...), -1) {
-		input, err := madeUpInput(strings.ToLower(match[1])+"s", namespace, match[2], facts.Content(source.Object.Unstructured()))
+		resource := strings.ToLower(match[1]) + "s"
+		if match[2] != "" {
+			resource = strings.ToLower(match[2]) + "s.apps"
+		}
+		input, err := madeUpInput(resource, namespace, match[3], facts.Content(source.Object.Unstructured()))
 		isKnown := slices.ContainsFunc(source.Needs, func(need plan.Object) bool { return need.Key() == input.Key() })
-		isWanted := input.Resource == "namespaces" || samples.Mentions(facts.Content(source.Object.Unstructured()), match[2])
+		isWanted := input.Resource == "namespaces" || samples.Mentions(facts.Content(source.Object.Unstructured()), match[3])
 		if err == nil && !isKnown && source.madeUp < maxMadeUp && isWanted {
 			source.Needs, source.madeUp = slices.Concat([]plan.Object{input}, source.Needs), source.madeUp+1
 			return source, true
@@ -83,10 +101,13 @@ func inWatchedNamespace(source Source, x evidence.Exhibit) (_ Source, found bool
 	return source, true
 }
 
-// madeUpInput has the keys that a spec selects beside the input's name, or else those of Kubernetes' types for a login and for TLS.
+// madeUpInput gives a Secret or ConfigMap the keys that a spec selects beside its name, or else those of Kubernetes' types for a login and for TLS.
 func madeUpInput(resource, namespace, name string, spec map[string]any) (plan.Object, error) {
 	if resource == "namespaces" {
-		return plan.Object{Resource: resource, Content: map[string]any{"apiVersion": "v1", "kind": "Namespace"}}.Moved("", name), nil
+		namespace = ""
+	}
+	if fields, isPlain := plainInputs[resource]; isPlain {
+		return plan.Object{Resource: resource, Content: codec.Fields(fmt.Appendf(nil, "{"+fields+"}", name))}.Moved(namespace, name), nil
 	}
 	var keys []string
 	samples.Walk(spec, func(_ string, part any) {
