@@ -40,6 +40,8 @@ type Change struct {
 	Fills bool
 	// Chooses is set if the value is one of an enum.
 	Chooses bool
+	// Opens is set if the change turns on a switch, and Closes if it turns off one that is on.
+	Opens, Closes bool `json:",omitempty"`
 	// Overrides is set if the value is false, or a 0 that the schema names as the minimum, and the field's default is another.
 	Overrides bool `json:",omitempty"`
 	// ForKubernetes is set if the value has the shape of a part of a Kubernetes object, such as labels, and nothing in the sample turns it off.
@@ -200,8 +202,9 @@ func (p place) vary() {
 		p.enum()
 	case s.Type == "boolean":
 		// A switch opens a whole feature, so it comes early however deep it lies.
-		p.propose(Change{Name: "turn on " + p.path, Fills: p.value == nil, rank: likely - p.newParents}, true)
-		p.propose(Change{Name: "turn off " + p.path, Overrides: s.Default.Object == true, rank: offRank(p)}, false)
+		p.propose(Change{Name: "turn on " + p.path, Opens: true, Fills: p.value == nil, rank: likely - p.newParents}, true)
+		isOn := p.value == true || p.newParents == 0 && s.Default.Object == true
+		p.propose(Change{Name: "turn off " + p.path, Closes: isOn, Overrides: s.Default.Object == true, rank: offRank(p)}, false)
 	case s.Type == "integer" || s.Type == "number":
 		p.number()
 	case s.Type == "string" || s.XIntOrString:

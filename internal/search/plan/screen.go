@@ -74,14 +74,12 @@ func Bundles(parts []Case) (screens []Case) {
 
 // Overlaps reports whether one of two cases would undo an edit of the other.
 func (c Case) Overlaps(other Case) bool {
-	for _, a := range c.Edits {
-		for _, b := range other.Edits {
-			if conflict(codec.Fields(a.Patch), codec.Fields(b.Patch)) {
-				return true
-			}
-		}
-	}
-	return false
+	return slices.ContainsFunc(c.Edits, func(edit Edit) bool { return slices.ContainsFunc(other.Edits, edit.Overlaps) })
+}
+
+// Overlaps reports whether one of two edits would undo the other.
+func (e Edit) Overlaps(other Edit) bool {
+	return conflict(codec.Fields(e.Patch), codec.Fields(other.Patch))
 }
 
 // conflict reports whether two merge patches give one field different values.

@@ -76,7 +76,7 @@ func (a *Audit) specCases(ctx context.Context, b Bench, s *subject) (cases []pla
 	for _, c := range ordinary {
 		s.Ordinary = append(s.Ordinary, v.lookUp([]string{c.Name})...)
 	}
-	groups := siblings(edits)
+	groups := append(siblings(edits), crossedSwitches(edits)...)
 	for _, edit := range edits {
 		cases = append(cases, s.Varied(edit))
 		a.reach(kind+" "+edit.Field, untried)
@@ -166,6 +166,30 @@ func siblings(edits []plan.Edit) (groups [][]plan.Edit) {
 		beside := slices.CompactFunc(slices.Concat(sure, filling), func(a, b plan.Edit) bool { return a.Field == b.Field })
 		for i := 0; len(beside) > 0 && i < len(choices); i++ {
 			groups = append(groups, slices.Concat(choices[i:i+1], beside[:min(len(beside), maxSiblings-1)]))
+		}
+	}
+	return groups
+}
+
+// crossedSwitches turns off each of a few features while others are turned on, since one of those may rely on it.
+func crossedSwitches(edits []plan.Edit) (groups [][]plan.Edit) {
+	const mostClosed, mostOpened = 4, 9
+	var opening, closing []plan.Edit
+	for _, edit := range edits {
+		switch {
+		case strings.Contains(edit.Field, "["):
+		case edit.Opens:
+			opening = append(opening, edit)
+		case edit.Closes:
+			closing = append(closing, edit)
+		}
+	}
+	// The switch of a whole feature lies nearer to the top than those of its details.
+	slices.SortStableFunc(opening, func(a, b plan.Edit) int { return strings.Count(a.Field, ".") - strings.Count(b.Field, ".") })
+	for _, closed := range closing[:min(len(closing), mostClosed)] {
+		others := slices.DeleteFunc(slices.Clone(opening), closed.Overlaps)
+		for some := range slices.Chunk(others[:min(len(others), mostOpened)], maxSiblings-1) {
+			groups = append(groups, append([]plan.Edit{closed}, some...))
 		}
 	}
 	return groups
