@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/program"
 	"github.com/steadyenv/steadyenv/internal/control/running"
@@ -87,7 +89,23 @@ type binary struct {
 	settling settle.Memory
 }
 
-func (b *binary) start(ctx context.Context) error     { return b.supervisor.Start(ctx) }
+// start gives a second start to a program that has stored a Secret and then exited. Many make their certificate so, and rely on the kubelet.
+func (b *binary) start(ctx context.Context) error {
+	began := time.Now()
+	err := b.supervisor.Start(ctx)
+	if !errors.As(err, new(*exec.ExitError)) || ctx.Err() != nil {
+		return err
+	}
+	entries, _ := b.tap.Ledger() // one that has overflowed is of a program that has started before
+	for _, entry := range entries {
+		if entry.Time.After(began) && entry.Request.Stored && entry.Request.Resource == secrets.Resource {
+			b.bury(ctx)
+			return b.supervisor.Start(ctx)
+		}
+	}
+	return err
+}
+
 func (b *binary) waitReady(ctx context.Context) error { return b.supervisor.WaitReady(ctx) }
 func (b *binary) kill()                               { b.supervisor.Kill() }
 func (b *binary) awaitSilence()                       { b.program.AwaitEnded() }

@@ -46,6 +46,12 @@ func TestCopiesWithFixedPortsRunSideBySide(t *testing.T) {
 	s.Expect(http.Get("http://" + other.Address(8080) + "/metrics")).To(HaveHTTPStatus(http.StatusOK))
 }
 
+func TestAProgramThatExitsOnceItHasMadeItsSecretIsStartedAgain(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{Args: []string{"--set-up"}})
+	s.Expect(s.ask("", "")).To(Equal("done"))
+}
+
 func TestWebhooksNeedNoArguments(t *testing.T) {
 	t.Parallel()
 	g, cmd := NewWithT(t), operator.Command{Dir: "../../examples", Package: "./cmd"}

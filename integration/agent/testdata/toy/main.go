@@ -43,6 +43,7 @@ func main() {
 	awaitsNodes := flag.Int("await-nodes", 0, "how often to try to list the nodes before it starts without them")
 	resync := flag.Duration("resync", 10*time.Hour, "the cache's sync period")
 	oldLock := flag.Bool("old-lock", false, "hold a Lease and a ConfigMap, as an older client-go does")
+	setsUp := flag.Bool("set-up", false, "make a Secret if there is none, and then exit")
 	flag.Parse()
 	ctrl.SetLogger(zap.New())
 	ctx := ctrl.SetupSignalHandler()
@@ -54,6 +55,12 @@ func main() {
 			break
 		}
 		time.Sleep(100 * time.Millisecond)
+	}
+	if *setsUp {
+		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "certificate"}}
+		if _, err := kubernetes.NewForConfigOrDie(cfg).CoreV1().Secrets("default").Create(ctx, secret, metav1.CreateOptions{}); err == nil {
+			return
+		}
 	}
 	if *oldLock {
 		go holdOldLock(ctx, kubernetes.NewForConfigOrDie(cfg))
