@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/steadyenv/steadyenv/internal/api/codec"
 	"github.com/steadyenv/steadyenv/internal/api/history"
 )
 
@@ -72,6 +75,16 @@ func Lack(text string) string {
 // lostRace matches the API server's refusals of a write that was valid until somebody else wrote first.
 var lostRace = regexp.MustCompile(`metadata\.(uid|resourceVersion)|no new finalizers|rejected our request|[Pp]recondition`)
 
+// asksForServiceRange reports whether a write is the usual way to learn the range of the Services' addresses, which is to be refused
+// one outside it. Such a Service has nothing but that address.
+func asksForServiceRange(w *history.Request) bool {
+	if w.Resource != "services" || w.Verb != "create" {
+		return false
+	}
+	spec, _ := codec.Fields(w.Body)["spec"].(map[string]any)
+	return spec["clusterIP"] != nil && spec["clusterIP"] != corev1.ClusterIPNone && spec["selector"] == nil && strings.Contains(w.Message, "spec.clusterIP")
+}
+
 // InvalidWrites returns the first write to each object that the server has refused as invalid, unless a later write to it has succeeded.
 func InvalidWrites(records []*history.Record) (open []*history.Record) {
 	for _, r := range records {
@@ -87,7 +100,7 @@ func InvalidWrites(records []*history.Record) (open []*history.Record) {
 		switch {
 		case w.Accepted():
 			open = slices.DeleteFunc(open, isSame)
-		case invalid && !lostRace.MatchString(w.Message) && !slices.ContainsFunc(open, isSame):
+		case invalid && !lostRace.MatchString(w.Message) && !asksForServiceRange(w) && !slices.ContainsFunc(open, isSame):
 			open = append(open, r)
 		}
 	}
