@@ -11,6 +11,7 @@ import (
 	"github.com/steadyenv/steadyenv/internal/search/compare"
 	"github.com/steadyenv/steadyenv/internal/search/evidence"
 	"github.com/steadyenv/steadyenv/internal/search/plan"
+	"github.com/steadyenv/steadyenv/internal/search/played"
 )
 
 // ChangeUnnoticed is the rule that an operator notices when a child is damaged, or an input changes.
@@ -66,15 +67,14 @@ func isLasting(key history.Object, state *facts.State) bool {
 
 func judgeRepair(x evidence.Exhibit, step int) []Finding {
 	harm := x.Plan.Step(step)
-	if x.Plan.Step(step+1).Action != plan.Restart || harm.Action == plan.Resync || !x.Run.Passed(step+1) {
+	if x.Plan.Step(step+1).Action != plan.Restart || harm.Action == plan.Resync || deletesSample(x, step) || !x.Run.Passed(step+1) {
 		return nil
 	}
 	key := x.Run.Steps[step].Target
 	for _, late := range x.ChildChanges(step + 1) {
 		fields, matters := x.Substantial(late.Change)
 		onlyStatus := len(fields) > 0 && !slices.ContainsFunc(fields, func(f objdiff.Field) bool { return !objdiff.Within(f.Path, "status") })
-		// A deleted child may come back under another generated name.
-		if !matters || onlyStatus || harm.Target != "" && x.Names().PlainText(late.Change.String()) != harm.Target {
+		if !matters || onlyStatus || harm.Target != "" && !repairs(x, step, late.Change) {
 			continue
 		}
 		kind := x.KindOf(key.Resource)
@@ -90,4 +90,13 @@ func judgeRepair(x evidence.Exhibit, step int) []Finding {
 		return []Finding{f.at(x, late)}
 	}
 	return nil
+}
+
+// repairs reports whether a change makes up for the harm that a step has done to a child. A restart may also write a child that is right again.
+func repairs(x evidence.Exhibit, step int, late *history.Change) bool {
+	// A deleted child may come back under another generated name.
+	if x.Names().PlainText(late.String()) != x.Plan.Step(step).Target {
+		return false
+	}
+	return len(late.Before) == 0 || len(late.After) == 0 || x.Plan.Step(step).Action == plan.Garble && slices.ContainsFunc(played.Fields(late), isContent)
 }
