@@ -10,7 +10,7 @@ import (
 
 const (
 	// A sample with more than fewChanges changes has all but the likeliest, and the harm to its children, tried in sweeps of sweepSize.
-	// The more a sample costs, the fewer count as the likeliest.
+	// The more a sample costs, the lower the first two numbers are.
 	fewChanges, likeliestChanges, sweepSize = 40, 6, 32
 	// sweptChanges is the most changes of such a sample. A second one of its kind mostly runs the same code, and gets furtherChanges.
 	sweptChanges, furtherChanges = 480, 120
@@ -19,7 +19,7 @@ const (
 // inSweeps returns the cases that a sample has left, with sweeps in place of those that can be part of one. A named case stays as it is.
 func (s *subject) inSweeps(named []string) (cases []plan.Case) {
 	all := slices.DeleteFunc(slices.Clone(s.cases), func(c plan.Case) bool { return len(c.Edits) == 0 })
-	if len(all) <= fewChanges {
+	if len(all) <= max(likeliestChanges, int(fewChanges/s.Cost)) {
 		return s.later
 	}
 	likeliest := all[:max(2, int(likeliestChanges/s.Cost/s.Cost))]
