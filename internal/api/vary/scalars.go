@@ -1,12 +1,14 @@
 package vary
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
 )
@@ -138,8 +140,11 @@ func (p place) text() {
 		change.Name, change.rank = "change "+p.path, likely
 		change.Grows = hasWord(p.path, volumes) && strings.HasSuffix(fmt.Sprint(p.value), "Gi")
 	}
-	p.propose(change, texts(p.name, p.schema, p.value)...)
-	v := validation(p.schema)
+	values, v := texts(p.name, p.schema, p.value), validation(p.schema)
+	p.propose(change, values...)
+	if len(values) > 0 && hasForm(cmp.Or(p.value, p.schema.Default.Object, values[0])) && fits(plainWord, v) && v.Format == "" {
+		p.propose(Change{Name: "put a plain word into " + p.path, Guess: true, Degenerate: true, Malformed: true, rank: unlikely}, plainWord)
+	}
 	if p.optional && (p.value != nil || p.schema.Default.Object != nil) && fits("", v) && !p.schema.XIntOrString {
 		p.propose(Change{Name: "empty " + p.path, Degenerate: true, rank: unlikely}, "")
 	}
@@ -148,6 +153,15 @@ func (p place) text() {
 			p.propose(Change{Name: "set " + p.path + " to its longest", Guess: true, Degenerate: true, rank: unlikely}, longest)
 		}
 	}
+}
+
+const plainWord = "audit"
+
+// hasForm reports whether a value is a text that an operator may parse or split. A duration does not count, since a wrong one fails in the informer.
+func hasForm(value any) bool {
+	text, _ := value.(string)
+	_, notDuration := time.ParseDuration(text)
+	return notDuration != nil && strings.ContainsAny(text, ":0123456789") && !strings.Contains(text, "\n")
 }
 
 var lastNumber = regexp.MustCompile(`(\d+)(\D*)$`)

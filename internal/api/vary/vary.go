@@ -28,6 +28,8 @@ type Change struct {
 	Guess bool
 	// Degenerate is set for a value that is valid and that hardly anybody would write, such as an empty one.
 	Degenerate bool
+	// Malformed is set for a plain word in place of a text that has a form, such as a quantity or a version.
+	Malformed bool `json:",omitempty"`
 	// InNewObject is set if the sample lacks an object above the field, which is then made up with no more than it requires.
 	InNewObject bool
 	// Unordered is set if the change gives a map several keys.

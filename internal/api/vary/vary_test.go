@@ -47,6 +47,8 @@ func TestChanges(t *testing.T) {
 		{`a: {type: string, pattern: '^\d+s$'}`, `{}`, "set spec.a", `{"a":"90s"}`},
 		{`storageClassName: {type: string}`, `{}`, "set spec.storageClassName", `{"storageClassName":"audit"}`},
 		{`image: {type: string}`, `{image: "till:9"}`, "change spec.image", `{"image":"till:10"}`},
+		{`image: {type: string}`, `{image: "till:latest"}`, "put a plain word into spec.image", `{"image":"audit"}`},
+		{`diskSize: {type: string}`, `{}`, "put a plain word into spec.diskSize", `{"diskSize":"audit"}`},
 		{`a: {type: string, enum: [p, q]}`, `{a: p}`, "set spec.a to q", `{"a":"q"}`},
 		{`a: {type: boolean, default: true}`, `{}`, "turn off spec.a", `{"a":false}`},
 		{`a: {type: integer, minimum: 2, exclusiveMinimum: true}`, `{a: 7}`, "set spec.a to its minimum", `{"a":3}`},
@@ -77,7 +79,7 @@ func TestWhatIsLeftAlone(t *testing.T) {
 		resources: {type: object, properties: {limits: {type: object, additionalProperties: {type: string}}, requests: {type: object}}}}}`, `{replicas: 1, sink: "db:5432"}`)
 	g := NewWithT(t)
 	g.Expect(all.Fields).To(ConsistOf("spec.replicas", "spec.serverURL", "spec.sink", "spec.endpoints", "spec.resources"))
-	for _, name := range []string{"leave out spec.replicas", "set spec.replicas to its maximum", "set spec.serverURL", "change spec.sink", "add to spec.endpoints", "add to spec.resources.limits"} {
+	for _, name := range []string{"leave out spec.replicas", "set spec.replicas to its maximum", "set spec.serverURL", "change spec.sink", "put a plain word into spec.sink", "add to spec.endpoints", "add to spec.resources.limits"} {
 		g.Expect(specs(t, all)).NotTo(HaveKey(name))
 	}
 	g.Expect(all.Changes[0].Name).To(Equal("leave out spec.sink"))

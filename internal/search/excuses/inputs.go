@@ -49,11 +49,11 @@ var (
 		Reason: "the operator refuses some steps, and says so",
 	}
 	MadeUpValue = &Excuse{
-		Name: "made-up-value", Rules: []*rules.Rule{rules.WriteRefused, rules.ReconcileFails, rules.NeverSettles, rules.ChildLeftOver, rules.ChildLost},
-		Applies: when(cannotUse),
+		Name: "made-up-value", Applies: when(cannotUse),
+		Rules: routesAnd(rules.WriteRefused, rules.ReconcileFails, rules.NeverSettles, rules.ChildLost, rules.GenerationBehind, rules.ReferenceDangles),
 		Doc: "The operator cannot use the spec even if the object is created so. " +
 			"For a child or a dead informer, the schema must not vouch for the value and no other must fail alike, or the spec itself must name what is not found. " +
-			"A generated Secret that a case has harmed counts too.",
+			"A malformed text counts too, as does a generated Secret that a case has harmed.",
 		Reason: "the operator cannot use some values that the server accepts",
 	}
 	DeprecatedVersion = &Excuse{
@@ -173,6 +173,10 @@ func cannotUse(f rules.Finding) bool {
 	edits := f.EditsAt(f.Step)
 	_, isCopy := f.CopyAt(f.Step)
 	switch {
+	case slices.ContainsFunc(edits, func(e plan.Edit) bool { return e.Malformed }):
+		return true
+	case f.Rule == rules.GenerationBehind, f.Rule == rules.ReferenceDangles, f.Rule == rules.ChildMissing, f.Rule == rules.ChangeIgnored:
+		return false
 	case f.Rule == rules.ChildLeftOver:
 		return len(edits) > 0 && stopsAtMissingInput(f.First(f.Case.Sample.Direct(edits...)))
 	case f.Rule == rules.ChildLost:
