@@ -78,6 +78,12 @@ func (x Exhibit) CopyAt(step int) (_ history.Object, creates bool) {
 	return done.Objects[len(done.Objects)-1].Key(), true
 }
 
+// HasCopy reports whether the run has created such a copy by the end of a step.
+func (x Exhibit) HasCopy(step int) bool {
+	_, isCopy := x.CopyAt(step)
+	return isCopy || step > 0 && x.HasCopy(step-1)
+}
+
 // IsFair reports whether the operator has all that it needs after a step: its inputs as the samples have them, and pods that may run.
 func (x Exhibit) IsFair(step int) bool {
 	s := x.Case.Sample

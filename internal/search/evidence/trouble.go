@@ -34,13 +34,8 @@ func (x Exhibit) RefusedWrites(step int) []*history.Record {
 
 // repeatedCreations returns those for which a reconcile keeps failing, although the operator itself has made the object for its only sample.
 func (x Exhibit) repeatedCreations(step int) (refused []*history.Record) {
-	if !x.Plan.Tolerant {
+	if !x.Plan.Tolerant || x.HasCopy(step) {
 		return nil
-	}
-	for n := range step + 1 {
-		if _, isCopy := x.CopyAt(n); isCopy {
-			return nil
-		}
 	}
 	for _, o := range x.Failing(step) {
 		for _, r := range x.Run.Own(x.Run.During(step)) {

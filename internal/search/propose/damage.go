@@ -94,10 +94,10 @@ func (a *Audit) deletionCases(s *subject) []plan.Case {
 func (a *Audit) neighbourCases(s *subject) (cases []plan.Case) {
 	step, own := s.CreateStep(), s.Object.Key()
 	children := s.plain.Children(step)
-	// A copy rightly collides where the sample names its children itself, or works on something that it has not made.
-	named := slices.ContainsFunc(children, func(key history.Object) bool {
-		return samples.Mentions(facts.Content(s.Object.Unstructured()), key.Name)
-	})
+	// A copy rightly collides where its spec names the same child, or works on something that it has not made.
+	named := func(o plan.Object) []history.Object {
+		return slices.DeleteFunc(slices.Clone(children), func(key history.Object) bool { return !samples.Mentions(facts.Content(o.Unstructured()), key.Name) })
+	}
 	borrowed := slices.ContainsFunc(s.plain.ChildChanges(step), func(r *history.Record) bool {
 		return s.plain.Run.End().Objects[r.Change.Object].Creator == history.Test
 	})
@@ -105,24 +105,50 @@ func (a *Audit) neighbourCases(s *subject) (cases []plan.Case) {
 	if len(children) == 0 || borrowed || singleton || !a.isFirst(s.Object.Kind(), "neighbours") {
 		return nil
 	}
-	add := func(where string, copies []plan.Object) {
+	add := func(where string, copies ...plan.Object) plan.Step {
+		creation := plan.Step{Action: plan.Create, Name: "create a copy " + where, Objects: copies}
 		cases = append(cases, s.Case("deletion", "add a copy "+where, s.Creating().Then(
-			plan.Step{Action: plan.Create, Name: "create a copy " + where, Objects: copies},
-			plan.Step{Action: plan.Delete, Name: "delete the copy", Objects: copies[len(copies)-1:]})))
+			creation, plan.Step{Action: plan.Delete, Name: "delete the copy", Objects: copies[len(copies)-1:]})))
+		return creation
 	}
-	if !named {
-		add("under another name", []plan.Object{s.Object.Moved(own.Namespace, "neighbour")})
+	if second := s.renamedCopy(children); !slices.ContainsFunc(named(second), func(key history.Object) bool { return key.Name != own.Name }) {
+		creation := add("under another name", second)
+		if slices.ContainsFunc(children, s.mayBeShared) {
+			cases = append(cases, s.Case("deletion", "add a copy, and delete the first", s.Creating().Then(creation, s.Deleting(), plan.Restarting)))
+		}
 	}
-	if own.Namespace != "" && (!named || !slices.ContainsFunc(children, func(key history.Object) bool { return key.Namespace != own.Namespace })) {
+	if own.Namespace != "" && (len(named(s.Object)) == 0 || !slices.ContainsFunc(children, func(key history.Object) bool { return key.Namespace != own.Namespace })) {
 		var copies []plan.Object
 		for _, o := range append(slices.Clone(s.Needs), s.Object) {
 			if o.Key().Namespace == own.Namespace {
 				copies = append(copies, o.Moved("neighbour", o.Key().Name))
 			}
 		}
-		add("in another namespace", copies)
+		add("in another namespace", copies...)
 	}
 	return cases
+}
+
+// renamedCopy returns the sample under another name, and with other names for the children that its fields name.
+func (s *subject) renamedCopy(children []history.Object) plan.Object {
+	second := s.Object.Moved(s.Object.Key().Namespace, "neighbour")
+	samples.Walk([]any{second.Content["spec"]}, func(_ string, part any) {
+		fields, _ := part.(map[string]any)
+		for field, value := range fields {
+			name, _ := value.(string)
+			isInput := slices.ContainsFunc(s.Needs, func(need plan.Object) bool { return need.Key().Name == name })
+			if !isInput && slices.ContainsFunc(children, func(key history.Object) bool { return key.Name == name }) {
+				fields[field] = name + "2"
+			}
+		}
+	})
+	return second
+}
+
+// mayBeShared reports whether a child goes with its owner, although its name is not made of the sample's.
+func (s *subject) mayBeShared(child history.Object) bool {
+	return len(s.plain.Run.End().Get(child).GetOwnerReferences()) > 0 && !strings.Contains(child.Name, s.Object.Key().Name) &&
+		!samples.Mentions(facts.Content(s.Object.Unstructured()), child.Name)
 }
 
 // podCases has the sample's Jobs fail, and its pods never start, fail after they were ready, and get stuck in a rollout.

@@ -48,7 +48,7 @@ func judgeDeletion(x evidence.Exhibit, step int) []Finding {
 }
 
 func judgeLeaks(x evidence.Exhibit, step int) (all []Finding) {
-	if !deletesSample(x, step) || x.Sample(step) != nil {
+	if !deletesSample(x, step) || x.Sample(step) != nil || x.HasCopy(step) {
 		return nil
 	}
 	for _, key := range x.Children(step) {

@@ -21,15 +21,18 @@ import (
 // NeighboursCollide is the rule about two objects of a kind.
 var NeighboursCollide = &Rule{
 	Name: "neighbours-collide", Grade: Wrong, Judge: judgeNeighbours,
-	Doc:      "A second object of the kind, under another name or in another namespace, changes or takes a child of the first, or the two select or count each other's pods.",
+	Doc:      "A second object of the kind, under another name or in another namespace, changes a child of the first or loses one with it, or the two select or count each other's pods.",
 	Expected: "Two objects of a kind live side by side.",
 	Remedy:   "Put the object's name into each child's name and each selector, and its namespace into lists and cluster-scoped names.",
 }
 
 func judgeNeighbours(x evidence.Exhibit, step int) (all []Finding) {
 	s := x.Case.Sample
+	if deletesSample(x, step) && x.HasCopy(step) {
+		return sharedChildrenLost(x, step)
+	}
 	second, adds := x.CopyAt(step)
-	if !adds || step == s.CreateStep() || !x.Run.Passed(step+1) || x.Sample(step) == nil {
+	if !adds || step == s.CreateStep() || !x.Run.Passed(step+1) || x.Sample(step) == nil || deletesSample(x, step+1) {
 		return nil
 	}
 	all = slices.Concat(foreignPodsSelected(x, step), foreignPodsCounted(x, step, second))
@@ -57,6 +60,20 @@ func judgeNeighbours(x evidence.Exhibit, step int) (all []Finding) {
 				f.Message, f.Focus = o.Error, o.Began
 				all = append(all, f)
 			}
+		}
+	}
+	return all
+}
+
+// sharedChildrenLost finds the children that have gone with the first object, and that the operator makes for the copy only after a restart.
+func sharedChildrenLost(x evidence.Exhibit, step int) (all []Finding) {
+	kind := x.Case.Sample.Object.Kind()
+	for _, key := range x.Children(step - 1) {
+		if x.Run.Passed(step+1) && x.Run.State(step).Get(key) == nil && x.Run.State(step+1).Get(key) != nil {
+			f := about(x, key, "", fmt.Sprintf("two objects of the kind %s share %s, which goes with the first", kind, aKind(x, key.Resource)),
+				fmt.Sprintf("the second one needs %s too, and lacks it until the operator is restarted", key))
+			f.Cause = kind + ": shared children"
+			all = append(all, f)
 		}
 	}
 	return all
