@@ -12,11 +12,11 @@ import (
 
 	"github.com/steadyenv/steadyenv/cluster"
 	"github.com/steadyenv/steadyenv/internal/api/kube"
-	"github.com/steadyenv/steadyenv/internal/search/propose"
+	"github.com/steadyenv/steadyenv/internal/search/plan"
 )
 
 // permissionsOf asks the server what the operator's role grants. An admin's wildcards are not listed.
-func permissionsOf(ctx context.Context, c *cluster.Cluster, cfg *Config) (granted sets.Set[propose.Permission], err error) {
+func permissionsOf(ctx context.Context, c *cluster.Cluster, cfg *Config) (granted sets.Set[plan.Permission], err error) {
 	config := cmp.Or(cfg.Operator.RESTConfig, cfg.Command.RESTConfig)
 	if cfg.RESTConfigFor != nil {
 		if config, err = cfg.RESTConfigFor(ctx, c); err != nil {
@@ -35,7 +35,7 @@ func permissionsOf(ctx context.Context, c *cluster.Cluster, cfg *Config) (grante
 	if review, err = clients.AuthorizationV1().SelfSubjectRulesReviews().Create(ctx, review, metav1.CreateOptions{}); err != nil {
 		return nil, fmt.Errorf("asking for the operator's permissions: %w", err)
 	}
-	granted = sets.New[propose.Permission]()
+	granted = sets.New[plan.Permission]()
 	for _, rule := range review.Status.ResourceRules {
 		for _, group := range rule.APIGroups {
 			for _, resource := range rule.Resources {
@@ -44,7 +44,7 @@ func permissionsOf(ctx context.Context, c *cluster.Cluster, cfg *Config) (grante
 				for _, verb := range rule.Verbs {
 					// Everybody may review themselves, and admission asks for the finalizers without a request.
 					if !strings.Contains(spelled+verb, "*") && !strings.HasPrefix(name, "selfsubject") && sub != "finalizers" {
-						granted.Insert(propose.Permission{Resource: spelled, Verb: verb})
+						granted.Insert(plan.Permission{Resource: spelled, Verb: verb})
 					}
 				}
 			}

@@ -70,6 +70,8 @@ type Sample struct {
 	NeedsNodes bool `json:",omitempty"`
 	// Pods is [PodsRun], or [PodsHeld] if its pods cannot run.
 	Pods Pods
+	// Granted has what the operator needs for it, and its role lacks.
+	Granted []Permission `json:",omitempty"`
 	// Cost estimates how long its cases take. It is 1 for a sample with one pod and a few children.
 	Cost float64 `json:",omitempty"`
 	// Worth decides its share of the budget and of the time.
@@ -88,7 +90,7 @@ func (s *Sample) Case(kind, name string, p Plan) Case {
 
 // Creating returns the plan that creates what the sample needs, and then the sample with some edits.
 func (s *Sample) Creating(edits ...Edit) Plan {
-	p := Plan{Tolerant: true, Pods: s.Pods, Shared: len(edits) == 0}
+	p := Plan{Tolerant: true, Pods: s.Pods, Granted: s.Granted, Shared: len(edits) == 0}
 	if len(s.Needs) > 0 {
 		p.Steps = []Step{{Action: Create, Name: "create what it needs", Objects: s.Needs}}
 	}

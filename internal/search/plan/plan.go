@@ -29,11 +29,18 @@ type Plan struct {
 	Tolerant bool `json:",omitempty"`
 	// Pods says what becomes of pods from the start. It is empty in a scenario of the user's, which has its own rules for them.
 	Pods Pods `json:",omitempty"`
+	// Granted is allowed to the operator beyond its role.
+	Granted []Permission `json:",omitempty"`
 	// KeepsLog has the run keep the operator's log.
 	KeepsLog bool `json:",omitempty"`
 	// Shared is set for a plan that many cases compare with, so that its runs are kept for all of them.
 	Shared bool `json:",omitempty"`
 }
+
+// Permission is a verb on a resource, which is spelled like "jobs.batch/status".
+type Permission struct{ Verb, Resource string }
+
+func (p Permission) String() string { return p.Verb + " " + p.Resource }
 
 // Step is one thing that is done. The operator finishes its work before the next.
 type Step struct {

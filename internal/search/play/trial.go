@@ -99,7 +99,7 @@ func (l *Lab) Play(ctx context.Context, p plan.Plan, care played.Care) (*played.
 }
 
 func (t *trial) play(ctx context.Context) (err error) {
-	if err := cmp.Or(t.installPreviousCRDs(ctx), t.setPods(ctx, t.plan.Pods)); err != nil {
+	if err := cmp.Or(t.installPreviousCRDs(ctx), t.grant(ctx), t.setPods(ctx, t.plan.Pods)); err != nil {
 		return err
 	}
 	var invariant *always.Watcher

@@ -80,6 +80,8 @@ type subject struct {
 	// plain is the run that has created it, and cases are its own without the races.
 	plain evidence.Exhibit
 	cases []plan.Case
+	// denied has the creations that have failed before it was granted further permissions.
+	denied []plan.Case
 	// later has those of its cases that wait for the last survey.
 	later []plan.Case
 	// sure has those that were taken from later to be tried whatever the budget, and so perhaps before that survey.
@@ -149,7 +151,7 @@ func (a *Audit) Next(ctx context.Context, b Bench) (batch Batch, err error) {
 			return Batch{}, err
 		}
 		if s != nil {
-			first := s.takeFirst(b.Named)
+			first := slices.Concat(s.denied, s.takeFirst(b.Named))
 			if a.screens(b, s) && a.isFirstOfItsKind(s) && !a.mayHaveCheaperKind(s) {
 				first = append(first, s.takeFirstSweeps(b.Named)...)
 			}
@@ -174,7 +176,7 @@ func (b Bench) names(source Source) bool {
 }
 
 func (a *Audit) makeCases(ctx context.Context, b Bench, s *subject) error {
-	s.cases = []plan.Case{s.Case("the sample", "create", s.Creating())}
+	s.cases = []plan.Case{creation(s.Sample)}
 	if s.plain.Run.IsSound() {
 		specs, err := a.specCases(ctx, b, s)
 		if err != nil {

@@ -20,7 +20,7 @@ import (
 // Coverage collects what an audit has not shown. It is safe for concurrent use.
 type Coverage struct {
 	// Granted is what the operator's role allows.
-	Granted sets.Set[Permission]
+	Granted sets.Set[plan.Permission]
 
 	mu             sync.Mutex
 	said, unjudged []string
@@ -28,11 +28,8 @@ type Coverage struct {
 	// fields has those of the schemas after their kind, like "Kiosk spec.size", and reached how far the cases have got with each changed path.
 	fields  sets.Set[string]
 	reached map[string]reach
-	used    sets.Set[Permission]
+	used    sets.Set[plan.Permission]
 }
-
-// Permission is a verb on a resource, which is spelled like "jobs.batch/status".
-type Permission struct{ Resource, Verb string }
 
 // reach is how far the cases have got with a field.
 type reach int
@@ -64,7 +61,7 @@ func (c *Coverage) update(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.fields == nil {
-		c.fields, c.reached, c.used = sets.New[string](), map[string]reach{}, sets.New[Permission]()
+		c.fields, c.reached, c.used = sets.New[string](), map[string]reach{}, sets.New[plan.Permission]()
 	}
 	change()
 }
@@ -158,12 +155,12 @@ func (c *Coverage) noteRequests(e *evidence.Evidence) {
 				if w == nil {
 					continue
 				}
-				c.used.Insert(Permission{w.Spelled(), w.Verb})
+				c.used.Insert(permissionFor(w))
 				switch {
 				case w.Verb == "watch": // an informer lists where the server cannot stream the first state
-					c.used.Insert(Permission{w.Spelled(), "list"})
+					c.used.Insert(plan.Permission{Verb: "list", Resource: w.Spelled()})
 				case w.Code == http.StatusCreated: // as an apply may
-					c.used.Insert(Permission{w.Spelled(), "create"})
+					c.used.Insert(plan.Permission{Verb: "create", Resource: w.Spelled()})
 				}
 			}
 		}

@@ -78,7 +78,7 @@ var notFound = regexp.MustCompile(`\S+ "[^"]+" not found`)
 func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, error) {
 	sample := source.Sample
 	sample.Pods, sample.NeedsNodes = cmp.Or(sample.Pods, plan.PodsRun), b.Lab.HasNodes()
-	q := b.Archive.Inquire(ctx, b.Lab, sample.Case("the sample", "create", sample.Creating()))
+	q := b.Archive.Inquire(ctx, b.Lab, creation(&sample))
 	x, step := q.Survey(sample.Creating(), 1), sample.CreateStep()
 	if q.Err != nil {
 		return nil, q.Err
@@ -98,6 +98,9 @@ func (a *Audit) survey(ctx context.Context, b Bench, source Source) (*subject, e
 		}
 		source.Pods = plan.PodsHeld
 		return a.survey(ctx, b, source)
+	}
+	if granted, err := a.surveyGranted(ctx, b, source, x); granted != nil || err != nil {
+		return granted, err
 	}
 	for i := 0; source.Found && i < len(mends); i++ {
 		if mended, applies := mends[i](source, x); applies {
@@ -262,6 +265,7 @@ func hiddenFailure(q *confirm.Inquiry) error {
 
 // remarkOn says what limits the audit of a sample.
 func (a *Audit) remarkOn(s *subject) {
+	a.remarkOnGrants(s)
 	if !s.plain.Run.IsSound() {
 		a.cannotJudge("%s fails as it is, so nothing else was tried with it", s.Name)
 		return
