@@ -492,6 +492,16 @@ func TestADenialThatTheOperatorGetsOverHidesNoOtherFinding(t *testing.T) {
 	))
 }
 
+func TestDenialsThatStopTheSampleHideNoOtherFinding(t *testing.T) {
+	g, c := borrow(t, pool)
+	cfg := auditOf(needsTwoPermissions, assumesExpose, runsNoPods)
+	cfg.MaxTrials = 4
+	g.Expect(run(t, c, cfg)).To(And(
+		HaveField("Findings", ConsistOf(says("nil pointer"), says(`cannot list resource "nodes"`), says(`cannot list resource "persistentvolumes"`))),
+		HaveField("Coverage", ContainElement(HaveSuffix("role lacks: list nodes; list persistentvolumes."))),
+	))
+}
+
 func TestPodsAreHeldForAnOperatorThatDialsThem(t *testing.T) {
 	g, c := borrow(t, nodePool)
 	r := run(t, c, replaying("add to spec.settings", auditOf(dialsTills, mergesSettings)))

@@ -108,6 +108,13 @@ const (
 	claimsWhenLarge       trait = "claims cold storage for a size of 3"
 	signsInAtStart        trait = "writes a ConfigMap of its own at each start"
 	losesEvents           trait = "may not write events"
+	needsTwoPermissions   trait = "fails unless it may list the nodes and the volumes"
+	asksForRange          trait = "has a Service refused in order to learn the range of addresses"
+	stampsAtStart         trait = "stamps its ConfigMap with an annotation at each start"
+	sharesBanner          trait = "makes one ConfigMap for all stalls, which the first one owns"
+	watchesOnlyItsOwn     trait = "hears only of the objects that a stall owns"
+	parsesStorage         trait = "takes the form of the storage for granted"
+	dropsBadStorage       trait = "makes no Service, without a word, if the storage is no quantity"
 	looksAtNodes          trait = "may not list the nodes at its start, and does without"
 	mishandlesExtras      trait = "panics for one extra, fails for another, and reads a third only at first"
 	takesErrorForAbsence  trait = "draws a new password if it cannot read the old one"
@@ -250,7 +257,9 @@ func keeperWith(traits ...trait) operator.Config {
 		}
 		everyStall := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) (requests []ctrl.Request) {
 			var stalls StallList
-			_ = k.List(ctx, &stalls)
+			if !k.has(watchesOnlyItsOwn) {
+				_ = k.List(ctx, &stalls)
+			}
 			for _, s := range stalls.Items {
 				requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(&s)})
 			}
@@ -476,6 +485,17 @@ func (k *keeper) stumble(ctx context.Context, s *Stall) error {
 		_ = k.stranger.Create(ctx, &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, GenerateName: s.Name}}) // as a recorder would
 	case k.has(lacksPermission) && s.Spec.Size == 3:
 		return k.stranger.List(ctx, &corev1.NodeList{})
+	case k.has(needsTwoPermissions):
+		if err := k.stranger.List(ctx, &corev1.NodeList{}); err != nil {
+			return err
+		}
+		return k.stranger.List(ctx, &corev1.PersistentVolumeList{})
+	case k.has(asksForRange):
+		_ = k.Create(ctx, &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "question"}, Spec: corev1.ServiceSpec{ClusterIP: "192.0.2.1", Ports: []corev1.ServicePort{{Port: 80}}},
+		})
+	case k.has(parsesStorage):
+		_ = resource.MustParse(s.Spec.Storage)
 	case k.has(misreadsDiscount) && s.Spec.Discount != 0:
 		return fmt.Errorf("%d is no percentage", s.Spec.Discount)
 	case k.has(failsInTheEnd) && k.seen.Insert(rand.Text()).Len() > 20:
@@ -561,6 +581,9 @@ func (k *keeper) extras(ctx context.Context, s *Stall) error {
 	case k.has(keepsLedger):
 		ledger := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name + "-ledger"}, StringData: map[string]string{"key": rand.Text()}}
 		return client.IgnoreAlreadyExists(k.Create(ctx, ledger))
+	case k.has(sharesBanner):
+		banner := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "banner"}}
+		return cmp.Or(ctrl.SetControllerReference(s, banner, k.Scheme()), client.IgnoreAlreadyExists(k.Create(ctx, banner)))
 	case k.has(sharesScripts):
 		return client.IgnoreAlreadyExists(k.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "fish-market-scripts"}}))
 	case k.has(needsCertificate):
@@ -743,6 +766,9 @@ func (k *keeper) settings(ctx context.Context, s *Stall, login *corev1.Secret) e
 		if done, _ := strconv.Atoi(cm.Data["done"]); k.has(countsUp) && s.Spec.Size == 3 {
 			time.Sleep(15 * time.Millisecond) // the work that it counts
 			data["done"] = strconv.Itoa(min(done+1, 60))
+		}
+		if k.has(stampsAtStart) {
+			cm.Annotations = map[string]string{"seen-by": k.drawn}
 		}
 		if k.has(rewritesForEver) {
 			data["nonce"] = rand.Text()
@@ -952,6 +978,9 @@ func (k *keeper) deployment(ctx context.Context, s *Stall) error {
 
 func (k *keeper) service(ctx context.Context, s *Stall) error {
 	if d := new(appsv1.Deployment); k.has(needsPriority) && (k.Get(ctx, client.ObjectKeyFromObject(s), d) != nil || d.Status.ReadyReplicas == 0) {
+		return nil
+	}
+	if _, err := resource.ParseQuantity(s.Spec.Storage); k.has(dropsBadStorage) && err != nil {
 		return nil
 	}
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name}}

@@ -138,6 +138,9 @@ var faulty = map[string]toy{
 	"idle-update":   {traits: one(neverAgrees), by: "raise spec.size", finding: "update of configmaps default/fish that changes nothing"},
 	"old-error":     {traits: one(staysDegraded), by: "create before what it needs", finding: `type=Degraded\].status stays "True"`},
 	"old-condition": {traits: one(notesExposureOnce), by: "turn off spec.expose.enabled", finding: `type=Exposed\].status stays "False"`},
+	"plain-word":    {traits: one(parsesStorage), twin: []trait{}, by: "put a plain word into spec.storage", prepare: addStorage, finding: "cannot parse 'audit'"},
+	"one-banner":    {traits: []trait{sharesBanner, watchesOnlyItsOwn}, twin: one(sharesBanner), by: "add a copy, and delete the first", finding: "needs configmaps default/banner too"},
+	"own-name":      {traits: one(selectsAllTills), twin: one(tellsReadiness), by: "add a copy under another name", onNodes: true, prepare: mentionName, finding: "selects by app=till alone"},
 	"lost-false":    {twin: one(patchesFinalizer), by: "turn off spec.heated", prepare: addHeating, finding: "spec.heated is given as false, and is true"},
 	"pruned":        {by: "create", prepare: closeStatus, finding: "sends status.phase"},
 	"old-variables": {traits: one(readsSettings), twin: []trait{readsSettings, hashesSettings}, by: "add to spec.settings", onNodes: true, finding: "audita of .* not replaced"},
@@ -206,6 +209,9 @@ var excused = map[string]toy{
 	"seen-version":  {traits: one(labelsByVersion), by: "rest"},
 	"lost-password": {traits: one(checksPassword), by: "edit secrets default/fish", note: "password is damaged"},
 	"signing-off":   {traits: one(signsOff), by: "delete", onNodes: true, note: "while pods cannot start"},
+	"range":         {traits: one(asksForRange), by: "create"},
+	"repaired":      {traits: one(stampsAtStart), by: "delete configmaps default/fish"},
+	"bad-storage":   {traits: one(dropsBadStorage), by: "put a plain word into spec.storage", prepare: addStorage, note: "services default/fish is extra"},
 	"pod-wait":      {traits: one(waitsForPods), by: "raise spec.size", onNodes: true},
 }
 
@@ -249,6 +255,11 @@ func addDiscount(t *testing.T, c *cluster.Cluster, _ *audit.Config) {
 	crd := stallCRD()
 	specOf(&crd.Spec.Versions[0])["discount"] = apiextensionsv1.JSONSchemaProps{Type: "integer"}
 	install(t, c, crd)
+}
+
+// mentionName has the spec contain the name that the stall and its children have.
+func mentionName(_ *testing.T, _ *cluster.Cluster, cfg *audit.Config) {
+	cfg.Objects[0].(*Stall).Spec.Settings["SELLS"] = fish.Name
 }
 
 func addHeating(t *testing.T, c *cluster.Cluster, _ *audit.Config) {
