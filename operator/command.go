@@ -151,7 +151,7 @@ func (b *binary) prepare(ctx context.Context, executable string) (err error) {
 	cfg := supervisor.Config{
 		Runner: &b.program, Spec: spec, WebhookAddress: ports.Address(webhookPort), WebhookPaths: b.cmd.WebhookPaths,
 		StableFor: cmp.Or(b.cmd.StableFor, 2*time.Second), Timeout: b.timeout, RestartOnExit: b.cmd.RestartOnExit,
-		WebhooksAsDeployed: b.cmd.WebhooksAsDeployed, Hooks: b.hooks, Denied: b.denied, Failures: b.failures,
+		WebhooksAsDeployed: b.cmd.WebhooksAsDeployed, Hooks: b.hooks, Denied: b.denied, Failures: b.failures, AllowSecondStart: b.allowSecondStart,
 	}
 	if !b.cmd.NoProbe {
 		cfg.ProbeURL = "http://" + ports.Address(probePort) + webhooks.CleanPath(cmp.Or(b.cmd.ReadyPath, "/readyz"))

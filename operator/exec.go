@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/steadyenv/steadyenv/cluster"
+	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/secrets"
 	"github.com/steadyenv/steadyenv/internal/base/poll"
 	"github.com/steadyenv/steadyenv/internal/control/program"
@@ -89,26 +89,27 @@ type binary struct {
 	settling settle.Memory
 }
 
-// start gives a second start to a program that has stored a Secret and then exited. Many make their certificate so, and rely on the kubelet.
-func (b *binary) start(ctx context.Context) error {
-	began := time.Now()
-	err := b.supervisor.Start(ctx)
-	if !errors.As(err, new(*exec.ExitError)) || ctx.Err() != nil {
-		return err
-	}
-	entries, _ := b.tap.Ledger() // one that has overflowed is of a program that has started before
-	for _, entry := range entries {
-		if entry.Time.After(began) && entry.Request.Stored && entry.Request.Resource == secrets.Resource {
-			b.bury(ctx)
-			return b.supervisor.Start(ctx)
-		}
-	}
-	return err
-}
-
+func (b *binary) start(ctx context.Context) error     { return b.supervisor.Start(ctx) }
 func (b *binary) waitReady(ctx context.Context) error { return b.supervisor.WaitReady(ctx) }
 func (b *binary) kill()                               { b.supervisor.Kill() }
 func (b *binary) awaitSilence()                       { b.program.AwaitEnded() }
+
+// allowSecondStart allows one if the program's last work was to store a Secret. Many make their certificate so, and exit to have it mounted.
+func (b *binary) allowSecondStart(ctx context.Context, launched time.Time) bool {
+	entries, _ := b.tap.Ledger() // a program that has made too many requests is long past its set-up
+	for _, entry := range slices.Backward(entries) {
+		w := entry.Request
+		// The program may hand its authority to webhooks and CRDs meanwhile, which have no namespace.
+		if w.Stored && w.Namespace != "" && !facts.IsRoutine(w.Object) {
+			isSetUp := w.Resource == secrets.Resource && entry.Time.After(launched)
+			if isSetUp {
+				b.deleteLeases(ctx)
+			}
+			return isSetUp
+		}
+	}
+	return false
+}
 
 func (b *binary) halt(ctx context.Context) (running.Resume, error) {
 	ctx, cancel := poll.Within(ctx, replica.StopLimit)

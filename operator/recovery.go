@@ -101,8 +101,12 @@ func (l *lifecycle) bury(ctx context.Context) {
 	l.crashing.Unlock()
 	l.runner.awaitSilence()
 	_, _ = l.halt(ctx) // how a killed operator ends says nothing about it
+	l.deleteLeases(ctx)
+}
+
+// deleteLeases spares the operator's next start the wait until they expire.
+func (l *lifecycle) deleteLeases(ctx context.Context) {
 	for _, lease := range append(l.tap.Elections(), l.ownElection()) {
-		// Otherwise the next life waits for the lease to expire.
 		_ = l.cluster.Clients().CoordinationV1().Leases(lease.Namespace).Delete(ctx, lease.Name, metav1.DeleteOptions{})
 	}
 }

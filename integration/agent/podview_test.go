@@ -48,8 +48,26 @@ func TestCopiesWithFixedPortsRunSideBySide(t *testing.T) {
 
 func TestAProgramThatExitsOnceItHasMadeItsSecretIsStartedAgain(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, operator.Command{Args: []string{"--set-up"}})
-	s.Expect(s.ask("", "")).To(Equal("done"))
+	t.Run("before it is ready", func(t *testing.T) {
+		s := newStage(t, operator.Command{Args: []string{"--set-up"}})
+		s.Expect(s.ask("", "")).To(Equal("done"))
+	})
+	t.Run("as the leader", func(t *testing.T) {
+		s := newStage(t, operator.Command{Args: []string{"--elect"}})
+		s.Expect(s.ask("exits after its first Secret", "0")).To(Equal("done"))
+		s.Expect(s.toy.Restarts()).To(Equal(1))
+	})
+}
+
+func TestOtherExitsAreFailures(t *testing.T) {
+	t.Parallel()
+	for habit, status := range map[string]string{"exits after its first Secret": "1", "exits after its first account": "0"} {
+		t.Run(habit, func(t *testing.T) {
+			s := newStage(t, operator.Command{})
+			s.create(request("last", habit, status))
+			s.Eventually(s.toy.Err, "1m").Should(MatchError(ContainSubstring("exit status " + status)))
+		})
+	}
 }
 
 func TestWebhooksNeedNoArguments(t *testing.T) {

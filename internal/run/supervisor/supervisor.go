@@ -49,6 +49,8 @@ type Config struct {
 	StableFor          time.Duration
 	Timeout            time.Duration
 	RestartOnExit      bool
+	// AllowSecondStart reports whether a process that has exited with 0 relies on being started again, and prepares that.
+	AllowSecondStart func(ctx context.Context, launched time.Time) bool
 
 	Hooks hookcheck.Checker
 	// Denied returns an error if RBAC has refused the process a request, and that is a failure.

@@ -33,6 +33,7 @@ func (w *watch) unroute(ctx context.Context) {
 // supervise returns why there will be no more runs.
 func (w *watch) supervise(ctx context.Context) error {
 	for backoff := firstBackoff; ; backoff = min(2*backoff, lastBackoff) {
+		launched := time.Now()
 		process, err := w.run(ctx)
 		switch {
 		case err != nil && ctx.Err() != nil:
@@ -47,7 +48,8 @@ func (w *watch) supervise(ctx context.Context) error {
 		w.unroute(ctx)
 		w.cfg.Runner.AwaitEnded()
 		exit := process.Wait()
-		if !w.cfg.RestartOnExit {
+		isFirstCleanExit := backoff == firstBackoff && exit != nil && process.State().ExitCode() == 0
+		if !w.cfg.RestartOnExit && (!isFirstCleanExit || !w.cfg.AllowSecondStart(ctx, launched)) {
 			return cmp.Or(exit, errKilled)
 		}
 		w.status.Update(func(st *Status) { st.unready, st.lastExit = errStarting, exit })

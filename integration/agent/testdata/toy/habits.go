@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"time"
 
@@ -107,6 +108,15 @@ func (t toy) Reconcile(ctx context.Context, req ctrl.Request) (result ctrl.Resul
 			time.Sleep(100 * time.Millisecond)
 		}
 		err = apierrors.NewBadRequest("at last")
+	case "exits after its first Secret":
+		if t.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: req.Namespace, Name: "certificate"}}) == nil {
+			status, _ := strconv.Atoi(target)
+			os.Exit(status)
+		}
+	case "exits after its first account":
+		if say("begun") == nil && t.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: req.Namespace, Name: "last"}}) == nil {
+			os.Exit(0)
+		}
 	case "gives up":
 		err = reconcile.TerminalError(errors.New("no use"))
 	case "panics":
