@@ -60,7 +60,7 @@ func (l *loader) load(ctx context.Context, cfg *Config, found *fromProject) erro
 		}
 	}
 	l.proposer.Schema = l.schemaOf
-	l.proposer.Uncalled, err = uncalledWebhooks(ctx, l.running)
+	l.proposer.Uncalled, err = uncalledWebhooks(ctx, l.running, found)
 	return err
 }
 

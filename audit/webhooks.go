@@ -23,8 +23,8 @@ type webhookConfiguration struct {
 }
 
 // uncalledWebhooks returns what tells whether the operator has webhooks for an object's kind that the cluster does not call.
-// It knows of those that the running operator serves at controller-runtime's paths, and of those that a project ships beside its samples.
-func uncalledWebhooks(ctx context.Context, rc *running.Cluster) (func(plan.Object) (mutating, validating bool), error) {
+// It knows of those that the running operator serves at controller-runtime's paths, and of those that are shipped for the object.
+func uncalledWebhooks(ctx context.Context, rc *running.Cluster, found *fromProject) (func(plan.Object) (mutating, validating bool), error) {
 	const mutating, validating = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
 	var installed []manifest.Object
 	for _, kind := range []string{mutating, validating} {
@@ -39,10 +39,7 @@ func uncalledWebhooks(ctx context.Context, rc *running.Cluster) (func(plan.Objec
 		installed = append(installed, some...)
 	}
 	return func(o plan.Object) (bool, bool) {
-		var shipped []manifest.Object
-		if data, err := os.ReadFile(filepath.Join(filepath.Dir(o.File), "..", "webhook", "manifests.yaml")); err == nil && o.File != "" {
-			shipped, _ = manifest.Parse(data) // the user has not named this file, so its mistakes are no errors
-		}
+		shipped := shippedWebhooks(found, o)
 		isUncalled := func(verb, kind string) bool {
 			own := o.Unstructured().GroupVersionKind()
 			path := fmt.Sprintf("/%s-%s-%s-%s", verb, strings.ReplaceAll(own.Group, ".", "-"), own.Version, strings.ToLower(own.Kind))
@@ -53,6 +50,18 @@ func uncalledWebhooks(ctx context.Context, rc *running.Cluster) (func(plan.Objec
 		}
 		return isUncalled("mutate", mutating), isUncalled("validate", validating)
 	}, nil
+}
+
+// shippedWebhooks returns the configurations that a real cluster may have besides the installed ones. A project's install is
+// what its users get, so webhooks that it leaves out protect nobody. Without a project, they are looked for beside the samples.
+func shippedWebhooks(found *fromProject, o plan.Object) (shipped []manifest.Object) {
+	if found.project != nil {
+		return found.project.UnservedWebhooks
+	}
+	if data, err := os.ReadFile(filepath.Join(filepath.Dir(o.File), "..", "webhook", "manifests.yaml")); err == nil && o.File != "" {
+		shipped, _ = manifest.Parse(data) // the user has not named this file, so its mistakes are no errors
+	}
+	return shipped
 }
 
 // hooks reports whether a webhook configuration has a rule for a resource.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/steadyenv/steadyenv/internal/api/kube"
+	"github.com/steadyenv/steadyenv/internal/api/manifest"
 	"github.com/steadyenv/steadyenv/internal/base/logs"
 	"github.com/steadyenv/steadyenv/internal/search/report"
 	"github.com/steadyenv/steadyenv/operator"
@@ -32,6 +33,8 @@ type Options struct {
 type Project struct {
 	// Notes says in sentences what has been passed over, and why.
 	Notes []string
+	// UnservedWebhooks has the install's configurations with a webhook that no program serves.
+	UnservedWebhooks []manifest.Object
 
 	options  Options
 	repo     *repository

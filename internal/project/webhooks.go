@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/steadyenv/steadyenv/internal/api/crdstate"
+	"github.com/steadyenv/steadyenv/internal/api/manifest"
 	"github.com/steadyenv/steadyenv/internal/api/samples"
 	"github.com/steadyenv/steadyenv/internal/control/webhooks"
 )
@@ -56,9 +57,12 @@ func (p *Project) assignWebhooks() {
 	for _, o := range those(in.objects, isWebhookConfiguration) {
 		hooks, _ := o.Object["webhooks"].([]any)
 		served := those(hooks, func(hook any) bool { return in.assign(targetOf(hook)) })
-		if o.Object["webhooks"] = append([]any{}, served...); len(served) < len(hooks) {
+		if len(served) < len(hooks) {
 			p.note("%d webhooks of %s are not called, since no program is behind their Service.", len(hooks)-len(served), o.GetName())
+			data, _ := o.MarshalJSON() // it has been read from JSON
+			p.UnservedWebhooks = append(p.UnservedWebhooks, manifest.Object{Kind: o.GetKind(), JSON: data})
 		}
+		o.Object["webhooks"] = append([]any{}, served...)
 	}
 }
 
