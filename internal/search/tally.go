@@ -144,27 +144,7 @@ func (s *search) report(ctx context.Context, failure error) *report.Report {
 func (s *search) tellFindings(ctx context.Context, r *report.Report) {
 	all := slices.SortedFunc(maps.Values(s.findings), func(a, b *finding) int { return cmp.Or(slices.Compare(a.order, b.order), a.place-b.place) })
 	gravity := func(f *finding) int { return slices.Index(rules.All, f.Rule) }
-	type key struct {
-		cause    string
-		accepted bool
-	}
-	var groups [][]*finding
-	indexes, causes := map[key]int{}, map[string]string{}
-	for i, f := range all {
-		own := causeOf(f.Sighting)
-		if kin := slices.DeleteFunc(slices.Clone(all), func(other *finding) bool { return !f.lacksWatchLike(other) }); len(kin) >= rules.ManyUnwatched {
-			causes[own] = cmp.Or(causes[own], causes[causeOf(kin[0].Sighting)])
-		}
-		if j := slices.IndexFunc(all[:i], f.goesWith); j >= 0 && causes[own] == "" {
-			causes[own] = causes[causeOf(all[j].Sighting)]
-		}
-		causes[own] = cmp.Or(causes[own], own)
-		k := key{causes[own], len(f.lines) > 0 && f.Excuse == nil}
-		if _, has := indexes[k]; !has {
-			indexes[k], groups = len(groups), append(groups, nil)
-		}
-		groups[indexes[k]] = append(groups[indexes[k]], f)
-	}
+	groups := byCause(all)
 	slices.SortStableFunc(groups, func(a, b []*finding) int { return gravity(a[0]) - gravity(b[0]) })
 	for _, group := range groups {
 		var sightings []*confirm.Sighting
