@@ -81,13 +81,31 @@ func TestARecoveredPanicIsReportedOnce(t *testing.T) {
 	s.Expect(s.toy.Stop(s.ctx)).To(Succeed(), "its retries fail no later test")
 }
 
+var idle = operator.Config{Run: func(ctx context.Context, _ *rest.Config) error {
+	<-ctx.Done()
+	return nil
+}}
+
+func TestAProgramBesideTheOperatorMayGoOnFailingAsItDidAtTheStart(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, operator.Command{})
+	s.create(request("a", "sends nonsense", ""))
+	pop, err := cluster.PushCheckpoint(s.ctx, s.cluster)
+	s.Expect(err).To(Succeed())
+	defer pop()
+	ask := func(ctx context.Context, _ *cluster.Cluster, cl client.Client) error {
+		return cl.Create(ctx, request("b", "fails slowly", ""))
+	}
+	lab, err := play.Open(s.ctx, s.cluster, play.Config{Operator: play.Operator{Config: idle, Beside: []*operator.Process{s.toy}}, Calls: []play.Call{ask}})
+	s.Expect(err).To(Succeed())
+	r, err := lab.Play(s.ctx, plan.Plan{Tolerant: true, Steps: []plan.Step{{Action: plan.Call}}}, played.Care{})
+	s.Expect(r, err).To(HaveField("Failures", ConsistOf(HaveField("Text", ContainSubstring("at last")))))
+	s.Expect(lab.Close(s.ctx)).To(Succeed())
+}
+
 func TestAPanicOfAProgramBesideTheOperatorIsAFailureOfTheRun(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, operator.Command{})
-	idle := operator.Config{Run: func(ctx context.Context, _ *rest.Config) error {
-		<-ctx.Done()
-		return nil
-	}}
 	ask := func(ctx context.Context, _ *cluster.Cluster, cl client.Client) error {
 		return cl.Create(ctx, request("a", "panics", ""))
 	}

@@ -10,8 +10,11 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/steadyenv/steadyenv/internal/api/facts"
 	"github.com/steadyenv/steadyenv/internal/api/history"
+	"github.com/steadyenv/steadyenv/internal/api/tap"
 	"github.com/steadyenv/steadyenv/internal/base/catch"
 	"github.com/steadyenv/steadyenv/internal/host/child"
 	"github.com/steadyenv/steadyenv/internal/report/blame"
@@ -84,6 +87,23 @@ func (t *trial) claimFailures() {
 		}
 		return isPutAside
 	})
+}
+
+// expectErrorsBeside declares for good the errors that the operator's other programs have had in this step.
+// Before the first step those say nothing of a case, and are about what a test's cluster lacks.
+func (t *trial) expectErrorsBeside() {
+	records, _ := t.running.History().Since(t.recorded) // a reconcile that keeps failing is among the latest
+	for _, program := range t.cfg.Operator.Beside {
+		texts := sets.New[string]()
+		for _, r := range records {
+			if r.Result != nil && r.Result.Error != "" && r.Actor == tap.Of(program).Actor() {
+				texts.Insert(r.Result.Error)
+			}
+		}
+		for text := range texts {
+			program.ExpectReconcileError(text)
+		}
+	}
 }
 
 // mayHaveFailed reports whether the operator may not have got through the present step, although it has settled.

@@ -81,6 +81,9 @@ func (t *trial) requeuePatiently(ctx context.Context, progress *progressWatch) e
 		t.run.Habits.HealsLate = t.run.Habits.HealsLate || err == nil
 	}
 	if errors.Is(err, settle.ErrFailing) && t.plan.Tolerant {
+		if t.run.Last() == 0 {
+			t.expectErrorsBeside()
+		}
 		defer t.handle.ExpectReconcileError("")()
 		return t.requeue(ctx, settle.Options{Hasty: true}, progress)
 	}
