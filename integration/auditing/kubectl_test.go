@@ -27,7 +27,7 @@ func TestKubectlStepsShowTheirBug(t *testing.T) {
 		"new-password": `(?m)^\+ +password: `,
 		"unread-input": `(?m)^\+ +user: `,
 		"collision":    `(?m)^\+ +uid: `,
-		"old-password": `(?ms)^ +password: .*^\+ +uid: `,
+		"old-password": `(?ms)^ apiVersion: v1$.*^ +password: .*^\+ +uid: `,
 		"dangling":     `(?s)services "fish" not found.*address: fish.default.svc`,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -84,7 +84,11 @@ func kubectl(seen *confirm.Sighting, operator Workload) string {
 	for _, witness := range seen.Witnesses {
 		script.WriteString(getting(seen.IDOf(witness)) + "\n")
 	}
-	switch diff := `diff -U5 <(echo "$before") <(` + get + ")\n"; {
+	linesAround := 5
+	if seen.Rule == rules.ValueComesBack {
+		linesAround = 999 // what is wrong is a line that has not changed
+	}
+	switch diff := fmt.Sprintf("diff -U%d <(echo \"$before\") <(%s)\n", linesAround, get); {
 	case seen.Rule == rules.WriteLoop:
 		script.WriteString("before=$(" + get + ")\nsleep 2\n" + diff)
 	case harmful > 0:
