@@ -2,7 +2,6 @@ package propose
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/steadyenv/steadyenv/internal/api/history"
@@ -35,10 +34,8 @@ func (a *Audit) surveyGranted(ctx context.Context, b Bench, source Source, x evi
 	if !endsWith(x, played.Denied) || len(source.Granted) == had || len(source.Granted) > maxGranted {
 		return nil, nil
 	}
-	s, err := a.survey(ctx, b, source)
-	if errors.As(err, new(obstacle)) {
-		return nil, nil
-	} else if err != nil {
+	s, err := a.surveyVariant(ctx, b, source)
+	if s == nil || err != nil {
 		return nil, err
 	}
 	x.Case.Sample.Cost, x.Case.Sample.Worth = s.Cost, s.Worth

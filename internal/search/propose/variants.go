@@ -16,6 +16,15 @@ import (
 	"github.com/steadyenv/steadyenv/internal/search/plan"
 )
 
+// surveyVariant surveys another form of a sample. It returns nil if that cannot be judged, which is no reason against the sample itself.
+func (a *Audit) surveyVariant(ctx context.Context, b Bench, source Source) (*subject, error) {
+	s, err := a.survey(ctx, b, source)
+	if errors.As(err, new(obstacle)) {
+		return nil, nil
+	}
+	return s, err
+}
+
 // surveyLighter tries a found sample that has many pods with lower counts, since each pod slows every run.
 // It returns nil unless the operator does as well with that.
 func (a *Audit) surveyLighter(ctx context.Context, b Bench, source Source, x evidence.Exhibit) (*subject, error) {
@@ -25,10 +34,8 @@ func (a *Audit) surveyLighter(ctx context.Context, b Bench, source Source, x evi
 		return nil, nil
 	}
 	source.Object.Content = fewer
-	s, err := a.survey(ctx, b, source)
-	if errors.As(err, new(obstacle)) {
-		return nil, nil
-	} else if err != nil {
+	s, err := a.surveyVariant(ctx, b, source)
+	if s == nil || err != nil {
 		return nil, err
 	}
 	if !s.plain.Run.IsSound() || s.plain.HasTrouble(s.CreateStep()) && !x.HasTrouble(step) || !s.plain.HasWorkloads() || s.plain.Unready() != "" && x.Unready() == "" {
@@ -65,13 +72,12 @@ func (a *Audit) surveyPlainer(ctx context.Context, b Bench, source Source, x evi
 		source.Needs = slices.DeleteFunc(slices.Clone(source.Needs), func(need plan.Object) bool {
 			return samples.Mentions(before, need.Key().Name) && !samples.Mentions(source.Object.Content["spec"], need.Key().Name)
 		})
-		plainer, err := a.survey(ctx, b, source)
-		if errors.As(err, new(obstacle)) || err == nil && len(plainer.plain.Children(plainer.CreateStep())) <= children {
-			return nil, nil
-		} else if err == nil {
-			a.Say("%s was audited without %s, since the operator does not get on with that: %.200s.", s.Name, p.Step(step).Edits[0].Field, cmp.Or(x.UnexplainedFailure(), "it waits"))
+		plainer, err := a.surveyVariant(ctx, b, source)
+		if plainer == nil || err != nil || len(plainer.plain.Children(plainer.CreateStep())) <= children {
+			return nil, err
 		}
-		return plainer, err
+		a.Say("%s was audited without %s, since the operator does not get on with that: %.200s.", s.Name, p.Step(step).Edits[0].Field, cmp.Or(x.UnexplainedFailure(), "it waits"))
+		return plainer, nil
 	}
 	return nil, nil
 }
