@@ -95,9 +95,7 @@ func (a *Audit) neighbourCases(s *subject) (cases []plan.Case) {
 	step, own := s.CreateStep(), s.Object.Key()
 	children := s.plain.Children(step)
 	// A copy rightly collides where its spec names the same child, or works on something that it has not made.
-	named := func(o plan.Object) []history.Object {
-		return slices.DeleteFunc(slices.Clone(children), func(key history.Object) bool { return !samples.Mentions(facts.Content(o.Unstructured()), key.Name) })
-	}
+	named := namedBy(s.Object, children)
 	borrowed := slices.ContainsFunc(s.plain.ChildChanges(step), func(r *history.Record) bool {
 		return s.plain.Run.End().Objects[r.Change.Object].Creator == history.Test
 	})
@@ -111,13 +109,13 @@ func (a *Audit) neighbourCases(s *subject) (cases []plan.Case) {
 			creation, plan.Step{Action: plan.Delete, Name: "delete the copy", Objects: copies[len(copies)-1:]})))
 		return creation
 	}
-	if second := s.renamedCopy(children); !slices.ContainsFunc(named(second), func(key history.Object) bool { return key.Name != own.Name }) {
+	if second := s.renamedCopy(children); !slices.ContainsFunc(namedBy(second, children), func(key history.Object) bool { return key.Name != own.Name }) {
 		creation := add("under another name", second)
-		if slices.ContainsFunc(children, s.mayBeShared) {
+		if slices.ContainsFunc(children, func(key history.Object) bool { return s.mayBeShared(key) && !slices.Contains(named, key) }) {
 			cases = append(cases, s.Case("deletion", "add a copy, and delete the first", s.Creating().Then(creation, s.Deleting(), plan.Restarting)))
 		}
 	}
-	if own.Namespace != "" && (len(named(s.Object)) == 0 || !slices.ContainsFunc(children, func(key history.Object) bool { return key.Namespace != own.Namespace })) {
+	if own.Namespace != "" && (len(named) == 0 || !slices.ContainsFunc(children, func(key history.Object) bool { return key.Namespace != own.Namespace })) {
 		var copies []plan.Object
 		for _, o := range append(slices.Clone(s.Needs), s.Object) {
 			if o.Key().Namespace == own.Namespace {
@@ -127,6 +125,12 @@ func (a *Audit) neighbourCases(s *subject) (cases []plan.Case) {
 		add("in another namespace", copies...)
 	}
 	return cases
+}
+
+// namedBy returns the children whose names are in an object's content.
+func namedBy(o plan.Object, children []history.Object) []history.Object {
+	content := facts.Content(o.Unstructured())
+	return slices.DeleteFunc(slices.Clone(children), func(key history.Object) bool { return !samples.Mentions(content, key.Name) })
 }
 
 // renamedCopy returns the sample under another name, and with other names for the children that its fields name.
@@ -147,8 +151,7 @@ func (s *subject) renamedCopy(children []history.Object) plan.Object {
 
 // mayBeShared reports whether a child goes with its owner, although its name is not made of the sample's.
 func (s *subject) mayBeShared(child history.Object) bool {
-	return len(s.plain.Run.End().Get(child).GetOwnerReferences()) > 0 && !strings.Contains(child.Name, s.Object.Key().Name) &&
-		!samples.Mentions(facts.Content(s.Object.Unstructured()), child.Name)
+	return len(s.plain.Run.End().Get(child).GetOwnerReferences()) > 0 && !strings.Contains(child.Name, s.Object.Key().Name)
 }
 
 // podCases has the sample's Jobs fail, and its pods never start, fail after they were ready, and get stuck in a rollout.
